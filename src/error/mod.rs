@@ -1,0 +1,207 @@
+//! Errors as data, and the two ways in which they travel: as a `Result`, or by unwinding to [`catch`].
+
+mod site;
+
+pub(crate) use site::{Caller, Site};
+
+use std::cell::Cell;
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe, Location};
+
+/// A `Result` whose error is this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in a form that a program can match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Sizes or ranks that do not fit each other or the operation, or that cannot be allocated.
+    Shape,
+    /// A dimension that is out of range, repeated or out of order.
+    Dim,
+    /// A dtype that the operation does not take, or operands of different dtypes.
+    DType,
+    /// An index, start or class that is out of range.
+    Index,
+    /// Another bad value, such as a step of 0 or a malformed equation.
+    Value,
+    /// A matrix that is singular or not positive definite.
+    Linalg,
+    /// A transform was misused: a non-scalar loss, unequal batch sizes, reading batched data...
+    Transform,
+    /// A transform needed a rule that a function does not have.
+    MissingRule,
+    /// A tensor was used after the `vmap` or `trace` that made it had returned.
+    Escaped,
+    /// A file is damaged, or holds something that is not supported.
+    Format,
+    /// Reading or writing a file failed.
+    Io,
+    /// A failure of the user's own code: see [`Error::custom`].
+    Custom,
+}
+
+type Source = Box<dyn std::error::Error + Send + Sync>;
+
+/// A failure, with its [`kind`](Error::kind), a diagnosis, and the line that caused it.
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    location: Option<&'static Location<'static>>,
+    source: Option<Source>,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), location: None, source: None }))
+    }
+
+    fn wrapping(kind: ErrorKind, source: Source) -> Self {
+        let mut error = Self::new(kind, source.to_string());
+        error.0.source = Some(source);
+        error
+    }
+
+    /// Wraps a failure of the user's own code, which `source()` gives back.
+    pub fn custom(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::wrapping(ErrorKind::Custom, source.into())
+    }
+
+    /// Leaves a closure with this error, for an enclosing [`catch`]. Without one, it panics.
+    #[cold]
+    #[track_caller]
+    pub fn raise(self) -> ! {
+        let error = self.at(Site::here().location);
+        if CATCHING.get() {
+            panic::resume_unwind(Box::new(error));
+        }
+        panic!("{error}");
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The line of the user's program that made the failing call.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
+    }
+
+    /// Blames `location`, unless the error already has one.
+    pub(crate) fn at(mut self, location: &'static Location<'static>) -> Self {
+        self.0.location.get_or_insert_with(|| Caller::instead_of(location));
+        self
+    }
+
+    /// Puts `context` in front of the message.
+    pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        self.0.location.map_or(Ok(()), |location| write!(f, " (at {location})"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} error: {self}", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::wrapping(ErrorKind::Io, Box::new(error))
+    }
+}
+
+thread_local!(static CATCHING: Cell<bool> = const { Cell::new(false) });
+
+/// Runs `f`, and returns this crate's error as a value, printing nothing. Other panics pass through.
+///
+/// It needs `panic = "unwind"`, which is Cargo's default.
+///
+/// ```
+/// use gradstack::{ErrorKind, prelude::*};
+///
+/// let error = catch(|| tensor![1.0, 2.0] + tensor![1.0, 2.0, 3.0]).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Shape);
+/// ```
+pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T> {
+    let outer = CATCHING.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(f));
+    CATCHING.set(outer);
+    outcome.map_err(|payload| match payload.downcast::<Error>() {
+        Ok(error) => *error,
+        Err(other) => panic::resume_unwind(other),
+    })
+}
+
+/// `unwrap` for this crate's errors.
+pub(crate) trait OrRaise<T> {
+    #[track_caller]
+    fn or_raise(self) -> T;
+}
+
+impl<T> OrRaise<T> for Result<T> {
+    #[inline]
+    fn or_raise(self) -> T {
+        match self {
+            Ok(value) => value,
+            Err(error) => error.raise(),
+        }
+    }
+}
+
+/// `error!(Shape, "format {string}")` builds an [`Error`].
+macro_rules! error {
+    ($kind:ident, $($message:tt)*) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)*))
+    };
+}
+
+/// Returns an `error!` unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::error!($($error)*));
+        }
+    };
+}
+
+/// Raises an `error!`.
+macro_rules! raise {
+    ($($error:tt)*) => { $crate::error::error!($($error)*).raise() };
+}
+
+/// Raises an `error!` unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($error:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            $crate::error::raise!($($error)*);
+        }
+    };
+}
+
+pub(crate) use {ensure, error, raise, require};

@@ -1,0 +1,72 @@
+//! Which line of the user's program an operation is running for.
+
+use std::cell::Cell;
+use std::panic::Location;
+
+thread_local! {
+    static SITE: Cell<Option<Site>> = const { Cell::new(None) };
+    static CALLER: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
+}
+
+/// The origin of an operation. Whatever rules bind on its behalf, now or in a backward pass, shares it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Site {
+    pub location: &'static Location<'static>,
+    /// How many `vmap`s have put their batch dimension in front of the operation's own.
+    pub batch_dims: usize,
+}
+
+impl Site {
+    /// The site in force, or else the caller's line.
+    #[inline]
+    #[track_caller]
+    pub fn here() -> Self {
+        SITE.get().unwrap_or(Self { location: Location::caller(), batch_dims: 0 })
+    }
+
+    /// Puts this site in force until the guard is dropped.
+    #[inline]
+    pub fn enter(self) -> SiteGuard {
+        SiteGuard(SITE.replace(Some(self)))
+    }
+
+    /// Lifts the site in force while the user's own code runs, whose operations have their own lines.
+    pub fn leave() -> SiteGuard {
+        SiteGuard(SITE.take())
+    }
+}
+
+#[must_use]
+pub(crate) struct SiteGuard(Option<Site>);
+
+impl Drop for SiteGuard {
+    #[inline]
+    fn drop(&mut self) {
+        SITE.set(self.0);
+    }
+}
+
+/// The line that called the running transform. It takes the blame when an operation has no line of
+/// the user's, as in `vmap(Tensor::inv)`.
+#[must_use]
+pub(crate) struct Caller(Option<&'static Location<'static>>);
+
+impl Caller {
+    #[track_caller]
+    pub fn enter() -> Self {
+        Self(CALLER.replace(Some(Self::instead_of(Location::caller()))))
+    }
+
+    pub(super) fn instead_of(location: &'static Location<'static>) -> &'static Location<'static> {
+        let own_sources = &file!()[..file!().len() - "error/site.rs".len()];
+        let file = location.file();
+        let is_library = file.starts_with(own_sources) || file.ends_with("ops/function.rs");
+        CALLER.get().filter(|_| is_library).unwrap_or(location)
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        CALLER.set(self.0);
+    }
+}

@@ -1,0 +1,107 @@
+//! Traced programs as data, with their loops and branches.
+
+mod control;
+mod print;
+mod replay;
+
+pub(crate) use control::{Control, Scan, While};
+
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+use crate::error::Site;
+use crate::ir::{Primitive, Symbols, Type};
+use crate::tensor::{Op, Tensor};
+
+/// A traced program over flat leaves, made by [`trace`](crate::trace).
+///
+/// `Display` prints it, one operation a line.
+///
+/// ```
+/// use gradstack::prelude::*;
+///
+/// let graph = trace(grad(Tensor::sin)).call(&Tensor::fake([], DType::F64));
+/// assert!(graph.ops().any(|op| op.name() == "cos"));
+/// assert_eq!(graph.run(&[Tensor::scalar(0.0)])?, [Tensor::scalar(1.0)]);
+/// # Ok::<(), gradstack::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Graph {
+    /// The type of each variable. One is defined once: as an input, a constant or a node's result.
+    pub(crate) types: Vec<Type>,
+    pub(crate) inputs: Vec<Var>,
+    /// What the function captured. In a body, these are plain tensors.
+    pub(crate) constants: Vec<(Var, Tensor)>,
+    /// In program order.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<Var>,
+    /// The table of the dynamic sizes, if this graph declared any. Its bodies use the same ones.
+    pub(crate) symbols: Option<Arc<Symbols>>,
+    /// For each variable, the last node that reads it. Filled by the first run.
+    pub(crate) last_uses: OnceLock<Vec<usize>>,
+}
+
+/// An index into `Graph::types`.
+pub(crate) type Var = usize;
+pub(crate) type Vars = SmallVec<[Var; 3]>;
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub operands: Vars,
+    pub results: Vars,
+    pub site: Option<Site>,
+}
+
+impl Graph {
+    pub(crate) fn add_variable(&mut self, ty: Type) -> Var {
+        self.types.push(ty);
+        self.types.len() - 1
+    }
+
+    pub(crate) fn input_types(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.inputs.iter().map(|&var| &self.types[var])
+    }
+
+    pub(crate) fn output_types(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.outputs.iter().map(|&var| &self.types[var])
+    }
+
+    /// Every operation, those of nested bodies too.
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        let mut pending = vec![self.nodes.iter()];
+        std::iter::from_fn(move || {
+            loop {
+                let Some(node) = pending.last_mut()?.next() else {
+                    pending.pop();
+                    continue;
+                };
+                let bodies = node.op.control().into_iter().flat_map(Control::bodies);
+                pending.extend(bodies.rev().map(|(_, body)| body.nodes.iter()));
+                return Some(&node.op);
+            }
+        })
+    }
+}
+
+impl Op {
+    /// The bodies of a branch, loop, checkpoint or traced custom function. Callbacks and hooks have none.
+    pub(crate) fn control(&self) -> Option<&Control> {
+        match &self.0 {
+            crate::tensor::OpKind::HigherOrder(operation) => operation.data()?.downcast_ref(),
+            crate::tensor::OpKind::Primitive(_) => None,
+        }
+    }
+
+    /// Whether it must run even if nothing reads its results: it draws, or is or holds a callback or hook.
+    pub(crate) fn has_effect(&self) -> bool {
+        match (self.primitive(), self.control()) {
+            (Some(primitive), _) => matches!(primitive, Primitive::Reserve(_)),
+            (_, Some(control)) => {
+                control.bodies().any(|(_, body)| body.nodes.iter().any(|node| node.op.has_effect()))
+            }
+            (None, None) => true,
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The shape rule: which operands a primitive takes, and the types of its results.
+//!
+//! It never panics, and a kernel may rely on everything that it checks.
+
+use std::fmt;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::dtype::DType;
+use super::primitive::{Binary, Combine, Contraction, Linalg, Primitive, Reduction, Unary};
+use super::size::{Shape, Size, broadcast, element_count};
+use crate::error::{Result, ensure, error};
+
+/// All that is known of a tensor without its data.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Type {
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TypeRef<'a> {
+    pub dtype: DType,
+    pub shape: &'a [Size],
+}
+
+pub(crate) type Types = SmallVec<[Type; 1]>;
+
+impl Type {
+    #[inline]
+    pub fn new(dtype: DType, shape: &[Size]) -> Self {
+        Self { dtype, shape: Shape::from_slice(shape) }
+    }
+
+    #[inline]
+    pub fn by_ref(&self) -> TypeRef<'_> {
+        TypeRef { dtype: self.dtype, shape: &self.shape }
+    }
+}
+
+impl TypeRef<'_> {
+    #[inline]
+    pub fn owned(self) -> Type {
+        Type::new(self.dtype, self.shape)
+    }
+
+    fn size(self, dim: usize) -> Result<Size> {
+        self.shape.get(dim).copied().ok_or_else(|| error!(Dim, "{self} has no dimension {dim}"))
+    }
+
+    fn with_dtype(self, dtype: DType) -> Type {
+        Type::new(dtype, self.shape)
+    }
+
+    #[inline]
+    fn among(self, dtypes: &[DType]) -> Result<Self> {
+        ensure!(dtypes.contains(&self.dtype), DType, "it does not take {self}; convert it with `to_dtype`");
+        Ok(self)
+    }
+
+    #[inline]
+    fn same_dtype(self, other: Self) -> Result<()> {
+        ensure!(
+            self.dtype == other.dtype,
+            DType,
+            "{self} and {other} differ in dtype; convert one with `to_dtype`"
+        );
+        Ok(())
+    }
+
+    fn same_but_along(self, other: Self, dim: usize) -> Result<()> {
+        self.size(dim)?;
+        let agree = self.shape.iter().zip(other.shape).enumerate().all(|(at, (a, b))| at == dim || a == b);
+        ensure!(
+            self.shape.len() == other.shape.len() && agree,
+            Shape,
+            "{self} and {other} must agree in all dimensions but {dim}"
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for TypeRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.by_ref().fmt(f)
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+const BOOL: &[DType] = &[DType::Bool];
+const INTEGER: &[DType] = &[DType::I64];
+const FLOATS: &[DType] = &[DType::F64, DType::F32];
+const NUMBERS: &[DType] = &[DType::F64, DType::F32, DType::I64];
+const ANY: &[DType] = &[DType::F64, DType::F32, DType::I64, DType::Bool];
+
+impl Unary {
+    pub fn dtypes(self) -> &'static [DType] {
+        match self {
+            Self::Not => BOOL,
+            Self::Neg | Self::Abs | Self::Sign | Self::Square | Self::Relu => NUMBERS,
+            _ => FLOATS,
+        }
+    }
+}
+
+impl Binary {
+    pub fn dtypes(self) -> &'static [DType] {
+        match self {
+            Self::Add | Self::Sub | Self::Mul | Self::Pow | Self::Remainder => NUMBERS,
+            Self::Maximum | Self::Minimum => NUMBERS,
+            Self::Div | Self::Atan2 | Self::Hypot | Self::LogAddExp | Self::Xlogy => FLOATS,
+            Self::And | Self::Or | Self::Xor => BOOL,
+            Self::ShiftRight | Self::Threefry => INTEGER,
+        }
+    }
+}
+
+impl Primitive {
+    /// The types of the results, or an error that starts with the primitive's name.
+    #[inline]
+    pub fn infer(&self, operands: &[TypeRef]) -> Result<Types> {
+        self.result_types(operands).map_err(|error| error.within(self.name()))
+    }
+
+    fn result_types(&self, operands: &[TypeRef]) -> Result<Types> {
+        let result = match (self, operands) {
+            (Self::Full(value, shape), []) => Type::new(value.dtype(), shape),
+            (&Self::Iota(size), []) => Type::new(DType::I64, &[size]),
+            (&Self::Eye(size, dtype), []) => Type::new(dtype, &[size, size]),
+            (Self::SizeOf(_), []) => Type::new(DType::I64, &[]),
+            (Self::Reserve(_), []) => return Ok(smallvec![Type::new(DType::I64, &[]); 2]),
+
+            (Self::Unary(function), [x]) => x.among(function.dtypes())?.owned(),
+            (Self::Derivative(..), [x]) => x.among(FLOATS)?.owned(),
+            (Self::Binary(function), [a, b]) => {
+                a.among(function.dtypes())?.same_dtype(*b)?;
+                Type { dtype: a.dtype, shape: broadcast(a.shape, b.shape)? }
+            }
+            (Self::Compare(_), [a, b]) => {
+                a.same_dtype(*b)?;
+                Type { dtype: DType::Bool, shape: broadcast(a.shape, b.shape)? }
+            }
+            (Self::Select, [mask, a, b]) => {
+                ensure!(
+                    mask.dtype == DType::Bool,
+                    DType,
+                    "the mask is {mask}, not bool; make one by comparing"
+                );
+                a.same_dtype(*b)?;
+                Type { dtype: a.dtype, shape: broadcast(mask.shape, &broadcast(a.shape, b.shape)?)? }
+            }
+            (&Self::Cast(dtype), [x]) => x.with_dtype(dtype),
+            (Self::Detach, [x]) => x.owned(),
+
+            (Self::View(view) | Self::Copy(view), [x]) => {
+                Type { dtype: x.dtype, shape: view.shape(x.shape)? }
+            }
+            (Self::Update { path, combine, .. }, [base, value]) => {
+                base.same_dtype(*value)?;
+                let overlaps = *combine == Combine::Set && path.iter().any(|view| view.may_overlap());
+                ensure!(!overlaps, Value, "cannot assign through a view that shows an element twice");
+                let part =
+                    path.iter().try_fold(Shape::from_slice(base.shape), |shape, view| view.shape(&shape))?;
+                ensure!(*part == *value.shape, Shape, "cannot write {value} to a part of shape {part:?}");
+                base.owned()
+            }
+            (&Self::Cat(dim), [first, rest @ ..]) => {
+                first.size(dim)?;
+                let mut joined = first.owned();
+                for part in rest {
+                    first.same_dtype(*part)?;
+                    first.same_but_along(*part, dim)?;
+                    joined.shape[dim] = joined.shape[dim].checked_add(part.shape[dim])?;
+                }
+                joined
+            }
+            (&Self::Gather(dim), [x, index]) => {
+                x.same_but_along(index.among(INTEGER)?, dim)?;
+                index.with_dtype(x.dtype)
+            }
+            (&Self::Scatter { dim, .. }, [base, index, source]) => {
+                base.same_dtype(*source)?;
+                base.same_but_along(index.among(INTEGER)?, dim)?;
+                ensure!(
+                    index.shape == source.shape,
+                    Shape,
+                    "the index is {index}, but the source is {source}"
+                );
+                base.owned()
+            }
+
+            (Self::Reduce(reduction, dims), [x]) => reduced(*reduction, dims, *x)?,
+            (&Self::Cumulative(_, dim), [x]) => x.size(dim).and(x.among(NUMBERS))?.owned(),
+            (&Self::Recurrence(dim), [a, b]) => {
+                ensure!(a == b, Shape, "{a} and {b} must be of one type");
+                a.size(dim).and(a.among(FLOATS))?.owned()
+            }
+            (&Self::Argsort { dim, .. }, [x]) => x.size(dim).map(|_| x.with_dtype(DType::I64))?,
+            (Self::SearchSorted { .. }, [sorted, values]) => {
+                sorted.among(NUMBERS)?.same_dtype(*values)?;
+                sorted.same_but_along(*values, sorted.shape.len().saturating_sub(1))?;
+                values.with_dtype(DType::I64)
+            }
+
+            (Self::Contract(contraction), [a, b]) => contracted(contraction, *a, *b)?,
+            (Self::Linalg(operation), [a, rest @ ..]) => return factored(*operation, *a, rest),
+            _ => return Err(error!(Value, "it does not take {} operands", operands.len())),
+        };
+        if result.shape.len() > 1 {
+            element_count(&result.shape)?;
+        }
+        Ok(Types::from_buf([result]))
+    }
+}
+
+fn reduced(reduction: Reduction, dims: &[usize], x: TypeRef) -> Result<Type> {
+    let has_identity = matches!(reduction, Reduction::Sum | Reduction::Prod);
+    let gives_index = matches!(reduction, Reduction::ArgMax | Reduction::ArgMin);
+    x.among(if has_identity { NUMBERS } else { ANY })?;
+    ensure!(dims.is_sorted_by(|a, b| a < b), Dim, "the dimensions {dims:?} are repeated or out of order");
+    ensure!(!gives_index || dims.len() == 1, Dim, "it takes one dimension, not {dims:?}");
+    let mut result = x.with_dtype(if gives_index { DType::I64 } else { x.dtype });
+    let takes_empty = has_identity || result.dtype == DType::Bool;
+    for &dim in dims {
+        ensure!(
+            x.size(dim)? != 0 || takes_empty,
+            Shape,
+            "dimension {dim} of {x} is empty, so it has no extreme"
+        );
+        result.shape[dim] = Size::ONE;
+    }
+    Ok(result)
+}
+
+fn contracted(contraction: &Contraction, a: TypeRef, b: TypeRef) -> Result<Type> {
+    let Contraction { lhs, rhs, out } = contraction;
+    a.among(NUMBERS)?.same_dtype(b)?;
+    let lists = [lhs, rhs, out];
+    let is_distinct =
+        |labels: &[u8]| labels.iter().enumerate().all(|(at, label)| !labels[..at].contains(label));
+    let is_shared = |label| lists.iter().filter(|labels| labels.contains(label)).count() >= 2;
+    let is_valid = lists.iter().all(|labels| is_distinct(labels) && labels.iter().all(is_shared));
+    ensure!(is_valid, Value, "{contraction:?} is not a contraction");
+
+    let mismatch = || error!(Shape, "{a} and {b} do not fit {contraction:?}");
+    let size_in =
+        |labels: &[u8], x: TypeRef, label| labels.iter().position(|l| l == label).map(|dim| x.shape[dim]);
+    let fits = (lhs.len(), rhs.len()) == (a.shape.len(), b.shape.len())
+        && lhs
+            .iter()
+            .zip(a.shape)
+            .all(|(label, &size)| size_in(rhs, b, label).is_none_or(|other| other == size));
+    if !fits {
+        return Err(mismatch());
+    }
+    let shape =
+        out.iter().map(|label| size_in(lhs, a, label).or(size_in(rhs, b, label)).ok_or_else(mismatch));
+    Ok(Type { dtype: a.dtype, shape: shape.collect::<Result<_>>()? })
+}
+
+fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
+    let &[ref batch @ .., m, n] = a.shape else {
+        return Err(error!(Shape, "it takes a matrix or a batch of them, not {a}"));
+    };
+    a.among(FLOATS)?;
+    ensure!(m == n || matches!(operation, Linalg::Qr | Linalg::Svd), Shape, "{a} is not square");
+    let each = |shape: &[Size]| Type { dtype: a.dtype, shape: batch.iter().chain(shape).copied().collect() };
+    let rank = || match (m.get(), n.get()) {
+        (Some(m), Some(n)) => Size::new(m.min(n)),
+        _ if m == n => Ok(n),
+        _ => Err(error!(Shape, "it cannot tell which of the dynamic sizes of {a} is the smaller")),
+    };
+    Ok(match (operation, rest) {
+        (Linalg::Cholesky | Linalg::MatrixExp, []) => smallvec![a.owned()],
+        (Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper, [b]) => {
+            a.same_dtype(*b)?;
+            let fits = b.shape.split_last().is_some_and(|(_, rows)| *rows == a.shape[..=batch.len()]);
+            ensure!(fits, Shape, "the matrix is {a}, but the right-hand side is {b}");
+            smallvec![b.owned()]
+        }
+        (Linalg::Det, []) => smallvec![each(&[])],
+        (Linalg::Slogdet, []) => smallvec![each(&[]), each(&[])],
+        (Linalg::Cofactor, directions) => {
+            ensure!(directions.iter().all(|&e| e == a), Shape, "each direction must be {a}");
+            smallvec![a.owned()]
+        }
+        (Linalg::Qr, []) => smallvec![each(&[m, rank()?]), each(&[rank()?, n])],
+        (Linalg::Svd, []) => smallvec![each(&[m, rank()?]), each(&[rank()?]), each(&[rank()?, n])],
+        (Linalg::Eigh, []) => smallvec![each(&[n]), a.owned()],
+        _ => return Err(error!(Value, "it does not take {} operands", rest.len() + 1)),
+    })
+}

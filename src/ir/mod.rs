@@ -1,0 +1,20 @@
+//! The tensor IR as plain data: dtypes, sizes, primitives, and the rule that gives each its result type.
+
+mod dtype;
+mod infer;
+mod primitive;
+mod size;
+mod symbols;
+mod view;
+
+pub use dtype::{DType, Element};
+pub use size::Size;
+
+pub(crate) use dtype::Scalar;
+pub(crate) use infer::{Type, TypeRef, Types};
+pub(crate) use primitive::{
+    Binary, Combine, Comparison, Contraction, Cumulative, Family, Labels, Linalg, Primitive, Reduction, Unary,
+};
+pub(crate) use size::{Dims, Shape, broadcast, element_count, known, sizes};
+pub(crate) use symbols::{Polynomial, Symbols};
+pub(crate) use view::{Cut, View, Window};

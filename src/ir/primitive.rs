@@ -1,0 +1,318 @@
+//! The primitives. Each buys speed, accuracy or a derivative that composition cannot give.
+//!
+//! Primitives do not promote: data operands share one dtype. Only the elementwise ones broadcast.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::dtype::{DType, Scalar};
+use super::size::{Dims, Shape, Size};
+use super::view::View;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Primitive {
+    /// `() -> shape`, filled with one value.
+    Full(Scalar, Shape),
+    /// `() -> i64[n]`: 0, 1, 2...
+    Iota(Size),
+    /// `() -> [n, n]`: the identity matrix.
+    Eye(Size, DType),
+    /// `() -> i64[]`: a size as data.
+    SizeOf(Size),
+    /// `() -> (seed, counter)`, both `i64[]`: reads the thread's generator and advances its counter by
+    /// this many draws. The only primitive with an effect.
+    Reserve(Size),
+
+    Unary(Unary),
+    /// The member of this order of a family of elementwise functions.
+    Derivative(Family, u8),
+    Binary(Binary),
+    /// `(a, b) -> bool`.
+    Compare(Comparison),
+    /// `(mask, then, otherwise)`.
+    Select,
+    Cast(DType),
+    /// The identity, without a derivative.
+    Detach,
+
+    View(View),
+    /// The values of a view, in storage of their own.
+    Copy(View),
+    /// `(base, value) -> base`, where `value` is put into the part of `base` that `path` shows, and has
+    /// that part's shape. Only `Combine::Add` allows views that overlap. `in_place` marks a write by the
+    /// user; either way, the kernel reuses a base that it alone owns.
+    Update {
+        path: Vec<View>,
+        combine: Combine,
+        in_place: bool,
+    },
+    /// Joins one or more operands along a dimension.
+    Cat(usize),
+    /// `(x, index)`: `out[i, j, k] = x[i, index[i, j, k], k]` for dimension 1. `index` has the sizes of
+    /// `x` in the other dimensions, and entries in `0..size`.
+    Gather(usize),
+    /// `(base, index, source) -> base`: `base[i, index[i, j, k], k] = source[i, j, k]` for dimension 1,
+    /// with shapes as for `Gather`. Where `Combine::Set` meets an index twice, the last entry wins.
+    Scatter {
+        dim: usize,
+        combine: Combine,
+        in_place: bool,
+    },
+
+    /// Reduces the dimensions, which are ascending, to size 1.
+    Reduce(Reduction, Dims),
+    /// The inclusive running sum or product along a dimension.
+    Cumulative(Cumulative, usize),
+    /// `(a, b) -> y`, of one shape: `y[i] = a[i] * y[i - 1] + b[i]` along a dimension, and `y[0] = b[0]`.
+    Recurrence(usize),
+    /// `x -> i64`: the stable order along a dimension. NaN is the largest value.
+    Argsort {
+        dim: usize,
+        descending: bool,
+    },
+    /// `(sorted [.., n], values [.., m]) -> i64[.., m]`: how many entries are `<` each value, or `<=`.
+    SearchSorted {
+        right: bool,
+    },
+
+    Contract(Contraction),
+    Linalg(Linalg),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Combine {
+    Set,
+    /// For `bool`, this is `or`.
+    Add,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Cumulative {
+    Sum,
+    Prod,
+}
+
+/// Declares an enum of operations, each with its stable name.
+macro_rules! named {
+    ($(#[$doc:meta])* $Enum:ident { $($(#[$note:meta])* $Variant:ident $name:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum $Enum {
+            $($(#[$note])* $Variant,)*
+        }
+
+        impl $Enum {
+            pub const ALL: &[Self] = &[$(Self::$Variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$Variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+named! {
+    /// Functions of one argument, which keep its dtype.
+    Unary {
+        Neg "neg", Abs "abs",
+        /// 0 for 0 and for NaN.
+        Sign "sign",
+        Square "square",
+        /// Keeps NaN.
+        Relu "relu",
+        Not "logical_not",
+        Floor "floor", Ceil "ceil", Trunc "trunc",
+        /// Takes halves to even.
+        Round "round",
+        Sqrt "sqrt", Exp "exp", Exp2 "exp2", Expm1 "expm1",
+        Log "log", Log2 "log2", Log10 "log10", Log1p "log1p",
+        Sin "sin", Cos "cos", Tan "tan", Asin "asin", Acos "acos", Atan "atan",
+        Sinh "sinh", Cosh "cosh", Tanh "tanh", Asinh "asinh", Acosh "acosh", Atanh "atanh",
+        Erf "erf", Erfc "erfc", Erfinv "erfinv", Lgamma "lgamma",
+        Sigmoid "sigmoid", Softplus "softplus",
+    }
+}
+
+named! {
+    /// Functions that are closed under differentiation only as a family, indexed by the order.
+    Family {
+        /// The n-th derivative of the digamma function.
+        Polygamma "polygamma",
+        /// The n-th derivative of sin(πx) / πx.
+        Sinc "sinc",
+    }
+}
+
+named! {
+    /// Functions of two arguments, which keep their dtype.
+    Binary {
+        Add "add", Sub "sub", Mul "mul", Div "div", Pow "pow",
+        /// Has the sign of the divisor. An integer divisor of 0 is an error.
+        Remainder "remainder",
+        /// Propagates NaN, as `Minimum` does.
+        Maximum "maximum",
+        Minimum "minimum", Atan2 "atan2", Hypot "hypot", LogAddExp "logaddexp",
+        /// `a * log(b)`, but 0 where `a` is 0, unless `b` is NaN.
+        Xlogy "xlogy",
+        And "logical_and", Or "logical_or", Xor "logical_xor",
+        /// The logical shift of an `i64` by `b` modulo 64.
+        ShiftRight "shift_right",
+        /// Threefry-2x32 with 20 rounds, of an `i64` key and counter. Word 0 is the low half of each.
+        Threefry "threefry",
+    }
+}
+
+named! {
+    Comparison { Eq "eq", Ne "ne", Lt "lt", Le "le", }
+}
+
+named! {
+    /// `Max` and `Min` propagate NaN, and are `any` and `all` for `bool`. `ArgMax` and `ArgMin` take one
+    /// dimension and give `i64`: the first NaN, or else the first of a tie.
+    Reduction { Sum "sum", Prod "prod", Max "amax", Min "amin", ArgMax "argmax", ArgMin "argmin", }
+}
+
+pub(crate) type Labels = SmallVec<[u8; 8]>;
+
+/// The sum of products of two operands, as in `einsum`, with a label for each dimension.
+/// A label is in two or three of the lists, and once in each. There is no broadcasting.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Contraction {
+    pub lhs: Labels,
+    pub rhs: Labels,
+    pub out: Labels,
+}
+
+named! {
+    /// Operations on the last two dimensions. All operands have the same leading dimensions.
+    Linalg {
+        /// `a -> l`. Reads the lower triangle. Fails unless `a` is positive definite.
+        Cholesky "cholesky",
+        /// `(a [n, n], b [n, k]) -> x`. Fails if `a` is singular.
+        Solve "solve",
+        /// As `Solve`, reading only the lower triangle of `a`. A zero on the diagonal gives ∞ or NaN.
+        SolveLower "solve_lower",
+        /// As `SolveLower`, for the upper triangle.
+        SolveUpper "solve_upper",
+        Det "det",
+        /// `a -> (sign, log |det|)`.
+        Slogdet "slogdet",
+        /// `(a, e1, .., ek)`: the gradient by `a` of the k-th derivative of `det` along `e1..ek`. It is
+        /// the cofactor matrix for k = 0, and is defined for singular matrices too.
+        Cofactor "cofactor",
+        /// `a [m, n] -> (q [m, k], r [k, n])`, with k = min(m, n).
+        Qr "qr",
+        /// `a [m, n] -> (u [m, k], s [k], vh [k, n])`, descending.
+        Svd "svd",
+        /// `a -> (values [n], vectors [n, n])`, ascending. Reads the lower triangle.
+        Eigh "eigh",
+        MatrixExp "matrix_exp",
+    }
+}
+
+impl Primitive {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Full(..) => "full",
+            Self::Iota(_) => "iota",
+            Self::Eye(..) => "eye",
+            Self::SizeOf(_) => "size",
+            Self::Reserve(_) => "reserve_draws",
+            Self::Unary(function) => function.name(),
+            Self::Derivative(family, _) => family.name(),
+            Self::Binary(function) => function.name(),
+            Self::Compare(comparison) => comparison.name(),
+            Self::Select => "if_else",
+            Self::Cast(_) => "cast",
+            Self::Detach => "detach",
+            Self::View(view) => view.name(),
+            Self::Copy(_) => "copy",
+            Self::Update { in_place: true, .. } => "write",
+            Self::Update { in_place: false, .. } => "update",
+            Self::Cat(_) => "cat",
+            Self::Gather(_) => "gather",
+            Self::Scatter { in_place: true, .. } => "write_indexed",
+            Self::Scatter { in_place: false, .. } => "scatter",
+            Self::Reduce(reduction, _) => reduction.name(),
+            Self::Cumulative(Cumulative::Sum, _) => "cumsum",
+            Self::Cumulative(Cumulative::Prod, _) => "cumprod",
+            Self::Recurrence(_) => "recurrence",
+            Self::Argsort { .. } => "argsort",
+            Self::SearchSorted { .. } => "searchsorted",
+            Self::Contract(_) => "contract",
+            Self::Linalg(operation) => operation.name(),
+        }
+    }
+
+    /// Names and printed values of the attributes.
+    pub fn attributes(&self) -> Vec<(&'static str, String)> {
+        macro_rules! list {
+            ($($name:ident),*) => { vec![$((stringify!($name), format!("{:?}", $name))),*] };
+        }
+        match self {
+            Self::Full(value, _) => list![value],
+            Self::Iota(size) | Self::Eye(size, _) | Self::SizeOf(size) => list![size],
+            Self::Reserve(count) => list![count],
+            Self::Derivative(_, order) => list![order],
+            Self::Cast(dtype) => vec![("dtype", dtype.to_string())],
+            Self::View(View::Reshape(shape) | View::Expand(shape)) => list![shape],
+            Self::View(View::Permute(dims)) | Self::Reduce(_, dims) => list![dims],
+            Self::View(View::Slice(cuts)) => list![cuts],
+            Self::View(View::Windows(windows)) => list![windows],
+            Self::Copy(view) => list![view],
+            Self::Update { path, combine, .. } => list![path, combine],
+            Self::Cat(dim) | Self::Gather(dim) | Self::Cumulative(_, dim) | Self::Recurrence(dim) => {
+                list![dim]
+            }
+            Self::Scatter { dim, combine, .. } => list![dim, combine],
+            Self::Argsort { dim, descending } => list![dim, descending],
+            Self::SearchSorted { right } => list![right],
+            Self::Contract(equation) => list![equation],
+            Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Detach => vec![],
+            Self::View(View::Diagonal) | Self::Linalg(_) => vec![],
+        }
+    }
+
+    /// Whether the result may share the storage of operand 0.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::View(_))
+    }
+
+    /// Whether the result is operand 0, written to.
+    pub fn is_mutation(&self) -> bool {
+        matches!(self, Self::Update { in_place: true, .. } | Self::Scatter { in_place: true, .. })
+    }
+
+    /// The same operation, giving a new value where this one writes.
+    pub fn to_pure(&self) -> Self {
+        let mut pure = self.clone();
+        if let Self::Update { in_place, .. } | Self::Scatter { in_place, .. } = &mut pure {
+            *in_place = false;
+        }
+        pure
+    }
+
+    /// Every size among the attributes.
+    pub fn sizes_mut(&mut self) -> Vec<&mut Size> {
+        match self {
+            Self::Full(_, shape) => shape.iter_mut().collect(),
+            Self::Iota(size) | Self::Eye(size, _) | Self::SizeOf(size) | Self::Reserve(size) => vec![size],
+            Self::View(view) | Self::Copy(view) => view.sizes_mut(),
+            Self::Update { path, .. } => path.iter_mut().flat_map(View::sizes_mut).collect(),
+            _ => vec![],
+        }
+    }
+}
+
+impl fmt::Debug for Contraction {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let spell = |labels: &Labels| -> String {
+            let letter = |&label: &u8| ('a'..='z').chain('A'..='Z').chain('α'..).nth(label.into());
+            labels.iter().filter_map(letter).collect()
+        };
+        write!(f, "{},{}->{}", spell(&self.lhs), spell(&self.rhs), spell(&self.out))
+    }
+}

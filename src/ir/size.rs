@@ -1,0 +1,181 @@
+//! The length of a dimension, and shapes made of such lengths.
+
+use std::fmt;
+use std::ops::{Add, Mul, Sub};
+
+use smallvec::SmallVec;
+
+use super::symbols::{Polynomial, Symbols};
+use crate::error::{OrRaise, Result, ensure, error};
+
+/// The length of a dimension: a number, or an expression in a trace's dynamic sizes.
+///
+/// Sizes add, subtract and multiply, and serve in shapes and as operands.
+///
+/// ```
+/// use gradstack::prelude::*;
+///
+/// let x = Tensor::ones([2, 3], DType::F64);
+/// assert_eq!(x.reshape([x.size(0) * x.size(1)]).shape(), [6]);
+/// assert_eq!(x.size(1).get(), Some(3));
+/// ```
+// With the top bit set, the rest is a handle into a table of `Symbols`. Tables intern their
+// expressions, so equal sizes have equal bits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Size(usize);
+
+pub(crate) type Shape = SmallVec<[Size; 4]>;
+/// A list of dimensions, or of known lengths.
+pub(crate) type Dims = SmallVec<[usize; 4]>;
+
+const SYMBOLIC: usize = 1 << (usize::BITS - 1);
+
+impl Size {
+    pub(crate) const ZERO: Self = Self(0);
+    pub(crate) const ONE: Self = Self(1);
+
+    #[inline]
+    pub(crate) fn new(length: usize) -> Result<Self> {
+        ensure!(length < SYMBOLIC, Shape, "the size {length} is too large");
+        Ok(Self(length))
+    }
+
+    /// The number, unless this size is dynamic.
+    #[inline]
+    pub fn get(self) -> Option<usize> {
+        (self.0 < SYMBOLIC).then_some(self.0)
+    }
+
+    pub(super) fn from_handle(handle: usize) -> Self {
+        Self(SYMBOLIC | handle)
+    }
+
+    pub(super) fn handle(self) -> usize {
+        self.0 & !SYMBOLIC
+    }
+
+    /// Whether this size is greater than `other` for certain. Dynamic sizes are checked when they are known.
+    pub(crate) fn exceeds(self, other: Self) -> bool {
+        matches!((self.get(), other.get()), (Some(a), Some(b)) if a > b)
+    }
+
+    #[inline]
+    fn combine(
+        self,
+        sign: char,
+        other: Self,
+        numbers: impl Fn(usize, usize) -> Option<usize>,
+        expressions: fn(&Polynomial, &Polynomial) -> Option<Polynomial>,
+    ) -> Result<Self> {
+        let size = match (self.get(), other.get()) {
+            (Some(a), Some(b)) => numbers(a, b).filter(|&length| length < SYMBOLIC).map(Self),
+            _ => Symbols::combine(self, other, expressions)?,
+        };
+        size.ok_or_else(|| error!(Shape, "{self} {sign} {other} is not a possible size"))
+    }
+
+    pub(crate) fn checked_add(self, other: Self) -> Result<Self> {
+        self.combine('+', other, usize::checked_add, Polynomial::add)
+    }
+
+    pub(crate) fn checked_sub(self, other: Self) -> Result<Self> {
+        self.combine('-', other, usize::checked_sub, Polynomial::sub)
+    }
+
+    #[inline]
+    pub(crate) fn checked_mul(self, other: Self) -> Result<Self> {
+        self.combine('*', other, usize::checked_mul, Polynomial::mul)
+    }
+
+    /// Fails unless `other` divides this size, whatever the dynamic sizes turn out to be.
+    pub(crate) fn exact_div(self, other: Self) -> Result<Self> {
+        self.combine('/', other, |a, b| (a.checked_rem(b)? == 0).then(|| a / b), Polynomial::div)
+    }
+}
+
+impl From<usize> for Size {
+    #[inline]
+    #[track_caller]
+    fn from(length: usize) -> Self {
+        Self::new(length).or_raise()
+    }
+}
+
+impl PartialEq<usize> for Size {
+    #[inline]
+    fn eq(&self, length: &usize) -> bool {
+        self.get() == Some(*length)
+    }
+}
+
+macro_rules! arithmetic {
+    ($($Op:ident $op:ident $checked:ident),*) => {$(
+        impl $Op for Size {
+            type Output = Size;
+            #[track_caller]
+            fn $op(self, other: Size) -> Size {
+                self.$checked(other).or_raise()
+            }
+        }
+
+        impl $Op<usize> for Size {
+            type Output = Size;
+            #[track_caller]
+            fn $op(self, other: usize) -> Size {
+                self.$checked(other.into()).or_raise()
+            }
+        }
+    )*};
+}
+arithmetic!(Add add checked_add, Sub sub checked_sub, Mul mul checked_mul);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.get() {
+            Some(length) => write!(f, "{length}"),
+            None => f.write_str(&Symbols::describe(*self)),
+        }
+    }
+}
+
+impl fmt::Debug for Size {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The lengths of a shape, unless one is dynamic.
+#[inline]
+pub(crate) fn known(shape: &[Size]) -> Option<&[usize]> {
+    shape.iter().all(|size| size.get().is_some()).then(|| bytemuck::cast_slice(shape))
+}
+
+/// The lengths of an existing array, as a shape.
+#[inline]
+pub(crate) fn sizes(lengths: &[usize]) -> &[Size] {
+    bytemuck::cast_slice(lengths)
+}
+
+/// The product of the sizes. It fails on overflow even beside a 0, so that strides cannot overflow.
+#[inline]
+pub(crate) fn element_count(shape: &[Size]) -> Result<Size> {
+    let nonzero =
+        shape.iter().filter(|&&size| size != 0).try_fold(Size::ONE, |count, &size| count.checked_mul(size));
+    let count = nonzero.map_err(|error| error.within(format_args!("the shape {shape:?} is too large")))?;
+    Ok(if shape.contains(&Size::ZERO) { Size::ZERO } else { count })
+}
+
+/// The shape to which both broadcast, by NumPy's rule.
+#[inline]
+pub(crate) fn broadcast(a: &[Size], b: &[Size]) -> Result<Shape> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = Shape::from_slice(long);
+    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *size != other && other != 1 {
+            ensure!(*size == 1, Shape, "the shapes {a:?} and {b:?} do not broadcast");
+            *size = other;
+        }
+    }
+    Ok(shape)
+}

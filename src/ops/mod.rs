@@ -1,0 +1,1 @@
+//! The methods that users call, most of them composed from primitives.

@@ -1,0 +1,164 @@
+//! `bind`: the one way in which an operation runs.
+//!
+//! It goes to the highest level that owns an operand or takes all comers. With no level left, modes
+//! run, then wrapper tensors, then a kernel.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::level::SavedStack;
+use super::{Boxed, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, generator, wrapper};
+use crate::cpu::{self, Array};
+use crate::error::{Error, OrRaise, Result, Site, ensure, error};
+use crate::ir::{Primitive, Scalar, TypeRef, Types, known};
+
+/// Operands or results.
+pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
+
+/// Binds a primitive that has one result.
+#[inline]
+#[track_caller]
+pub(crate) fn bind(primitive: Primitive, args: impl IntoIterator<Item = Tensor>) -> Tensor {
+    bind_all(&primitive.into(), args.into_iter().collect()).pop().expect("the primitive has a result")
+}
+
+/// Operands come by value, so that a kernel can reuse a buffer that it alone owns.
+#[track_caller]
+pub(crate) fn bind_all(op: &Op, mut args: Tensors) -> Tensors {
+    let _site = Site::here().enter();
+    let mut has_wrapper = false;
+    for arg in &mut args {
+        while let Some(primal) = arg.has_ended_derivative_level() {
+            *arg = primal.clone();
+        }
+        has_wrapper |= arg.wrapped().is_some();
+    }
+
+    let stack = SavedStack::take();
+    for level in std::iter::successors(stack.0.as_ref(), |level| level.below.as_ref()) {
+        let takes = level.interpreter.takes(op);
+        if takes == (Takes::Records { after_modes: true }) && is_for_modes(op) {
+            SavedStack::expose(Some(level));
+            return ModeStack::dispatch(op, &args);
+        }
+        if has_wrapper
+            && (matches!(takes, Takes::Records { .. }) || args.iter().any(|x| x.wraps_tensor_of(level)))
+        {
+            SavedStack::expose(Some(level));
+            return wrapper::dispatch(op, args);
+        }
+        if takes != Takes::No || args.iter().any(|arg| level.owns(arg)) {
+            SavedStack::expose(level.below.as_ref());
+            return level.interpreter.process(level, op, args);
+        }
+    }
+
+    for arg in &args {
+        if let Repr::Boxed(boxed) = arg.repr() {
+            boxed.out_of_reach().within(op.name()).raise();
+        }
+    }
+    match &op.0 {
+        _ if is_for_modes(op) => ModeStack::dispatch(op, &args),
+        _ if has_wrapper => wrapper::dispatch(op, args),
+        OpKind::Primitive(primitive) => run_kernel(primitive, args).or_raise(),
+        OpKind::HigherOrder(operation) => operation.evaluate(args.into_vec()).into(),
+    }
+}
+
+/// Modes see the primitives inside a higher-order operation, not the operation itself.
+#[inline]
+fn is_for_modes(op: &Op) -> bool {
+    !ModeStack::is_empty() && op.primitive().is_some()
+}
+
+impl Primitive {
+    /// The shape rule, on tensors.
+    #[inline]
+    pub(crate) fn infer_for(&self, args: &[Tensor]) -> Result<Types> {
+        self.infer(&args.iter().map(Tensor::ty).collect::<SmallVec<[TypeRef; 3]>>())
+    }
+}
+
+fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
+    let types = primitive.infer_for(&args)?;
+    if args.iter().any(|arg| arg.as_array().is_none()) {
+        return Ok(types.into_iter().map(|ty| Tensor::new(Repr::Fake(ty))).collect());
+    }
+    let is_dynamic = match primitive {
+        Primitive::SizeOf(size) | Primitive::Reserve(size) => size.get().is_none(),
+        _ => types.iter().any(|ty| known(&ty.shape).is_none()),
+    };
+    ensure!(!is_dynamic, Escaped, "{}: a dynamic size was used outside its trace", primitive.name());
+    if let Primitive::Reserve(draws) = primitive {
+        return Ok(generator::reserve(draws.get().unwrap_or_default()));
+    }
+    let mut arrays: SmallVec<[Cow<Array>; 3]> = args.iter_mut().filter_map(Tensor::lend_array).collect();
+    let results = cpu::run(primitive, &mut arrays, &types).map_err(|error| error.within(primitive.name()))?;
+    Ok(results.into_iter().map(Tensor::from_array).collect())
+}
+
+impl Tensor {
+    /// The array, moved out if nothing else holds this tensor.
+    #[inline]
+    fn lend_array(&mut self) -> Option<Cow<'_, Array>> {
+        if Arc::strong_count(&self.0) == 1
+            && let Some(Repr::Dense(array)) = Arc::get_mut(&mut self.0)
+        {
+            return Some(Cow::Owned(std::mem::replace(array, Array::scalar(Scalar::Bool(false)))));
+        }
+        self.as_array().map(Cow::Borrowed)
+    }
+
+    /// Replaces this tensor by the result of `primitive` on it and `rest`, in place where it can.
+    ///
+    /// If that fails, this tensor stays as it was, provided that the caller has ruled out the
+    /// failures that depend on data, such as an index that is out of range.
+    #[track_caller]
+    pub(crate) fn overwrite(&mut self, primitive: Primitive, rest: impl IntoIterator<Item = Tensor>) {
+        let mut args: Tensors = std::iter::once(self.clone()).chain(rest).collect();
+        primitive.infer_for(&args).or_raise();
+        args[0] = Tensor::symbolic_zero();
+        let cannot_fail = ModeStack::is_empty() && args.iter().chain([&*self]).all(Tensor::is_usable_here);
+        let needs_no_copy = self.layers().last().and_then(Tensor::as_array).is_some_and(Array::is_exclusive);
+        if cannot_fail && needs_no_copy {
+            std::mem::swap(self, &mut args[0]);
+        } else {
+            args[0] = self.clone();
+        }
+        *self = bind(primitive, args);
+    }
+
+    /// Whether an operation on this tensor would reach a kernel or a graph, and run no user's code.
+    fn is_usable_here(&self) -> bool {
+        self.layers().all(|layer| match layer.repr() {
+            Repr::Boxed(boxed) => {
+                layer.has_ended_derivative_level().is_some()
+                    || Level::any(|interpreter| std::ptr::addr_eq(interpreter, &boxed.level.interpreter))
+            }
+            Repr::Wrapper(..) => false,
+            Repr::Dense(_) | Repr::Fake(_) => true,
+        })
+    }
+}
+
+impl Boxed {
+    /// Why this tensor cannot be used where its level is not on the stack.
+    pub(crate) fn out_of_reach(&self) -> Error {
+        let (ty, transform) = (&self.ty, self.level.interpreter.name());
+        match self.payload {
+            Payload::Batched(_) | Payload::Traced(_) if !self.level.is_alive() => error!(
+                Escaped,
+                "a tensor {ty} was used after the `{transform}` that made it had returned; \
+                 return it from the function instead of storing it"
+            ),
+            _ => error!(
+                Transform,
+                "a tensor {ty} of a running `{transform}` was captured where that transform cannot follow it, \
+                 by a custom function, callback or hook, or by another thread; pass it as an input instead"
+            ),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! `Tensor`, the stack of levels, `bind`, and the traits that upper floors implement.
+
+mod bind;
+mod generator;
+mod level;
+mod mode;
+mod op;
+mod read;
+mod wrapper;
+
+pub use generator::Randomness;
+pub use mode::Mode;
+pub use op::Op;
+
+pub(crate) use bind::{Tensors, bind, bind_all};
+pub(crate) use generator::seed_generator;
+pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes};
+pub(crate) use mode::ModeStack;
+pub(crate) use op::{Batch, Cotangent, GradientHook, HigherOrder, OpKind, Pullback, Reversed};
+pub(crate) use wrapper::Wrapped;
+
+use std::sync::{Arc, LazyLock};
+
+use crate::cpu::Array;
+use crate::error::raise;
+use crate::ir::{self, DType, Element, Scalar, Size, Type, TypeRef};
+
+/// An n-dimensional array of `bool`, `i64`, `f32` or `f64`, and the one type that transforms act on.
+///
+/// A tensor is a value: clones are O(1), and a write copies first if the storage is shared.
+/// Misusing an operation panics at the caller's line; [`catch`](crate::catch) gives the error instead.
+///
+/// ```
+/// use gradstack::prelude::*;
+///
+/// let x = tensor![[1.0, 2.0], [3.0, 4.0]];
+/// assert_eq!((&x * 2.0 + tensor![0.0, 1.0]).sum_dim(0), tensor![8.0, 14.0]);
+/// ```
+#[derive(Clone)]
+pub struct Tensor(Arc<Repr>);
+
+pub(crate) enum Repr {
+    Dense(Array),
+    /// A type without data.
+    Fake(Type),
+    /// Belongs to a level of the stack.
+    Boxed(Boxed),
+    /// A user's own type.
+    Wrapper(Type, Box<dyn Wrapped>),
+}
+
+/// Told from other zeros by its address.
+static SYMBOLIC_ZERO: LazyLock<Tensor> = LazyLock::new(|| Tensor::scalar(0.0));
+
+impl Tensor {
+    #[inline]
+    pub(crate) fn new(repr: Repr) -> Self {
+        Self(Arc::new(repr))
+    }
+
+    #[inline]
+    pub(crate) fn from_array(array: Array) -> Self {
+        Self::new(Repr::Dense(array))
+    }
+
+    #[inline]
+    pub(crate) fn from_scalar(value: Scalar) -> Self {
+        Self::from_array(Array::scalar(value))
+    }
+
+    /// A tensor without dimensions.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::from_scalar(value.into_scalar())
+    }
+
+    /// A scalar zero that also means "no derivative", whatever the shape expected.
+    ///
+    /// The rules of a [`Function`](crate::Function) return it for an input or output that gets nothing.
+    pub fn symbolic_zero() -> Self {
+        SYMBOLIC_ZERO.clone()
+    }
+
+    /// Whether this is [`Tensor::symbolic_zero`] itself. A computed zero never is.
+    pub fn is_symbolic_zero(&self) -> bool {
+        self.address() == SYMBOLIC_ZERO.address()
+    }
+
+    #[inline]
+    pub(crate) fn repr(&self) -> &Repr {
+        &self.0
+    }
+
+    /// Equal for clones, and unique among living tensors.
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// The data of a plain tensor.
+    #[inline]
+    pub(crate) fn as_array(&self) -> Option<&Array> {
+        match self.repr() {
+            Repr::Dense(array) => Some(array),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn ty(&self) -> TypeRef<'_> {
+        match self.repr() {
+            Repr::Dense(array) => TypeRef { dtype: array.dtype(), shape: ir::sizes(array.shape()) },
+            Repr::Fake(ty) | Repr::Boxed(Boxed { ty, .. }) | Repr::Wrapper(ty, _) => ty.by_ref(),
+        }
+    }
+
+    /// The shape, with any dynamic sizes. Library code uses this, not `shape`.
+    #[inline]
+    pub(crate) fn sizes(&self) -> &[Size] {
+        self.ty().shape
+    }
+
+    /// The shape that the calling function sees: no batch dimension of an enclosing `vmap`.
+    ///
+    /// # Panics
+    /// If a size is dynamic: use [`size`](Self::size) then.
+    #[track_caller]
+    pub fn shape(&self) -> &[usize] {
+        let Some(lengths) = ir::known(self.sizes()) else {
+            raise!(
+                Transform,
+                "shape: {} has a dynamic size; use `size(dim)`, which can be symbolic",
+                self.ty()
+            );
+        };
+        lengths
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn ndim(&self) -> usize {
+        self.sizes().len()
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.ty().dtype
+    }
+}

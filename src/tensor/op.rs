@@ -1,0 +1,166 @@
+//! Operations: a primitive, or a higher-order operation that carries code and its own rules.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Tensor, bind_all};
+use crate::error::{Result, catch};
+use crate::ir::{Primitive, Size, Types};
+
+/// A primitive with its attributes, as graphs hold them and modes see them.
+///
+/// It is opaque, since the set of primitives may change.
+#[derive(Clone)]
+pub struct Op(pub(crate) OpKind);
+
+#[derive(Clone)]
+pub(crate) enum OpKind {
+    Primitive(Primitive),
+    HigherOrder(Arc<dyn HigherOrder>),
+}
+
+/// An operation that carries code. Each rule runs below the level that asks for it.
+pub(crate) trait HigherOrder: Any + Send + Sync {
+    fn name(&self) -> &str;
+
+    /// Runs on operands that no level owns.
+    fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor>;
+
+    /// The form that a graph keeps, and the types of the results.
+    fn record(self: Arc<Self>, args: &[Tensor]) -> (Op, Types);
+
+    /// The results and their tangents. `None` is a zero.
+    fn jvp(
+        self: Arc<Self>,
+        primals: Vec<Tensor>,
+        tangents: Vec<Option<Tensor>>,
+    ) -> (Vec<Tensor>, Vec<Option<Tensor>>);
+
+    /// `tracked` tells which operands need a cotangent.
+    fn vjp(self: Arc<Self>, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed;
+
+    /// The results, and which of them are batched. A batch dimension is always dimension 0.
+    fn vmap(
+        self: Arc<Self>,
+        batch: &Batch,
+        args: Vec<Tensor>,
+        batched: Vec<bool>,
+    ) -> (Vec<Tensor>, Vec<bool>);
+
+    /// The same operation, with no write and perhaps no view in its code.
+    fn functionalize(self: Arc<Self>, remove_views: bool) -> Op;
+
+    /// The same operation, with each size in its attributes and bodies replaced.
+    fn resize(self: Arc<Self>, resize: &dyn Fn(Size) -> Result<Size>) -> Result<Op>;
+
+    /// Its bodies as data, if it has any: see `Op::control`.
+    fn data(&self) -> Option<&dyn Any> {
+        None
+    }
+
+    /// For a hook, which has one operand and no result: what to do with that operand's gradient.
+    fn gradient_hook(&self) -> Option<GradientHook> {
+        None
+    }
+}
+
+pub(crate) type GradientHook = Arc<dyn Fn(Tensor) -> Tensor + Send + Sync>;
+
+/// A cotangent, and the mask of the `if_else` that it came through. It is zero where the mask is false,
+/// whatever `value` holds there. The mask has the shape of the value.
+#[derive(Clone)]
+pub(crate) struct Cotangent {
+    pub value: Tensor,
+    pub mask: Option<Tensor>,
+}
+
+/// Takes the cotangents of the results, of which at least one is present, to those of the operands.
+pub(crate) type Pullback = Box<dyn Fn(Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> + Send + Sync>;
+
+pub(crate) struct Reversed {
+    pub results: Vec<Tensor>,
+    /// Which results have a derivative.
+    pub tracked: Vec<bool>,
+    pub pullback: Pullback,
+}
+
+/// What the batching rules know of their `vmap`.
+#[derive(Clone)]
+pub(crate) struct Batch {
+    pub size: Size,
+    /// The index of the first example: not 0 in the later chunks of a batch.
+    pub first: usize,
+    pub randomness: super::Randomness,
+    /// Inside a branch or a loop, which examples are really there. The others copy one that is.
+    pub active: Option<Tensor>,
+}
+
+impl From<Primitive> for Op {
+    #[inline]
+    fn from(primitive: Primitive) -> Self {
+        Self(OpKind::Primitive(primitive))
+    }
+}
+
+impl Op {
+    pub(crate) fn higher_order(operation: Arc<dyn HigherOrder>) -> Self {
+        Self(OpKind::HigherOrder(operation))
+    }
+
+    #[inline]
+    pub(crate) fn primitive(&self) -> Option<&Primitive> {
+        match &self.0 {
+            OpKind::Primitive(primitive) => Some(primitive),
+            OpKind::HigherOrder(_) => None,
+        }
+    }
+
+    /// The name, such as `sin`, `contract` or `scan`.
+    pub fn name(&self) -> &str {
+        match &self.0 {
+            OpKind::Primitive(primitive) => primitive.name(),
+            OpKind::HigherOrder(operation) => operation.name(),
+        }
+    }
+
+    /// The names and printed values of the attributes, such as `("dims", "[0]")` for a sum.
+    pub fn attributes(&self) -> Vec<(&'static str, String)> {
+        self.primitive().map(Primitive::attributes).unwrap_or_default()
+    }
+
+    /// Whether the result may share the storage of the first operand.
+    pub fn is_view(&self) -> bool {
+        self.primitive().is_some_and(Primitive::is_view)
+    }
+
+    /// Whether the operation writes to its first operand, which is also its result.
+    pub fn is_mutation(&self) -> bool {
+        self.primitive().is_some_and(Primitive::is_mutation)
+    }
+
+    /// Applies the operation. From inside a mode, this goes on to the next one down.
+    ///
+    /// # Errors
+    /// If the operands do not fit the operation, or its kernel fails.
+    #[track_caller]
+    pub fn apply(&self, args: &[Tensor]) -> Result<Vec<Tensor>> {
+        let _site = crate::error::Site::here().enter();
+        catch(|| bind_all(self, args.into()).into_vec())
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let attributes: Vec<_> =
+            self.attributes().iter().map(|(name, value)| format!("{name}={value}")).collect();
+        f.write_str(self.name())?;
+        if attributes.is_empty() { Ok(()) } else { write!(f, "{{{}}}", attributes.join(", ")) }
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

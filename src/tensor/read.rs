@@ -1,0 +1,198 @@
+//! Getting data out of a tensor: as Rust values, as text, or by comparing.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use approx::{AbsDiffEq, RelativeEq};
+use ndarray::ArrayD;
+
+use super::{Boxed, Payload, Repr, Tensor};
+use crate::cpu::Array;
+use crate::error::{OrRaise, Result, ensure, error};
+use crate::ir::{DType, Element};
+
+impl Tensor {
+    /// The data, seen through any `grad` and `jvp`.
+    pub(crate) fn data(&self) -> Result<Cow<'_, Array>> {
+        match self.repr() {
+            Repr::Dense(array) => Ok(Cow::Borrowed(array)),
+            Repr::Wrapper(_, wrapper) => Ok(Cow::Owned(wrapper.dense().data()?.into_owned())),
+            Repr::Fake(ty) => {
+                Err(error!(Transform, "the fake tensor {ty} has no data; it is only for `trace`"))
+            }
+            Repr::Boxed(boxed @ Boxed { level, ty, payload }) => match payload {
+                Payload::Taped(primal, _) | Payload::Dual(primal, _) => primal.data(),
+                _ if !level.is_alive() => Err(boxed.out_of_reach()),
+                Payload::Batched(_) => Err(error!(
+                    Transform,
+                    "under `vmap` this {ty} has a value for each example; branch with `if_else` or `cond`, \
+                     or read it in a `callback`"
+                )),
+                Payload::Traced(_) => Err(error!(
+                    Transform,
+                    "this {ty} is being traced and has no value yet; branch with `cond`, or read it in a `callback`"
+                )),
+            },
+        }
+    }
+
+    /// The data of a tensor that is about to leave the library, where no derivative can follow it.
+    pub(crate) fn export(&self) -> Result<Cow<'_, Array>> {
+        let data = self.data()?;
+        ensure!(
+            !self.is_differentiated(),
+            Transform,
+            "this {} is being differentiated, and its copy would have no derivative; `detach` it first",
+            self.ty()
+        );
+        Ok(data)
+    }
+
+    fn check_readable_as<T: Element>(&self) -> Result<()> {
+        let (from, to) = (self.dtype(), T::DTYPE);
+        let converts = from == to || (from.is_float() && to.is_float());
+        ensure!(converts, DType, "cannot read {} as {to}; convert it with `to_dtype`", self.ty());
+        Ok(())
+    }
+
+    fn try_item<T: Element>(&self) -> Result<T> {
+        self.check_readable_as::<T>()?;
+        let data = self.data()?;
+        ensure!(data.shape().iter().all(|&size| size == 1), Shape, "{} does not have one element", self.ty());
+        Ok(T::from_scalar(data.first()))
+    }
+
+    fn try_to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.check_readable_as::<T>()?;
+        self.export()?.to_vec()
+    }
+
+    /// The only element. It works under `grad` and `jvp`, for branching. Reads convert `f32` to `f64` and back.
+    ///
+    /// # Panics
+    /// Unless there is one element, of `T`'s kind. Under `vmap`, `trace` and `jit` there is no one value to read.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![1.0, 2.0].sum().item::<f64>(), 3.0);
+    /// ```
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> T {
+        self.try_item().map_err(|error| error.within("item")).or_raise()
+    }
+
+    /// The elements in row-major order.
+    ///
+    /// # Panics
+    /// As [`item`](Self::item) does, and for a tensor that is being differentiated, which would lose its
+    /// derivative: [`detach`](Self::detach) it first.
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        self.try_to_vec().map_err(|error| error.within("to_vec")).or_raise()
+    }
+
+    /// The elements as an `ndarray` array.
+    ///
+    /// # Panics
+    /// As [`to_vec`](Self::to_vec) does.
+    #[track_caller]
+    pub fn to_array<T: Element>(&self) -> ArrayD<T> {
+        let elements = self.try_to_vec().map_err(|error| error.within("to_array")).or_raise();
+        ArrayD::from_shape_vec(self.shape(), elements).expect("there is an element for each place")
+    }
+
+    /// The size in bytes of the whole buffer behind this tensor, of which a view may show a part or
+    /// repeat one. For a wrapper it is the sum over its inner tensors, and without data it is 0.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![1.0, 2.0].expand([100, 2]).storage_size(), 16);
+    /// ```
+    pub fn storage_size(&self) -> usize {
+        match self.layers().last().map(Tensor::repr) {
+            Some(Repr::Dense(array)) => array.storage_bytes(),
+            Some(Repr::Wrapper(_, wrapper)) => wrapper.inner().iter().map(Self::storage_size).sum(),
+            _ => 0,
+        }
+    }
+
+    /// Whether the types are equal and `test` holds for each pair of elements.
+    #[track_caller]
+    fn all_pairs<T: Element>(&self, other: &Self, test: impl Fn(&T, &T) -> bool) -> bool {
+        let read = |x: &Self| {
+            x.data().and_then(|data| data.to_vec::<T>()).map_err(|error| error.within("comparing"))
+        };
+        self.ty() == other.ty()
+            && read(self).or_raise().iter().zip(&read(other).or_raise()).all(|(a, b)| test(a, b))
+    }
+}
+
+/// Equal in dtype, shape and every element. [`Tensor::equal`] compares element by element.
+impl PartialEq for Tensor {
+    #[track_caller]
+    fn eq(&self, other: &Self) -> bool {
+        if self.dtype().is_float() { self.all_pairs(other, f64::eq) } else { self.all_pairs(other, i64::eq) }
+    }
+}
+
+impl AbsDiffEq for Tensor {
+    type Epsilon = f64;
+
+    fn default_epsilon() -> f64 {
+        f64::EPSILON
+    }
+
+    #[track_caller]
+    fn abs_diff_eq(&self, other: &Self, epsilon: f64) -> bool {
+        self.all_pairs::<f64>(other, |a, b| a == b || a.abs_diff_eq(b, epsilon))
+    }
+}
+
+impl RelativeEq for Tensor {
+    fn default_max_relative() -> f64 {
+        f64::EPSILON
+    }
+
+    #[track_caller]
+    fn relative_eq(&self, other: &Self, epsilon: f64, max_relative: f64) -> bool {
+        self.all_pairs::<f64>(other, |a, b| a.relative_eq(b, epsilon, max_relative))
+    }
+}
+
+fn print<T: Element>(data: &Array, f: &mut fmt::Formatter) -> fmt::Result {
+    match data.to_vec::<T>().ok().and_then(|elements| ArrayD::from_shape_vec(data.shape(), elements).ok()) {
+        Some(array) => fmt::Display::fmt(&array, f),
+        None => f.write_str("<too large to print>"),
+    }
+}
+
+/// Prints as `ndarray` does, with the formatter's precision. Without one value to show, it says why.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Ok(data) = self.data() else {
+            let transform = self.layers().find_map(|layer| match layer.repr() {
+                Repr::Boxed(Boxed { level, payload: Payload::Batched(_) | Payload::Traced(_), .. }) => {
+                    Some(level)
+                }
+                _ => None,
+            });
+            return match transform {
+                Some(level) => write!(f, "<{} under {}>", self.ty(), level.interpreter.name()),
+                None => write!(f, "<fake {}>", self.ty()),
+            };
+        };
+        match data.dtype() {
+            DType::Bool => print::<bool>(&data, f),
+            DType::I64 => print::<i64>(&data, f),
+            DType::F32 => print::<f32>(&data, f),
+            DType::F64 => print::<f64>(&data, f),
+        }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} ", self.ty())?;
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,1 @@
+//! Nestings of tensors.
