@@ -1,5 +1,8 @@
 //! Composable function transforms for tensors.
 
+// Lets `#[derive(Tree)]` name this crate from inside it.
+extern crate self as gradstack;
+
 // Floor 1
 mod error;
 mod ir;

@@ -1,1 +1,112 @@
-//! Nestings of tensors.
+//! Trees: any nesting of tensors. There is no separate description of a structure: a value is its own template.
+
+mod compare;
+mod containers;
+mod nest;
+mod places;
+#[cfg(test)]
+mod tests;
+mod visit;
+
+pub use gradstack_derive::Tree;
+pub use nest::{Aux, Nest};
+
+pub(crate) use compare::{check_structure, check_types};
+pub(crate) use places::{argument_paths, child_counts, frozen, leaf_steps, paths};
+pub(crate) use visit::Visitor;
+
+/// What the code that `#[derive(Tree)]` writes refers to. Not public API.
+#[doc(hidden)]
+pub mod __derive {
+    pub use super::visit::{Static, Step, Visitor};
+}
+
+use crate::error::OrRaise;
+use crate::tensor::Tensor;
+
+/// Any nesting of tensors, which are its leaves. Transforms take and return trees.
+///
+/// Tuples, arrays, `Vec`, `Option`, `Box`, `IndexMap`, `BTreeMap` and `HashMap` (in key order) of trees are
+/// trees, and so are structs and enums with `#[derive(Tree)]`. Only the derive may implement this trait.
+///
+/// Integers, `bool`, `String`, [`DType`](crate::DType) and `#[tree(static)]` fields are structure, not leaves:
+/// `jit` compiles once for each value. A float is not a tree: make it a `Tensor`, or mark it static. A static
+/// field must be `Clone + PartialEq + Debug + Send + Sync + 'static`.
+///
+/// A `#[tree(frozen)]` field (a step counter, a fixed embedding) has leaves that are mapped and traced,
+/// but whose derivative is zeros.
+///
+/// ```
+/// use gradstack::prelude::*;
+///
+/// #[derive(Tree)]
+/// struct Layer {
+///     weight: Tensor,
+///     bias: Option<Tensor>,
+///     #[tree(static)]
+///     dropout: f64,
+/// }
+///
+/// let layer = Layer { weight: tensor![1.0, 2.0], bias: None, dropout: 0.1 };
+/// let doubled = layer.map_leaves(|leaf| leaf * 2.0);
+/// assert_eq!(doubled.leaves(), [tensor![2.0, 4.0]]);
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tree of tensors",
+    label = "not a `Tree`",
+    note = "a float is not a tree: make it a `Tensor`, or mark the field `#[tree(static)]`",
+    note = "a struct or enum of your own needs `#[derive(Tree)]`; a reference or slice needs to be an owned value"
+)]
+pub trait Tree: Nest + Sized + Send + Sync + 'static {
+    /// Shows the structure and the leaves to `visitor`, depth first. This defines the order of the leaves.
+    #[doc(hidden)]
+    fn visit<'a>(&'a self, visitor: &mut dyn Visitor<'a>);
+
+    /// A copy with each leaf replaced, in order.
+    #[doc(hidden)]
+    fn rebuild(&self, leaf: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
+
+    /// Whether lengths, keys, variants and static values agree.
+    #[doc(hidden)]
+    fn same_structure(&self, other: &Self) -> bool;
+
+    /// The same structure, with `f` applied to each leaf in order.
+    fn map_leaves(&self, mut f: impl FnMut(&Tensor) -> Tensor) -> Self {
+        self.rebuild(&mut f)
+    }
+
+    /// The same structure, with `f` applied to each leaf and its counterpart in `other`.
+    ///
+    /// # Panics
+    /// If the two differ in structure. The error names the place.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let (parameters, gradients) = (vec![tensor![1.0, 2.0]], vec![tensor![2.0, 2.0]]);
+    /// assert_eq!(parameters.zip_leaves(&gradients, |p, g| p - g * 0.5), [tensor![0.0, 1.0]]);
+    /// ```
+    #[track_caller]
+    fn zip_leaves(&self, other: &Self, mut f: impl FnMut(&Tensor, &Tensor) -> Tensor) -> Self {
+        check_structure(self, other).map_err(|error| error.within("zip_leaves")).or_raise();
+        let mut others = other.leaves().into_iter();
+        self.rebuild(&mut |leaf| f(leaf, &others.next().expect("equal structures have as many leaves")))
+    }
+
+    /// The leaves, in order.
+    fn leaves(&self) -> Vec<Tensor> {
+        let mut leaves = Vec::new();
+        self.visit(&mut leaves);
+        leaves
+    }
+}
+
+/// The structure of `template` around other leaves, of which there must be enough.
+pub(crate) fn with_leaves<T: Tree>(template: &T, leaves: impl IntoIterator<Item = Tensor>) -> T {
+    let mut leaves = leaves.into_iter();
+    template.rebuild(&mut |_| leaves.next().expect("there is a tensor for each leaf"))
+}
+
+/// The structure without the data: every leaf is the symbolic zero.
+pub(crate) fn skeleton<T: Tree>(tree: &T) -> T {
+    tree.rebuild(&mut |_| Tensor::symbolic_zero())
+}

@@ -1,0 +1,55 @@
+//! Comparing two trees, with an error that names the first place where they differ.
+
+use super::Tree;
+use super::places::{AnyTree, Part, paths, walk};
+use super::visit::spell;
+use crate::error::{Error, Result, error};
+use crate::tensor::Tensor;
+
+/// Fails unless lengths, keys, variants and static values agree.
+pub(crate) fn check_structure<T: Tree>(expected: &T, found: &T) -> Result<()> {
+    if expected.same_structure(found) { Ok(()) } else { Err(first_difference(expected, found)) }
+}
+
+/// Fails unless the structures agree, and the shape and dtype of each leaf.
+pub(crate) fn check_types<T: Tree>(expected: &T, found: &T) -> Result<()> {
+    check_structure(expected, found)?;
+    check_leaves(expected, &expected.leaves(), &found.leaves())
+}
+
+fn check_leaves(tree: &dyn AnyTree, expected: &[Tensor], found: &[Tensor]) -> Result<()> {
+    let Some(leaf) = expected.iter().zip(found).position(|(a, b)| a.ty() != b.ty()) else {
+        return Ok(());
+    };
+    let (expected, found) = (expected[leaf].ty(), found[leaf].ty());
+    let message = format!("expected {expected}{}, but found {found}", at(&paths(tree)[leaf]));
+    Err(if expected.shape == found.shape { error!(DType, "{message}") } else { error!(Shape, "{message}") })
+}
+
+fn at(path: &str) -> String {
+    if path.is_empty() { String::new() } else { format!(" at `{path}`") }
+}
+
+/// The path and a description of each part of the structure.
+fn outline(tree: &dyn AnyTree) -> Vec<(String, String)> {
+    let mut lines = Vec::new();
+    walk(tree, &mut |path, part| {
+        let description = match part {
+            Part::Leaf { .. } => "a tensor".into(),
+            Part::Structure(value) => format!("{value:?}"),
+            Part::Container(1) => "1 entry".into(),
+            Part::Container(children) => format!("{children} entries"),
+        };
+        lines.push((spell(path), description));
+    });
+    lines
+}
+
+fn first_difference(expected: &dyn AnyTree, found: &dyn AnyTree) -> Error {
+    match outline(expected).into_iter().zip(outline(found)).find(|(a, b)| a != b) {
+        Some(((path, expected), (_, found))) => {
+            error!(Shape, "the structures differ{}: expected {expected}, but found {found}", at(&path))
+        }
+        None => error!(Shape, "the structures differ in static values that are unequal but print alike"),
+    }
+}
