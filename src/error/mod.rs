@@ -48,6 +48,7 @@ pub struct Error(Box<Details>);
 
 struct Details {
     kind: ErrorKind,
+    operation: Option<String>,
     message: String,
     location: Option<&'static Location<'static>>,
     source: Option<Source>,
@@ -56,7 +57,13 @@ struct Details {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), location: None, source: None }))
+        Self(Box::new(Details {
+            kind,
+            operation: None,
+            message: message.into(),
+            location: None,
+            source: None,
+        }))
     }
 
     fn wrapping(kind: ErrorKind, source: Source) -> Self {
@@ -99,7 +106,14 @@ impl Error {
 
     /// Puts `context` in front of the message.
     pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {
-        self.0.message = format!("{context}: {}", self.0.message);
+        let operation = self.0.operation.take().map(|operation| operation + ": ").unwrap_or_default();
+        self.0.message = format!("{context}: {operation}{}", self.0.message);
+        self
+    }
+
+    /// Names the operation that failed, in place of any step of it that was named before.
+    pub(crate) fn in_operation(mut self, operation: impl Into<String>) -> Self {
+        self.0.operation = Some(operation.into());
         self
     }
 
@@ -111,6 +125,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.operation.iter().try_for_each(|operation| write!(f, "{operation}: "))?;
         f.write_str(&self.0.message)?;
         self.0.location.map_or(Ok(()), |location| write!(f, " (at {location})"))
     }

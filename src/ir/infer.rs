@@ -130,7 +130,7 @@ impl Primitive {
     /// The types of the results, or an error that starts with the primitive's name.
     #[inline]
     pub fn infer(&self, operands: &[TypeRef]) -> Result<Types> {
-        self.result_types(operands).map_err(|error| error.within(self.name()))
+        self.result_types(operands).map_err(|error| error.in_operation(self.name()))
     }
 
     fn result_types(&self, operands: &[TypeRef]) -> Result<Types> {

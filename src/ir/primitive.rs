@@ -189,7 +189,7 @@ pub(crate) struct Contraction {
 named! {
     /// Operations on the last two dimensions. All operands have the same leading dimensions.
     Linalg {
-        /// `a -> l`. Reads the lower triangle. Fails unless `a` is positive definite.
+        /// `a -> l`, the factor of (a + aᵀ) / 2. Fails unless that is positive definite.
         Cholesky "cholesky",
         /// `(a [n, n], b [n, k]) -> x`. Fails if `a` is singular.
         Solve "solve",
@@ -207,7 +207,7 @@ named! {
         Qr "qr",
         /// `a [m, n] -> (u [m, k], s [k], vh [k, n])`, descending.
         Svd "svd",
-        /// `a -> (values [n], vectors [n, n])`, ascending. Reads the lower triangle.
+        /// `a -> (values [n], vectors [n, n])` of (a + aᵀ) / 2, ascending.
         Eigh "eigh",
         MatrixExp "matrix_exp",
     }

@@ -96,7 +96,8 @@ fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
         return Ok(generator::reserve(draws.get().unwrap_or_default()));
     }
     let mut arrays: SmallVec<[Cow<Array>; 3]> = args.iter_mut().filter_map(Tensor::lend_array).collect();
-    let results = cpu::run(primitive, &mut arrays, &types).map_err(|error| error.within(primitive.name()))?;
+    let results =
+        cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name()))?;
     Ok(results.into_iter().map(Tensor::from_array).collect())
 }
 
