@@ -1,1 +1,62 @@
-//! The methods that users call, most of them composed from primitives.
+//! The operations that users call, composed from primitives.
+
+mod args;
+mod assemble;
+mod binary;
+mod create;
+mod indexing;
+mod operand;
+mod operators;
+mod products;
+mod reductions;
+mod statistics;
+mod unary;
+mod viewing;
+mod views;
+
+pub use args::{Axes, Dim, Extent, IntoShape, Keep};
+pub use operand::Operand;
+
+pub(crate) use args::{resolve_dim, resolve_shape};
+
+use crate::error::{Error, OrRaise, Site, catch, require};
+use crate::tensor::Tensor;
+
+/// Runs the steps of the user's operation `name`. Whichever step fails, the error gives that name,
+/// the types of `operands`, and the user's line.
+#[inline]
+#[track_caller]
+fn operation<T>(name: &str, operands: &[&Tensor], steps: impl FnOnce() -> T) -> T {
+    let _site = Site::here().enter();
+    if cfg!(panic = "abort") {
+        return steps();
+    }
+    catch(steps).map_err(|error| blame(error, name, operands)).or_raise()
+}
+
+#[cold]
+fn blame(error: Error, name: &str, operands: &[&Tensor]) -> Error {
+    let types: Vec<_> = operands.iter().map(|operand| operand.ty().to_string()).collect();
+    error.in_operation(if types.is_empty() { name.into() } else { format!("{name}({})", types.join(", ")) })
+}
+
+impl Tensor {
+    fn require_float(&self) {
+        require!(self.dtype().is_float(), DType, "it takes f32 or f64; convert with `to_dtype`");
+    }
+
+    fn require_dtype_of(&self, other: &Self) {
+        require!(self.dtype() == other.dtype(), DType, "the dtypes differ; convert one with `to_dtype`");
+    }
+
+    /// The result of `quick`, if `is_safe` holds for all its elements, in every example of a batch.
+    ///
+    /// It lets ordinary data skip the steps that guard against extreme data. A trace has no data to
+    /// look at, so it records the guarded formula, which must be right for all.
+    fn shortcut(&self, quick: impl FnOnce() -> Self, is_safe: impl Fn(f64) -> bool) -> Option<Self> {
+        self.layers().last()?.as_array()?;
+        let result = quick();
+        let elements = result.layers().last()?.as_array()?.to_vec::<f64>().ok()?;
+        elements.into_iter().all(is_safe).then_some(result)
+    }
+}

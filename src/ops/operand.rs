@@ -1,0 +1,135 @@
+//! Operands of elementwise operations, and the dtype in which two of them meet.
+
+use crate::error::{raise, require};
+use crate::ir::{DType, Primitive, Scalar, Size};
+use crate::tensor::{Tensor, bind};
+
+pub(super) use sealed::Value;
+
+mod sealed {
+    use super::{Scalar, Tensor};
+
+    #[derive(Clone)]
+    pub enum Value {
+        Tensor(Tensor),
+        Number(Scalar),
+    }
+
+    pub trait Operand {
+        #[track_caller]
+        fn value(self) -> Value;
+    }
+}
+
+/// `Tensor`, `&Tensor`, a number or a [`Size`].
+///
+/// A number takes on the dtype of the tensor that it meets, unless it is of a higher kind: a float with
+/// an i64 or bool tensor gives f64, and an integer with a bool one gives i64.
+#[diagnostic::on_unimplemented(note = "an operand is a `Tensor`, a `&Tensor`, a number or a `Size`")]
+pub trait Operand: sealed::Operand {}
+
+macro_rules! operands {
+    ($($T:ty: |$x:ident| $value:expr;)*) => {$(
+        impl Operand for $T {}
+        impl sealed::Operand for $T {
+            #[inline]
+            fn value(self) -> Value {
+                let $x = self;
+                $value
+            }
+        }
+    )*};
+}
+
+operands! {
+    Value: |value| value;
+    Tensor: |tensor| Value::Tensor(tensor);
+    &Tensor: |tensor| Value::Tensor(tensor.clone());
+    f64: |number| Value::Number(Scalar::F64(number));
+    f32: |number| Value::Number(Scalar::F32(number));
+    i64: |number| Value::Number(Scalar::I64(number));
+    i32: |number| Value::Number(Scalar::I64(number.into()));
+    usize: |number| Value::Number(number.try_into().map_or(Scalar::F64(number as f64), Scalar::I64));
+    bool: |truth| Value::Number(Scalar::Bool(truth));
+    Size: |size| match size.get() {
+        Some(length) => length.value(),
+        None => Value::Tensor(bind(Primitive::SizeOf(size), [])),
+    };
+}
+
+/// The higher of two dtypes.
+fn higher(a: DType, b: DType) -> DType {
+    let rank = |dtype| [DType::Bool, DType::I64, DType::F32, DType::F64].iter().position(|&d| d == dtype);
+    if rank(a) >= rank(b) { a } else { b }
+}
+
+/// The dtype of a function that gives fractions.
+pub(super) fn fractional(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::F64 }
+}
+
+impl Value {
+    #[inline]
+    #[track_caller]
+    pub(super) fn of(operand: impl Operand) -> Self {
+        operand.value()
+    }
+
+    /// The dtype in which the operation `name` takes this and `other`.
+    #[inline]
+    #[track_caller]
+    pub(super) fn common_dtype(&self, other: &Self, name: &str) -> DType {
+        match (self, other) {
+            (Self::Number(a), Self::Number(b)) => higher(a.dtype(), b.dtype()),
+            (Self::Tensor(tensor), Self::Number(number)) | (Self::Number(number), Self::Tensor(tensor)) => {
+                match (tensor.dtype(), number.dtype()) {
+                    (dtype, _) if dtype.is_float() => dtype,
+                    (_, kind) if kind.is_float() => DType::F64,
+                    (dtype, kind) => higher(dtype, kind),
+                }
+            }
+            (Self::Tensor(a), Self::Tensor(b)) => match (a.dtype(), b.dtype()) {
+                (left, right) if left == right || b.is_symbolic_zero() => left,
+                (_, right) if a.is_symbolic_zero() => right,
+                (left, right) if left.is_float() && right.is_float() => {
+                    raise!(
+                        DType,
+                        "{name}: {} and {} differ in dtype; convert one with `to_dtype`",
+                        a.ty(),
+                        b.ty()
+                    )
+                }
+                (left, right) => higher(left, right),
+            },
+        }
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn into_tensor(self, dtype: DType) -> Tensor {
+        match self {
+            Self::Tensor(tensor) if tensor.dtype() == dtype => tensor,
+            Self::Tensor(tensor) => bind(Primitive::Cast(dtype), [tensor]),
+            Self::Number(number) => Tensor::from_scalar(number.cast(dtype)),
+        }
+    }
+
+    /// This value as the elements of a tensor of `dtype`, which it may not promote.
+    pub(super) fn into_elements(self, dtype: DType) -> Tensor {
+        let (own, is_number) = match &self {
+            Self::Tensor(tensor) if tensor.is_symbolic_zero() => (dtype, true),
+            Self::Tensor(tensor) => (tensor.dtype(), false),
+            Self::Number(number) => (number.dtype(), true),
+        };
+        let fits = match (own.is_float(), dtype.is_float()) {
+            (true, true) => is_number || own == dtype,
+            _ => higher(own, dtype) == dtype,
+        };
+        require!(
+            fits,
+            DType,
+            "cannot put {own} values into a tensor of {dtype}; convert one with `to_dtype`"
+        );
+        self.into_tensor(dtype)
+    }
+}

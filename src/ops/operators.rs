@@ -1,0 +1,61 @@
+//! Rust's operators. An owned operand is passed on by value, so that its buffer can hold the result.
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
+
+use super::Operand;
+use super::binary::binary;
+use super::operand::Value;
+use crate::ir::{Binary, Primitive, Unary};
+use crate::tensor::{Tensor, bind};
+
+macro_rules! binary_operator {
+    ($Trait:ident $method:ident $function:ident: $(<$($T:ident)?> $Left:ty, $Right:ty;)*) => {$(
+        impl<$($T: Operand)?> $Trait<$Right> for $Left {
+            type Output = Tensor;
+
+            #[inline]
+            #[track_caller]
+            fn $method(self, other: $Right) -> Tensor {
+                binary(Binary::$function, Value::of(self), Value::of(other))
+            }
+        }
+    )*};
+}
+
+macro_rules! binary_operators {
+    ($($Trait:ident $method:ident $function:ident $Number:ty),*) => {$(
+        binary_operator!($Trait $method $function:
+            <T> Tensor, T;
+            <T> &Tensor, T;
+            <> $Number, Tensor;
+            <> $Number, &Tensor;
+        );
+    )*};
+}
+
+// Only `f64` on the left: with `f32` too, `(2.0 * &x).sin()` would not infer.
+binary_operators!(Add add Add f64, Sub sub Sub f64, Mul mul Mul f64, Div div Div f64);
+binary_operators!(BitAnd bitand And bool, BitOr bitor Or bool, BitXor bitxor Xor bool);
+
+macro_rules! unary_operators {
+    ($($Trait:ident $method:ident),*) => {$(
+        impl $Trait for Tensor {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $method(self) -> Tensor {
+                bind(Primitive::Unary(Unary::$Trait), [self])
+            }
+        }
+
+        impl $Trait for &Tensor {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $method(self) -> Tensor {
+                self.clone().$method()
+            }
+        }
+    )*};
+}
+unary_operators!(Neg neg, Not not);
