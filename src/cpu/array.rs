@@ -1,56 +1,239 @@
 //! A strided, copy-on-write array.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::error::Result;
-use crate::ir::{DType, Dims, Element, Scalar};
+use super::buffer::Buffer;
+use super::copy::transfer;
+use super::layout::Layout;
+use super::number::with_element;
+use crate::error::{Result, error};
+use crate::ir::{Combine, DType, Element, Scalar, View};
 
+/// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`.
 #[derive(Clone)]
 pub(crate) struct Array {
     dtype: DType,
-    shape: Dims,
-    data: Arc<Vec<Scalar>>,
+    layout: Layout,
+    storage: Storage,
 }
 
+#[derive(Clone)]
+enum Storage {
+    /// One element, in the first bytes.
+    Inline(u64),
+    Shared(Arc<Buffer>),
+}
+
+/// A slice of at most one part in this many is copied. Were it to pin its base, the next write to the
+/// base would copy all of that.
+const SMALL_SELECTION: usize = 16;
+
 impl Array {
+    #[inline]
     pub fn scalar(value: Scalar) -> Self {
-        Self { dtype: value.dtype(), shape: Dims::new(), data: Arc::new(vec![value]) }
+        Self::full(value, &[])
+    }
+
+    /// One element, broadcast.
+    #[inline]
+    pub fn full(value: Scalar, shape: &[usize]) -> Self {
+        let bits = value.to_bits();
+        let unused = 64 - 8 * value.dtype().size_in_bytes();
+        let word = if cfg!(target_endian = "big") { bits << unused } else { bits };
+        Self { dtype: value.dtype(), layout: Layout::uniform(shape), storage: Storage::Inline(word) }
     }
 
     /// `data` is row-major, and has as many elements as `shape`.
     pub fn from_vec<T: Element>(data: Vec<T>, shape: &[usize]) -> Self {
-        Self {
-            dtype: T::DTYPE,
-            shape: shape.into(),
-            data: Arc::new(data.into_iter().map(T::into_scalar).collect()),
+        let layout = Layout::row_major(shape);
+        assert_eq!(data.len(), layout.count(), "there is an element for each place");
+        match data[..] {
+            [only] => Self::full(only.into_scalar(), shape),
+            _ => Self { dtype: T::DTYPE, layout, storage: Storage::Shared(Arc::new(Buffer::from_vec(data))) },
         }
     }
 
+    /// A row-major array of arbitrary elements, for a kernel to fill.
+    pub fn unfilled(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::unfilled_as(dtype, Layout::row_major(shape))
+    }
+
+    /// As `unfilled`, for a layout from `Layout::packed`.
+    #[inline]
+    pub(super) fn unfilled_as(dtype: DType, layout: Layout) -> Result<Self> {
+        let storage = match layout.distinct_count() {
+            0 | 1 => Storage::Inline(0),
+            count => {
+                let buffer = Buffer::new(count, dtype.size_in_bytes())?;
+                if dtype == DType::Bool {
+                    // SAFETY: the buffer is new, and has this many bytes. Not every byte is a `bool`.
+                    unsafe { buffer.as_ptr().write_bytes(0, count) };
+                }
+                Storage::Shared(Arc::new(buffer))
+            }
+        };
+        Ok(Self { dtype, layout, storage })
+    }
+
+    /// A row-major array, every element of which `fill` has to write.
+    pub fn build<T: Element>(shape: &[usize], fill: impl FnOnce(&mut [T])) -> Result<Self> {
+        let mut array = Self::unfilled(T::DTYPE, shape)?;
+        fill(array.as_mut_slice());
+        Ok(array)
+    }
+
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    #[inline]
     pub fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.layout.shape
+    }
+
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.shape().contains(&0)
+    }
+
+    /// The address of element `[0, 0, ..]`. It is valid until the array moves.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        let start = match &self.storage {
+            Storage::Inline(word) => std::ptr::from_ref(word).cast(),
+            Storage::Shared(buffer) => buffer.as_ptr().cast_const(),
+        };
+        start.wrapping_offset(self.layout.offset * self.dtype.size_in_bytes() as isize)
+    }
+
+    /// As `as_ptr`, for writing to an array that shares its storage with no other.
+    #[inline]
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        assert!(self.owns_storage(), "shared storage is never written");
+        match &mut self.storage {
+            Storage::Inline(word) => std::ptr::from_mut(word).cast(),
+            Storage::Shared(_) => self.as_ptr().cast_mut(),
+        }
+    }
+
+    /// The elements of a row-major array of `T`, such as `row_major` gives.
+    pub fn as_slice<T: Element>(&self) -> &[T] {
+        assert!(self.dtype == T::DTYPE && self.layout.is_row_major());
+        // SAFETY: the elements are of type `T` and adjacent, and `self` is borrowed.
+        unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), self.layout.count()) }
+    }
+
+    /// The elements of an exclusive row-major array of `T`, such as `unfilled` and `copied` give.
+    pub fn as_mut_slice<T: Element>(&mut self) -> &mut [T] {
+        let count = self.as_slice::<T>().len();
+        // SAFETY: as in `as_slice`, and `as_mut_ptr` checks that no other array sees them.
+        unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr().cast(), count) }
     }
 
     /// The first element of an array that is not empty.
+    #[inline]
     pub fn first(&self) -> Scalar {
-        self.data[0]
+        assert!(!self.is_empty());
+        // SAFETY: the element exists, and is of the array's dtype.
+        with_element!(self.dtype, T => unsafe { self.as_ptr().cast::<T>().read() }.into_scalar())
     }
 
     /// The elements in row-major order, converted to `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        Ok(self.data.iter().map(|&value| T::from_scalar(value)).collect())
+        let (mut elements, count) = (Vec::new(), self.layout.count());
+        elements.try_reserve_exact(count).map_err(|_| error!(Shape, "cannot allocate {count} elements"))?;
+        let source = self.row_major()?;
+        with_element!(self.dtype, S => {
+            elements.extend(source.as_slice::<S>().iter().map(|value| T::from_scalar(value.into_scalar())));
+        });
+        Ok(elements)
+    }
+
+    /// Whether no other array sees this one's storage.
+    #[inline]
+    pub(super) fn owns_storage(&self) -> bool {
+        match &self.storage {
+            Storage::Inline(_) => true,
+            Storage::Shared(buffer) => {
+                let is_unique = Arc::strong_count(buffer) == 1;
+                // What other threads read before they let go must come before any write of ours.
+                std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+                is_unique
+            }
+        }
     }
 
     /// Whether a write to this array would need no copy.
     pub fn is_exclusive(&self) -> bool {
-        Arc::strong_count(&self.data) == 1
+        self.owns_storage() && !self.layout.may_overlap()
     }
 
     /// The size of the whole buffer, of which this array may show a part.
+    #[inline]
     pub fn storage_bytes(&self) -> usize {
-        self.data.len() * self.dtype.size_in_bytes()
+        match &self.storage {
+            Storage::Inline(_) if self.is_empty() => 0,
+            Storage::Inline(_) => self.dtype.size_in_bytes(),
+            Storage::Shared(buffer) => buffer.len(),
+        }
+    }
+
+    /// The same storage under another layout, which must show only places that this one shows.
+    #[inline]
+    pub(super) fn with_layout(&self, layout: Layout) -> Self {
+        Self { dtype: self.dtype, layout, storage: self.storage.clone() }
+    }
+
+    /// As `with_layout`, giving up this array.
+    #[inline]
+    pub(super) fn into_layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// The same values, row-major, in storage of their own.
+    pub fn copied(&self) -> Result<Self> {
+        let mut copy = Self::unfilled(self.dtype, self.shape())?;
+        transfer(&mut copy, &Layout::row_major(self.shape()), self, Combine::Set);
+        Ok(copy)
+    }
+
+    /// The same values, row-major.
+    pub fn row_major(&self) -> Result<Cow<'_, Self>> {
+        if self.layout.is_row_major() { Ok(Cow::Borrowed(self)) } else { self.copied().map(Cow::Owned) }
+    }
+
+    /// A view that the shape rule has passed. It shares this array's storage where that is possible and wise.
+    pub fn view(&self, view: &View) -> Result<Self> {
+        let Some(layout) = self.layout.view(view)? else { return self.copied()?.view(view) };
+        let bytes = layout.count().saturating_mul(self.dtype.size_in_bytes());
+        let is_small = matches!(view, View::Slice(_)) && bytes <= self.storage_bytes() / SMALL_SELECTION;
+        let part = self.with_layout(layout);
+        match part.layout.count() {
+            0 => Self::unfilled(self.dtype, part.shape()),
+            1 => Ok(Self::full(part.first(), part.shape())),
+            _ if is_small => part.copied(),
+            _ => Ok(part),
+        }
+    }
+
+    /// Takes an operand to write to, copying it unless it is owned and exclusive.
+    pub(super) fn take_for_writing(operand: &mut Cow<Self>) -> Result<Self> {
+        match operand {
+            Cow::Owned(array) if array.is_exclusive() => Ok(array.take()),
+            shared => shared.copied(),
+        }
+    }
+
+    /// Moves the array out, leaving a scalar.
+    #[inline]
+    pub(super) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::scalar(Scalar::Bool(false)))
     }
 }

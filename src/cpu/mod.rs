@@ -1,21 +1,103 @@
 //! Strided arrays and the kernels that run primitives on them. Knows no `Tensor`.
 
+#![allow(unsafe_code)]
+
 mod array;
+mod buffer;
+mod contract;
+mod copy;
+mod elementwise;
+mod index;
+mod layout;
+pub(crate) mod math;
+mod number;
+mod parallel;
+mod reduce;
+mod scan;
+mod simd;
+mod sort;
+mod tiles;
 
 pub(crate) use array::Array;
+pub(crate) use buffer::Buffer;
+pub(crate) use contract::{Matrix, matmul};
+pub(crate) use elementwise::Kernel;
+pub(crate) use parallel::{Address, parallel_for, parallel_ranges};
+pub(crate) use simd::vectorized;
 
 use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use crate::error::{Result, error};
-use crate::ir::{Primitive, Type};
+use crate::error::{Result, ensure, error};
+use crate::ir::{Binary, Combine, DType, Primitive, Scalar, Type, known};
 
 /// Runs a primitive whose shape rule gave `results`. It may reuse the buffer of an owned operand.
+#[inline]
 pub(crate) fn run(
     primitive: &Primitive,
-    _operands: &mut [Cow<Array>],
-    _results: &[Type],
+    operands: &mut [Cow<Array>],
+    results: &[Type],
 ) -> Result<SmallVec<[Array; 1]>> {
-    Err(error!(Value, "{} has no kernel", primitive.name()))
+    let shape = known(&results[0].shape).ok_or_else(layout::escaped_size)?;
+    Ok(SmallVec::from_buf([run_single(primitive, operands, results[0].dtype, shape)?]))
+}
+
+/// Runs a primitive that has one result, of this dtype and shape.
+fn run_single(
+    primitive: &Primitive,
+    operands: &mut [Cow<Array>],
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Array> {
+    if let Some(kernel) = operands.last().and_then(|last| Kernel::of(primitive, last.dtype())) {
+        if dtype == DType::I64
+            && matches!(primitive, Primitive::Binary(Binary::Remainder))
+            && !shape.contains(&0)
+        {
+            let zero = index::find_entry(&operands[1], |divisor| divisor == 0)?;
+            ensure!(zero.is_none(), Value, "an integer divisor is 0");
+        }
+        return elementwise::map(kernel, operands, dtype, shape);
+    }
+    match (primitive, operands) {
+        (&Primitive::Full(value, _), []) => Ok(Array::full(value, shape)),
+        (Primitive::Iota(_), []) => {
+            Array::build(shape, |all| all.iter_mut().zip(0_i64..).for_each(|(x, i)| *x = i))
+        }
+        (Primitive::Eye(..), []) => identity(dtype, shape),
+        (&Primitive::SizeOf(size), []) => Ok(Array::scalar(Scalar::I64(layout::length(size)? as i64))),
+        (Primitive::Detach, [x]) => Ok(Array::clone(x)),
+
+        (Primitive::View(view), [x]) => x.view(view),
+        (Primitive::Copy(view), [x]) => {
+            let shown = x.view(view)?;
+            if shown.is_exclusive() { Ok(shown) } else { shown.copied() }
+        }
+        (Primitive::Update { path, combine, .. }, [base, value]) => {
+            let mut base = Array::take_for_writing(base)?;
+            copy::update(&mut base, path, value, *combine)?;
+            Ok(base)
+        }
+        (&Primitive::Cat(dim), parts) => copy::cat(parts, dim, shape),
+        (&Primitive::Gather(dim), [x, index]) => index::gather(x, index, dim),
+        (&Primitive::Scatter { dim, combine, .. }, [base, index, source]) => {
+            index::scatter(base, index, source, dim, combine)
+        }
+
+        (Primitive::Reduce(reduction, dims), [x]) => reduce::reduce(*reduction, x, dims, shape),
+        (&Primitive::Cumulative(kind, dim), [x]) => scan::cumulative(kind, x, dim),
+        (&Primitive::Recurrence(dim), [a, b]) => scan::recurrence(a, b, dim),
+        (&Primitive::Argsort { dim, descending }, [x]) => sort::argsort(x, dim, descending),
+        (&Primitive::SearchSorted { right }, [sorted, values]) => sort::search_sorted(sorted, values, right),
+        (Primitive::Contract(labels), [a, b]) => contract::contract(labels, a, b, shape),
+        _ => Err(error!(Value, "no kernel takes these operands")),
+    }
+}
+
+fn identity(dtype: DType, shape: &[usize]) -> Result<Array> {
+    let mut matrix = Array::full(Scalar::zero(dtype), shape).copied()?;
+    let diagonal = matrix.layout().diagonal();
+    copy::transfer(&mut matrix, &diagonal, &Array::full(Scalar::one(dtype), &diagonal.shape), Combine::Set);
+    Ok(matrix)
 }

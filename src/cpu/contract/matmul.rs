@@ -1,0 +1,65 @@
+//! The product of two strided matrices, on one thread.
+
+use faer::{Accum, MatMut, MatRef, Par};
+
+use crate::cpu::number::Number;
+use crate::ir::DType;
+
+/// Entry `[i, j]` lies `i * strides[0] + j * strides[1]` elements after `start`.
+#[derive(Clone, Copy)]
+pub(crate) struct Matrix {
+    pub start: *mut u8,
+    pub strides: [isize; 2],
+}
+
+impl Matrix {
+    pub fn new(start: *const u8, strides: [isize; 2]) -> Self {
+        Self { start: start.cast_mut(), strides }
+    }
+
+    #[inline(always)]
+    fn at<T>(self, i: usize, j: usize) -> *mut T {
+        self.start.cast::<T>().wrapping_offset(i as isize * self.strides[0] + j as isize * self.strides[1])
+    }
+}
+
+/// `c [m, n] = a [m, k] · b [k, n]`, or `c += a · b` if `adds`.
+///
+/// # Safety
+/// The matrices have these sizes and this dtype. No entry of `c` is another's, or one of `a` or `b`.
+pub(crate) unsafe fn matmul(dtype: DType, sizes: [usize; 3], c: Matrix, a: Matrix, b: Matrix, adds: bool) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        match dtype {
+            DType::F32 => by_faer::<f32>(sizes, c, a, b, adds),
+            DType::F64 => by_faer::<f64>(sizes, c, a, b, adds),
+            DType::I64 => by_definition::<i64>(sizes, c, a, b, adds),
+            DType::Bool => by_definition::<bool>(sizes, c, a, b, adds),
+        }
+    }
+}
+
+unsafe fn by_faer<T>([m, n, k]: [usize; 3], c: Matrix, a: Matrix, b: Matrix, adds: bool)
+where
+    T: Number + faer::traits::ComplexField,
+{
+    // SAFETY: as for `matmul`.
+    let (c, a, b) = unsafe {
+        (
+            MatMut::from_raw_parts_mut(c.at::<T>(0, 0), m, n, c.strides[0], c.strides[1]),
+            MatRef::from_raw_parts(a.at::<T>(0, 0), m, k, a.strides[0], a.strides[1]),
+            MatRef::from_raw_parts(b.at::<T>(0, 0), k, n, b.strides[0], b.strides[1]),
+        )
+    };
+    faer::linalg::matmul::matmul(c, if adds { Accum::Add } else { Accum::Replace }, a, b, T::ONE, Par::Seq);
+}
+
+unsafe fn by_definition<T: Number>([m, n, k]: [usize; 3], c: Matrix, a: Matrix, b: Matrix, adds: bool) {
+    for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
+        // SAFETY: as for `matmul`.
+        unsafe {
+            let start = if adds { *c.at(i, j) } else { T::ZERO };
+            *c.at(i, j) = (0..k).fold(start, |sum, l| (*a.at::<T>(i, l)).times_plus(*b.at(l, j), sum));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Moving elements between strided arrays: copies, updates and joins.
+
+use std::borrow::Cow;
+use std::slice;
+
+use super::array::Array;
+use super::layout::Layout;
+use super::number::{Number, with_element};
+use super::parallel::{Address, parallel_ranges};
+use super::simd::vectorized;
+use super::tiles::{Axes, Tile, Tiles, axes_of, quickest, steps};
+use crate::error::Result;
+use crate::ir::{Combine, DType, Scalar, View};
+
+const TILE: usize = 2048;
+
+/// Puts a tile of array 1, which starts at the second pointer, into array 0, at the first.
+///
+/// # Safety
+/// The tile lies within both arrays, which are of the mover's dtype and apart.
+pub(super) type Mover = unsafe fn(*mut u8, *const u8, &Tile<2>);
+
+pub(super) fn mover(dtype: DType, combine: Combine) -> Mover {
+    with_element!(dtype, T => match combine {
+        Combine::Set => move_tile::<T, false>,
+        Combine::Add => move_tile::<T, true>,
+    })
+}
+
+unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, tile: &Tile<2>) {
+    let put = |place: &mut T, value: T| *place = if ADDS { place.plus(value) } else { value };
+    let (len, tile) = (tile.columns.len, *tile);
+    let rows = tile
+        .row_offsets()
+        .map(|[to, from]| (target.cast::<T>().wrapping_offset(to), source.cast::<T>().wrapping_offset(from)));
+    // SAFETY: every row lies within the arrays, which are apart.
+    unsafe {
+        match tile.columns.strides {
+            [1, 1] => vectorized(
+                #[inline(always)]
+                || {
+                    for (to, from) in rows {
+                        let pairs = slice::from_raw_parts_mut(to, len)
+                            .iter_mut()
+                            .zip(slice::from_raw_parts(from, len));
+                        pairs.for_each(|(place, &value)| put(place, value));
+                    }
+                },
+            ),
+            [1, 0] => vectorized(
+                #[inline(always)]
+                || {
+                    for (to, from) in rows {
+                        let value = *from;
+                        slice::from_raw_parts_mut(to, len).iter_mut().for_each(|place| put(place, value));
+                    }
+                },
+            ),
+            [to_step, from_step] => {
+                for (to, from) in rows {
+                    (0..len as isize)
+                        .for_each(|i| put(&mut *to.offset(i * to_step), *from.offset(i * from_step)));
+                }
+            }
+        }
+    }
+}
+
+/// Puts `source` into the places of `target`'s storage that `part` shows, which `target` shows too.
+pub(super) fn transfer(target: &mut Array, part: &Layout, source: &Array, combine: Combine) {
+    assert!(target.dtype() == source.dtype() && *part.shape == *source.shape());
+    if source.is_empty() {
+        return;
+    }
+    let (mover, size) = (mover(source.dtype(), combine), source.dtype().size_in_bytes() as isize);
+    let to = Address::new(target.as_mut_ptr().wrapping_offset((part.offset - target.layout().offset) * size));
+    let from = Address::new(source.as_ptr());
+    let walk = |axes: Axes<2>, [to_offset, from_offset]: [isize; 2]| {
+        for tile in Tiles::new(axes, TILE).iter() {
+            // SAFETY: the axes follow the arrays' layouts, and `target` shares its storage with no other.
+            unsafe { mover(to.at(to_offset * size), from.at(from_offset * size), &tile) };
+        }
+    };
+
+    let axes = quickest(axes_of(&part.shape, [&part.strides, &source.layout().strides]));
+    let Some(split) = separating_axis(&axes) else { return walk(axes, [0; 2]) };
+    parallel_ranges(axes[split].len, steps(&axes) / axes[split].len, &|range| {
+        let (mut share, mut offsets) = (axes.clone(), [0; 2]);
+        share[split].len = range.len();
+        axes[split].advance(&mut offsets, range.start);
+        walk(share, offsets);
+    });
+}
+
+/// An axis whose steps write to places that are apart, so that threads can share them out.
+fn separating_axis(axes: &Axes<2>) -> Option<usize> {
+    let stride = |at: usize| axes[at].strides[0].unsigned_abs();
+    let widest = (0..axes.len()).max_by_key(|&at| stride(at))?;
+    let reach: usize =
+        (0..axes.len()).filter(|&at| at != widest).map(|at| stride(at) * (axes[at].len - 1)).sum();
+    let source_stride = axes[widest].strides[1].unsigned_abs();
+    // Sharing out the source's innermost axis would have every thread read every cache line.
+    (stride(widest) > reach && (source_stride != 1 || axes.len() == 1 || axes[widest].len >= TILE))
+        .then_some(widest)
+}
+
+/// Puts `value` into the part of the exclusive array `base` that `path` shows.
+pub(super) fn update(base: &mut Array, path: &[View], value: &Array, combine: Combine) -> Result<()> {
+    let mut part = base.layout().clone();
+    for (at, view) in path.iter().enumerate() {
+        let Some(next) = part.view(view)? else {
+            // No strides express this reshape, so the rest of the path works on a copy.
+            let mut copy = match combine {
+                Combine::Set => base.with_layout(part.clone()).copied()?,
+                Combine::Add => Array::full(Scalar::zero(base.dtype()), &part.shape).copied()?,
+            };
+            update(&mut copy, &path[at..], value, combine)?;
+            transfer(base, &part, &copy, combine);
+            return Ok(());
+        };
+        part = next;
+    }
+    transfer(base, &part, value, combine);
+    Ok(())
+}
+
+/// Joins `parts` along `dim`, into an array of this shape.
+pub(super) fn cat(parts: &[Cow<Array>], dim: usize, shape: &[usize]) -> Result<Array> {
+    let mut joined = Array::unfilled(parts[0].dtype(), shape)?;
+    let mut start = 0;
+    for part in parts {
+        let place = joined.layout().narrow(dim, start, part.shape()[dim]);
+        transfer(&mut joined, &place, part, Combine::Set);
+        start += part.shape()[dim];
+    }
+    Ok(joined)
+}

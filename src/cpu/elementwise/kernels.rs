@@ -1,0 +1,241 @@
+//! The loop of each elementwise primitive, over adjacent elements.
+
+use std::slice;
+
+use crate::cpu::math::{self, Float, special};
+use crate::cpu::number::{Number, with_element};
+use crate::cpu::simd::vectorized;
+use crate::ir::{Binary, Comparison, DType, Family, Primitive, Unary};
+
+/// An elementwise primitive for one dtype.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernel {
+    body: unsafe fn(&Call),
+    /// The order of a `Primitive::Derivative`.
+    order: u8,
+    /// About how many additions an element costs.
+    pub cost: usize,
+}
+
+const CHEAP: usize = 1;
+const POLYNOMIAL: usize = 4;
+const LIBRARY: usize = 40;
+
+struct Call {
+    len: usize,
+    output: *mut u8,
+    inputs: [*const u8; 3],
+    order: u8,
+}
+
+impl Call {
+    /// # Safety
+    /// As for [`Kernel::run`], with this type.
+    #[inline(always)]
+    unsafe fn output<'a, T>(&self) -> &'a mut [T] {
+        // SAFETY: the caller vouches for it.
+        unsafe { slice::from_raw_parts_mut(self.output.cast(), self.len) }
+    }
+
+    /// # Safety
+    /// As for `output`.
+    #[inline(always)]
+    unsafe fn input<'a, T>(&self, at: usize) -> &'a [T] {
+        // SAFETY: the caller vouches for it.
+        unsafe { slice::from_raw_parts(self.inputs[at].cast(), self.len) }
+    }
+}
+
+/// A kernel whose loop is vectorised: `simd!(|a: T, b: T| formula)`.
+macro_rules! simd {
+    (|$($x:ident: $T:ty),*| $formula:expr) => {
+        Kernel::new(CHEAP, |call| vectorized(#[inline(always)] || each!(call, |$($x: $T),*| $formula)))
+    };
+}
+
+/// A kernel that calls a function for each element.
+macro_rules! serial {
+    (|$($x:ident: $T:ty),*| $formula:expr) => {
+        Kernel::new(LIBRARY, |call| each!(call, |$($x: $T),*| $formula))
+    };
+}
+
+macro_rules! each {
+    ($call:ident, |$($x:ident: $T:ty),*| $formula:expr) => {{
+        let mut inputs = 0..;
+        // SAFETY: `Kernel::run` requires arrays of the dtypes for which this kernel was chosen.
+        let (output, $($x),*) = unsafe {
+            ($call.output(), $($call.input::<$T>(inputs.next().unwrap_or_default())),*)
+        };
+        for at in 0..$call.len {
+            $(let $x = $x[at];)*
+            output[at] = $formula;
+        }
+    }};
+}
+
+impl Kernel {
+    #[inline]
+    fn new(cost: usize, body: fn(&Call)) -> Self {
+        Self { body, order: 0, cost }
+    }
+
+    /// The kernel of an elementwise primitive whose last operand has this dtype, if the shape rule allows it.
+    /// An integer remainder by 0, which is for the caller to refuse, gives 0.
+    #[inline]
+    pub fn of(primitive: &Primitive, dtype: DType) -> Option<Self> {
+        match (primitive, dtype) {
+            (&Primitive::Unary(function), DType::F32) => float_unary::<f32>(function),
+            (&Primitive::Unary(function), DType::F64) => float_unary::<f64>(function),
+            (&Primitive::Unary(function), DType::I64) => integer_unary(function),
+            (&Primitive::Unary(Unary::Not), DType::Bool) => Some(simd!(|x: bool| !x)),
+            (&Primitive::Binary(function), DType::F32) => float_binary::<f32>(function),
+            (&Primitive::Binary(function), DType::F64) => float_binary::<f64>(function),
+            (&Primitive::Binary(function), DType::I64) => integer_binary(function),
+            (&Primitive::Binary(function), DType::Bool) => logical(function),
+            (&Primitive::Derivative(family, order), DType::F32) => Some(derivative::<f32>(family, order)),
+            (&Primitive::Derivative(family, order), DType::F64) => Some(derivative::<f64>(family, order)),
+            (&Primitive::Compare(comparison), _) => Some(with_element!(dtype, T => compare::<T>(comparison))),
+            (Primitive::Select, _) => {
+                Some(with_element!(dtype, T => simd!(|mask: bool, a: T, b: T| if mask { a } else { b })))
+            }
+            (&Primitive::Cast(to), _) => {
+                Some(with_element!(dtype, T => with_element!(to, R => simd!(|x: T| x.cast::<R>()))))
+            }
+            _ => None,
+        }
+    }
+
+    /// Computes `len` results. Inputs that the primitive does not have are ignored.
+    ///
+    /// # Safety
+    /// Each pointer is to `len` elements of the right dtype, and the output overlaps no input.
+    #[inline]
+    pub unsafe fn run(self, len: usize, output: *mut u8, inputs: [*const u8; 3]) {
+        // SAFETY: the caller vouches for it.
+        unsafe { (self.body)(&Call { len, output, inputs, order: self.order }) };
+    }
+}
+
+fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
+    macro_rules! in_f64 {
+        ($function:path) => {
+            serial!(|x: T| $function(x.cast()).cast::<T>())
+        };
+    }
+    Some(match function {
+        Unary::Neg => simd!(|x: T| -x),
+        Unary::Abs => simd!(|x: T| x.abs()),
+        Unary::Sign => simd!(|x: T| (x > T::ZERO).cast::<T>() - (x < T::ZERO).cast::<T>()),
+        Unary::Square => simd!(|x: T| x * x),
+        Unary::Relu => simd!(|x: T| x.larger(T::ZERO)),
+        Unary::Floor => simd!(|x: T| x.floor()),
+        Unary::Ceil => simd!(|x: T| x.ceil()),
+        Unary::Trunc => simd!(|x: T| x.trunc()),
+        Unary::Round => simd!(|x: T| x.round_to_even()),
+        Unary::Sqrt => simd!(|x: T| x.sqrt()),
+        Unary::Exp => in_f64!(libm::exp),
+        Unary::Exp2 => in_f64!(libm::exp2),
+        Unary::Expm1 => in_f64!(libm::expm1),
+        Unary::Log => in_f64!(libm::log),
+        Unary::Log2 => in_f64!(libm::log2),
+        Unary::Log10 => in_f64!(libm::log10),
+        Unary::Log1p => in_f64!(libm::log1p),
+        Unary::Sin => in_f64!(libm::sin),
+        Unary::Cos => in_f64!(libm::cos),
+        Unary::Tanh => in_f64!(libm::tanh),
+        Unary::Erf => in_f64!(libm::erf),
+        Unary::Sigmoid => in_f64!(special::sigmoid),
+        Unary::Softplus => in_f64!(special::softplus),
+        Unary::Tan => in_f64!(libm::tan),
+        Unary::Asin => in_f64!(libm::asin),
+        Unary::Acos => in_f64!(libm::acos),
+        Unary::Atan => in_f64!(libm::atan),
+        Unary::Sinh => in_f64!(libm::sinh),
+        Unary::Cosh => in_f64!(libm::cosh),
+        Unary::Asinh => in_f64!(libm::asinh),
+        Unary::Acosh => in_f64!(special::acosh),
+        Unary::Atanh => in_f64!(libm::atanh),
+        Unary::Erfc => in_f64!(libm::erfc),
+        Unary::Erfinv => in_f64!(special::erfinv),
+        Unary::Lgamma => in_f64!(libm::lgamma),
+        Unary::Not => return None,
+    })
+}
+
+fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
+    macro_rules! in_f64 {
+        ($function:path) => {
+            serial!(|a: T, b: T| $function(a.cast(), b.cast()).cast::<T>())
+        };
+    }
+    Some(match function {
+        Binary::Add => simd!(|a: T, b: T| a + b),
+        Binary::Sub => simd!(|a: T, b: T| a - b),
+        Binary::Mul => simd!(|a: T, b: T| a * b),
+        Binary::Div => simd!(|a: T, b: T| a / b),
+        Binary::Maximum => simd!(|a: T, b: T| a.larger(b)),
+        Binary::Minimum => simd!(|a: T, b: T| a.smaller(b)),
+        Binary::Pow => in_f64!(f64::powf),
+        Binary::Remainder => in_f64!(special::remainder),
+        Binary::Atan2 => in_f64!(libm::atan2),
+        Binary::Hypot => in_f64!(libm::hypot),
+        Binary::LogAddExp => in_f64!(special::logaddexp),
+        Binary::Xlogy => in_f64!(special::xlogy),
+        Binary::And | Binary::Or | Binary::Xor | Binary::ShiftRight | Binary::Threefry => return None,
+    })
+}
+
+fn derivative<T: Float>(family: Family, order: u8) -> Kernel {
+    let body: fn(&Call) = match family {
+        Family::Polygamma => |call| each!(call, |x: T| special::polygamma(call.order, x.cast()).cast::<T>()),
+        Family::Sinc => |call| each!(call, |x: T| special::sinc(call.order, x.cast()).cast::<T>()),
+    };
+    Kernel { order, ..Kernel::new(LIBRARY, body) }
+}
+
+fn integer_unary(function: Unary) -> Option<Kernel> {
+    Some(match function {
+        Unary::Neg => simd!(|x: i64| x.wrapping_neg()),
+        Unary::Abs => simd!(|x: i64| x.wrapping_abs()),
+        Unary::Sign => simd!(|x: i64| x.signum()),
+        Unary::Square => simd!(|x: i64| x.wrapping_mul(x)),
+        Unary::Relu => simd!(|x: i64| x.max(0)),
+        _ => return None,
+    })
+}
+
+fn integer_binary(function: Binary) -> Option<Kernel> {
+    Some(match function {
+        Binary::Add => simd!(|a: i64, b: i64| a.wrapping_add(b)),
+        Binary::Sub => simd!(|a: i64, b: i64| a.wrapping_sub(b)),
+        Binary::Mul => simd!(|a: i64, b: i64| a.wrapping_mul(b)),
+        Binary::Maximum => simd!(|a: i64, b: i64| a.max(b)),
+        Binary::Minimum => simd!(|a: i64, b: i64| a.min(b)),
+        Binary::Pow => serial!(|a: i64, b: i64| math::integer::pow(a, b)),
+        Binary::Remainder => serial!(|a: i64, b: i64| math::integer::remainder(a, b)),
+        Binary::ShiftRight => simd!(|a: i64, b: i64| math::integer::shift_right(a, b)),
+        Binary::Threefry => {
+            Kernel { cost: POLYNOMIAL, ..simd!(|a: i64, b: i64| math::integer::threefry(a, b)) }
+        }
+        _ => return None,
+    })
+}
+
+fn logical(function: Binary) -> Option<Kernel> {
+    Some(match function {
+        Binary::And => simd!(|a: bool, b: bool| a & b),
+        Binary::Or => simd!(|a: bool, b: bool| a | b),
+        Binary::Xor => simd!(|a: bool, b: bool| a ^ b),
+        _ => return None,
+    })
+}
+
+fn compare<T: Number>(comparison: Comparison) -> Kernel {
+    match comparison {
+        Comparison::Eq => simd!(|a: T, b: T| a == b),
+        Comparison::Ne => simd!(|a: T, b: T| a != b),
+        Comparison::Lt => simd!(|a: T, b: T| a.lt(&b)),
+        Comparison::Le => simd!(|a: T, b: T| a <= b),
+    }
+}

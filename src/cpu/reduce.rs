@@ -1,0 +1,224 @@
+//! Reductions. Each is pairwise, in an order that depends only on the operand's layout.
+
+use std::cmp::Reverse;
+use std::slice;
+
+use super::array::Array;
+use super::layout::Layout;
+use super::number::{Number, with_element};
+use super::parallel::{Address, parallel_ranges};
+use super::simd::vectorized;
+use super::sort::arg_extreme;
+use super::tiles::{Axis, SHORT, Tile, Tiles, axes_of, quickest};
+use crate::error::Result;
+use crate::ir::{DType, Dims, Reduction, Scalar};
+
+/// How many terms are combined one after another. Longer runs are halved.
+const RUN: usize = 16;
+/// How many runs advance together along adjacent terms.
+const LANES: usize = 32;
+/// How many results are worked on together.
+const WIDTH: usize = 256;
+/// A longer dimension is cut into parts of this length, so that threads can share it.
+const PART: usize = 1 << 14;
+
+/// Reduces `dims` to length 1, which gives this shape.
+pub(super) fn reduce(reduction: Reduction, x: &Array, dims: &[usize], shape: &[usize]) -> Result<Array> {
+    let (fold, of_nothing): (Fold, fn(DType) -> Scalar) = with_element!(x.dtype(), T => match reduction {
+        Reduction::Sum => (fold_tile::<T, Sum>, Scalar::zero),
+        Reduction::Prod => (fold_tile::<T, Prod>, Scalar::one),
+        Reduction::Max => (fold_tile::<T, Max>, Scalar::zero),
+        Reduction::Min => (fold_tile::<T, Min>, Scalar::one),
+        Reduction::ArgMax => return arg_extreme(x, dims[0], true, shape),
+        Reduction::ArgMin => return arg_extreme(x, dims[0], false, shape),
+    });
+    if x.is_empty() {
+        return Ok(Array::full(of_nothing(x.dtype()), shape));
+    }
+    let mut partial = x.clone();
+    while let Some((layout, dim)) = next_pass(partial.layout(), dims) {
+        partial = reduce_dim(fold, &partial.into_layout(layout), dim)?;
+    }
+    Ok(partial)
+}
+
+/// Merges those of `dims` that step as one, and picks the longest, unless all have length 1.
+fn next_pass(layout: &Layout, dims: &[usize]) -> Option<(Layout, usize)> {
+    let mut dims: Dims = dims.iter().copied().filter(|&dim| layout.shape[dim] > 1).collect();
+    let mut layout = (!dims.is_empty()).then(|| layout.clone())?;
+    dims.sort_by_key(|&dim| Reverse(layout.strides[dim].abs()));
+    for pair in dims.windows(2) {
+        let (outer, inner) = (pair[0], pair[1]);
+        if layout.strides[outer] == layout.strides[inner] * layout.shape[inner] as isize {
+            layout.shape[inner] *= std::mem::replace(&mut layout.shape[outer], 1);
+        }
+    }
+    let longest = dims.into_iter().max_by_key(|&dim| layout.shape[dim])?;
+    Some((layout, longest))
+}
+
+/// Reduces each part of a dimension to one entry.
+fn reduce_dim(fold: Fold, x: &Array, dim: usize) -> Result<Array> {
+    let Layout { shape, strides, .. } = x.layout();
+    let (len, step) = (shape[dim], strides[dim]);
+    let parts = len.div_ceil(PART);
+
+    // The result keeps the operand's order in memory, and its broadcasts.
+    let mut order: Dims = (0..shape.len()).filter(|&at| at == dim || strides[at] != 0).collect();
+    order.sort_by_key(|&at| (at != dim, Reverse(strides[at].abs())));
+    let mut reduced = shape.clone();
+    reduced[dim] = parts;
+    let mut result = Array::unfilled_as(x.dtype(), Layout::packed(&reduced, order.into_iter()))?;
+
+    let mut kept = result.layout().without_repeats();
+    kept.shape[dim] = 1;
+    let width = if step == 1 { (PART / len).clamp(1, WIDTH) } else { WIDTH };
+    let tiles = Tiles::new(quickest(axes_of(&kept.shape, [&kept.strides, strides])), width);
+    let (to, from) = (Address::new(result.as_mut_ptr()), Address::new(x.as_ptr()));
+    parallel_ranges(parts * tiles.count(), tiles.size() * len.min(PART), &|range| {
+        for task in range {
+            let (part, mut tile) = (task / tiles.count(), tiles.get(task % tiles.count()));
+            Axis { len: parts, strides: [kept.strides[dim], step * PART as isize] }
+                .advance(&mut tile.offsets, part);
+            // SAFETY: the tile and its terms follow the layouts, and each result is in one task.
+            unsafe { fold(to.get(), from.get(), &tile, PART.min(len - part * PART), step) };
+        }
+    });
+    Ok(result)
+}
+
+/// `(result, operand, tile, count, step)`: for each place of the tile, combines `count` terms, `step` apart.
+type Fold = unsafe fn(*mut u8, *const u8, &Tile<2>, usize, isize);
+
+trait Combiner {
+    fn combine<T: Number>(a: T, b: T) -> T;
+}
+
+macro_rules! combiners {
+    ($($Name:ident $method:ident),*) => {$(
+        struct $Name;
+
+        impl Combiner for $Name {
+            #[inline(always)]
+            fn combine<T: Number>(a: T, b: T) -> T {
+                a.$method(b)
+            }
+        }
+    )*};
+}
+combiners!(Sum plus, Prod times, Max larger, Min smaller);
+
+unsafe fn fold_tile<T: Number, C: Combiner>(
+    to: *mut u8,
+    from: *const u8,
+    tile: &Tile<2>,
+    count: usize,
+    step: isize,
+) {
+    let Axis { len, strides: [to_step, from_step] } = tile.columns;
+    let is_along = count >= SHORT && (step == 1 || len == 1);
+    let totals = &mut [T::ZERO; WIDTH][..len];
+    for [to_offset, from_offset] in tile.row_offsets() {
+        // SAFETY: the caller vouches that the tile and its terms lie within the arrays.
+        unsafe {
+            let (to, from) = (to.cast::<T>().offset(to_offset), from.cast::<T>().offset(from_offset));
+            if is_along {
+                for (i, total) in (0..).zip(&mut *totals) {
+                    *total = fold_along::<T, C>(from.offset(i * from_step), count, step);
+                }
+            } else {
+                fold_across::<T, C>(totals, from, from_step, count, step);
+            }
+            (0..).zip(&*totals).for_each(|(i, &total)| *to.offset(i * to_step) = total);
+        }
+    }
+}
+
+/// Combines `count` terms, `step` apart.
+unsafe fn fold_along<T: Number, C: Combiner>(first: *const T, count: usize, step: isize) -> T {
+    let run = if step == 1 { RUN * LANES } else { RUN };
+    // SAFETY: the caller vouches for the terms.
+    unsafe {
+        if count > run {
+            let half = (count / 2).next_multiple_of(run);
+            let rest = fold_along::<T, C>(first.offset(half as isize * step), count - half, step);
+            C::combine(fold_along::<T, C>(first, half, step), rest)
+        } else if step == 1 {
+            let terms = slice::from_raw_parts(first, count);
+            vectorized(
+                #[inline(always)]
+                || {
+                    if count >= LANES {
+                        fold_lanes::<T, C, LANES>(terms)
+                    } else {
+                        fold_lanes::<T, C, 4>(terms)
+                    }
+                },
+            )
+        } else {
+            (1..count as isize).fold(*first, |total, i| C::combine(total, *first.offset(i * step)))
+        }
+    }
+}
+
+/// Combines adjacent terms, of which there is at least one, in `N` lanes.
+#[inline(always)]
+fn fold_lanes<T: Number, C: Combiner, const N: usize>(terms: &[T]) -> T {
+    let (chunks, rest) = terms.as_chunks::<N>();
+    let Some((&(mut lanes), chunks)) = chunks.split_first() else {
+        return rest[1..].iter().fold(rest[0], |total, &term| C::combine(total, term));
+    };
+    for chunk in chunks {
+        for lane in 0..N {
+            lanes[lane] = C::combine(lanes[lane], chunk[lane]);
+        }
+    }
+    let mut width = N / 2;
+    while width > 0 {
+        for lane in 0..width {
+            lanes[lane] = C::combine(lanes[lane], lanes[lane + width]);
+        }
+        width /= 2;
+    }
+    rest.iter().fold(lanes[0], |total, &term| C::combine(total, term))
+}
+
+/// Combines `count` rows, `step` apart, whose entries are `across` apart.
+unsafe fn fold_across<T: Number, C: Combiner>(
+    totals: &mut [T],
+    first: *const T,
+    across: isize,
+    count: usize,
+    step: isize,
+) {
+    let len = totals.len();
+    // SAFETY: the caller vouches for the rows.
+    unsafe {
+        let row = |i: usize| first.offset(i as isize * step);
+        if count > RUN {
+            let (half, rest) = ((count / 2).next_multiple_of(RUN), &mut [T::ZERO; WIDTH][..len]);
+            fold_across::<T, C>(totals, first, across, half, step);
+            fold_across::<T, C>(rest, row(half), across, count - half, step);
+            totals.iter_mut().zip(rest).for_each(|(total, rest)| *total = C::combine(*total, *rest));
+        } else if across == 1 {
+            vectorized(
+                #[inline(always)]
+                || {
+                    totals.copy_from_slice(slice::from_raw_parts(first, len));
+                    for i in 1..count {
+                        for (total, &term) in totals.iter_mut().zip(slice::from_raw_parts(row(i), len)) {
+                            *total = C::combine(*total, term);
+                        }
+                    }
+                },
+            );
+        } else {
+            (0..).zip(&mut *totals).for_each(|(at, total)| *total = *first.offset(at * across));
+            for i in 1..count {
+                (0..)
+                    .zip(&mut *totals)
+                    .for_each(|(at, total)| *total = C::combine(*total, *row(i).offset(at * across)));
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Kernels that go along a dimension in order: running sums and products, and linear recurrences.
+
+use super::array::Array;
+use super::number::{Number, with_element};
+use super::parallel::parallel_rows;
+use crate::error::Result;
+use crate::ir::Cumulative;
+
+/// How many neighbouring scans advance together.
+const WIDTH: usize = 64;
+
+/// `y[0] = first[0]` and `y[i] = step(y[i - 1], place of i)`, for a row-major `first`. The state is wide,
+/// so that a long `f32` sum does not stall.
+fn scan<T: Number>(
+    first: &Array,
+    dim: usize,
+    step: impl Fn(T::Wide, usize) -> T::Wide + Sync,
+) -> Result<Array> {
+    let (len, inner) = (first.shape()[dim], first.shape()[dim + 1..].iter().product::<usize>());
+    let (slab, start) = (len * inner, first.as_slice::<T>());
+    Array::build(first.shape(), |result: &mut [T]| {
+        parallel_rows(result, slab, 4 * slab, &|outer, result| {
+            for column in (0..inner).step_by(WIDTH) {
+                let states = &mut [T::Wide::ZERO; WIDTH][..WIDTH.min(inner - column)];
+                for i in 0..len {
+                    for (at, state) in (i * inner + column..).zip(&mut *states) {
+                        let place = outer * slab + at;
+                        *state = if i == 0 { start[place].cast() } else { step(*state, place) };
+                        result[at] = state.cast();
+                    }
+                }
+            }
+        });
+    })
+}
+
+pub(super) fn cumulative(kind: Cumulative, x: &Array, dim: usize) -> Result<Array> {
+    let x = x.row_major()?;
+    with_element!(x.dtype(), T => {
+        let terms = x.as_slice::<T>();
+        scan::<T>(&x, dim, |state, at| match kind {
+            Cumulative::Sum => state.plus(terms[at].cast()),
+            Cumulative::Prod => state.times(terms[at].cast()),
+        })
+    })
+}
+
+pub(super) fn recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {
+    let (a, b) = (a.row_major()?, b.row_major()?);
+    with_element!(a.dtype(), T => {
+        let (factors, terms) = (a.as_slice::<T>(), b.as_slice::<T>());
+        scan::<T>(&b, dim, |state, at| state.times(factors[at].cast()).plus(terms[at].cast()))
+    })
+}
