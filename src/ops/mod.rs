@@ -26,7 +26,7 @@ use crate::tensor::Tensor;
 /// the types of `operands`, and the user's line.
 #[inline]
 #[track_caller]
-fn operation<T>(name: &str, operands: &[&Tensor], steps: impl FnOnce() -> T) -> T {
+pub(crate) fn operation<T>(name: &str, operands: &[&Tensor], steps: impl FnOnce() -> T) -> T {
     let _site = Site::here().enter();
     if cfg!(panic = "abort") {
         return steps();

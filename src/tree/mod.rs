@@ -2,6 +2,7 @@
 
 mod compare;
 mod containers;
+mod flat;
 mod nest;
 mod places;
 #[cfg(test)]
@@ -12,6 +13,7 @@ pub use gradstack_derive::Tree;
 pub use nest::{Aux, Nest};
 
 pub(crate) use compare::{check_structure, check_types};
+pub(crate) use flat::{ravel, unravel};
 pub(crate) use places::{argument_paths, child_counts, frozen, leaf_steps, paths};
 pub(crate) use visit::Visitor;
 
@@ -97,6 +99,30 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
         let mut leaves = Vec::new();
         self.visit(&mut leaves);
         leaves
+    }
+
+    /// All leaves as one vector, in order, for code that wants flat parameters.
+    ///
+    /// Leaves of different dtypes meet in `f64`, which rounds integers beyond 2⁵³, such as a random key.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let tree = (tensor![[1.0], [2.0]], Tensor::scalar(3.0));
+    /// assert_eq!(tree.ravel(), tensor![1.0, 2.0, 3.0]);
+    /// assert_eq!(tree.unravel(&tensor![4.0, 5.0, 6.0]), (tensor![[4.0], [5.0]], Tensor::scalar(6.0)));
+    /// ```
+    #[track_caller]
+    fn ravel(&self) -> Tensor {
+        ravel(&self.leaves())
+    }
+
+    /// The inverse of [`ravel`](Self::ravel): this structure, with these shapes and dtypes, filled from `flat`.
+    ///
+    /// # Panics
+    /// Unless `flat` is a vector with as many elements as the leaves have together.
+    #[track_caller]
+    fn unravel(&self, flat: &Tensor) -> Self {
+        with_leaves(self, unravel(&self.leaves(), flat))
     }
 }
 

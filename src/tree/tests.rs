@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use super::*;
-use crate::error::ErrorKind;
+use crate::{DType, ErrorKind, catch, tensor};
 
 #[derive(Tree)]
 struct Layer<B> {
@@ -73,4 +73,18 @@ fn nesting_skips_auxiliary_outputs() {
     let (blocks, auxiliary, ()) = output.nest(&mut |leaf| (leaf.clone(),));
     assert_eq!(blocks, [(Tensor::scalar(1.0),), (Tensor::scalar(2.0),)]);
     assert_eq!(auxiliary, Tensor::scalar(7.0));
+}
+
+#[test]
+fn raveling_keeps_shapes_and_dtypes() {
+    let tree = (tensor![[1.5_f32], [2.0]], Tensor::zeros([0, 2], DType::F64), Tensor::scalar(3_i64));
+    assert_eq!(tree.ravel(), tensor![1.5, 2.0, 3.0]);
+    assert_eq!(tree.unravel(&tree.ravel()), tree);
+    assert_eq!(tree.0.ravel(), tensor![1.5_f32, 2.0]);
+    assert_eq!(Vec::<Tensor>::new().unravel(&().ravel()), []);
+    let error = catch(|| tree.unravel(&tensor![1.0])).unwrap_err();
+    assert!(
+        error.to_string().starts_with("unravel(f64[1]): the tree takes a vector of 3 elements"),
+        "{error}"
+    );
 }

@@ -1,0 +1,97 @@
+//! From random bits to distributions.
+
+use std::f64::consts::SQRT_2;
+use std::ops::Range;
+
+use super::Key;
+use crate::error::{OrRaise, raise, require};
+use crate::ir::{Binary, DType, Primitive, Size};
+use crate::ops::{Extent, IntoShape, Operand, operation, resolve_shape};
+use crate::tensor::{Tensor, bind};
+
+impl Key {
+    /// Uniform numbers in [0, 1), of `f32` or `f64`: each multiple of 2⁻²⁴ or 2⁻⁵³ is equally likely.
+    #[track_caller]
+    pub fn uniform(&self, shape: impl IntoShape, dtype: DType) -> Tensor {
+        operation("uniform", &[], || self.fractions(&resolve_shape(shape).or_raise(), dtype))
+    }
+
+    /// Standard normal numbers, of `f32` or `f64`. They are always finite.
+    #[track_caller]
+    pub fn normal(&self, shape: impl IntoShape, dtype: DType) -> Tensor {
+        operation("normal", &[], || self.gaussians(&resolve_shape(shape).or_raise(), dtype))
+    }
+
+    /// A `bool` mask that is true with `probability`, which broadcasts to `shape`.
+    /// A probability of 0 or less, or NaN, is never true, and one of 1 or more always is.
+    #[track_caller]
+    pub fn bernoulli(&self, shape: impl IntoShape, probability: impl Operand) -> Tensor {
+        operation("bernoulli", &[], || {
+            let shape = resolve_shape(shape).or_raise();
+            // The product turns any operand into a tensor, and rounds none.
+            let probability = (Tensor::scalar(1_i64) * probability).to_dtype(DType::F64);
+            self.fractions(&shape, DType::F64).lt(probability.expand(&shape))
+        })
+    }
+
+    /// Uniform `i64` in `range`, which may be of any width. Each is equally likely to one part in 2³².
+    ///
+    /// # Panics
+    /// If the range is empty.
+    #[track_caller]
+    pub fn integers(&self, shape: impl IntoShape, range: Range<i64>) -> Tensor {
+        operation("integers", &[], || {
+            require!(!range.is_empty(), Value, "the range {range:?} is empty; its end must exceed its start");
+            self.below(&resolve_shape(shape).or_raise(), range.end.abs_diff(range.start)) + range.start
+        })
+    }
+
+    /// The numbers `0..n` in a random order.
+    #[track_caller]
+    pub fn permutation(&self, n: impl Extent) -> Tensor {
+        operation("permutation", &[], || {
+            let bits = self.bits(&resolve_shape([n]).or_raise());
+            bind(Primitive::Argsort { dim: 0, descending: false }, [bits])
+        })
+    }
+
+    fn fractions(&self, shape: &[Size], dtype: DType) -> Tensor {
+        let digits = digits(dtype);
+        shift_right(self.bits(shape), 64 - digits).to_dtype(dtype) * 0.5_f64.powi(digits)
+    }
+
+    /// z = √2 erf⁻¹(u). Half a step centres the grid of u in (-1, 1), exactly, and keeps it off the ends.
+    fn gaussians(&self, shape: &[Size], dtype: DType) -> Tensor {
+        let centred = self.fractions(shape, dtype) * 2.0 - (1.0 - 0.5_f64.powi(digits(dtype)));
+        centred.erfinv() * SQRT_2
+    }
+
+    /// ⌊span · u⌋ as the bits of a `u64`, for a fraction u with 32 bits more than `span` has.
+    ///
+    /// It is long multiplication in base 2³², last digit of u first, in which no partial sum overflows.
+    fn below(&self, shape: &[Size], span: u64) -> Tensor {
+        const BASE: i64 = 1 << 32;
+        let (span_high, span_low) = ((span >> 32).cast_signed(), i64::from(span as u32));
+        let keys: [Self; 3] = self.fork();
+        let digits = if span_high == 0 { &keys[..2] } else { &keys };
+        digits.iter().fold(Tensor::scalar(0_i64), |carry, key| {
+            let digit = shift_right(key.bits(shape), 32);
+            let carry_high = shift_right(carry.clone(), 32);
+            let carry_low = carry - &carry_high * BASE;
+            shift_right(&digit * span_low + carry_low, 32) + digit * span_high + carry_high
+        })
+    }
+}
+
+/// The bits of a float's significand.
+fn digits(dtype: DType) -> i32 {
+    match dtype {
+        DType::F32 => f32::MANTISSA_DIGITS.cast_signed(),
+        DType::F64 => f64::MANTISSA_DIGITS.cast_signed(),
+        _ => raise!(DType, "it gives f32 or f64, not {dtype}; see also `randint` and `bernoulli`"),
+    }
+}
+
+fn shift_right(bits: Tensor, places: i32) -> Tensor {
+    bind(Primitive::Binary(Binary::ShiftRight), [bits, Tensor::scalar(i64::from(places))])
+}
