@@ -1,1 +1,27 @@
-//! Files.
+//! Tensors in NumPy's `.npy` and `.npz` and in safetensors, and the options of graph files.
+//!
+//! A reader trusts nothing: what it cannot read is an [`ErrorKind::Format`](crate::ErrorKind::Format) error
+//! that names the cause. Integers of any width become `i64`, and 16-bit floats become `f32`.
+//! A writer replaces its file only once the new one is complete.
+//!
+//! ```
+//! use gradstack::{io, prelude::*};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("x.npy");
+//! io::write_npy(&path, &tensor![[1.0, 2.0], [3.0, 4.0]])?;
+//! assert_eq!(io::read_npy(&path)?.shape(), [2, 2]);
+//! # Ok::<(), gradstack::Error>(())
+//! ```
+
+mod elements;
+mod file;
+mod names;
+mod npy;
+mod npy_header;
+mod npz;
+mod safetensors;
+
+pub use self::safetensors::{read_safetensors, read_safetensors_like, write_safetensors};
+pub use npy::{read_npy, write_npy};
+pub use npz::{read_npz, write_npz};

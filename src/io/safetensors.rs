@@ -1,0 +1,175 @@
+//! The safetensors format: the length of a header, the header in JSON, and the arrays back to back.
+
+use std::cmp::Reverse;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use indexmap::IndexMap;
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use super::elements::{Layout, Stored, write_elements};
+use super::file::{self, take_array, take_bytes};
+use super::names::{named_arrays, named_leaves};
+use crate::cpu::Array;
+use crate::error::{Result, ensure, error};
+use crate::ir::DType;
+use crate::tensor::Tensor;
+use crate::tree::{Tree, check_types, with_leaves};
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// Reads all tensors by name, in the order of their data.
+///
+/// # Errors
+/// If the file cannot be read, is damaged, or holds complex numbers or floats of fewer than 16 bits.
+#[track_caller]
+pub fn read_safetensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> {
+    file::read(path.as_ref(), |mut reader, length| read_tensors(&mut reader, length))
+}
+
+/// Reads a tree with the structure, shapes and dtypes of `like`, whose leaves may be fake.
+///
+/// A leaf is found under its path, `layers[1].bias`, or under PyTorch's spelling of it, `layers.1.bias`.
+///
+/// # Errors
+/// As [`read_safetensors`], or if a leaf is missing or of another type, or the file has a tensor too many.
+///
+/// ```
+/// use gradstack::{io, prelude::*};
+///
+/// #[derive(Tree)]
+/// struct Line {
+///     slope: Tensor,
+///     offset: Tensor,
+/// }
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("line.safetensors");
+/// let trained = Line { slope: tensor![2.0, 3.0], offset: Tensor::scalar(1.0) };
+/// io::write_safetensors(&path, &trained)?;
+///
+/// let fresh = trained.map_leaves(Tensor::zeros_like);
+/// assert_eq!(io::read_safetensors_like(&path, &fresh)?.slope, trained.slope);
+/// # Ok::<(), gradstack::Error>(())
+/// ```
+#[track_caller]
+pub fn read_safetensors_like<T: Tree>(path: impl AsRef<Path>, like: &T) -> Result<T> {
+    file::read(path.as_ref(), |mut reader, length| {
+        let tree = with_leaves(like, pick(read_tensors(&mut reader, length)?, &named_leaves(like)?)?);
+        check_types(like, &tree).map(|()| tree)
+    })
+}
+
+/// Writes the leaves of a tree, named by their paths in it, such as `layers[1].bias`.
+///
+/// A key that is a string counts as a field, so a map of tensors keeps its names. A bare tensor is called `tensor`.
+///
+/// # Errors
+/// As [`write_npy`](super::write_npy), or if two leaves have the same path.
+#[track_caller]
+pub fn write_safetensors(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()> {
+    file::replace(path.as_ref(), |writer| write_tensors(named_arrays(tree)?, writer))
+}
+
+/// The stored tensor for each wanted one.
+fn pick(mut stored: IndexMap<String, Tensor>, wanted: &IndexMap<String, Tensor>) -> Result<Vec<Tensor>> {
+    let mut take = |name: &String| {
+        let dotted = name.strip_prefix('[').unwrap_or(name).replace('[', ".").replace(']', "");
+        let tensor = stored.swap_remove(name).or_else(|| stored.swap_remove(&dotted));
+        tensor
+            .ok_or_else(|| error!(Format, "it has no tensor `{name}`; `read_safetensors` shows what it has"))
+    };
+    let leaves = wanted.keys().map(&mut take).collect::<Result<_>>()?;
+    match stored.keys().next() {
+        Some(name) => {
+            Err(error!(Format, "the tree has no leaf for `{name}`; `read_safetensors` reads any file"))
+        }
+        None => Ok(leaves),
+    }
+}
+
+fn read_tensors(reader: &mut dyn Read, length: u64) -> Result<IndexMap<String, Tensor>> {
+    let mut reader = reader.take(length);
+    let header_bytes = u64::from_le_bytes(take_array(&mut reader)?);
+    ensure!(
+        header_bytes <= reader.limit().min(MAX_HEADER_BYTES),
+        Format,
+        "it is cut off or not a safetensors file: it promises a header of {header_bytes} bytes, and holds {length}"
+    );
+    let header: Metadata = serde_json::from_slice(&take_bytes(&mut reader, header_bytes)?)
+        .map_err(|error| error!(Format, "the header is malformed: {error}"))?;
+    let (promised, held) = (header.data_len() as u64, reader.limit());
+    ensure!(
+        promised <= held,
+        Format,
+        "the file is cut off: its header promises {promised} bytes, but it holds {held}"
+    );
+    ensure!(promised == held, Format, "the file has {} bytes after its last tensor", held - promised);
+
+    let mut entries: Vec<_> = header.tensors().into_iter().collect();
+    entries.sort_by_key(|(name, info)| (info.data_offsets, name.clone()));
+    let layouts = entries.iter().map(|(name, info)| layout(name, info)).collect::<Result<Vec<_>>>()?;
+    let read = |((name, _), layout): ((String, _), Layout)| match layout.read(&mut reader) {
+        Ok(tensor) => Ok((name, tensor)),
+        Err(error) => Err(error.within(format_args!("`{name}`"))),
+    };
+    entries.into_iter().zip(layouts).map(read).collect()
+}
+
+fn layout(name: &str, info: &TensorInfo) -> Result<Layout> {
+    let stored = match info.dtype {
+        Dtype::BOOL => Stored::Bool,
+        Dtype::I8 => Stored::I8,
+        Dtype::I16 => Stored::I16,
+        Dtype::I32 => Stored::I32,
+        Dtype::I64 => Stored::I64,
+        Dtype::U8 => Stored::U8,
+        Dtype::U16 => Stored::U16,
+        Dtype::U32 => Stored::U32,
+        Dtype::U64 => Stored::U64,
+        Dtype::F16 => Stored::F16,
+        Dtype::BF16 => Stored::BF16,
+        Dtype::F32 => Stored::F32,
+        Dtype::F64 => Stored::F64,
+        Dtype::C64 => return Err(error!(Format, "`{name}` holds complex numbers; save its two parts")),
+        other => {
+            return Err(error!(Format, "`{name}` has the dtype {other:?}; save it with 16 bits or more"));
+        }
+    };
+    Ok(Layout::plain(stored, &info.shape))
+}
+
+fn write_tensors(mut arrays: IndexMap<String, Array>, writer: &mut dyn Write) -> Result<()> {
+    ensure!(!arrays.contains_key("__metadata__"), Value, "the format reserves the name `__metadata__`");
+    // Widest first, so that each array is aligned for readers that map the file.
+    arrays.sort_by_cached_key(|_, array| Reverse(array.dtype().size_in_bytes()));
+    let mut header =
+        header(&arrays).ok_or_else(|| error!(Shape, "the tensors are too large for one file"))?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    writer.write_all(&(header.len() as u64).to_le_bytes())?;
+    writer.write_all(&header)?;
+    arrays.values().try_for_each(|array| write_elements(array, writer))
+}
+
+/// `None` if an offset overflows.
+fn header(arrays: &IndexMap<String, Array>) -> Option<Vec<u8>> {
+    let (mut entries, mut start) = (Vec::new(), 0_usize);
+    for (name, array) in arrays {
+        let dtype = match array.dtype() {
+            DType::Bool => Dtype::BOOL,
+            DType::I64 => Dtype::I64,
+            DType::F32 => Dtype::F32,
+            DType::F64 => Dtype::F64,
+        };
+        let bytes = Layout::plain(array.dtype().into(), array.shape()).bytes().ok()?;
+        let end = start.checked_add(bytes.try_into().ok()?)?;
+        entries.push((
+            name.clone(),
+            TensorInfo { dtype, shape: array.shape().into(), data_offsets: (start, end) },
+        ));
+        start = end;
+    }
+    serde_json::to_vec(&Metadata::new(None, entries).ok()?).ok()
+}
