@@ -169,7 +169,12 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn eye(n: usize, dtype: DType) -> Self {
-        operation("eye", &[], || bind(Primitive::Eye(n.into(), dtype), []))
+        operation("eye", &[], || Self::identity(n.into(), dtype))
+    }
+
+    #[track_caller]
+    pub(crate) fn identity(order: Size, dtype: DType) -> Self {
+        bind(Primitive::Eye(order, dtype), [])
     }
 
     /// The integers of a range, as i64. It fails as [`zeros`](Self::zeros) does.

@@ -55,7 +55,7 @@ impl Tensor {
         })
     }
 
-    fn scattered(&self, dim: isize, index: &Self, source: &Self, combine: Combine) -> Self {
+    pub(super) fn scattered(&self, dim: isize, index: &Self, source: &Self, combine: Combine) -> Self {
         let dim = self.position(dim);
         let reach = self.reach(dim, index);
         let operands = [self.clone().with_cuts(reach.clone()), index.clone(), source.clone()];

@@ -3,19 +3,31 @@
 mod args;
 mod assemble;
 mod binary;
+mod convolution;
 mod create;
+mod einsum;
 mod indexing;
+mod least_squares;
+mod linalg;
+mod log_space;
+mod norms;
 mod operand;
 mod operators;
 mod products;
 mod reductions;
+mod sorting;
 mod statistics;
 mod unary;
 mod viewing;
 mod views;
+mod writes;
 
 pub use args::{Axes, Dim, Extent, IntoShape, Keep};
+pub use convolution::{Conv, Pool};
+pub use einsum::einsum;
+pub use linalg::Triangular;
 pub use operand::Operand;
+pub use writes::ViewMut;
 
 pub(crate) use args::{resolve_dim, resolve_shape};
 

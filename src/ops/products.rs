@@ -45,7 +45,7 @@ impl Labelled {
     }
 }
 
-fn labels(numbers: impl IntoIterator<Item = usize>) -> Labels {
+pub(super) fn labels(numbers: impl IntoIterator<Item = usize>) -> Labels {
     let label =
         |number: usize| number.try_into().unwrap_or_else(|_| raise!(Shape, "there are too many dimensions"));
     numbers.into_iter().map(label).collect()

@@ -1,7 +1,12 @@
 //! Means and spreads. No step overflows where the result fits.
 
+use super::args::resolve_shape;
+use super::norms::is_moderate;
 use super::operand::Value;
 use super::reductions::reductions;
+use super::{Axes, IntoShape, operation};
+use crate::error::{OrRaise, require};
+use crate::ir::Dims;
 use crate::ir::Reduction::Sum;
 use crate::tensor::Tensor;
 
@@ -12,6 +17,141 @@ reductions! {
 }
 
 impl Tensor {
+    /// The variance of all elements: the sum of squared deviations over n - `correction`. A correction of
+    /// 1 gives the sample variance, and 0 the population's. With too few elements it is NaN or ∞.
+    ///
+    /// # Panics
+    /// Unless the dtype is a float.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![1.0, 3.0].var(1).item::<f64>(), 2.0);
+    /// ```
+    #[track_caller]
+    pub fn var(&self, correction: usize) -> Self {
+        self.reduction("var", .., |x, dims| x.variance(dims, correction))
+    }
+
+    /// [`var`](Self::var) over `dims` only. A dimension that is out of range or repeated is an error too.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![[1.0, 3.0], [0.0, 4.0]].var_dim(1, 0), tensor![1.0, 4.0]);
+    /// ```
+    #[track_caller]
+    pub fn var_dim(&self, dims: impl Axes, correction: usize) -> Self {
+        self.reduction("var_dim", dims, |x, dims| x.variance(dims, correction))
+    }
+
+    /// The root of [`var`](Self::var), even where that overflows or underflows. The slope is 0 where all
+    /// elements are equal.
+    ///
+    /// # Panics
+    /// Unless the dtype is a float.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(format!("{:.3}", tensor![-3e200, 3e200].std(0) / 1e200), "3.000");
+    /// ```
+    #[track_caller]
+    pub fn std(&self, correction: usize) -> Self {
+        self.reduction("std", .., |x, dims| x.deviation(dims, correction))
+    }
+
+    /// [`std`](Self::std) over `dims` only. A dimension that is out of range or repeated is an error too.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![[1.0, 3.0], [0.0, 4.0]].std_dim(1, 0), tensor![1.0, 2.0]);
+    /// ```
+    #[track_caller]
+    pub fn std_dim(&self, dims: impl Axes, correction: usize) -> Self {
+        self.reduction("std_dim", dims, |x, dims| x.deviation(dims, correction))
+    }
+
+    /// (x - mean) / √(variance + `eps`) · `weight` + `bias`, with the mean and the population variance of
+    /// the trailing dimensions, which have the shape `normalized_shape`.
+    ///
+    /// # Panics
+    /// Unless the dtype is a float, the shape ends as said, the weight and bias have that dtype and those
+    /// sizes, and `eps` is at least 0.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let y = tensor![[1.0, 3.0]].layer_norm([2], None, Some(&tensor![10.0, 10.0]), 0.0);
+    /// assert_eq!(y, tensor![[9.0, 11.0]]);
+    /// ```
+    #[track_caller]
+    pub fn layer_norm(
+        &self,
+        normalized_shape: impl IntoShape,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+        eps: f64,
+    ) -> Self {
+        operation("layer_norm", &[self], || {
+            let shape = resolve_shape(normalized_shape).or_raise();
+            self.require_float();
+            require!(self.sizes().ends_with(&shape), Shape, "the shape does not end in {shape:?}");
+            require!(eps >= 0.0, Value, "eps must be at least 0, not {eps}");
+            for factor in weight.iter().chain(&bias) {
+                self.require_dtype_of(factor);
+                require!(
+                    *factor.sizes() == *shape,
+                    Shape,
+                    "the weight or bias is {}, not of shape {shape:?}",
+                    factor.ty()
+                );
+            }
+            let standard =
+                self.standardized(&(self.ndim() - shape.len()..self.ndim()).collect::<Dims>(), eps);
+            let weighted = weight.into_iter().fold(standard, |x, weight| x * weight);
+            bias.into_iter().fold(weighted, |x, bias| x + bias)
+        })
+    }
+
+    fn standardized(&self, dims: &[usize], eps: f64) -> Self {
+        // Halved, so that the deviations fit.
+        let (deviations, eps) = ((self * 0.5).centered(dims), eps / 4.0);
+        let spread = || deviations.square().averaged(dims) + eps;
+        if let Some(spread) = self.shortcut(spread, is_moderate(self.dtype())) {
+            return deviations / spread.sqrt();
+        }
+        let scale = deviations.peak(dims).maximum(eps.sqrt()).nearby_power_of_two();
+        let scaled = deviations / &scale;
+        &scaled / (scaled.square().averaged(dims) + (eps.sqrt() / scale).square()).sqrt()
+    }
+
+    /// The deviations from the mean. The second pass removes the rounding error of the first, so that
+    /// equal elements give exactly 0.
+    fn centered(&self, dims: &[usize]) -> Self {
+        let rough = self - self.detach().averaged(dims);
+        &rough - rough.averaged(dims)
+    }
+
+    /// n - `correction`, but at least 0.
+    fn degrees_of_freedom(&self, dims: &[usize], correction: usize) -> Self {
+        (Value::of(self.count_along(dims)).into_tensor(self.dtype()) - correction).relu()
+    }
+
+    fn variance(&self, dims: &[usize], correction: usize) -> Self {
+        if self.count_along(dims) == 0 {
+            return self.averaged(dims);
+        }
+        let deviations = self.centered(dims);
+        (&deviations / self.degrees_of_freedom(dims, correction) * deviations).reduced(Sum, dims)
+    }
+
+    fn deviation(&self, dims: &[usize], correction: usize) -> Self {
+        self.require_float();
+        if self.count_along(dims) == 0 {
+            return self.averaged(dims);
+        }
+        // Halved, so that the deviations fit.
+        let deviations = (self * 0.5).centered(dims);
+        (deviations / self.degrees_of_freedom(dims, correction).sqrt()).length(dims) * 2.0
+    }
+
     pub(super) fn averaged(&self, dims: &[usize]) -> Self {
         self.require_float();
         let count = self.count_along(dims);

@@ -1,0 +1,108 @@
+//! Vector norms. No step overflows or underflows where the result fits.
+
+use super::Axes;
+use super::reductions::reductions;
+use crate::error::require;
+use crate::ir::DType;
+use crate::ir::Reduction::{Max, Min, Sum};
+use crate::tensor::Tensor;
+
+reductions! {
+    /// The Euclidean norm of all elements, even where their squares overflow or underflow. The slope at 0
+    /// is 0. Any dtype but a float is an error.
+    norm, norm_dim: [[3.0, 4.0], [0.0, 12.0]] => "13.00000", "[5.00000, 12.00000]", Tensor::length;
+
+    /// The sum of the squares of all elements. Unlike the square of [`norm`](Self::norm), it has the right
+    /// curvature at 0. A mask is an error.
+    norm_squared, norm_squared_dim: [[1, 2], [3, 4]] => "30", "[5, 25]", |x, dims| x.square().reduced(Sum, dims);
+}
+
+/// The smallest positive and the largest finite value of a float dtype.
+fn float_range(dtype: DType) -> (f64, f64) {
+    match dtype {
+        DType::F32 => (f32::from_bits(1).into(), f32::MAX.into()),
+        _ => (f64::from_bits(1), f64::MAX),
+    }
+}
+
+/// Whether a sum of squares is so far from both ends of the dtype's range that the powers of it in the
+/// derivatives of its root are too.
+pub(super) fn is_moderate(dtype: DType) -> impl Fn(f64) -> bool {
+    let limit = if dtype == DType::F32 { 1e10 } else { 1e60 };
+    move |value| (1.0 / limit..limit).contains(&value)
+}
+
+impl Tensor {
+    /// (Σ |x|ᵖ)^(1/p) over all elements. `p` may be ∞ (the largest magnitude), -∞ (the smallest) or 0 (the
+    /// count of what is not 0). The slope is 0 at an element that is 0, and where the norm is 0.
+    ///
+    /// # Panics
+    /// Unless the dtype is a float; if `p` is NaN; if `p` is infinite and there are no elements.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![3.0, -4.0].norm_p(1.0).item::<f64>(), 7.0);
+    /// ```
+    #[track_caller]
+    pub fn norm_p(&self, p: f64) -> Self {
+        self.reduction("norm_p", .., |x, dims| x.p_length(p, dims))
+    }
+
+    /// [`norm_p`](Self::norm_p) over `dims` only. A dimension that is out of range or repeated is an error too.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![[3.0, -4.0], [1.0, 0.0]].norm_p_dim(f64::INFINITY, 1), tensor![4.0, 1.0]);
+    /// ```
+    #[track_caller]
+    pub fn norm_p_dim(&self, p: f64, dims: impl Axes) -> Self {
+        self.reduction("norm_p_dim", dims, |x, dims| x.p_length(p, dims))
+    }
+
+    /// The Euclidean norm over `dims`, which stay with size 1.
+    pub(super) fn length(&self, dims: &[usize]) -> Self {
+        self.require_float();
+        if let Some(squares) = self.shortcut(|| self.square().reduced(Sum, dims), is_moderate(self.dtype())) {
+            return squares.sqrt();
+        }
+        let scale = self.peak(dims).nearby_power_of_two();
+        let squares = (self / &scale).square().reduced(Sum, dims);
+        let is_zero = squares.equal(0.0);
+        is_zero.if_else(0.0, is_zero.if_else(1.0, squares).sqrt() * scale)
+    }
+
+    fn p_length(&self, p: f64, dims: &[usize]) -> Self {
+        self.require_float();
+        require!(!p.is_nan(), Value, "p cannot be NaN");
+        let extreme = if p > 0.0 { Max } else { Min };
+        match p {
+            0.0 => self.not_equal(0.0).to_dtype(self.dtype()).reduced(Sum, dims),
+            1.0 => self.abs().reduced(Sum, dims),
+            2.0 => self.length(dims),
+            f64::INFINITY | f64::NEG_INFINITY => self.abs().reduced(extreme, dims),
+            _ if self.count_along(dims) == 0 => self.reduced(Sum, dims) + 0.0_f64.powf(1.0 / p),
+            _ => {
+                let (magnitudes, (least, most)) = (self.abs(), float_range(self.dtype()));
+                let dominant = magnitudes.detach().reduced(extreme, dims);
+                let scale = dominant.clamp(least, most);
+                let mut powers = (magnitudes / &scale).pow(p);
+                if p < 1.0 {
+                    powers = self.equal(0.0).if_else(0.0, powers);
+                }
+                dominant.equal(0.0).if_else(0.0, powers.reduced(Sum, dims).pow(1.0 / p) * scale)
+            }
+        }
+    }
+
+    /// The largest magnitude over `dims`, as a constant. It is 0 for no elements.
+    pub(super) fn peak(&self, dims: &[usize]) -> Self {
+        self.detach().abs().reduced(if self.count_along(dims) == 0 { Sum } else { Max }, dims)
+    }
+
+    /// A divisor that brings this magnitude near 1 and rounds nothing. It keeps clear of both ends of the
+    /// dtype's range, to leave room for the cotangent that it multiplies.
+    pub(super) fn nearby_power_of_two(&self) -> Self {
+        let limit = if self.dtype() == DType::F32 { 110.0 } else { 900.0 };
+        self.log2().floor().clamp(-limit, limit).exp2()
+    }
+}
