@@ -35,16 +35,21 @@ fn instruction_set() -> Arch {
 #[cfg(test)]
 thread_local!(static CHOSEN: std::cell::Cell<Option<Arch>> = const { std::cell::Cell::new(None) });
 
-/// Runs `test` once with each instruction set that the processor has.
+/// Runs `test` once with each instruction set that the processor has, and tells it the name.
 #[cfg(test)]
-pub(super) fn on_each_instruction_set(mut test: impl FnMut(Arch)) {
+pub(super) fn on_each_instruction_set(mut test: impl FnMut(&str)) {
     #[cfg(target_arch = "x86_64")]
-    let sets = [pulp::x86::V3::try_new().map(Arch::V3), pulp::x86::V4::try_new().map(Arch::V4)];
+    let sets = [
+        ("AVX2", pulp::x86::V3::try_new().map(Arch::V3)),
+        ("AVX-512", pulp::x86::V4::try_new().map(Arch::V4)),
+    ];
     #[cfg(not(target_arch = "x86_64"))]
-    let sets = [Some(Arch::new())];
-    for set in sets.into_iter().flatten().chain([Arch::Scalar]) {
-        CHOSEN.set(Some(set));
-        test(set);
+    let sets = [("native", Some(Arch::new()))];
+    for (name, set) in sets.into_iter().chain([("baseline", Some(Arch::Scalar))]) {
+        if set.is_some() {
+            CHOSEN.set(set);
+            test(name);
+        }
     }
     CHOSEN.set(None);
 }

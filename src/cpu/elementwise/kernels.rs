@@ -10,7 +10,7 @@ use crate::ir::{Binary, Comparison, DType, Family, Primitive, Unary};
 /// An elementwise primitive for one dtype.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
-    body: unsafe fn(&Call),
+    body: fn(&Call),
     /// The order of a `Primitive::Derivative`.
     order: u8,
     /// About how many additions an element costs.
@@ -21,6 +21,7 @@ const CHEAP: usize = 1;
 const POLYNOMIAL: usize = 4;
 const LIBRARY: usize = 40;
 
+/// Only [`Kernel::run`] makes one, so its pointers suit the kernel that gets it.
 struct Call {
     len: usize,
     output: *mut u8,
@@ -49,7 +50,10 @@ impl Call {
 /// A kernel whose loop is vectorised: `simd!(|a: T, b: T| formula)`.
 macro_rules! simd {
     (|$($x:ident: $T:ty),*| $formula:expr) => {
-        Kernel::new(CHEAP, |call| vectorized(#[inline(always)] || each!(call, |$($x: $T),*| $formula)))
+        simd!(CHEAP, |$($x: $T),*| $formula)
+    };
+    ($cost:ident, |$($x:ident: $T:ty),*| $formula:expr) => {
+        Kernel::new($cost, |call| vectorized(#[inline(always)] || each!(call, |$($x: $T),*| $formula)))
     };
 }
 
@@ -112,8 +116,7 @@ impl Kernel {
     /// Each pointer is to `len` elements of the right dtype, and the output overlaps no input.
     #[inline]
     pub unsafe fn run(self, len: usize, output: *mut u8, inputs: [*const u8; 3]) {
-        // SAFETY: the caller vouches for it.
-        unsafe { (self.body)(&Call { len, output, inputs, order: self.order }) };
+        (self.body)(&Call { len, output, inputs, order: self.order });
     }
 }
 
@@ -124,29 +127,35 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         };
     }
     Some(match function {
-        Unary::Neg => simd!(|x: T| -x),
-        Unary::Abs => simd!(|x: T| x.abs()),
+        Unary::Neg => simd!(|x: T| x.xor(x.lit(-0.0))),
+        Unary::Abs => simd!(|x: T| x.magnitude()),
         Unary::Sign => simd!(|x: T| (x > T::ZERO).cast::<T>() - (x < T::ZERO).cast::<T>()),
         Unary::Square => simd!(|x: T| x * x),
         Unary::Relu => simd!(|x: T| x.larger(T::ZERO)),
         Unary::Floor => simd!(|x: T| x.floor()),
         Unary::Ceil => simd!(|x: T| x.ceil()),
         Unary::Trunc => simd!(|x: T| x.trunc()),
-        Unary::Round => simd!(|x: T| x.round_to_even()),
+        Unary::Round => simd!(|x: T| x.round_ties_even()),
         Unary::Sqrt => simd!(|x: T| x.sqrt()),
-        Unary::Exp => in_f64!(libm::exp),
-        Unary::Exp2 => in_f64!(libm::exp2),
-        Unary::Expm1 => in_f64!(libm::expm1),
-        Unary::Log => in_f64!(libm::log),
-        Unary::Log2 => in_f64!(libm::log2),
+        Unary::Exp => simd!(POLYNOMIAL, |x: T| math::exp(x)),
+        Unary::Exp2 => simd!(POLYNOMIAL, |x: T| math::exp2(x)),
+        Unary::Expm1 => simd!(POLYNOMIAL, |x: T| math::expm1(x)),
+        Unary::Log => simd!(POLYNOMIAL, |x: T| math::log(x)),
+        Unary::Log2 => simd!(POLYNOMIAL, |x: T| math::log2(x)),
         Unary::Log10 => in_f64!(libm::log10),
-        Unary::Log1p => in_f64!(libm::log1p),
-        Unary::Sin => in_f64!(libm::sin),
-        Unary::Cos => in_f64!(libm::cos),
-        Unary::Tanh => in_f64!(libm::tanh),
-        Unary::Erf => in_f64!(libm::erf),
-        Unary::Sigmoid => in_f64!(special::sigmoid),
-        Unary::Softplus => in_f64!(special::softplus),
+        Unary::Log1p => simd!(POLYNOMIAL, |x: T| math::log1p(x)),
+        Unary::Sin => Kernel::new(POLYNOMIAL, |call| {
+            (simd!(|x: T| math::sin(x)).body)(call);
+            mend_large_angles::<T>(call, libm::sin);
+        }),
+        Unary::Cos => Kernel::new(POLYNOMIAL, |call| {
+            (simd!(|x: T| math::cos(x)).body)(call);
+            mend_large_angles::<T>(call, libm::cos);
+        }),
+        Unary::Tanh => simd!(POLYNOMIAL, |x: T| math::tanh(x)),
+        Unary::Erf => simd!(POLYNOMIAL, |x: T| math::erf(x)),
+        Unary::Sigmoid => simd!(POLYNOMIAL, |x: T| math::sigmoid(x)),
+        Unary::Softplus => simd!(POLYNOMIAL, |x: T| math::softplus(x)),
         Unary::Tan => in_f64!(libm::tan),
         Unary::Asin => in_f64!(libm::asin),
         Unary::Acos => in_f64!(libm::acos),
@@ -161,6 +170,18 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Lgamma => in_f64!(libm::lgamma),
         Unary::Not => return None,
     })
+}
+
+/// Replaces the results for the rare angles that are too large for the vector mathematics.
+fn mend_large_angles<T: Float>(call: &Call, function: fn(f64) -> f64) {
+    // SAFETY: the kernel is a function from `T` to `T`.
+    let (results, angles) = unsafe { (call.output::<T>(), call.input::<T>(0)) };
+    let is_large = |x: T| x.magnitude() > math::largest_angle(x);
+    if angles.iter().fold(false, |any, &x| any | is_large(x)) {
+        for (result, &x) in results.iter_mut().zip(angles).filter(|(_, x)| is_large(**x)) {
+            *result = x.lit(function(x.cast()));
+        }
+    }
 }
 
 fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
@@ -180,7 +201,7 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
         Binary::Remainder => in_f64!(special::remainder),
         Binary::Atan2 => in_f64!(libm::atan2),
         Binary::Hypot => in_f64!(libm::hypot),
-        Binary::LogAddExp => in_f64!(special::logaddexp),
+        Binary::LogAddExp => simd!(POLYNOMIAL, |a: T, b: T| math::logaddexp(a, b)),
         Binary::Xlogy => in_f64!(special::xlogy),
         Binary::And | Binary::Or | Binary::Xor | Binary::ShiftRight | Binary::Threefry => return None,
     })
@@ -216,7 +237,7 @@ fn integer_binary(function: Binary) -> Option<Kernel> {
         Binary::Remainder => serial!(|a: i64, b: i64| math::integer::remainder(a, b)),
         Binary::ShiftRight => simd!(|a: i64, b: i64| math::integer::shift_right(a, b)),
         Binary::Threefry => {
-            Kernel { cost: POLYNOMIAL, ..simd!(|a: i64, b: i64| math::integer::threefry(a, b)) }
+            simd!(POLYNOMIAL, |a: i64, b: i64| math::integer::threefry(a, b))
         }
         _ => return None,
     })

@@ -1,25 +1,12 @@
 //! Elementary and special functions.
 
+mod coefficients;
+mod elementary;
 pub(crate) mod integer;
+mod real;
 pub(crate) mod special;
+#[cfg(test)]
+mod tests;
 
-use super::number::Number;
-
-/// `f32` or `f64`.
-pub(crate) trait Float: Number + num_traits::Float {
-    fn round_to_even(self) -> Self;
-}
-
-impl Float for f32 {
-    #[inline(always)]
-    fn round_to_even(self) -> Self {
-        self.round_ties_even()
-    }
-}
-
-impl Float for f64 {
-    #[inline(always)]
-    fn round_to_even(self) -> Self {
-        self.round_ties_even()
-    }
-}
+pub(crate) use elementary::*;
+pub(crate) use real::{Float, Real};

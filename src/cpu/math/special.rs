@@ -1,15 +1,6 @@
 //! The functions that `libm` lacks, in `f64`.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, PI};
-
-pub(crate) fn sigmoid(x: f64) -> f64 {
-    let small = libm::exp(-x.abs());
-    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
-}
-
-pub(crate) fn softplus(x: f64) -> f64 {
-    logaddexp(x, 0.0)
-}
+use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
 /// `libm`'s does not check its domain.
 pub(crate) fn acosh(x: f64) -> f64 {
@@ -20,11 +11,6 @@ pub(crate) fn acosh(x: f64) -> f64 {
 pub(crate) fn remainder(dividend: f64, divisor: f64) -> f64 {
     let rest = dividend % divisor;
     if rest != 0.0 && (rest < 0.0) != (divisor < 0.0) { rest + divisor } else { rest }
-}
-
-pub(crate) fn logaddexp(a: f64, b: f64) -> f64 {
-    // Equal infinities have no difference.
-    if a == b { a + LN_2 } else { a.max(b) + libm::log1p(libm::exp(-(a - b).abs())) }
 }
 
 pub(crate) fn xlogy(a: f64, b: f64) -> f64 {

@@ -1,0 +1,152 @@
+//! The float kernels against `libm` and known values.
+
+use std::f64::consts::{FRAC_PI_2, LN_2, PI};
+
+use super::integer::threefry;
+use super::{Float, special};
+use crate::cpu::Kernel;
+use crate::cpu::simd::on_each_instruction_set;
+use crate::ir::{Binary, Primitive, Unary};
+
+type Reference = fn(f64) -> f64;
+
+const REFERENCES: [(Unary, Reference); 12] = [
+    (Unary::Exp, libm::exp),
+    (Unary::Exp2, libm::exp2),
+    (Unary::Expm1, libm::expm1),
+    (Unary::Log, libm::log),
+    (Unary::Log2, libm::log2),
+    (Unary::Log1p, libm::log1p),
+    (Unary::Sin, libm::sin),
+    (Unary::Cos, libm::cos),
+    (Unary::Tanh, libm::tanh),
+    (Unary::Erf, libm::erf),
+    (Unary::Sigmoid, |x| libm::exp(x.min(0.0)) / (1.0 + libm::exp(-x.abs()))),
+    (Unary::Softplus, |x| x.max(0.0) + libm::log1p(libm::exp(-x.abs()))),
+];
+
+fn apply<T: Float>(primitive: Primitive, a: &[T], b: &[T]) -> Vec<T> {
+    let mut results = a.to_vec();
+    let inputs = [a, b, b].map(|input| input.as_ptr().cast());
+    // SAFETY: the slices are of the kernel's dtype and, where it reads them, of one length.
+    unsafe { Kernel::of(&primitive, T::DTYPE).unwrap().run(a.len(), results.as_mut_ptr().cast(), inputs) };
+    results
+}
+
+/// Random bits, random numbers at each scale that matters, and the neighbours of special points.
+fn arguments<T: Float>(each: i64) -> Vec<T> {
+    let bits = |stream, i| threefry(stream, i).cast_unsigned();
+    let mut all: Vec<T> = (0..4 * each).map(|i| T::ZERO.with_bits(bits(0, i))).collect();
+    for (stream, scale) in
+        (1..).zip([1e-310, 1e-39, 1e-3, 0.5, 1.0, 2.0, 7.0, 40.0, 110.0, 1100.0, 1e5, 1e12])
+    {
+        all.extend((0..each).map(|i| T::ZERO.lit(scale * (bits(stream, i) as f64 / 2_f64.powi(63) - 1.0))));
+    }
+    let extremes = [f64::MAX, f64::MIN_POSITIVE, f32::MAX.into(), f32::MIN_POSITIVE.into()];
+    let points = (extremes.into_iter().flat_map(|x| [x, x.ln(), x.log2()]))
+        .chain([0.0, 1.0, 0.5_f64.sqrt(), 2_f64.sqrt(), 1e5, 1e12, f64::INFINITY, f64::NAN])
+        .chain((1..each / 8).flat_map(|n| [FRAC_PI_2, 61.0 * FRAC_PI_2, LN_2 / 2.0].map(|x| n as f64 * x)));
+    for point in points.flat_map(|x| [x, -x]).map(|x| T::ZERO.lit(x)) {
+        all.extend([point.sub_bits(point.with_bits(1)), point, point.add_bits(point.with_bits(1))]);
+    }
+    all
+}
+
+/// The error in units of the last place of `T`. NaN, infinities and the sign of zero must be exact.
+fn ulps<T: Float>(found: T, expected: f64) -> f64 {
+    let (rounded, wide) = (found.lit(expected), found.cast::<f64>());
+    if !rounded.cast::<f64>().is_finite() || !wide.is_finite() || (expected == 0.0 && wide == 0.0) {
+        let is_same = found.into_scalar() == rounded.into_scalar() || (wide.is_nan() && expected.is_nan());
+        return if is_same { 0.0 } else { f64::INFINITY };
+    }
+    let size = rounded.magnitude().at_least(found.with_bits(1));
+    (wide - expected).abs() / (size.add_bits(found.with_bits(1)) - size).cast::<f64>()
+}
+
+fn check_against_libm<T: Float>() {
+    let each = std::env::var("GRADSTACK_ULP_SAMPLES").map_or(4000, |count| count.parse().unwrap());
+    let xs = arguments::<T>(each);
+    for (function, reference) in REFERENCES {
+        on_each_instruction_set(|set| {
+            let ys = apply(Primitive::Unary(function), &xs, &[]);
+            let errors = xs.iter().zip(ys).map(|(&x, y)| (ulps(y, reference(x.cast())), x));
+            let (error, x) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+            let report = format!("{} {}: {error:.2} ULP at {x:?} on {set}", T::DTYPE, function.name());
+            assert!(error <= 4.0, "{report}");
+            println!("{report}");
+        });
+    }
+}
+
+#[test]
+fn f32_functions_are_within_4_ulp() {
+    check_against_libm::<f32>();
+}
+
+#[test]
+fn f64_functions_are_within_4_ulp() {
+    check_against_libm::<f64>();
+}
+
+#[test]
+fn round_values_are_exact() {
+    let cases = [
+        (Unary::Exp, 0.0, 1.0),
+        (Unary::Exp2, 10.0, 1024.0),
+        (Unary::Log, 1.0, 0.0),
+        (Unary::Log2, 0.125, -3.0),
+        (Unary::Cos, 0.0, 1.0),
+        (Unary::Sin, FRAC_PI_2, 1.0),
+        (Unary::Tanh, f64::INFINITY, 1.0),
+        (Unary::Erf, f64::NEG_INFINITY, -1.0),
+        (Unary::Sigmoid, 0.0, 0.5),
+    ];
+    for (function, x, y) in cases {
+        assert_eq!(apply(Primitive::Unary(function), &[x], &[]), [y], "{function:?}");
+        assert_eq!(apply(Primitive::Unary(function), &[x as f32], &[]), [y as f32], "{function:?}");
+    }
+}
+
+#[test]
+fn logaddexp_takes_infinities_and_wide_gaps() {
+    let (inf, logaddexp) = (f64::INFINITY, || Primitive::Binary(Binary::LogAddExp));
+    let sums = apply(logaddexp(), &[inf, -inf, -inf, inf, 0.0, 1e300], &[inf, -inf, 3.0, -inf, 0.0, -1e300]);
+    assert_eq!(sums, [inf, -inf, 3.0, inf, LN_2, 1e300]);
+    assert!(apply(logaddexp(), &[f64::NAN, inf], &[1.0, f64::NAN]).iter().all(|sum| sum.is_nan()));
+}
+
+#[test]
+fn erfinv_inverts_erf() {
+    for y in [1e-300, 1e-9, 0.0099, 0.011, 0.3, 0.5, 0.9, 1.0 - 1e-9, 1.0 - f64::EPSILON / 2.0] {
+        let x = special::erfinv(y);
+        approx::assert_relative_eq!(libm::erf(x), y, epsilon = 0.0, max_relative = 1e-15);
+        approx::assert_relative_eq!(libm::erfc(x), 1.0 - y, epsilon = 0.0, max_relative = 2e-14);
+    }
+    assert_eq!(special::erfinv(-1.0), f64::NEG_INFINITY);
+    assert!(special::erfinv(1.5).is_nan());
+}
+
+/// The expected values are mpmath's.
+#[test]
+fn families_of_derivatives_have_known_values() {
+    let cases = [
+        (special::polygamma(0, 0.3), -3.502524222200133),
+        (special::polygamma(0, -2.25), 4.158583564657972),
+        (special::polygamma(0, 1000000.0), 13.815510057964191),
+        (special::polygamma(1, 0.01), 10001.621213528313),
+        (special::polygamma(1, -0.5), 8.934802200544679),
+        (special::polygamma(2, -3.7), -68.89345468867354),
+        (special::polygamma(3, 40.0), 3.24414001515635e-05),
+        (special::polygamma(6, 2.5), -1.318006107550035),
+        (special::sinc(0, 0.25), 0.9003163161571061),
+        (special::sinc(1, 1e-07), -3.28986813369642e-07),
+        (special::sinc(1, 3.0), -0.3333333333333333),
+        (special::sinc(2, -0.6), -0.4598972367800819),
+        (special::sinc(5, 1.5), 35.02253445948067),
+        (special::sinc(5, 1.7), 41.452541556077335),
+        (special::sinc(2, 0.0), -PI * PI / 3.0),
+    ];
+    for (found, expected) in cases {
+        approx::assert_relative_eq!(found, expected, epsilon = 0.0, max_relative = 1e-14);
+    }
+}
