@@ -16,6 +16,8 @@ mod reduce;
 mod scan;
 mod simd;
 mod sort;
+#[cfg(test)]
+mod tests;
 mod tiles;
 
 pub(crate) use array::Array;

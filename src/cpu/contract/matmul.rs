@@ -43,12 +43,17 @@ unsafe fn by_faer<T>([m, n, k]: [usize; 3], c: Matrix, a: Matrix, b: Matrix, add
 where
     T: Number + faer::traits::ComplexField,
 {
+    // `faer` finds its kernels for vectors by their strides, even those that are never taken.
+    let strides = |x: Matrix, rows, columns| {
+        [(0, rows), (1, columns)].map(|(at, len)| if len == 1 { 1 } else { x.strides[at] })
+    };
+    let ([c0, c1], [a0, a1], [b0, b1]) = (strides(c, m, n), strides(a, m, k), strides(b, k, n));
     // SAFETY: as for `matmul`.
     let (c, a, b) = unsafe {
         (
-            MatMut::from_raw_parts_mut(c.at::<T>(0, 0), m, n, c.strides[0], c.strides[1]),
-            MatRef::from_raw_parts(a.at::<T>(0, 0), m, k, a.strides[0], a.strides[1]),
-            MatRef::from_raw_parts(b.at::<T>(0, 0), k, n, b.strides[0], b.strides[1]),
+            MatMut::from_raw_parts_mut(c.at::<T>(0, 0), m, n, c0, c1),
+            MatRef::from_raw_parts(a.at::<T>(0, 0), m, k, a0, a1),
+            MatRef::from_raw_parts(b.at::<T>(0, 0), k, n, b0, b1),
         )
     };
     faer::linalg::matmul::matmul(c, if adds { Accum::Add } else { Accum::Replace }, a, b, T::ONE, Par::Seq);

@@ -1,42 +1,69 @@
-//! Contractions, as batches of matrix products.
+//! Contractions. Strides decide what a label is, so a broadcast batch becomes rows of one large product.
 
+mod batched;
 mod matmul;
+mod small;
 
 pub(crate) use matmul::{Matrix, matmul};
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
 use super::array::Array;
+use super::elementwise::{self, Kernel};
 use super::layout::Layout;
+use super::tiles::{Axes, Axis, SHORT, merged, steps};
 use crate::error::Result;
-use crate::ir::{Contraction, Dims, Labels, Scalar};
+use crate::ir::{Binary, Contraction, Labels, Primitive, Scalar};
+
+/// The most terms that are summed one after another.
+const LONGEST_RUN: usize = 256;
 
 pub(super) fn contract(labels: &Contraction, a: &Array, b: &Array, shape: &[usize]) -> Result<Array> {
     if a.is_empty() || b.is_empty() {
         return Ok(Array::full(Scalar::zero(a.dtype()), shape));
     }
     let Contraction { lhs, rhs, out } = labels;
-    let pick = |from: &Labels, with: &Labels, other: &Labels, has: bool| -> Labels {
-        from.iter().copied().filter(|l| with.contains(l) && other.contains(l) == has).collect()
-    };
-    let (batch, rows) = (pick(out, lhs, rhs, true), pick(out, lhs, rhs, false));
-    let (columns, summed) = (pick(out, rhs, lhs, false), pick(lhs, rhs, out, false));
-    let dims = |of: &Labels, groups: &[&Labels]| -> Dims {
-        groups.iter().copied().flatten().filter_map(|l| of.iter().position(|m| m == l)).collect()
-    };
-    let size = |x: &Array, of, group| dims(of, &[group]).iter().map(|&dim| x.shape()[dim]).product::<usize>();
-    let (m, n, k) = (size(a, lhs, &rows), size(b, rhs, &columns), size(a, lhs, &summed));
-    let a = a.with_layout(a.layout().permute(&dims(lhs, &[&batch, &rows, &summed])));
-    let b = b.with_layout(b.layout().permute(&dims(rhs, &[&batch, &summed, &columns])));
-    let (a, b, bytes) = (a.row_major()?, b.row_major()?, a.dtype().size_in_bytes());
-    let layout = Layout::packed(shape, dims(out, &[&batch, &rows, &columns]).into_iter());
-    let mut c = Array::unfilled_as(a.dtype(), layout)?;
-    for at in 0..c.layout().count() / (m * n) {
-        let matrix = |start: *const u8, rows: usize, columns: usize| {
-            Matrix::new(start.wrapping_add(at * rows * columns * bytes), [columns as isize, 1])
-        };
-        let (to, left, right) =
-            (matrix(c.as_mut_ptr(), m, n), matrix(a.as_ptr(), m, k), matrix(b.as_ptr(), k, n));
-        // SAFETY: each array is a packed batch of such matrices.
-        unsafe { matmul(a.dtype(), [m, n, k], to, left, right, false) };
+    let operands = [(a, lhs), (b, rhs)];
+    let summed = (lhs.iter().zip(a.shape()).filter(|(label, _)| !out.contains(label)))
+        .map(|(&label, &len)| Axis { len, strides: operands.map(|(x, labels)| stride_of(label, x, labels)) });
+    let mut summed: Axes<2> = summed.collect();
+    let larger = usize::from(b.layout().distinct_count() > a.layout().distinct_count());
+    summed.sort_by_key(|axis| Reverse(axis.strides[larger].abs()));
+    let summed = merged(summed);
+
+    // The first factors of each sum, in the shape of the result.
+    let mut factors = operands.map(|(x, labels)| {
+        let strides = out.iter().map(|&label| stride_of(label, x, labels)).collect();
+        Cow::Owned(x.with_layout(Layout::new(shape, strides, x.layout().offset)))
+    });
+    match Kernel::of(&Primitive::Binary(Binary::Mul), a.dtype()) {
+        Some(product) if summed.is_empty() => elementwise::map(product, &mut factors, a.dtype(), shape),
+        _ if suits_small_loops(&factors, steps(&summed)) => small::contract(&factors, &summed),
+        _ => batched::contract([&factors[0], &factors[1]], summed),
     }
-    Ok(c)
+}
+
+fn stride_of(label: u8, x: &Array, labels: &Labels) -> isize {
+    let dim = labels.iter().position(|&other| other == label);
+    dim.map_or(0, |dim| x.layout().broadcast_stride(dim, labels.len()))
+}
+
+/// Whether to vectorise across the batch, since each matrix product is too small or thin to pay.
+fn suits_small_loops(factors: &[Cow<Array>; 2], k: usize) -> bool {
+    let (mut batch, mut m, mut n, mut is_batch_innermost) = (1, 1, 1, false);
+    for ((len, a), (_, b)) in factors[0].layout().dims().zip(factors[1].layout().dims()) {
+        match (a, b) {
+            (0, 0) => {}
+            (_, 0) => m *= len,
+            (0, _) => n *= len,
+            _ => {
+                batch *= len;
+                is_batch_innermost |= a == 1 && b == 1 && len >= SHORT;
+            }
+        }
+    }
+    let is_tiny = (m * n).saturating_mul(k) <= 128 && k < SHORT && batch >= SHORT;
+    let is_thin = m.min(n) == 1 && k < 8;
+    is_tiny || is_thin || (is_batch_innermost && m.min(n) < SHORT && k <= LONGEST_RUN)
 }

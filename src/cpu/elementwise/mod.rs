@@ -49,13 +49,7 @@ pub(super) fn map(
 }
 
 fn map_strided(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, shape: &[usize]) -> Result<Array> {
-    let dimensions = loop_order(operands, shape);
-    let layout = Layout::packed(shape, dimensions.iter().map(|&(dim, _)| dim));
-    let axes: Axes<4> = merged(dimensions.iter().map(|&(dim, mut axis)| {
-        axis.strides[RESULT] = layout.strides[dim];
-        axis
-    }));
-
+    let (layout, axes) = plan(operands, shape);
     let reused = operands.iter().enumerate().position(|(at, operand)| {
         matches!(operand, Cow::Owned(array) if array.dtype() == dtype && array.owns_storage())
             && operand.storage_bytes() == layout.distinct_count() * dtype.size_in_bytes()
@@ -76,6 +70,18 @@ fn map_strided(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, shape:
         unsafe { map_tiles(kernel, &sources, &target, &tiles, range) };
     });
     Ok(result)
+}
+
+/// The result's layout, and the loops over the operands and, last, the result.
+#[inline]
+pub(super) fn plan(operands: &[Cow<Array>], shape: &[usize]) -> (Layout, Axes<4>) {
+    let dimensions = loop_order(operands, shape);
+    let layout = Layout::packed(shape, dimensions.iter().map(|&(dim, _)| dim));
+    let axes: Axes<4> = merged(dimensions.iter().map(|&(dim, mut axis)| {
+        axis.strides[RESULT] = layout.strides[dim];
+        axis
+    }));
+    (layout, axes)
 }
 
 /// The dimensions along which the result varies, in the order in which to store them.
