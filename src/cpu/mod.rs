@@ -9,6 +9,7 @@ mod copy;
 mod elementwise;
 mod index;
 mod layout;
+mod linalg;
 pub(crate) mod math;
 mod number;
 mod parallel;
@@ -41,6 +42,9 @@ pub(crate) fn run(
     operands: &mut [Cow<Array>],
     results: &[Type],
 ) -> Result<SmallVec<[Array; 1]>> {
+    if let Primitive::Linalg(operation) = primitive {
+        return linalg::run(*operation, operands, results);
+    }
     let shape = known(&results[0].shape).ok_or_else(layout::escaped_size)?;
     Ok(SmallVec::from_buf([run_single(primitive, operands, results[0].dtype, shape)?]))
 }

@@ -95,13 +95,13 @@ impl Tensor {
     }
 
     /// The largest magnitude over `dims`, as a constant. It is 0 for no elements.
-    pub(super) fn peak(&self, dims: &[usize]) -> Self {
+    pub(crate) fn peak(&self, dims: &[usize]) -> Self {
         self.detach().abs().reduced(if self.count_along(dims) == 0 { Sum } else { Max }, dims)
     }
 
     /// A divisor that brings this magnitude near 1 and rounds nothing. It keeps clear of both ends of the
     /// dtype's range, to leave room for the cotangent that it multiplies.
-    pub(super) fn nearby_power_of_two(&self) -> Self {
+    pub(crate) fn nearby_power_of_two(&self) -> Self {
         let limit = if self.dtype() == DType::F32 { 110.0 } else { 900.0 };
         self.log2().floor().clamp(-limit, limit).exp2()
     }

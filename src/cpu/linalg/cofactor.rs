@@ -1,0 +1,117 @@
+//! The derivatives of the determinant, of any order and at any matrix.
+//!
+//! Elimination with complete pivoting gives well-conditioned l and r with lᵀ a r = d, a diagonal matrix. Then
+//! det(a + e) = ± det(d + lᵀ e r), and the derivatives at d are sums of products, with nothing to divide by.
+
+use faer::MatRef;
+use smallvec::SmallVec;
+
+use super::is_finite;
+use super::lu::{Lu, product};
+use super::matrix::Matrix;
+use crate::error::Result;
+
+type Indices = SmallVec<[usize; 8]>;
+
+/// The gradient by `a` of the derivative of the determinant along each of `directions` in turn.
+pub(super) fn cofactor(a: MatRef<f64>, directions: &[MatRef<f64>]) -> Result<Matrix> {
+    if directions.is_empty()
+        && let Some(cofactors) = by_inverse(a)?
+    {
+        return Ok(cofactors);
+    }
+    let Diagonalized { left, diagonal, right, sign } = Diagonalized::of(a)?;
+    let (left, right) = (left.view(), right.view());
+    let between = |l, e, r| Matrix::product(Matrix::product(l, e)?.view(), r);
+    let directions =
+        directions.iter().map(|&e| between(left.transpose(), e, right)).collect::<Result<Vec<_>>>()?;
+
+    let mut gradient = Matrix::zeros(a.nrows(), a.nrows())?;
+    for_each_subset(&mut Indices::new(), directions.len() + 1, a.nrows(), &mut |minor| {
+        let outside = (0..a.nrows()).filter(|at| !minor.contains(at)).map(|at| diagonal[(at, at)]);
+        expand(minor, minor, &directions, sign * product(outside), &mut gradient);
+    });
+    Matrix::product(Matrix::product(left, gradient.view())?.view(), right.transpose())
+}
+
+/// det(a) a⁻ᵀ, if both are in range. Near a singular matrix their errors cancel, as they share their pivots.
+fn by_inverse(a: MatRef<f64>) -> Result<Option<Matrix>> {
+    let lu = Lu::of(a)?;
+    let determinant = lu.determinant();
+    if !determinant.is_normal() {
+        return Ok(None);
+    }
+    let mut inverse = Matrix::zeros(a.nrows(), a.nrows())?;
+    lu.solve(Matrix::identity(a.nrows())?.view(), inverse.view_mut().transpose_mut())?;
+    Ok(Some(Matrix::scaled(inverse.view(), determinant)?).filter(|cofactors| is_finite(cofactors.view())))
+}
+
+/// Visits each way of bringing the ascending `chosen` to `size` indices below `order`.
+fn for_each_subset(chosen: &mut Indices, size: usize, order: usize, visit: &mut dyn FnMut(&[usize])) {
+    if chosen.len() == size {
+        return visit(chosen);
+    }
+    for next in chosen.last().map_or(0, |last| last + 1)..order {
+        chosen.push(next);
+        for_each_subset(chosen, size, order, visit);
+        chosen.pop();
+    }
+}
+
+/// Laplace's expansion of a minor, with one entry from each direction. The last place takes the gradient.
+fn expand(rows: &[usize], columns: &[usize], directions: &[Matrix], weight: f64, gradient: &mut Matrix) {
+    let Some((direction, others)) = directions.split_first() else {
+        return gradient[(rows[0], columns[0])] += weight;
+    };
+    let without =
+        |list: &[usize], gone: usize| list.iter().copied().filter(|&at| at != gone).collect::<Indices>();
+    for (i, &row) in rows.iter().enumerate() {
+        for (j, &column) in columns.iter().enumerate() {
+            let signed = if (i + j).is_multiple_of(2) { weight } else { -weight };
+            expand(
+                &without(rows, row),
+                &without(columns, column),
+                others,
+                signed * direction[(row, column)],
+                gradient,
+            );
+        }
+    }
+}
+
+/// leftᵀ a right has the diagonal of `diagonal`, and is 0 elsewhere. `sign` is det(left) det(right).
+struct Diagonalized {
+    left: Matrix,
+    diagonal: Matrix,
+    right: Matrix,
+    sign: f64,
+}
+
+impl Diagonalized {
+    fn of(a: MatRef<f64>) -> Result<Self> {
+        let (order, mut a, mut sign) = (a.nrows(), Matrix::scaled(a, 1.0)?, 1.0);
+        let (mut left, mut right) = (Matrix::identity(order)?, Matrix::identity(order)?);
+        for k in 0..order {
+            let places = (k..order).flat_map(|j| (k..order).map(move |i| (i, j)));
+            let (row, column) =
+                places.fold((k, k), |best, at| if a[at].abs() > a[best].abs() { at } else { best });
+            let pivot = a[(row, column)];
+            if pivot == 0.0 {
+                break;
+            }
+            a.swap_rows(row, k);
+            left.swap_columns(row, k);
+            a.swap_columns(column, k);
+            right.swap_columns(column, k);
+            if (row == k) != (column == k) {
+                sign = -sign;
+            }
+            for later in k + 1..order {
+                left.subtract_column(later, a[(later, k)] / pivot, k, 0);
+                right.subtract_column(later, a[(k, later)] / pivot, k, 0);
+                a.subtract_column(later, a[(k, later)] / pivot, k, k + 1);
+            }
+        }
+        Ok(Self { left, diagonal: a, right, sign })
+    }
+}

@@ -1,0 +1,120 @@
+//! A matrix to work on. Small ones need no allocation, and a large one that cannot be had is an error.
+
+use std::ops::{Index, IndexMut};
+
+use faer::dyn_stack::{MemBuffer, StackReq};
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+use smallvec::SmallVec;
+
+use super::TINY;
+use crate::cpu::parallel::parallel_for;
+use crate::error::{Result, error};
+
+/// Column-major, as the blocked algorithms like it.
+pub(super) struct Matrix {
+    entries: SmallVec<[f64; 16]>,
+    rows: usize,
+    columns: usize,
+}
+
+impl Matrix {
+    pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
+        let mut entries = SmallVec::new();
+        entries
+            .try_reserve_exact(rows * columns)
+            .map_err(|_| error!(Shape, "cannot allocate {rows} × {columns}"))?;
+        entries.resize(rows * columns, 0.0);
+        Ok(Self { entries, rows, columns })
+    }
+
+    pub fn from_fn(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> f64) -> Result<Self> {
+        let mut matrix = Self::zeros(rows, columns)?;
+        for (j, column) in matrix.entries.chunks_exact_mut(rows.max(1)).enumerate() {
+            column.iter_mut().enumerate().for_each(|(i, place)| *place = entry(i, j));
+        }
+        Ok(matrix)
+    }
+
+    pub fn identity(order: usize) -> Result<Self> {
+        Self::from_fn(order, order, |i, j| f64::from(i == j))
+    }
+
+    pub fn scaled(a: MatRef<f64>, factor: f64) -> Result<Self> {
+        Self::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] * factor)
+    }
+
+    pub fn product(a: MatRef<f64>, b: MatRef<f64>) -> Result<Self> {
+        if a.nrows() <= TINY / 2 {
+            let entry = |i, j| (0..a.ncols()).map(|k| a[(i, k)] * b[(k, j)]).sum();
+            return Self::from_fn(a.nrows(), b.ncols(), entry);
+        }
+        let mut product = Self::zeros(a.nrows(), b.ncols())?;
+        by_columns(product.view_mut(), &|first, part| {
+            let factor = b.subcols(first, part.ncols());
+            matmul(part, Accum::Replace, a, factor, 1.0, Par::Seq);
+        });
+        Ok(product)
+    }
+
+    pub fn view(&self) -> MatRef<'_, f64> {
+        MatRef::from_column_major_slice(&self.entries, self.rows, self.columns)
+    }
+
+    pub fn view_mut(&mut self) -> MatMut<'_, f64> {
+        MatMut::from_column_major_slice_mut(&mut self.entries, self.rows, self.columns)
+    }
+
+    pub fn swap_rows(&mut self, a: usize, b: usize) {
+        self.entries.chunks_exact_mut(self.rows).for_each(|column| column.swap(a, b));
+    }
+
+    pub fn swap_columns(&mut self, a: usize, b: usize) {
+        (0..self.rows).for_each(|i| self.entries.swap(a * self.rows + i, b * self.rows + i));
+    }
+
+    /// Subtracts `factor` times column `source` from the later column `target`, from row `first` down.
+    pub fn subtract_column(&mut self, target: usize, factor: f64, source: usize, first: usize) {
+        let (before, rest) = self.entries.split_at_mut(target * self.rows);
+        let terms = &before[source * self.rows + first..];
+        rest[first..self.rows].iter_mut().zip(terms).for_each(|(entry, term)| *entry -= factor * term);
+    }
+}
+
+impl Index<(usize, usize)> for Matrix {
+    type Output = f64;
+
+    #[inline]
+    fn index(&self, (i, j): (usize, usize)) -> &f64 {
+        &self.entries[j * self.rows + i]
+    }
+}
+
+impl IndexMut<(usize, usize)> for Matrix {
+    #[inline]
+    fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut f64 {
+        &mut self.entries[j * self.rows + i]
+    }
+}
+
+pub(super) fn workspace(needs: StackReq) -> Result<MemBuffer> {
+    MemBuffer::try_new(needs).map_err(|_| error!(Shape, "cannot allocate {} bytes", needs.size_bytes()))
+}
+
+/// Gives `task` blocks of columns, each with the index of its first, on threads if that pays. A column
+/// costs about the square of its length. The blocks do not depend on the number of threads.
+pub(super) fn by_columns(matrix: MatMut<f64>, task: &(dyn Fn(usize, MatMut<f64>) + Sync)) {
+    const WIDTH: usize = 96;
+    const LEAST_WORK: usize = 1 << 19;
+    let (rows, columns) = matrix.shape();
+    let blocks = (columns / WIDTH).min((rows * columns).saturating_mul(rows) / LEAST_WORK);
+    if blocks < 2 {
+        return task(0, matrix);
+    }
+    let first = |block: usize| if block == blocks { columns } else { columns * block / blocks / 8 * 8 };
+    parallel_for(blocks, &|block| {
+        let part = matrix.as_ref().subcols(first(block), first(block + 1) - first(block));
+        // SAFETY: `matrix` is borrowed exclusively, and the blocks do not overlap.
+        task(first(block), unsafe { part.const_cast() });
+    });
+}

@@ -1,0 +1,55 @@
+//! Forward and back substitution.
+
+use faer::linalg::triangular_solve::{
+    solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place, solve_upper_triangular_in_place,
+};
+use faer::{MatMut, MatRef, Par};
+
+use super::TINY;
+use super::matrix::by_columns;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Triangle {
+    Lower,
+    /// What lies below the diagonal, with ones on it.
+    UnitLower,
+    Upper,
+}
+
+/// Sets row `i` of `x` to row `source(i)` of `b`, and then solves with each of `triangles` of `a` in turn.
+pub(super) fn solve(
+    a: MatRef<f64>,
+    triangles: &[Triangle],
+    source: &(dyn Fn(usize) -> usize + Sync),
+    b: MatRef<f64>,
+    x: MatMut<f64>,
+) {
+    // The blocked algorithm multiplies by the reciprocals of the diagonal, which may overflow.
+    let divides = a.nrows() <= TINY || (0..a.nrows()).any(|i| !a[(i, i)].is_normal());
+    by_columns(x, &|first, mut x| {
+        let b = b.subcols(first, x.ncols());
+        for i in 0..x.nrows() {
+            x.as_mut().row_mut(i).iter_mut().zip(b.row(source(i)).iter()).for_each(|(x, b)| *x = *b);
+        }
+        for &triangle in triangles {
+            match triangle {
+                _ if divides => substitute(a, triangle, x.as_mut()),
+                Triangle::Lower => solve_lower_triangular_in_place(a, x.as_mut(), Par::Seq),
+                Triangle::UnitLower => solve_unit_lower_triangular_in_place(a, x.as_mut(), Par::Seq),
+                Triangle::Upper => solve_upper_triangular_in_place(a, x.as_mut(), Par::Seq),
+            }
+        }
+    });
+}
+
+fn substitute(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
+    // An upper triangle is a lower one read backwards.
+    let (a, mut x) =
+        if triangle == Triangle::Upper { (a.reverse_rows_and_cols(), x.reverse_rows_mut()) } else { (a, x) };
+    for i in 0..x.nrows() {
+        let divisor = if triangle == Triangle::UnitLower { 1.0 } else { a[(i, i)] };
+        for j in 0..x.ncols() {
+            x[(i, j)] = (0..i).fold(x[(i, j)], |rest, k| rest - a[(i, k)] * x[(k, j)]) / divisor;
+        }
+    }
+}
