@@ -20,13 +20,16 @@ mod tree;
 
 // Floor 5
 mod graph;
+mod rules;
 
 // Floor 6
+mod interpreters;
 
 // Floor 7
 mod compile;
 
 // Floor 8
+mod transforms;
 
 // Floor 9
 pub mod io;
@@ -36,5 +39,16 @@ pub use graph::Graph;
 pub use ir::{DType, Element, Size};
 pub use ops::*;
 pub use tensor::{Op, Randomness, Tensor};
+pub use transforms::*;
+pub use interpreters::is_tracing;
 pub use tree::*;
 pub use {indexmap, ndarray};
+
+/// The names that most programs use: `use gradstack::prelude::*`.
+pub mod prelude {
+    pub use crate::{
+        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Keep, Tensor, Tree, catch,
+        functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jvp, linearize, s,
+        tensor, trace, vjp, vmap,
+    };
+}

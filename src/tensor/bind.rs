@@ -12,7 +12,7 @@ use super::level::SavedStack;
 use super::{Boxed, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, generator, wrapper};
 use crate::cpu::{self, Array};
 use crate::error::{Error, OrRaise, Result, Site, ensure, error};
-use crate::ir::{Primitive, Scalar, TypeRef, Types, known};
+use crate::ir::{Primitive, Scalar, Type, TypeRef, Types, known};
 
 /// Operands or results.
 pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
@@ -85,7 +85,7 @@ impl Primitive {
 fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
     let types = primitive.infer_for(&args)?;
     if args.iter().any(|arg| arg.as_array().is_none()) {
-        return Ok(types.into_iter().map(|ty| Tensor::new(Repr::Fake(ty))).collect());
+        return Ok(types.into_iter().map(Type::fake).collect());
     }
     let is_dynamic = match primitive {
         Primitive::SizeOf(size) | Primitive::Reserve(size) => size.get().is_none(),

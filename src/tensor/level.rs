@@ -1,8 +1,8 @@
 //! The stack of levels. Each call of a transform pushes one, and tensors that it acts on are boxed by it.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Op, Repr, Tensor, Tensors};
 use crate::ir::{Type, TypeRef};
@@ -11,6 +11,11 @@ use crate::ir::{Type, TypeRef};
 pub(crate) trait Interpreter: Send + Sync + 'static {
     /// The transform's name, for messages.
     fn name(&self) -> &'static str;
+
+    /// Whether the function that runs under it has no values to read.
+    fn is_tracing(&self) -> bool {
+        false
+    }
 
     /// Whether it wants this operation although it owns none of the operands.
     fn takes(&self, _op: &Op) -> Takes {
@@ -54,6 +59,12 @@ pub(crate) enum Payload {
     Batched(Tensor),
     /// A variable of a graph.
     Traced(usize),
+}
+
+/// Locks state that every update leaves whole, so that an error raised meanwhile has not spoiled it.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 thread_local!(static TOP: Cell<Option<Arc<Level>>> = const { Cell::new(None) });
@@ -128,11 +139,14 @@ impl Level {
         self.payload(tensor).is_some()
     }
 
-    /// Opens the box, or gives back a tensor that this level does not own. The last holder of a box
-    /// moves its contents out, so that a kernel can reuse them.
+    /// Opens the box, or gives back a tensor that this level does not own. The box is dropped, so that
+    /// a kernel can reuse what it held.
     #[inline]
     pub fn unbox(&self, tensor: Tensor) -> Result<Payload, Tensor> {
-        let tensor = tensor.without_ended_levels();
+        let mut tensor = tensor.without_ended_levels();
+        if tensor.wraps_tensor_of(self) {
+            tensor = tensor.into_dense();
+        }
         self.payload(&tensor).cloned().ok_or(tensor)
     }
 

@@ -14,7 +14,7 @@ pub use op::Op;
 
 pub(crate) use bind::{Tensors, bind, bind_all};
 pub(crate) use generator::seed_generator;
-pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes};
+pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes, lock};
 pub(crate) use mode::ModeStack;
 pub(crate) use op::{Batch, Cotangent, GradientHook, HigherOrder, OpKind, Pullback, Reversed};
 pub(crate) use wrapper::Wrapped;
@@ -47,6 +47,18 @@ pub(crate) enum Repr {
     Boxed(Boxed),
     /// A user's own type.
     Wrapper(Type, Box<dyn Wrapped>),
+}
+
+impl Type {
+    /// A tensor of this type without data.
+    pub(crate) fn fake(self) -> Tensor {
+        Tensor::new(Repr::Fake(self))
+    }
+}
+
+/// The type of each tensor.
+pub(crate) fn types_of(tensors: &[Tensor]) -> Vec<Type> {
+    tensors.iter().map(|tensor| tensor.ty().owned()).collect()
 }
 
 /// Told from other zeros by its address.

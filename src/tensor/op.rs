@@ -54,6 +54,12 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
     /// The same operation, with each size in its attributes and bodies replaced.
     fn resize(self: Arc<Self>, resize: &dyn Fn(Size) -> Result<Size>) -> Result<Op>;
 
+    /// Whether its code may draw from the thread's generator, which concerns a `vmap` even if no
+    /// operand is batched.
+    fn may_draw(&self) -> bool {
+        false
+    }
+
     /// Its bodies as data, if it has any: see `Op::control`.
     fn data(&self) -> Option<&dyn Any> {
         None

@@ -16,6 +16,11 @@ impl Tensor {
         }
     }
 
+    /// The ordinary tensor that a wrapper stands for, or else this one.
+    pub(crate) fn into_dense(self) -> Self {
+        self.wrapped().map(|wrapper| wrapper.dense().into_dense()).unwrap_or(self)
+    }
+
     /// Whether this is a wrapper around tensors of `level`. Its handler must run above that level.
     pub(super) fn wraps_tensor_of(&self, level: &Level) -> bool {
         let is_inside = |inner: &Tensor| inner.layers().any(|x| level.owns(x) || x.wraps_tensor_of(level));
@@ -25,8 +30,5 @@ impl Tensor {
 
 /// Runs an operation of which at least one operand is a wrapper.
 pub(super) fn dispatch(op: &Op, args: Tensors) -> Tensors {
-    bind_all(
-        op,
-        args.into_iter().map(|arg| arg.wrapped().map_or_else(|| arg.clone(), Wrapped::dense)).collect(),
-    )
+    bind_all(op, args.into_iter().map(Tensor::into_dense).collect())
 }

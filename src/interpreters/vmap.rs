@@ -1,0 +1,164 @@
+//! Batching: each tensor that differs by example holds all examples, along dimension 0.
+
+use std::sync::{Arc, Mutex};
+
+use super::Flat;
+use crate::error::{OrRaise, Site, raise};
+use crate::ir::{Binary, Primitive, Size};
+use crate::rules::{self, Flags};
+use crate::tensor::{
+    Batch, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock,
+};
+
+struct Vmap {
+    batch: Batch,
+    draws: Mutex<Draws>,
+}
+
+/// The generator's states that the first chunk got. Later chunks reuse them, so chunking changes no draw.
+#[derive(Default)]
+struct Draws {
+    states: Vec<Tensors>,
+    next: usize,
+}
+
+/// Runs `f` on each example, and gives its results with a flag for those that are batched.
+pub(crate) fn vmap(batch: &Batch, args: Vec<Tensor>, batched: &[bool], f: Flat) -> (Vec<Tensor>, Vec<bool>) {
+    run(batch.clone(), &mut Draws::default(), args, batched, f)
+}
+
+/// As `vmap`, with at most `chunk_size` examples at a time.
+#[track_caller]
+pub(crate) fn vmap_in_chunks(
+    batch: &Batch,
+    chunk_size: Option<usize>,
+    args: Vec<Tensor>,
+    batched: &[bool],
+    f: Flat,
+) -> (Vec<Tensor>, Vec<bool>) {
+    let (size, chunk_size) = match (batch.size.get(), chunk_size) {
+        (Some(size), Some(chunk_size)) if chunk_size < size => (size, chunk_size),
+        (None, Some(_)) => raise!(Transform, "chunk_size needs a batch of known size, not {}", batch.size),
+        _ => return vmap(batch, args, batched, f),
+    };
+    let mut draws = Draws::default();
+    let (mut parts, mut varies): (Vec<Vec<Tensor>>, Vec<bool>) = Default::default();
+    for first in (0..size).step_by(chunk_size) {
+        let len = chunk_size.min(size - first);
+        let cut =
+            |(arg, &batched): (&Tensor, &bool)| if batched { arg.narrow(0, first, len) } else { arg.clone() };
+        let chunk = Batch { size: len.into(), first, ..batch.clone() };
+        let (results, flags) =
+            run(chunk, &mut draws, args.iter().zip(batched).map(cut).collect(), batched, f);
+        parts.resize_with(results.len(), Vec::new);
+        varies.resize(results.len(), false);
+        for (at, (result, batched)) in results.into_iter().zip(flags).enumerate() {
+            parts[at].push(result.into_batch(batched, len.into()));
+            varies[at] |= batched;
+        }
+    }
+    let join =
+        |(parts, &varies): (Vec<Tensor>, &bool)| if varies { Tensor::cat(&parts, 0) } else { parts[0].at(0) };
+    (parts.into_iter().zip(&varies).map(join).collect(), varies)
+}
+
+fn run(
+    batch: Batch,
+    draws: &mut Draws,
+    args: Vec<Tensor>,
+    batched: &[bool],
+    f: Flat,
+) -> (Vec<Tensor>, Vec<bool>) {
+    let reused = Mutex::new(Draws { states: std::mem::take(&mut draws.states), next: 0 });
+    Level::scope(Vmap { batch, draws: reused }, |level, vmap| {
+        let args = args.into_iter().zip(batched).map(|(arg, &batched)| wrap(level, arg, batched));
+        let results = f(args.collect()).into_iter().map(|result| unwrap(level, result)).unzip();
+        *draws = std::mem::take(&mut lock(&vmap.draws));
+        results
+    })
+}
+
+fn wrap(level: &Arc<Level>, tensor: Tensor, batched: bool) -> Tensor {
+    if batched { level.wrap(tensor.example_ty().owned(), Payload::Batched(tensor)) } else { tensor }
+}
+
+fn unwrap(level: &Level, tensor: Tensor) -> (Tensor, bool) {
+    match level.unbox(tensor) {
+        Ok(Payload::Batched(examples)) => (examples, true),
+        Ok(_) => unreachable!("a level has one kind of payload"),
+        Err(shared) => (shared, false),
+    }
+}
+
+impl Vmap {
+    /// The generator's seed and counter. Examples differ by folding their index into the seed.
+    fn reserve(&self, level: &Arc<Level>, op: &Op) -> Tensors {
+        if self.batch.randomness == Randomness::Error {
+            raise!(
+                Transform,
+                "vmap: the function draws random numbers; choose `.randomness(Randomness::Same)` or \
+                 `.randomness(Randomness::Different)`, or map over split `Key`s"
+            );
+        }
+        let mut state = {
+            let draws = &mut *lock(&self.draws);
+            if draws.next == draws.states.len() {
+                draws.states.push(bind_all(op, Tensors::new()));
+            }
+            draws.next += 1;
+            draws.states[draws.next - 1].clone()
+        };
+        if self.batch.randomness == Randomness::Different {
+            // Negative, so that an example's seed is never the key of a draw, which has a counter here.
+            let examples = -(Tensor::iota(self.batch.size) + (self.batch.first + 1));
+            state[0] =
+                wrap(level, bind(Primitive::Binary(Binary::Threefry), [state[0].clone(), examples]), true);
+        }
+        state
+    }
+}
+
+impl Interpreter for Vmap {
+    fn name(&self) -> &'static str {
+        "vmap"
+    }
+
+    fn takes(&self, op: &Op) -> Takes {
+        match &op.0 {
+            OpKind::Primitive(Primitive::Reserve(_)) => Takes::Yes,
+            OpKind::HigherOrder(operation) if operation.may_draw() => Takes::Yes,
+            _ => Takes::No,
+        }
+    }
+
+    fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {
+        match &op.0 {
+            OpKind::Primitive(Primitive::Reserve(_)) => self.reserve(level, op),
+            OpKind::Primitive(primitive) => {
+                // Below this level the shapes are no longer the user's, so a misfit must be caught here.
+                primitive.infer_for(&args).or_raise();
+                let site = Site::here();
+                let _site = Site { batch_dims: site.batch_dims + 1, ..site }.enter();
+                let (args, batched): (Tensors, Flags) =
+                    args.into_iter().map(|arg| unwrap(level, arg)).unzip();
+                let results = rules::batch(primitive, self.batch.size, args, &batched);
+                results.into_iter().map(|result| wrap(level, result, true)).collect()
+            }
+            OpKind::HigherOrder(operation) => {
+                let (args, batched) = args.into_iter().map(|arg| unwrap(level, arg)).unzip();
+                let (results, batched) = operation.clone().vmap(&self.batch, args, batched);
+                results
+                    .into_iter()
+                    .zip(batched)
+                    .map(|(result, batched)| wrap(level, result, batched))
+                    .collect()
+            }
+        }
+    }
+}
+
+impl Batch {
+    pub fn new(size: Size, randomness: Randomness) -> Self {
+        Self { size, first: 0, randomness, active: None }
+    }
+}

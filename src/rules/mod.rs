@@ -1,0 +1,191 @@
+//! Each primitive's jvp, vjp and batching rule, side by side, a file for each family.
+//!
+//! Rules are made of tensor operations, so they nest under any transform. A tangent or cotangent that
+//! is `None` is a zero. A batch dimension is always dimension 0.
+
+mod contract;
+mod cotangent;
+mod elementwise;
+mod indexing;
+mod linalg;
+mod primals;
+mod reduce;
+mod scan;
+mod view;
+
+pub(crate) use cotangent::{Accumulator, Contribution};
+pub(crate) use primals::Primals;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::ir::{Cumulative, Primitive, Reduction, Size, View};
+use crate::tensor::{Cotangent, Tensor, Tensors, bind, bind_all};
+use primals::Reads;
+
+pub(crate) type Tangents = SmallVec<[Option<Tensor>; 3]>;
+pub(crate) type Contributions = SmallVec<[Option<Contribution>; 2]>;
+/// A flag for each operand.
+pub(crate) type Flags = SmallVec<[bool; 8]>;
+
+/// What the derivative rules of `primitive` read, or `None` if its results have no derivative.
+fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
+    use Primitive::*;
+    Some(match primitive {
+        Full(..) | Iota(_) | Eye(..) | SizeOf(_) | Reserve(_) | Compare(_) | Detach => return None,
+        Argsort { .. } | SearchSorted { .. } | Reduce(Reduction::ArgMax | Reduction::ArgMin, _) => {
+            return None;
+        }
+        Cast(dtype) if !dtype.is_float() => return None,
+        Unary(function) => elementwise::unary_reads(*function)?,
+        Binary(function) => elementwise::binary_reads(*function, tracked)?,
+        Cast(_) | View(_) | Copy(_) | Update { .. } | Cat(_) => Reads::NOTHING,
+        Reduce(Reduction::Sum, _) | Cumulative(self::Cumulative::Sum, _) => Reads::NOTHING,
+        Select | Derivative(..) | Reduce(Reduction::Prod, _) => Reads::operand(0),
+        Gather(_) | Scatter { .. } => Reads::operand(1),
+        Contract(_) => Reads::other_factor(tracked),
+        Reduce(Reduction::Max | Reduction::Min, _)
+        | Cumulative(self::Cumulative::Prod, _)
+        | Recurrence(_) => Reads::operand(0).and_results(),
+        Linalg(_) => Reads::EVERYTHING,
+    })
+}
+
+/// The tangents of the results. At least one operand has a tangent.
+pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangents) -> Tangents {
+    use Primitive::*;
+    let mut only = || tangents[0].take().expect("the one differentiable operand has a tangent");
+    smallvec![Some(match primitive {
+        Cast(_) | View(_) | Copy(_) => bind(primitive.clone(), [only()]),
+        Unary(_) | Derivative(..) | Binary(_) => elementwise::jvp(primitive, primals, tangents),
+        Select => elementwise::select_jvp(primals, tangents),
+        Update { .. } | Cat(_) | Gather(_) | Scatter { .. } => linear_jvp(primitive, primals, tangents),
+        Reduce(reduction, dims) => reduce::jvp(*reduction, dims, primals, only()),
+        Cumulative(kind, dim) => scan::cumulative_jvp(*kind, *dim, primals, only()),
+        Recurrence(dim) => scan::recurrence_jvp(*dim, primals, &tangents),
+        Contract(contraction) => contract::jvp(contraction, primals, tangents),
+        Linalg(operation) => return linalg::jvp(*operation, primals, &tangents),
+        Full(..)
+        | Iota(_)
+        | Eye(..)
+        | SizeOf(_)
+        | Reserve(_)
+        | Compare(_)
+        | Detach
+        | Argsort { .. }
+        | SearchSorted { .. } => return smallvec![None],
+    })]
+}
+
+/// A primitive that is linear in its float operands together is its own derivative.
+fn linear_jvp(primitive: &Primitive, primals: &Primals, tangents: Tangents) -> Tensor {
+    let args = tangents.into_iter().enumerate().map(|(at, tangent)| match tangent {
+        Some(tangent) => tangent,
+        None if primals.ty(at).dtype.is_float() => primals.zeros(at),
+        None => primals.operand(at).clone(),
+    });
+    bind(primitive.to_pure(), args)
+}
+
+/// Whether the vjp rule passes a cotangent's mask on. The others get the applied value.
+pub(crate) fn passes_masks(primitive: &Primitive) -> bool {
+    use Primitive::*;
+    matches!(
+        primitive,
+        Unary(_) | Derivative(..) | Binary(_) | Select | Cast(_) | View(_) | Copy(_) | Cat(_) | Reduce(..)
+    )
+}
+
+/// What the cotangents of the results, of which at least one is present, give to each tracked operand.
+pub(crate) fn vjp(
+    primitive: &Primitive,
+    primals: &Primals,
+    mut cotangents: SmallVec<[Option<Cotangent>; 1]>,
+) -> Contributions {
+    use Primitive::*;
+    let mut only = || cotangents[0].take().expect("the one result has a cotangent");
+    match primitive {
+        Unary(_) | Derivative(..) | Binary(_) => elementwise::vjp(primitive, primals, only()),
+        Select => elementwise::select_vjp(primals, &only()),
+        Cast(_) => smallvec![Some(only().map(|g| g.to_dtype(primals.ty(0).dtype)).into())],
+        View(view) | Copy(view) => smallvec![Some(view::vjp(view, primals, only()))],
+        Update { path, combine, .. } => view::update_vjp(path, *combine, primals, only().value),
+        Cat(dim) => view::cat_vjp(*dim, primals, &only()),
+        Gather(dim) => indexing::gather_vjp(*dim, primals, only().value),
+        Scatter { dim, combine, .. } => indexing::scatter_vjp(*dim, *combine, primals, only().value),
+        Reduce(reduction, dims) => smallvec![Some(reduce::vjp(*reduction, dims, primals, &only()).into())],
+        Cumulative(kind, dim) => {
+            smallvec![Some(scan::cumulative_vjp(*kind, *dim, primals, &only().value).into())]
+        }
+        Recurrence(dim) => scan::recurrence_vjp(*dim, primals, &only().value),
+        Contract(contraction) => contract::vjp(contraction, primals, &only().value),
+        Linalg(operation) => {
+            let cotangents: Tangents = cotangents.into_iter().map(|g| g.map(|g| g.value)).collect();
+            linalg::vjp(*operation, primals, &cotangents).into_iter().map(|g| g.map(Into::into)).collect()
+        }
+        Full(..)
+        | Iota(_)
+        | Eye(..)
+        | SizeOf(_)
+        | Reserve(_)
+        | Compare(_)
+        | Detach
+        | Argsort { .. }
+        | SearchSorted { .. } => smallvec![],
+    }
+}
+
+/// Applies `primitive` to each of `size` examples. At least one operand is batched; every result is.
+pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &[bool]) -> Tensors {
+    use Primitive::*;
+    let on_whole_batch = |primitive: Primitive, args: Tensors| {
+        let args = args.into_iter().zip(batched).map(|(x, &batched)| x.into_batch(batched, size));
+        bind_all(&primitive.into(), args.collect())
+    };
+    match *primitive {
+        Unary(_) | Derivative(..) | Binary(_) | Compare(_) | Select | Cast(_) | Detach => {
+            smallvec![elementwise::batch(primitive, args, batched)]
+        }
+        View(ref view) => smallvec![view::batch(view, View, size, args)],
+        Copy(ref view) => smallvec![view::batch(view, Copy, size, args)],
+        Update { ref path, combine, in_place } => {
+            let path = view::batch_path(path, size, &args[0].sizes()[usize::from(batched[0])..]);
+            on_whole_batch(Update { path, combine, in_place }, args)
+        }
+        Gather(dim) if !batched[0] => smallvec![indexing::gather_from_shared(dim, &args[0], &args[1])],
+        Contract(ref contraction) => smallvec![contract::batch(contraction, args, batched)],
+        Linalg(operation) if linalg::is_solve(operation) && !batched[0] => {
+            smallvec![linalg::solve_with_shared(operation, &args[0], &args[1])]
+        }
+        Cat(dim) => on_whole_batch(Cat(dim + 1), args),
+        Gather(dim) => on_whole_batch(Gather(dim + 1), args),
+        Scatter { dim, combine, in_place } => {
+            on_whole_batch(Scatter { dim: dim + 1, combine, in_place }, args)
+        }
+        Reduce(reduction, ref dims) => {
+            on_whole_batch(Reduce(reduction, dims.iter().map(|dim| dim + 1).collect()), args)
+        }
+        Cumulative(kind, dim) => on_whole_batch(Cumulative(kind, dim + 1), args),
+        Recurrence(dim) => on_whole_batch(Recurrence(dim + 1), args),
+        Argsort { dim, descending } => on_whole_batch(Argsort { dim: dim + 1, descending }, args),
+        SearchSorted { .. } | Linalg(_) => on_whole_batch(primitive.clone(), args),
+        Full(..) | Iota(_) | Eye(..) | SizeOf(_) | Reserve(_) => {
+            unreachable!("it has no operand to be batched")
+        }
+    }
+}
+
+/// The sum of the terms that are present.
+fn add_terms(terms: impl IntoIterator<Item = Option<Tensor>>) -> Tensor {
+    terms.into_iter().flatten().reduce(|sum, term| sum + term).expect("an operand has a tangent")
+}
+
+impl Tensor {
+    /// This tensor if it is `batched` already, or else `size` repeats of it.
+    pub(crate) fn into_batch(self, batched: bool, size: Size) -> Self {
+        if batched {
+            return self;
+        }
+        let shape = view::prefixed(size, self.sizes());
+        bind(Primitive::View(View::Expand(shape)), [self])
+    }
+}

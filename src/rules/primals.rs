@@ -1,0 +1,93 @@
+//! What is kept of an operation for its derivative rules: all the types, and only the values they read.
+
+use smallvec::SmallVec;
+
+use crate::ir::{Primitive, Scalar, Type};
+use crate::tensor::{Op, Tensor, Tensors, bind};
+
+#[derive(Clone, Copy)]
+pub(super) struct Reads {
+    /// A bit for each operand; the last stands for all later ones.
+    operands: u8,
+    results: bool,
+}
+
+impl Reads {
+    pub const NOTHING: Self = Self { operands: 0, results: false };
+    pub const OPERANDS: Self = Self { operands: u8::MAX, results: false };
+    pub const EVERYTHING: Self = Self::OPERANDS.and_results();
+
+    pub const fn operand(at: usize) -> Self {
+        Self { operands: 1 << at, results: false }
+    }
+
+    /// In a product, the slope by one factor is the other.
+    pub fn other_factor(tracked: &[bool]) -> Self {
+        Self { operands: u8::from(tracked[1]) | u8::from(tracked[0]) << 1, results: false }
+    }
+
+    pub const fn and_results(self) -> Self {
+        Self { results: true, ..self }
+    }
+}
+
+struct Operand {
+    ty: Type,
+    value: Option<Tensor>,
+    tracked: bool,
+}
+
+pub(crate) struct Primals {
+    operands: SmallVec<[Operand; 2]>,
+    results: SmallVec<[Tensor; 1]>,
+}
+
+impl Primals {
+    /// Binds the operation, and keeps what its rules will read. `None` if its results have no derivative.
+    pub fn bind(op: &Op, primitive: &Primitive, args: Tensors, tracked: &[bool]) -> (Tensors, Option<Self>) {
+        let Some(reads) = super::reads(primitive, tracked) else {
+            return (crate::tensor::bind_all(op, args), None);
+        };
+        let operands = args.iter().zip(tracked).enumerate().map(|(at, (arg, &tracked))| {
+            let is_read = reads.operands >> at.min(7) & 1 == 1;
+            Operand { ty: arg.ty().owned(), value: is_read.then(|| arg.clone()), tracked }
+        });
+        let operands = operands.collect();
+        let results = crate::tensor::bind_all(op, args);
+        let kept = results.iter().filter(|_| reads.results).cloned().collect();
+        (results, Some(Self { operands, results: kept }))
+    }
+
+    /// The number of operands.
+    pub fn count(&self) -> usize {
+        self.operands.len()
+    }
+
+    pub fn ty(&self, at: usize) -> &Type {
+        &self.operands[at].ty
+    }
+
+    /// Whether the level that asks differentiates by this operand.
+    pub fn is_tracked(&self, at: usize) -> bool {
+        self.operands[at].tracked
+    }
+
+    pub fn operand(&self, at: usize) -> &Tensor {
+        self.operands[at].value.as_ref().expect("`reads` lists every operand that a rule reads")
+    }
+
+    pub fn result(&self, at: usize) -> &Tensor {
+        &self.results[at]
+    }
+
+    pub fn zeros(&self, at: usize) -> Tensor {
+        self.ty(at).zeros()
+    }
+}
+
+impl Type {
+    #[track_caller]
+    pub(crate) fn zeros(&self) -> Tensor {
+        bind(Primitive::Full(Scalar::zero(self.dtype), self.shape.clone()), [])
+    }
+}

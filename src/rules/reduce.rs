@@ -1,0 +1,59 @@
+//! Reductions. Each result is a weighted sum of its entries to first order, and the weights serve both modes.
+
+use super::view::{inverse_permutation, read};
+use super::{Primals, scan};
+use crate::error::OrRaise;
+use crate::ir::{Dims, Primitive, Reduction, Shape, View, element_count};
+use crate::tensor::{Cotangent, Tensor, bind};
+
+fn sum(dims: &Dims, x: Tensor) -> Tensor {
+    bind(Primitive::Reduce(Reduction::Sum, dims.clone()), [x])
+}
+
+/// Which entries attain the extreme, and how many: ties share equally. A NaN is the extreme.
+fn ties(dims: &Dims, primals: &Primals) -> (Tensor, Tensor) {
+    let x = primals.operand(0);
+    let attains = x.equal(primals.result(0)) | x.not_equal(x);
+    let count = sum(dims, attains.to_dtype(x.dtype()));
+    (attains, count)
+}
+
+/// For each entry, the product of the others. It divides by nothing, so zeros are ordinary points.
+fn product_of_others(dims: &Dims, x: &Tensor) -> Tensor {
+    let order: Dims = (0..x.ndim()).filter(|dim| !dims.contains(dim)).chain(dims.iter().copied()).collect();
+    let inverse = inverse_permutation(&order);
+    let moved = read(&[View::Permute(order)], x.clone());
+    let last = x.ndim() - dims.len();
+    let mut rows = Shape::from_slice(&moved.sizes()[..last]);
+    rows.push(element_count(&moved.sizes()[last..]).or_raise());
+
+    let before = |x: &Tensor| scan::delayed(last, &x.cumprod(last), 1.0);
+    let rows = moved.reshape(&rows[..]);
+    let others = before(&rows) * before(&rows.flip(last)).flip(last);
+    read(&[View::Reshape(moved.sizes().into()), View::Permute(inverse)], others)
+}
+
+pub(super) fn jvp(reduction: Reduction, dims: &Dims, primals: &Primals, tangent: Tensor) -> Tensor {
+    match reduction {
+        Reduction::Sum => sum(dims, tangent),
+        Reduction::Prod => sum(dims, tangent * product_of_others(dims, primals.operand(0))),
+        Reduction::Max | Reduction::Min => {
+            let (attains, count) = ties(dims, primals);
+            sum(dims, attains.if_else(tangent, 0.0)) / count
+        }
+        Reduction::ArgMax | Reduction::ArgMin => unreachable!("an index has no derivative"),
+    }
+}
+
+pub(super) fn vjp(reduction: Reduction, dims: &Dims, primals: &Primals, cotangent: &Cotangent) -> Cotangent {
+    let spread = |cotangent: &Cotangent| cotangent.rearrange(|g| g.expand(&primals.ty(0).shape));
+    match reduction {
+        Reduction::Sum => spread(cotangent),
+        Reduction::Prod => spread(cotangent).map(|g| g * product_of_others(dims, primals.operand(0))),
+        Reduction::Max | Reduction::Min => {
+            let (attains, count) = ties(dims, primals);
+            spread(&cotangent.clone().map(|g| g / count)).only_where(&attains)
+        }
+        Reduction::ArgMax | Reduction::ArgMin => unreachable!("an index has no derivative"),
+    }
+}

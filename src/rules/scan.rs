@@ -1,0 +1,57 @@
+//! Running sums and products. The derivative of a running product is a linear recurrence, and so is
+//! that of a linear recurrence: no order divides, so zeros are ordinary points.
+
+use smallvec::smallvec;
+
+use super::{Contributions, Primals, add_terms};
+use crate::ir::{Cumulative, Primitive, Shape, Size};
+use crate::tensor::{Tensor, bind};
+
+/// `x[i - 1]` along `dim`, with `first` in front.
+pub(super) fn delayed(dim: usize, x: &Tensor, first: f64) -> Tensor {
+    let mut one_entry = Shape::from_slice(x.sizes());
+    one_entry[dim] = Size::ONE;
+    let first = Tensor::scalar(first).to_dtype(x.dtype()).expand(&one_entry[..]);
+    Tensor::cat(&[first, x.clone()], dim).narrow(dim, Size::ZERO, x.sizes()[dim])
+}
+
+/// y[i] = a[i] y[i - 1] + b[i]
+fn recurrence(dim: usize, a: &Tensor, b: Tensor) -> Tensor {
+    bind(Primitive::Recurrence(dim), [a.clone(), b])
+}
+
+/// The transpose in `b`: g[i] = a[i + 1] g[i + 1] + c[i]
+fn reversed_recurrence(dim: usize, a: &Tensor, c: &Tensor) -> Tensor {
+    recurrence(dim, &delayed(dim, &a.flip(dim), 0.0), c.flip(dim)).flip(dim)
+}
+
+pub(super) fn cumulative_jvp(kind: Cumulative, dim: usize, primals: &Primals, tangent: Tensor) -> Tensor {
+    match kind {
+        Cumulative::Sum => tangent.cumsum(dim),
+        // dy[i] = x[i] dy[i - 1] + y[i - 1] dx[i]
+        Cumulative::Prod => {
+            recurrence(dim, primals.operand(0), delayed(dim, primals.result(0), 1.0) * tangent)
+        }
+    }
+}
+
+pub(super) fn cumulative_vjp(kind: Cumulative, dim: usize, primals: &Primals, cotangent: &Tensor) -> Tensor {
+    match kind {
+        Cumulative::Sum => cotangent.flip(dim).cumsum(dim).flip(dim),
+        Cumulative::Prod => {
+            delayed(dim, primals.result(0), 1.0) * reversed_recurrence(dim, primals.operand(0), cotangent)
+        }
+    }
+}
+
+/// dy[i] = a[i] dy[i - 1] + (y[i - 1] da[i] + db[i])
+pub(super) fn recurrence_jvp(dim: usize, primals: &Primals, tangents: &[Option<Tensor>]) -> Tensor {
+    let by_a = tangents[0].as_ref().map(|da| delayed(dim, primals.result(0), 0.0) * da);
+    recurrence(dim, primals.operand(0), add_terms([by_a, tangents[1].clone()]))
+}
+
+pub(super) fn recurrence_vjp(dim: usize, primals: &Primals, cotangent: &Tensor) -> Contributions {
+    let by_b = reversed_recurrence(dim, primals.operand(0), cotangent);
+    let by_a = primals.is_tracked(0).then(|| delayed(dim, primals.result(0), 0.0) * &by_b);
+    smallvec![by_a.map(Into::into), Some(by_b.into())]
+}

@@ -1,0 +1,231 @@
+//! Jacobians and Hessians: a `vmap` of one mode of differentiation over the standard basis.
+
+use super::grad::{gradient, materialize};
+use super::vmap::checked_chunk_size;
+use super::wrt::{Chosen, Variables};
+use super::{Func, Loss, Wrt, transform};
+use crate::error::OrRaise;
+use crate::interpreters::{self, Flat, Template, backward_pass, vmap_in_chunks};
+use crate::ir::{DType, Primitive, Shape, Size, Type, element_count};
+use crate::tensor::{Batch, Randomness, Tensor, bind, types_of};
+use crate::tree::{Nest, Tree};
+
+/// The standard basis of the space that some of a list of tensors span together.
+struct Basis<'a> {
+    types: &'a [Type],
+    /// For each tensor that takes part, its first direction and how many it has.
+    spans: Vec<Option<(Size, Size)>>,
+    size: Size,
+}
+
+type Directional<'a> = &'a mut dyn FnMut(Vec<Option<Tensor>>) -> Vec<Tensor>;
+
+impl<'a> Basis<'a> {
+    fn new(types: &'a [Type], takes_part: &[bool]) -> Self {
+        let mut size = Size::ZERO;
+        let spans = types.iter().zip(takes_part).map(|(ty, &takes_part)| {
+            let span =
+                (takes_part && ty.dtype.is_float()).then(|| (size, element_count(&ty.shape).or_raise()))?;
+            size = size + span.1;
+            Some(span)
+        });
+        Self { types, spans: spans.collect(), size }
+    }
+
+    /// Calls `f` on every direction. The results are as `vmap`'s.
+    fn map(&self, chunk_size: Option<usize>, f: Directional) -> (Vec<Tensor>, Vec<bool>) {
+        let first = self.spans.iter().position(Option::is_some);
+        let dtype = first.map_or(DType::F64, |at| self.types[at].dtype);
+        let positions = || Tensor::iota(self.size);
+        // Chunks make their own rows, so that the whole identity matrix never exists.
+        let rows =
+            if chunk_size.is_some() { positions() } else { bind(Primitive::Eye(self.size, dtype), []) };
+        vmap_in_chunks(
+            &Batch::new(self.size, Randomness::Same),
+            chunk_size,
+            vec![rows],
+            &[true],
+            &mut |row| {
+                let row = if chunk_size.is_some() { positions().equal(&row[0]) } else { row[0].clone() };
+                let part = |(span, ty): (&Option<(Size, Size)>, &Type)| {
+                    span.map(|(start, len)| row.narrow(0, start, len).reshape(&ty.shape).to_dtype(ty.dtype))
+                };
+                f(self.spans.iter().zip(self.types).map(part).collect())
+            },
+        )
+    }
+
+    /// From a result for every direction along `dim`, those for tensor `at`, laid out in its shape.
+    fn block(&self, at: usize, results: &Tensor, dim: usize) -> Tensor {
+        let (before, after) = (&results.sizes()[..dim], &results.sizes()[dim + 1..]);
+        let shape: Shape = [before, &self.types[at].shape, after].concat().into();
+        match self.spans[at] {
+            Some((start, len)) => results.narrow(dim, start, len).reshape(shape),
+            None => Tensor::zeros(shape, results.dtype()),
+        }
+    }
+}
+
+/// The results of a function, and a row of blocks for each result that is not auxiliary.
+struct Jacobian {
+    results: Vec<Tensor>,
+    rows: Vec<Vec<Tensor>>,
+}
+
+/// Tells which results are differentiated. It is asked once the function has run.
+type Wanted<'a> = &'a dyn Fn() -> Vec<bool>;
+
+fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wanted) -> Jacobian {
+    let inputs = types_of(&variables.primals);
+    let (results, tape) = interpreters::vjp(variables.primals, &variables.tracked, f);
+    let (outputs, wanted) = (types_of(&results), wanted());
+    let basis = Basis::new(&outputs, &wanted);
+    let (gradients, batched) = basis.map(chunk_size, &mut |direction| {
+        let cotangents = direction.into_iter().map(|g| g.map(Into::into)).collect();
+        materialize(backward_pass(|| tape.pull_back(cotangents)), &inputs)
+    });
+    let gradients: Vec<_> =
+        gradients.into_iter().zip(batched).map(|(g, batched)| g.into_batch(batched, basis.size)).collect();
+    let row = |at| gradients.iter().map(|gradient| basis.block(at, gradient, 0)).collect();
+    Jacobian { rows: (0..results.len()).filter(|&at| wanted[at]).map(row).collect(), results }
+}
+
+fn forward(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wanted) -> Jacobian {
+    let inputs = types_of(&variables.primals);
+    let basis = Basis::new(&inputs, &variables.tracked);
+    let (mapped, batched) = basis.map(chunk_size, &mut |direction| {
+        let (results, tangents) = interpreters::jvp(variables.primals.clone(), direction, f);
+        let tangents = results.iter().zip(tangents).zip(wanted()).filter(|(_, wanted)| *wanted);
+        let tangents = tangents.map(|((y, dy), _)| dy.unwrap_or_else(|| y.zeros_like())).collect();
+        [results, tangents].concat()
+    });
+    let mut mapped = mapped.into_iter().zip(batched);
+    // A custom function may mark as batched what is the same in every direction.
+    let results =
+        mapped.by_ref().take(wanted().len()).map(|(y, batched)| if batched { y.at(0) } else { y }).collect();
+    let rows = mapped.map(|(tangents, batched)| {
+        let columns = tangents.into_batch(batched, basis.size).movedim(0, -1);
+        (0..inputs.len()).map(|at| basis.block(at, &columns, columns.ndim() - 1)).collect()
+    });
+    Jacobian { results, rows: rows.collect() }
+}
+
+fn nested_leaves(tree: &impl Nest) -> Vec<bool> {
+    let mut flags = vec![];
+    tree.nested_leaves(&mut flags);
+    flags
+}
+
+/// `outer` with a row of blocks at each leaf.
+fn nest<Outer: Nest, Args: Tree, W: Wrt<Args>>(
+    outer: &Outer,
+    rows: Vec<Vec<Tensor>>,
+    chosen: &Chosen<Args, W>,
+) -> Outer::Of<W::Part> {
+    let mut rows = rows.into_iter();
+    outer.nest(&mut |_| chosen.fill(rows.next().expect("each differentiated leaf has a row")))
+}
+
+macro_rules! chunked {
+    ($($Name:ident)*) => {$(
+        impl<F, Args, W> $Name<F, Args, W> {
+            /// Takes at most `size` directions at a time, which bounds the memory.
+            ///
+            /// # Panics
+            /// If `size` is 0.
+            #[track_caller]
+            pub fn chunk_size(self, size: usize) -> Self {
+                Self { chunk_size: checked_chunk_size(size), ..self }
+            }
+        }
+    )*};
+}
+chunked!(Jacrev Jacfwd Hessian);
+
+macro_rules! jacobian {
+    ($(#[$doc:meta])* $name:ident $Name:ident $mode:ident) => {
+        transform! {
+            #[doc = concat!("What [`", stringify!($name), "`] returns.")]
+            $Name<F, Args, W> { chunk_size: Option<usize> }
+        }
+
+        $(#[$doc])*
+        pub fn $name<F: Func<Args, Output: Tree>, Args: Tree>(f: F) -> $Name<F, Args> {
+            $Name::new(f, None)
+        }
+
+        impl<F: Func<Args, Output: Tree>, Args: Tree, W: Wrt<Args>> Func<Args> for $Name<F, Args, W> {
+            type Output = <F::Output as Nest>::Of<W::Part>;
+
+            fn invoke(&self, args: &Args) -> Self::Output {
+                let (chosen, variables) = Chosen::<Args, W>::new(stringify!($name), args);
+                let output = Template::new();
+                let f = &mut |x| output.flatten(&self.f.invoke(&chosen.args_with(x)));
+                let Jacobian { results, rows } = $mode(variables, self.chunk_size, f, &|| nested_leaves(output.get()));
+                nest(&output.fill(results), rows, &chosen)
+            }
+        }
+    };
+}
+
+jacobian! {
+    /// The Jacobian by reverse mode, which suits functions with fewer outputs than inputs.
+    ///
+    /// It is the output's tree with the input's tree at each leaf (see [`Nest`]). A block's shape is the
+    /// output leaf's followed by the input leaf's.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let f = |x: &Tensor| x * x.at(0);
+    /// assert_eq!(jacrev(f).call(&tensor![2.0, 3.0]), tensor![[4.0, 0.0], [3.0, 2.0]]);
+    /// ```
+    jacrev Jacrev reverse
+}
+
+jacobian! {
+    /// The Jacobian by forward mode, which suits functions with fewer inputs than outputs. It is laid
+    /// out as [`jacrev`]'s.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let curve = |t: &Tensor| t.pow(tensor![1.0, 2.0, 3.0]);
+    /// assert_eq!(jacfwd(curve).call(&Tensor::scalar(2.0)), tensor![1.0, 4.0, 12.0]);
+    /// ```
+    jacfwd Jacfwd forward
+}
+
+transform! {
+    /// What [`hessian`] returns.
+    Hessian<F, Args, W> { chunk_size: Option<usize> }
+}
+
+/// The second derivatives of a scalar function: the forward-mode Jacobian of its gradient.
+///
+/// ```
+/// # use gradstack::prelude::*;
+/// let f = |x: &Tensor| x.at(0) * x.at(1).square();
+/// assert_eq!(hessian(f).call(&tensor![2.0, 3.0]), tensor![[0.0, 6.0], [6.0, 4.0]]);
+/// ```
+pub fn hessian<F: Func<Args, Output: Loss>, Args: Tree>(f: F) -> Hessian<F, Args> {
+    Hessian::new(f, None)
+}
+
+impl<F: Func<Args, Output: Loss>, Args: Tree, W: Wrt<Args>> Func<Args> for Hessian<F, Args, W> {
+    type Output = <F::Output as Loss>::With<<W::Part as Nest>::Of<W::Part>>;
+
+    fn invoke(&self, args: &Args) -> Self::Output {
+        let (chosen, variables) = Chosen::<Args, W>::new("hessian", args);
+        let (output, tracked) = (Template::new(), variables.tracked.clone());
+        let gradient_and_results = &mut |primals| {
+            let f = &mut |x| output.flatten(&self.f.invoke(&chosen.args_with(x)));
+            let (gradients, results) =
+                gradient("hessian", Variables { primals, tracked: tracked.clone() }, f);
+            [gradients, results].concat()
+        };
+        let wanted = || [nested_leaves(&chosen.part), vec![false; output.get().leaves().len()]].concat();
+        let Jacobian { mut results, rows } =
+            forward(variables, self.chunk_size, gradient_and_results, &wanted);
+        let output = output.fill(results.split_off(tracked.len()));
+        output.with(nest(&chosen.fill(results), rows, &chosen))
+    }
+}

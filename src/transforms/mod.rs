@@ -1,0 +1,23 @@
+//! The user's transforms. Each flattens trees, pushes a level, calls the function, and unwraps.
+
+mod batch_dims;
+mod func;
+mod functionalize;
+mod grad;
+mod jacobian;
+mod linear;
+mod trace;
+mod vmap;
+mod wrt;
+
+pub use batch_dims::BatchDims;
+pub use func::{Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, Func};
+pub use functionalize::{Functionalize, functionalize, functionalize_mut};
+pub use grad::{Grad, GradAndValue, Loss, grad, grad_and_value, hvp};
+pub use jacobian::{Hessian, Jacfwd, Jacrev, hessian, jacfwd, jacrev};
+pub use linear::{Linear, jvp, linearize, vjp};
+pub use trace::{Trace, trace};
+pub use vmap::{Vmap, vmap};
+pub use wrt::{All, Arg, Wrt};
+
+pub(crate) use func::{sealed, transform};
