@@ -27,6 +27,8 @@ mod interpreters;
 
 // Floor 7
 mod compile;
+mod control;
+mod function;
 
 // Floor 8
 mod transforms;
@@ -41,13 +43,15 @@ pub use ops::*;
 pub use tensor::{Op, Randomness, Tensor};
 pub use transforms::*;
 pub use interpreters::is_tracing;
+pub use control::{cond, for_loop, scan, scan_reverse, while_loop};
+pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
 pub use tree::*;
 pub use {indexmap, ndarray};
 
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Keep, Tensor, Tree, catch,
+        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, checkpoint, cond, for_loop, scan, while_loop, Keep, Tensor, Tree, catch,
         functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jvp, linearize, s,
         tensor, trace, vjp, vmap,
     };

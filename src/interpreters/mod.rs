@@ -5,6 +5,7 @@
 mod backward;
 mod functionalize;
 mod grad;
+mod guard;
 mod jvp;
 mod template;
 mod trace;

@@ -1,6 +1,7 @@
 //! The user's transforms. Each flattens trees, pushes a level, calls the function, and unwraps.
 
 mod batch_dims;
+mod checkpoint;
 mod func;
 mod functionalize;
 mod grad;
@@ -11,6 +12,7 @@ mod vmap;
 mod wrt;
 
 pub use batch_dims::BatchDims;
+pub use checkpoint::{Checkpoint, checkpoint};
 pub use func::{Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, Func};
 pub use functionalize::{Functionalize, functionalize, functionalize_mut};
 pub use grad::{Grad, GradAndValue, Loss, grad, grad_and_value, hvp};

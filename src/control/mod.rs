@@ -1,0 +1,112 @@
+//! Branches, loops and checkpoints, each with a rule for every interpreter.
+//!
+//! A body is traced once, and what it captures becomes operands. A rule builds the same construct again
+//! around the transformed body, so a graph's size does not grow with the number of steps.
+
+mod bodies;
+mod checkpoint;
+mod cond;
+mod flags;
+mod scan;
+mod while_loop;
+
+pub use cond::cond;
+pub use scan::{for_loop, scan, scan_reverse};
+pub use while_loop::while_loop;
+
+pub(crate) use checkpoint::checkpointed;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::error::{OrRaise, Result};
+use crate::function::loaded_function;
+use crate::graph::{Control, Graph};
+use crate::interpreters::{Purpose, functionalize, trace};
+use crate::ir::{Size, Type, Types};
+use crate::tensor::{Batch, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
+
+/// A tangent or cotangent for each tensor. `None` is a zero.
+type Optional = Vec<Option<Tensor>>;
+
+/// The operation that `control` describes. A call gets no derivative rules, since data holds none.
+pub(crate) fn operation(control: Control) -> Op {
+    match control {
+        Control::Call { name, forward } => loaded_function(name, forward),
+        control => Op::higher_order(Arc::new(Flow(control))),
+    }
+}
+
+/// Any `Control` but a call.
+struct Flow(Control);
+
+/// The rules of one construct.
+trait Construct {
+    fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor>;
+    fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional);
+    fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed;
+    fn vmap(&self, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>);
+}
+
+impl Flow {
+    fn with_construct<T>(&self, rule: impl FnOnce(&dyn Construct) -> T) -> T {
+        match &self.0 {
+            Control::Cond { then, otherwise } => rule(&cond::Cond([then.clone(), otherwise.clone()])),
+            Control::Scan(scan) => rule(scan),
+            Control::While(while_loop) => rule(while_loop),
+            Control::Checkpoint(body) => rule(&checkpoint::Checkpoint(body.clone())),
+            Control::Call { .. } => unreachable!("`operation` makes a call a custom function"),
+        }
+    }
+}
+
+impl HigherOrder for Flow {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
+        let types = self.0.infer(&types_of(&args)).or_raise();
+        if args.iter().any(|arg| matches!(arg.repr(), Repr::Fake(_))) {
+            return types.into_iter().map(Type::fake).collect();
+        }
+        self.with_construct(|construct| construct.evaluate(args))
+    }
+
+    fn record(self: Arc<Self>, args: &[Tensor]) -> (Op, Types) {
+        (Op::higher_order(self.clone()), self.0.infer(&types_of(args)).or_raise())
+    }
+
+    fn jvp(self: Arc<Self>, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
+        self.with_construct(|construct| construct.jvp(primals, tangents))
+    }
+
+    fn vjp(self: Arc<Self>, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed {
+        self.with_construct(|construct| construct.vjp(primals, tracked))
+    }
+
+    fn vmap(
+        self: Arc<Self>,
+        batch: &Batch,
+        args: Vec<Tensor>,
+        batched: Vec<bool>,
+    ) -> (Vec<Tensor>, Vec<bool>) {
+        self.with_construct(|construct| construct.vmap(batch, args, batched))
+    }
+
+    fn functionalize(self: Arc<Self>, remove_views: bool) -> Op {
+        let pure = |body: &Graph| {
+            let run = &mut |args| functionalize(remove_views, || body.replay(args));
+            Ok(trace(Purpose::Body, body.input_types().cloned().collect(), run))
+        };
+        operation(self.0.map_bodies(pure).or_raise())
+    }
+
+    fn resize(self: Arc<Self>, resize: &dyn Fn(Size) -> Result<Size>) -> Result<Op> {
+        self.0.resize(resize).map(operation)
+    }
+
+    fn data(&self) -> Option<&dyn Any> {
+        Some(&self.0)
+    }
+}

@@ -1,0 +1,262 @@
+//! Loops of a known length.
+
+use std::sync::Arc;
+
+use super::bodies::{accumulate, applied, fill, front, require_same_carry, spread, unmasked};
+use super::flags::{present, settle};
+use super::{Construct, Optional, operation};
+use crate::error::{Site, raise, require};
+use crate::function::Generator;
+use crate::graph::{Control, Scan};
+use crate::interpreters::{Body, Flat, Template};
+use crate::ir::Size;
+use crate::tensor::{Batch, Reversed, Tensor, types_of};
+use crate::tree::{self, Tree};
+
+/// Carries a state along dimension 0 of `xs`, and gives the last state and each step's output, stacked.
+///
+/// `step` is traced once, and may capture any tensor in scope. Reverse mode keeps each step's carry,
+/// and runs the step again.
+///
+/// ```
+/// use gradstack::prelude::*;
+///
+/// let (total, partial) = scan(&Tensor::scalar(0.0), &tensor![1.0, 2.0, 3.0], |sum, x| (sum + x, sum + x));
+/// assert_eq!((total, partial), (Tensor::scalar(6.0), tensor![1.0, 3.0, 6.0]));
+/// ```
+///
+/// # Panics
+/// If `xs` has no leaf or its leaves differ in length, or if a step changes the carry's structure,
+/// shapes or dtypes.
+#[track_caller]
+pub fn scan<C: Tree, X: Tree, Y: Tree>(init: &C, xs: &X, step: impl Fn(&C, &X) -> (C, Y)) -> (C, Y) {
+    Course { name: "scan", length: common_length(xs), reverse: false }.run(init, xs, &step)
+}
+
+/// As [`scan`], from the last entry of `xs` to the first. Output `i` still belongs to entry `i`.
+///
+/// ```
+/// # use gradstack::{prelude::*, scan_reverse};
+/// let (_, to_come) = scan_reverse(&Tensor::scalar(0.0), &tensor![1.0, 2.0, 3.0], |sum, x| (sum + x, sum + x));
+/// assert_eq!(to_come, tensor![6.0, 5.0, 3.0]);
+/// ```
+#[track_caller]
+pub fn scan_reverse<C: Tree, X: Tree, Y: Tree>(init: &C, xs: &X, step: impl Fn(&C, &X) -> (C, Y)) -> (C, Y) {
+    Course { name: "scan", length: common_length(xs), reverse: true }.run(init, xs, &step)
+}
+
+/// Applies `step` to a state `steps` times. It also gets the step's number, as a scalar `i64` from 0.
+///
+/// ```
+/// # use gradstack::prelude::*;
+/// let factorial = for_loop(4, &Tensor::scalar(1_i64), |i, product| product * (i + 1));
+/// assert_eq!(factorial.item::<i64>(), 24);
+/// ```
+///
+/// # Panics
+/// If a step changes the state's structure, shapes or dtypes.
+#[track_caller]
+pub fn for_loop<C: Tree>(steps: usize, init: &C, step: impl Fn(&Tensor, &C) -> C) -> C {
+    let course = Course { name: "for_loop", length: steps.into(), reverse: false };
+    course.run(init, &Tensor::iota(course.length), &|state, i| (step(i, state), ())).0
+}
+
+#[track_caller]
+fn common_length<X: Tree>(xs: &X) -> Size {
+    let (leaves, name) =
+        (xs.leaves(), |at: usize| format!("xs {}", tree::paths(xs)[at]).trim_end().to_owned());
+    let Some(first) = leaves.first() else {
+        raise!(Transform, "scan: xs has no tensor, so no length; use `for_loop`")
+    };
+    for (at, leaf) in leaves.iter().enumerate() {
+        require!(
+            leaf.ndim() > 0,
+            Shape,
+            "scan: {} is {}, which has no dimension to go along",
+            name(at),
+            leaf.ty()
+        );
+        let (found, expected) = (leaf.size(0), first.size(0));
+        require!(
+            found == expected,
+            Shape,
+            "scan: {} has length {found}, but {} has {expected}",
+            name(at),
+            name(0)
+        );
+    }
+    first.size(0)
+}
+
+#[derive(Clone, Copy)]
+struct Course {
+    name: &'static str,
+    length: Size,
+    reverse: bool,
+}
+
+impl Course {
+    #[track_caller]
+    fn run<C: Tree, X: Tree, Y: Tree>(self, init: &C, xs: &X, step: &dyn Fn(&C, &X) -> (C, Y)) -> (C, Y) {
+        let (site, carries, output) = (Site::here(), init.leaves(), Template::new());
+        let count = carries.len();
+        let results = self.bind(carries, xs.leaves(), &mut |mut args| {
+            let result =
+                step(&tree::with_leaves(init, front(&mut args, count)), &tree::with_leaves(xs, args));
+            let _site = site.enter();
+            require_same_carry(self.name, init, &result.0);
+            output.flatten(&result)
+        });
+        output.fill(results)
+    }
+
+    #[track_caller]
+    fn bind(self, init: Vec<Tensor>, xs: Vec<Tensor>, step: Flat) -> Vec<Tensor> {
+        let entries = xs.iter().map(|x| x.example_ty().owned());
+        let body = Body::trace(types_of(&init).into_iter().chain(entries).collect(), step);
+        let _site = Site::here().enter();
+        let draws = Generator::draws_of(&body.graph);
+        if draws != 0 {
+            let Generator { seed, counter } = Generator::reserve(draws * self.length);
+            let mut results = self.bind([vec![counter], init].concat(), xs, &mut |mut args| {
+                let counter = args.remove(0);
+                [vec![&counter + draws], Generator { seed: seed.clone(), counter }.supply(|| body.call(args))]
+                    .concat()
+            });
+            return results.split_off(1);
+        }
+        let (captures, carries) = (body.captures.len(), init.len());
+        let scan = Scan {
+            body: Arc::new(body.graph),
+            length: self.length,
+            captures,
+            carries,
+            reverse: self.reverse,
+        };
+        operation(Control::Scan(scan)).bind([body.captures, init, xs].concat())
+    }
+}
+
+impl Scan {
+    fn course(&self) -> Course {
+        Course { name: "scan", length: self.length, reverse: self.reverse }
+    }
+
+    /// Splits what goes with the operands into captures, carries and xs.
+    fn parts<T>(&self, mut operands: Vec<T>) -> (Vec<T>, Vec<T>, Vec<T>) {
+        (front(&mut operands, self.captures), front(&mut operands, self.carries), operands)
+    }
+
+    /// Splits what goes with the results into carries and ys.
+    fn halves<T>(&self, mut results: Vec<T>) -> (Vec<T>, Vec<T>) {
+        (front(&mut results, self.carries), results)
+    }
+
+    fn settle(&self, operands: &mut [bool], step: impl Fn(&[bool]) -> Vec<bool>) -> Vec<bool> {
+        settle(operands, self.captures..self.captures + self.carries, 0, step)
+    }
+
+    /// The same loop backwards. It carries the cotangents of the carries, and the sums for the captures.
+    fn pull_back(
+        &self,
+        primals: &[Tensor],
+        history: &[Tensor],
+        tracked: &[bool],
+        cotangents: Optional,
+    ) -> Optional {
+        let mut given = present(&cotangents);
+        let reached = settle(&mut given, 0..self.carries, self.captures, |given| {
+            self.body.with_cotangents(tracked, given)
+        });
+        let ((captures, init, xs), reached) = (self.parts(primals.to_vec()), self.parts(reached));
+        let (of_last, of_ys) = self.halves(cotangents);
+        let start =
+            (fill(vec![None; self.captures], &captures, &reached.0), fill(of_last, &init, &reached.1));
+
+        let backwards = Course { reverse: !self.reverse, ..self.course() };
+        let ((of_captures, of_init), of_xs) =
+            backwards.run(&start, &(history.to_vec(), xs, of_ys), &|(sums, of_next), (carry, x, of_y)| {
+                let (operands, cotangents) =
+                    ([&captures[..], carry, x].concat(), [&of_next[..], of_y].concat());
+                let (of_captures, of_carry, of_x) =
+                    self.parts(applied(self.body.pull_back(operands, tracked, unmasked(cotangents))));
+                (
+                    (accumulate(sums, of_captures), fill(of_carry, carry, &reached.1)),
+                    fill(of_x, x, &reached.2),
+                )
+            });
+        [of_captures, of_init, of_xs].concat()
+    }
+}
+
+impl Construct for Scan {
+    fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
+        let (captures, mut carry, xs) = self.parts(args);
+        let length = self.length.get().expect("a loop that runs has a known length");
+        let mut outputs = vec![vec![]; self.body.outputs.len() - self.carries];
+        for step in 0..length {
+            let at = if self.reverse { length - 1 - step } else { step };
+            let operands = captures.iter().cloned().chain(carry).chain(xs.iter().map(|x| x.at(at)));
+            let (next, ys) = self.halves(self.body.replay(operands.collect()));
+            outputs.iter_mut().zip(ys).for_each(|(output, y)| output.push(y));
+            carry = next;
+        }
+        let stacked =
+            outputs.into_iter().zip(self.body.output_types().skip(self.carries)).map(|(mut ys, ty)| {
+                if self.reverse {
+                    ys.reverse();
+                }
+                if ys.is_empty() { ty.zeros().into_batch(false, Size::ZERO) } else { Tensor::stack(&ys, 0) }
+            });
+        carry.into_iter().chain(stacked).collect()
+    }
+
+    fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
+        let mut given = present(&tangents);
+        let wanted = self.settle(&mut given, |given| self.body.with_tangents(given));
+        let (d_captures, d_init, d_xs) = self.parts(fill(tangents, &primals, &given));
+        let (captures, init, xs) = self.parts(primals);
+        let ((last, d_last), (ys, d_ys)) =
+            self.course().run(&(init, d_init), &(xs, d_xs), &|(carry, d_carry), (x, d_x)| {
+                let (operands, tangents) =
+                    ([&captures[..], carry, x].concat(), [&d_captures[..], d_carry, d_x].concat());
+                let (results, tangents) = self.body.jvp(operands, tangents, &wanted);
+                let ((next, y), (d_next, d_y)) = (self.halves(results), self.halves(tangents));
+                ((next, d_next), (y, d_y))
+            });
+        ([last, ys].concat(), [d_last, d_ys].concat())
+    }
+
+    fn vjp(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Reversed {
+        let tracked_results = self.settle(&mut tracked, |tracked| self.body.tracked_results(tracked));
+        let (captures, init, xs) = self.parts(primals.clone());
+        let (last, (ys, history)) = self.course().run(&init, &xs, &|carry, x| {
+            let (next, y) = self.halves(self.body.vjp([&captures[..], carry, x].concat(), &tracked).0);
+            (next, (y, carry.clone()))
+        });
+        let this = self.clone();
+        let pullback = Box::new(move |cotangents| {
+            unmasked(this.pull_back(&primals, &history, &tracked, applied(cotangents)))
+        });
+        Reversed { results: [last, ys].concat(), tracked: tracked_results, pullback }
+    }
+
+    fn vmap(&self, batch: &Batch, args: Vec<Tensor>, given: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
+        let mut batched = given.clone();
+        let wanted = self.settle(&mut batched, |batched| self.body.batched_results(batch, batched));
+        let (captures, init, xs) = self.parts(spread(batch, args, &given, &batched));
+        // A loop goes along dimension 0, where the batch is too.
+        let swap = |tensors: Vec<Tensor>, batched: &[bool]| -> Vec<Tensor> {
+            tensors
+                .into_iter()
+                .zip(batched)
+                .map(|(x, &batched)| if batched { x.transpose(0, 1) } else { x })
+                .collect()
+        };
+        let xs = swap(xs, &batched[self.captures + self.carries..]);
+        let (last, ys) = self.course().run(&init, &xs, &|carry, x| {
+            self.halves(self.body.vmap(batch, [&captures[..], carry, x].concat(), &batched, &wanted))
+        });
+        ([last, swap(ys, &wanted[self.carries..])].concat(), wanted)
+    }
+}

@@ -1,0 +1,229 @@
+//! A call of a custom function, as an operation with a rule for each interpreter.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::functionalized::Functionalized;
+use super::vmapify::vmapify;
+use crate::error::{Result, raise};
+use crate::graph::{Control, Graph};
+use crate::interpreters::Body;
+use crate::ir::{Size, Types};
+use crate::tensor::{Batch, Cotangent, HigherOrder, Op, Repr, Reversed, Tensor, bind_all, types_of};
+
+pub(super) type Resize<'a> = &'a dyn Fn(Size) -> Result<Size>;
+/// A gradient or tangent for each leaf. `None` is a zero.
+pub(super) type Derivatives = Vec<Option<Tensor>>;
+
+/// The five methods of a custom function, over flat leaves.
+pub(super) trait Rules: Send + Sync + 'static {
+    fn name(&self) -> &str;
+    fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor>;
+    fn setup(&self, needs_grad: &[bool], inputs: &[Tensor], outputs: &[Tensor]) -> Saved;
+    fn backward(&self, saved: &Saved, grads: Derivatives) -> Derivatives;
+    fn jvp(&self, saved: &Saved, tangents: Derivatives) -> Derivatives;
+    fn vmap(
+        self: Arc<Self>,
+        batch: &Batch,
+        inputs: Vec<Tensor>,
+        batched: Vec<bool>,
+    ) -> (Vec<Tensor>, Vec<bool>);
+    fn resize(self: Arc<Self>, resize: Resize) -> Result<Arc<dyn Rules>>;
+}
+
+/// One level's record of a call. The tensors are kept apart so that `vmapify` can map over them.
+#[derive(Clone)]
+pub(super) struct Saved {
+    pub tensors: Vec<Tensor>,
+    pub state: Arc<dyn Any + Send + Sync>,
+    /// Which outputs have a derivative.
+    pub differentiable: Vec<bool>,
+}
+
+impl Saved {
+    pub fn state<T: 'static>(&self) -> &T {
+        self.state.downcast_ref().expect("rules read the state that their own setup made")
+    }
+}
+
+pub(super) struct Call {
+    pub rules: Arc<dyn Rules>,
+    /// In a graph, the `Control::Call` with the traced forward.
+    traced: Option<Control>,
+}
+
+#[track_caller]
+pub(super) fn apply(rules: Arc<dyn Rules>, inputs: Vec<Tensor>) -> Vec<Tensor> {
+    Call::untraced(rules).bind(inputs)
+}
+
+impl Op {
+    #[track_caller]
+    pub(crate) fn bind(&self, args: Vec<Tensor>) -> Vec<Tensor> {
+        bind_all(self, args.into()).into_vec()
+    }
+}
+
+impl Call {
+    fn untraced(rules: Arc<dyn Rules>) -> Op {
+        Op::higher_order(Arc::new(Self { rules, traced: None }))
+    }
+
+    pub fn forward_graph(&self) -> Option<&Graph> {
+        self.traced.as_ref()?.bodies().next().map(|(_, forward)| &**forward)
+    }
+
+    /// A tensor that `forward` got past the call would silently lose its batch or derivative.
+    fn refuse_captured(&self, tensors: &[Tensor]) {
+        for tensor in tensors {
+            if let Repr::Boxed(boxed) = tensor.clone().without_ended_levels().repr() {
+                boxed.out_of_reach().within(format_args!("{}::forward", self.name())).raise();
+            }
+        }
+    }
+
+    /// The outputs, by a call one level down, and what the user's setup keeps of it.
+    fn call_and_save(self: Arc<Self>, inputs: Vec<Tensor>, needs_grad: &[bool]) -> (Vec<Tensor>, Saved) {
+        let outputs = Op::higher_order(self.clone()).bind(inputs.clone());
+        let saved = self.rules.setup(needs_grad, &inputs, &outputs);
+        (outputs, saved)
+    }
+}
+
+impl HigherOrder for Call {
+    fn name(&self) -> &str {
+        self.rules.name()
+    }
+
+    fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
+        let outputs = match self.forward_graph() {
+            Some(forward) => forward.replay(args),
+            None => self.rules.forward(args),
+        };
+        self.refuse_captured(&outputs);
+        outputs
+    }
+
+    fn record(self: Arc<Self>, args: &[Tensor]) -> (Op, Types) {
+        if let Some(forward) =
+            self.forward_graph().filter(|forward| forward.input_types().eq(&types_of(args)))
+        {
+            return (Op::higher_order(self.clone()), forward.output_types().cloned().collect());
+        }
+        let Body { graph, captures } = Body::trace(types_of(args), &mut |inputs| self.rules.forward(inputs));
+        self.refuse_captured(&captures);
+        if let Some(fake) = captures.first() {
+            raise!(
+                Transform,
+                "{}::forward captured the fake tensor {}; pass it as an input",
+                self.name(),
+                fake.ty()
+            );
+        }
+        let types = graph.output_types().cloned().collect();
+        let traced = Some(Control::Call { name: self.name().into(), forward: Arc::new(graph) });
+        (Op::higher_order(Arc::new(Self { rules: self.rules.clone(), traced })), types)
+    }
+
+    fn jvp(self: Arc<Self>, primals: Vec<Tensor>, tangents: Derivatives) -> (Vec<Tensor>, Derivatives) {
+        let needs_grad: Vec<_> = tangents.iter().map(Option::is_some).collect();
+        let (outputs, saved) = self.clone().call_and_save(primals, &needs_grad);
+        let has_derivative = saved.differentiable.contains(&true);
+        let tangents =
+            if has_derivative { self.rules.jvp(&saved, tangents) } else { vec![None; outputs.len()] };
+        (outputs, tangents)
+    }
+
+    fn vjp(self: Arc<Self>, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed {
+        let (results, saved) = self.clone().call_and_save(primals, &tracked);
+        let tracked = saved.differentiable.clone();
+        let pullback = Box::new(move |cotangents: Vec<Option<Cotangent>>| {
+            let grads = cotangents.into_iter().map(|g| g.map(Cotangent::applied)).collect();
+            self.rules.backward(&saved, grads).into_iter().map(|g| g.map(Into::into)).collect()
+        });
+        Reversed { results, tracked, pullback }
+    }
+
+    fn vmap(
+        self: Arc<Self>,
+        batch: &Batch,
+        args: Vec<Tensor>,
+        batched: Vec<bool>,
+    ) -> (Vec<Tensor>, Vec<bool>) {
+        self.rules.clone().vmap(batch, args, batched)
+    }
+
+    fn functionalize(self: Arc<Self>, remove_views: bool) -> Op {
+        Self::untraced(Arc::new(Functionalized { inner: self.rules.clone(), remove_views }))
+    }
+
+    fn resize(self: Arc<Self>, resize: Resize) -> Result<Op> {
+        let traced = self.traced.as_ref().map(|call| call.resize(resize)).transpose()?;
+        Ok(Op::higher_order(Arc::new(Self { rules: self.rules.clone().resize(resize)?, traced })))
+    }
+
+    fn may_draw(&self) -> bool {
+        self.forward_graph().is_none_or(|forward| super::Generator::draws_of(forward) != 0)
+    }
+
+    fn data(&self) -> Option<&dyn Any> {
+        self.traced.as_ref().map(|call| call as _)
+    }
+}
+
+/// A function of which only the name and the forward graph are left. It runs and maps.
+struct Loaded {
+    name: String,
+    forward: Arc<Graph>,
+}
+
+pub(crate) fn loaded_function(name: String, forward: Arc<Graph>) -> Op {
+    let traced = Some(Control::Call { name: name.clone(), forward: forward.clone() });
+    Op::higher_order(Arc::new(Call { rules: Arc::new(Loaded { name, forward }), traced }))
+}
+
+impl Loaded {
+    fn refuse(&self, rule: &str) -> ! {
+        raise!(
+            MissingRule,
+            "{} was loaded from a file, which keeps no `{rule}` rule; trace and save the derivative instead",
+            self.name
+        )
+    }
+}
+
+impl Rules for Loaded {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
+        self.forward.replay(inputs)
+    }
+
+    fn setup(&self, _: &[bool], _: &[Tensor], outputs: &[Tensor]) -> Saved {
+        let differentiable = outputs.iter().map(|output| output.dtype().is_float()).collect();
+        Saved { tensors: vec![], state: Arc::new(()), differentiable }
+    }
+
+    fn backward(&self, _: &Saved, _: Derivatives) -> Derivatives {
+        self.refuse("backward")
+    }
+
+    fn jvp(&self, _: &Saved, _: Derivatives) -> Derivatives {
+        self.refuse("jvp")
+    }
+
+    fn vmap(
+        self: Arc<Self>,
+        batch: &Batch,
+        inputs: Vec<Tensor>,
+        batched: Vec<bool>,
+    ) -> (Vec<Tensor>, Vec<bool>) {
+        vmapify(self, batch, inputs, batched)
+    }
+
+    fn resize(self: Arc<Self>, resize: Resize) -> Result<Arc<dyn Rules>> {
+        Ok(Arc::new(Self { name: self.name.clone(), forward: Arc::new(self.forward.resize(resize)?) }))
+    }
+}
