@@ -51,7 +51,7 @@ pub use {indexmap, ndarray};
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, checkpoint, cond, for_loop, scan, while_loop, Keep, Tensor, Tree, catch,
+        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, checkpoint, cond, for_loop, scan, while_loop, Keep, Tensor, Tree, catch, einsum,
         functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jvp, linearize, s,
         tensor, trace, vjp, vmap,
     };

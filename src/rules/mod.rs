@@ -154,7 +154,7 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         Gather(dim) if !batched[0] => smallvec![indexing::gather_from_shared(dim, &args[0], &args[1])],
         Contract(ref contraction) => smallvec![contract::batch(contraction, args, batched)],
         Linalg(operation) if linalg::is_solve(operation) && !batched[0] => {
-            smallvec![linalg::solve_with_shared(operation, &args[0], &args[1])]
+            smallvec![args[0].solved(operation, &args[1])]
         }
         Cat(dim) => on_whole_batch(Cat(dim + 1), args),
         Gather(dim) => on_whole_batch(Gather(dim + 1), args),

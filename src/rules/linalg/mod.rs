@@ -1,0 +1,119 @@
+//! Linear algebra: solutions, determinants and the exponential. Factorisations are in `factors`.
+
+mod factors;
+
+use smallvec::smallvec;
+
+use super::{Primals, Tangents, add_terms};
+use crate::ir::{Linalg, Primitive};
+use crate::tensor::{Tensor, bind};
+
+/// A tangent for each result.
+pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tensor>]) -> Tangents {
+    let (a, result) = (primals.operand(0), |at| primals.result(at));
+    let da = || tangents[0].as_ref().expect("the one operand has a tangent");
+    let single = match operation {
+        Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => {
+            solve_jvp(operation, a, result(0), tangents)
+        }
+        Linalg::Det => inner_product(&cofactor([a.clone()]), da()),
+        Linalg::Slogdet => return smallvec![None, Some(inner_product(&log_det_slope(a, result(0)), da()))],
+        Linalg::Cofactor => add_terms(
+            tangents.iter().enumerate().map(|(at, e)| Some(cofactor_slope(primals, at, e.as_ref()?))),
+        ),
+        Linalg::MatrixExp => exponential_slope(a, da()),
+        Linalg::Cholesky => factors::cholesky_jvp(result(0), da()),
+        Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
+        Linalg::Eigh => return factors::eigh_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
+        Linalg::Svd => return factors::svd_jvp([0, 1, 2].map(result), da()).into_iter().map(Some).collect(),
+    };
+    smallvec![Some(single)]
+}
+
+/// A cotangent for each tracked operand.
+pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Tensor>]) -> Tangents {
+    let (a, result) = (primals.operand(0), |at| primals.result(at));
+    let given = |at: usize| cotangents[at].as_ref();
+    let g = || given(0).expect("the one result has a cotangent");
+    smallvec![Some(match operation {
+        Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => return solve_vjp(operation, primals, g()),
+        Linalg::Det => cofactor([a.clone()]) * per_matrix(g()),
+        Linalg::Slogdet => return smallvec![given(1).map(|g| log_det_slope(a, result(0)) * per_matrix(g))],
+        Linalg::Cofactor => {
+            let slope = |at| primals.is_tracked(at).then(|| cofactor_slope(primals, at, g()));
+            return (0..primals.count()).map(slope).collect();
+        }
+        Linalg::MatrixExp => exponential_slope(&a.t(), g()),
+        Linalg::Cholesky => factors::cholesky_vjp(result(0), g()),
+        Linalg::Qr => factors::qr_vjp(result(0), result(1), [0, 1].map(given)),
+        Linalg::Eigh => factors::eigh_vjp(result(0), result(1), [0, 1].map(given)),
+        Linalg::Svd => factors::svd_vjp([0, 1, 2].map(result), [0, 1, 2].map(given)),
+    })]
+}
+
+pub(super) fn is_solve(operation: Linalg) -> bool {
+    matches!(operation, Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper)
+}
+
+/// The entries of a matrix that `solver` reads, and zeros for the others.
+fn part_read(solver: Linalg, a: &Tensor) -> Tensor {
+    match solver {
+        Linalg::SolveLower => a.tril(0),
+        Linalg::SolveUpper => a.triu(0),
+        _ => a.clone(),
+    }
+}
+
+/// From a x = b: a dx = db - da x.
+fn solve_jvp(solver: Linalg, a: &Tensor, x: &Tensor, tangents: &[Option<Tensor>]) -> Tensor {
+    let from_matrix = tangents[0].as_ref().map(|da| -part_read(solver, da).matmul(x));
+    a.solved(solver, &add_terms([from_matrix, tangents[1].clone()]))
+}
+
+/// b gets a⁻ᵀ g, and a gets minus that times xᵀ.
+fn solve_vjp(solver: Linalg, primals: &Primals, g: &Tensor) -> Tangents {
+    let transposed = match solver {
+        Linalg::SolveLower => Linalg::SolveUpper,
+        Linalg::SolveUpper => Linalg::SolveLower,
+        general => general,
+    };
+    let for_b = primals.operand(0).t().solved(transposed, g);
+    let for_a = primals.is_tracked(0).then(|| part_read(solver, &(-&for_b).matmul(&primals.result(0).t())));
+    smallvec![for_a, primals.is_tracked(1).then_some(for_b)]
+}
+
+fn inner_product(a: &Tensor, b: &Tensor) -> Tensor {
+    (a * b).sum_dim([-2, -1])
+}
+
+/// One number for each matrix, in a shape that broadcasts to the matrices.
+fn per_matrix(x: &Tensor) -> Tensor {
+    x.unsqueeze(-1).unsqueeze(-1)
+}
+
+fn cofactor(operands: impl IntoIterator<Item = Tensor>) -> Tensor {
+    bind(Primitive::Linalg(Linalg::Cofactor), operands)
+}
+
+/// The derivative of `Cofactor` along `e` in one operand. For the matrix that is one more direction, and
+/// in each direction it is linear. Derivatives of det are symmetric, so this map is its own transpose.
+fn cofactor_slope(primals: &Primals, operand: usize, e: &Tensor) -> Tensor {
+    let kept = (0..primals.count()).filter(|&at| at == 0 || at != operand);
+    cofactor(kept.map(|at| primals.operand(at).clone()).chain([e.clone()]))
+}
+
+/// The gradient of log |det a| is a⁻ᵀ. A singular matrix, whose sign is 0, has none.
+fn log_det_slope(a: &Tensor, sign: &Tensor) -> Tensor {
+    let is_singular = per_matrix(&sign.equal(0.0));
+    let regular = is_singular.if_else(Tensor::identity(a.size(-1), a.dtype()), a);
+    regular.inv().t() * is_singular.if_else(f64::NAN, Tensor::ones([], a.dtype()))
+}
+
+/// The derivative of exp at `a` along `e` is the top right block of exp [[a, e], [0, a]].
+fn exponential_slope(a: &Tensor, e: &Tensor) -> Tensor {
+    // A long direction would cost the exponential accuracy, and the slope is linear in it.
+    let scale = e.peak(&[e.ndim() - 2, e.ndim() - 1]).maximum(1.0).nearby_power_of_two();
+    let (top, bottom) = ([a.clone(), e / &scale], [a.zeros_like(), a.clone()]);
+    let (blocks, order) = (Tensor::cat(&[Tensor::cat(&top, -1), Tensor::cat(&bottom, -1)], -2), a.size(-1));
+    blocks.matrix_exp().narrow(-2, 0, order).narrow(-1, order, order) * scale
+}
