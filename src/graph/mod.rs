@@ -52,6 +52,15 @@ pub(crate) struct Node {
     pub operands: Vars,
     pub results: Vars,
     pub site: Option<Site>,
+    /// What a file kept of the site.
+    pub saved_location: Option<Arc<str>>,
+}
+
+impl Node {
+    /// The line of the program that made this node, as text.
+    pub fn location(&self) -> Option<String> {
+        self.site.map(|site| site.location.to_string()).or(self.saved_location.as_deref().map(String::from))
+    }
 }
 
 impl Graph {

@@ -44,8 +44,8 @@ impl Graph {
                 node.label(),
                 uses(&node.operands)
             )?;
-            match node.site.filter(|_| f.alternate()) {
-                Some(site) => writeln!(f, "  // {}", site.location)?,
+            match node.location().filter(|_| f.alternate()) {
+                Some(location) => writeln!(f, "  // {location}")?,
                 None => writeln!(f)?,
             }
             for (role, body) in node.op.control().into_iter().flat_map(Control::bodies) {

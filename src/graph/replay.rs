@@ -92,7 +92,7 @@ impl Graph {
         }
         let read =
             |values: &[Option<Tensor>], var: usize| values[var].clone().expect("it was defined earlier");
-        for (at, Node { op, operands, results, site }) in self.nodes.iter().enumerate() {
+        for (at, Node { op, operands, results, site, .. }) in self.nodes.iter().enumerate() {
             let args = operands.iter().map(|&var| read(&values, var)).collect();
             for &var in operands.iter().filter(|&&var| last_uses[var] == at) {
                 values[var] = None;

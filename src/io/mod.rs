@@ -16,6 +16,7 @@
 
 mod elements;
 mod file;
+mod graph;
 mod names;
 mod npy;
 mod npy_header;
@@ -23,5 +24,6 @@ mod npz;
 mod safetensors;
 
 pub use self::safetensors::{read_safetensors, read_safetensors_like, write_safetensors};
+pub use graph::GraphOptions;
 pub use npy::{read_npy, write_npy};
 pub use npz::{read_npz, write_npz};

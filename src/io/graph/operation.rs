@@ -1,0 +1,106 @@
+//! Primitives in a file: a stable name, then the attributes.
+
+use super::wire::{Reader, Wire, Writer, put, unknown};
+use crate::error::Result;
+use crate::ir::{
+    Binary, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, Unary, View,
+};
+
+pub(super) fn put_primitive(primitive: &Primitive, writer: &mut Writer) -> Result<()> {
+    use Primitive as P;
+    writer.put_text(primitive.name())?;
+    match primitive {
+        P::Unary(_) | P::Binary(_) | P::Compare(_) | P::Select | P::Detach | P::Linalg(_) => Ok(()),
+        P::Full(value, shape) => put!(writer, value, shape),
+        P::Iota(size) | P::SizeOf(size) | P::Reserve(size) => writer.put(size),
+        P::Eye(size, dtype) => put!(writer, size, dtype),
+        P::Derivative(_, order) => writer.put(order),
+        P::Cast(dtype) => writer.put(dtype),
+        P::View(view) => put_view_attributes(view, writer),
+        P::Copy(view) => writer.put(view),
+        P::Update { path, combine, .. } => put!(writer, path, combine),
+        P::Cat(dim) | P::Gather(dim) | P::Cumulative(_, dim) | P::Recurrence(dim) => writer.put(dim),
+        P::Scatter { dim, combine, .. } => put!(writer, dim, combine),
+        P::Reduce(_, dims) => writer.put(dims),
+        P::Argsort { dim, descending } => put!(writer, dim, descending),
+        P::SearchSorted { right } => writer.put(right),
+        P::Contract(Contraction { lhs, rhs, out }) => put!(writer, lhs, rhs, out),
+    }
+}
+
+/// Reads the attributes that follow `name`.
+pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitive> {
+    use Primitive as P;
+    macro_rules! member {
+        ($Enum:ident) => {
+            $Enum::ALL.iter().copied().find(|member| member.name() == name)
+        };
+    }
+    Ok(match name {
+        "full" => P::Full(reader.take()?, reader.take()?),
+        "iota" => P::Iota(reader.take()?),
+        "eye" => P::Eye(reader.take()?, reader.take()?),
+        "size" => P::SizeOf(reader.take()?),
+        "reserve_draws" => P::Reserve(reader.take()?),
+        "if_else" => P::Select,
+        "cast" => P::Cast(reader.take()?),
+        "detach" => P::Detach,
+        "copy" => P::Copy(reader.take()?),
+        "update" | "write" => {
+            P::Update { path: reader.take()?, combine: reader.take()?, in_place: name == "write" }
+        }
+        "cat" => P::Cat(reader.take()?),
+        "gather" => P::Gather(reader.take()?),
+        "scatter" | "write_indexed" => {
+            P::Scatter { dim: reader.take()?, combine: reader.take()?, in_place: name == "write_indexed" }
+        }
+        "cumsum" => P::Cumulative(Cumulative::Sum, reader.take()?),
+        "cumprod" => P::Cumulative(Cumulative::Prod, reader.take()?),
+        "recurrence" => P::Recurrence(reader.take()?),
+        "argsort" => P::Argsort { dim: reader.take()?, descending: reader.take()? },
+        "searchsorted" => P::SearchSorted { right: reader.take()? },
+        "contract" => {
+            P::Contract(Contraction { lhs: reader.take()?, rhs: reader.take()?, out: reader.take()? })
+        }
+        _ if let Some(function) = member!(Unary) => P::Unary(function),
+        _ if let Some(function) = member!(Binary) => P::Binary(function),
+        _ if let Some(comparison) = member!(Comparison) => P::Compare(comparison),
+        _ if let Some(family) = member!(Family) => P::Derivative(family, reader.take()?),
+        _ if let Some(reduction) = member!(Reduction) => P::Reduce(reduction, reader.take()?),
+        _ if let Some(operation) = member!(Linalg) => P::Linalg(operation),
+        _ => P::View(take_view(name, reader)?),
+    })
+}
+
+fn put_view_attributes(view: &View, writer: &mut Writer) -> Result<()> {
+    match view {
+        View::Reshape(shape) | View::Expand(shape) => writer.put(shape),
+        View::Permute(dims) => writer.put(dims),
+        View::Slice(cuts) => writer.put(cuts),
+        View::Diagonal => Ok(()),
+        View::Windows(windows) => writer.put(windows),
+    }
+}
+
+fn take_view(name: &str, reader: &mut Reader) -> Result<View> {
+    match name {
+        "reshape" => reader.take().map(View::Reshape),
+        "expand" => reader.take().map(View::Expand),
+        "permute" => reader.take().map(View::Permute),
+        "slice" => reader.take().map(View::Slice),
+        "diagonal" => Ok(View::Diagonal),
+        "windows" => reader.take().map(View::Windows),
+        _ => Err(unknown("operation", name)),
+    }
+}
+
+impl Wire for View {
+    fn put(&self, writer: &mut Writer) -> Result<()> {
+        writer.put_text(self.name())?;
+        put_view_attributes(self, writer)
+    }
+
+    fn take(reader: &mut Reader) -> Result<Self> {
+        take_view(reader.take_text()?, reader)
+    }
+}
