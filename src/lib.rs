@@ -34,8 +34,11 @@ mod function;
 mod transforms;
 
 // Floor 9
+mod check;
+pub mod implicit;
 pub mod io;
 
+pub use check::{Check, check};
 pub use error::{Error, ErrorKind, Result, catch};
 pub use graph::Graph;
 pub use ir::{DType, Element, Size};

@@ -1,0 +1,103 @@
+//! The implicit function theorem as a custom function.
+
+use super::Gmres;
+use super::residual::Residual;
+use crate::error::Result;
+use crate::function::{Context, Function, Setup};
+use crate::interpreters::Body;
+use crate::ir::Primitive;
+use crate::tensor::{Tensor, bind};
+use crate::transforms::{Call1, jvp, linearize, vjp, vmap};
+
+/// A linear map of vectors.
+pub(super) type Operator<'a> = &'a dyn Fn(&Tensor) -> Tensor;
+
+#[derive(Clone, Copy)]
+pub(super) enum LinearSolver {
+    Dense,
+    MatrixFree(Gmres),
+}
+
+impl LinearSolver {
+    fn solve(self, operator: Operator, rhs: &Tensor) -> Tensor {
+        match self {
+            Self::Dense => {
+                let basis = bind(Primitive::Eye(rhs.size(0), rhs.dtype()), []);
+                vmap(operator).out_dims(1).call(&basis).solve(rhs)
+            }
+            Self::MatrixFree(gmres) => gmres.solve(operator, rhs),
+        }
+    }
+}
+
+pub(super) fn apply(residual: Body, linear: LinearSolver, x: Tensor) -> Tensor {
+    let (residual, theta) = Residual::new(residual);
+    ImplicitRoot { residual, linear }.apply(&(theta, x))
+}
+
+/// `(θ, x) -> x`, where `residual(θ.., x) = 0`.
+///
+/// Its rules are evaluated at its output, not at the input of equal value. The output has these very rules
+/// under any outer transform, which gives the higher orders.
+struct ImplicitRoot {
+    residual: Residual,
+    linear: LinearSolver,
+}
+
+type Point = (Vec<Tensor>, Tensor);
+
+/// The positions in θ of the tensors that vary. The others must stay out: 0 times an infinite slope is NaN.
+struct Varying(Vec<usize>);
+
+impl Varying {
+    fn among(theta: &[Tensor], varies: impl Fn(usize) -> bool) -> Self {
+        Self((0..theta.len()).filter(|&at| theta[at].dtype().is_float() && varies(at)).collect())
+    }
+
+    fn pick(&self, all: &[Tensor]) -> Vec<Tensor> {
+        self.0.iter().map(|&at| all[at].clone()).collect()
+    }
+
+    fn put(&self, picked: &[Tensor], mut all: Vec<Tensor>) -> Vec<Tensor> {
+        self.0.iter().zip(picked).for_each(|(&at, tensor)| all[at] = tensor.clone());
+        all
+    }
+}
+
+impl Function for ImplicitRoot {
+    type Input = Point;
+    type Output = Tensor;
+    type Saved = Point;
+
+    const GENERATE_VMAP_RULE: bool = true;
+
+    fn forward(&self, (_, x): &Point) -> Result<Tensor> {
+        Ok(x.clone())
+    }
+
+    fn setup_context(&self, setup: &mut Setup, (theta, _): &Point, x: &Tensor) -> Point {
+        setup.set_materialize_grads(false);
+        (theta.clone(), x.clone())
+    }
+
+    /// dx = -(∂F/∂x)⁻¹ ∂F/∂θ dθ
+    fn jvp(&self, ctx: &Context<Point>, (dtheta, _): &Point) -> Result<Tensor> {
+        let (theta, x) = ctx.saved();
+        let varying = Varying::among(theta, |at| !dtheta[at].is_symbolic_zero());
+        let of_theta = |picked: &Vec<Tensor>| self.residual.at(&varying.put(picked, theta.clone()), x);
+        let (_, drift) = jvp(of_theta, &varying.pick(theta), &varying.pick(dtheta));
+        let (_, slope) = linearize(|x: &Tensor| self.residual.at(theta, x), x);
+        Ok(self.linear.solve(&|dx| slope.call(dx), &-drift))
+    }
+
+    /// θ̄ = -(∂F/∂θ)ᵀ (∂F/∂x)⁻ᵀ x̄
+    fn backward(&self, ctx: &Context<Point>, grad: &Tensor) -> Result<Point> {
+        let (theta, x) = ctx.saved();
+        let (_, slope_transposed) = vjp(|x: &Tensor| self.residual.at(theta, x), x);
+        let multiplier = self.linear.solve(&|cotangent| slope_transposed.call(cotangent), &-grad);
+        let varying = Varying::among(theta, |at| ctx.needs_input_grad(at));
+        let of_theta = |picked: &Vec<Tensor>| self.residual.at(&varying.put(picked, theta.clone()), x);
+        let grads = vjp(of_theta, &varying.pick(theta)).1.call(&multiplier);
+        Ok((varying.put(&grads, vec![Tensor::symbolic_zero(); theta.len()]), Tensor::symbolic_zero()))
+    }
+}
