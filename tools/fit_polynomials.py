@@ -26,6 +26,11 @@ class Fit(NamedTuple):
     terms: tuple[int, int]
 
 
+def erfinv_ratio(w: Any) -> Any:
+    y = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(y) / y
+
+
 FITS = [
     Fit(
         "EXP",
@@ -72,6 +77,24 @@ FITS = [
         (4, 6),
         (9, 23),
     ),
+    Fit(
+        "ERFINV_MIDDLE",
+        "erfinv(y) / y in terms of w - 2, where w = -ln(1 - y²) is at most 4.",
+        lambda t: erfinv_ratio(t + 2),
+        lambda t: 1,
+        -2,
+        (2, 2),
+        (9, 20),
+    ),
+    Fit(
+        "ERFINV_TAIL",
+        "erfinv(y) / y in terms of 11 / 32 - 1 / √w, divided by √w, for w above 4.",
+        lambda t: erfinv_ratio((0.34375 - t) ** -2) * (0.34375 - t),
+        lambda t: 1,
+        -0.15625,
+        (0.094, 0.178),
+        (10, 32),
+    ),
 ]
 
 
@@ -79,12 +102,18 @@ def to_single(value: float) -> float:
     return float(struct.unpack("f", struct.pack("f", value))[0])
 
 
-def solve(fit: Fit, end: float, terms: int, rounded: Callable[[float], float]) -> list[float]:
+def solve(
+    fit: Fit, end: float, terms: int, rounded: Callable[[float], float]
+) -> list[float]:
     """Rounds one coefficient at a time, and lets the later ones make up for it."""
     angles = [mp.pi * (i + 0.5) / NODES for i in range(NODES)]
-    nodes = [fit.start + (end - fit.start) * (1 + mp.cos(angle)) / 2 for angle in angles]
+    nodes = [
+        fit.start + (end - fit.start) * (1 + mp.cos(angle)) / 2 for angle in angles
+    ]
     rest = mp.matrix([fit.weight(x) * fit.target(x) for x in nodes])
-    basis = mp.matrix([[fit.weight(x) * x**power for power in range(terms)] for x in nodes])
+    basis = mp.matrix(
+        [[fit.weight(x) * x**power for power in range(terms)] for x in nodes]
+    )
     gram = basis.T * basis
     coefficients = []
     for power in range(terms):
@@ -96,13 +125,17 @@ def solve(fit: Fit, end: float, terms: int, rounded: Callable[[float], float]) -
 
 def main() -> None:
     mp.mp.dps = 120
-    print("//! Polynomials, lowest power first. Printed by `tools/fit_polynomials.py`.\n")
+    print(
+        "//! Polynomials, lowest power first. Printed by `tools/fit_polynomials.py`.\n"
+    )
     print("use super::real::Polynomial;")
     for fit in FITS:
         single = solve(fit, fit.ends[0], fit.terms[0], to_single)
         double = solve(fit, fit.ends[1], fit.terms[1], float)
         print(f"\n/// {fit.doc}")
-        print(f"pub(super) const {fit.name}: Polynomial<{len(single)}, {len(double)}> =")
+        print(
+            f"pub(super) const {fit.name}: Polynomial<{len(single)}, {len(double)}> ="
+        )
         print(f"    Polynomial {{ single: {single}, double: {double} }};")
 
 

@@ -15,8 +15,6 @@ use crate::ir::{DType, Dims, Reduction, Scalar};
 
 /// How many terms are combined one after another. Longer runs are halved.
 const RUN: usize = 16;
-/// How many runs advance together along adjacent terms.
-const LANES: usize = 32;
 /// How many results are worked on together.
 const WIDTH: usize = 256;
 /// A longer dimension is cut into parts of this length, so that threads can share it.
@@ -136,51 +134,57 @@ unsafe fn fold_tile<T: Number, C: Combiner>(
 
 /// Combines `count` terms, `step` apart.
 unsafe fn fold_along<T: Number, C: Combiner>(first: *const T, count: usize, step: isize) -> T {
-    let run = if step == 1 { RUN * LANES } else { RUN };
     // SAFETY: the caller vouches for the terms.
     unsafe {
-        if count > run {
-            let half = (count / 2).next_multiple_of(run);
-            let rest = fold_along::<T, C>(first.offset(half as isize * step), count - half, step);
-            C::combine(fold_along::<T, C>(first, half, step), rest)
-        } else if step == 1 {
-            let terms = slice::from_raw_parts(first, count);
-            vectorized(
-                #[inline(always)]
-                || {
-                    if count >= LANES {
-                        fold_lanes::<T, C, LANES>(terms)
-                    } else {
-                        fold_lanes::<T, C, 4>(terms)
-                    }
-                },
-            )
-        } else {
-            (1..count as isize).fold(*first, |total, i| C::combine(total, *first.offset(i * step)))
+        match (step, count) {
+            (1, 256..) => fold_adjacent::<T, C, 32>(slice::from_raw_parts(first, count)),
+            (1, 8..) => fold_adjacent::<T, C, 8>(slice::from_raw_parts(first, count)),
+            (_, ..=RUN) => {
+                (1..count as isize).fold(*first, |total, i| C::combine(total, *first.offset(i * step)))
+            }
+            _ => {
+                let half = (count / 2).next_multiple_of(RUN);
+                let rest = fold_along::<T, C>(first.offset(half as isize * step), count - half, step);
+                C::combine(fold_along::<T, C>(first, half, step), rest)
+            }
         }
     }
 }
 
-/// Combines adjacent terms, of which there is at least one, in `N` lanes.
-#[inline(always)]
-fn fold_lanes<T: Number, C: Combiner, const N: usize>(terms: &[T]) -> T {
-    let (chunks, rest) = terms.as_chunks::<N>();
-    let Some((&(mut lanes), chunks)) = chunks.split_first() else {
-        return rest[1..].iter().fold(rest[0], |total, &term| C::combine(total, term));
-    };
-    for chunk in chunks {
-        for lane in 0..N {
-            lanes[lane] = C::combine(lanes[lane], chunk[lane]);
-        }
+/// Combines at least `LANES` terms.
+#[inline]
+fn fold_adjacent<T: Number, C: Combiner, const LANES: usize>(terms: &[T]) -> T {
+    let ((chunks, rest), mut lanes) = (terms.as_chunks::<LANES>(), [T::ZERO; LANES]);
+    fold_chunks::<T, C, LANES>(&mut lanes, chunks);
+    lanes.iter_mut().zip(rest).for_each(|(lane, &term)| *lane = C::combine(*lane, term));
+    for width in (0..LANES.ilog2()).rev().map(|level| 1 << level) {
+        (0..width).for_each(|lane| lanes[lane] = C::combine(lanes[lane], lanes[lane + width]));
     }
-    let mut width = N / 2;
-    while width > 0 {
-        for lane in 0..width {
-            lanes[lane] = C::combine(lanes[lane], lanes[lane + width]);
-        }
-        width /= 2;
+    lanes[0]
+}
+
+/// Combines at least one chunk, lane by lane.
+#[inline(never)]
+fn fold_chunks<T: Number, C: Combiner, const LANES: usize>(totals: &mut [T; LANES], chunks: &[[T; LANES]]) {
+    if chunks.len() > RUN {
+        let mut first = [T::ZERO; LANES];
+        let (near, far) = chunks.split_at((chunks.len() / 2).next_multiple_of(RUN));
+        fold_chunks::<T, C, LANES>(&mut first, near);
+        fold_chunks::<T, C, LANES>(totals, far);
+        return (0..LANES).for_each(|lane| totals[lane] = C::combine(first[lane], totals[lane]));
     }
-    rest.iter().fold(lanes[0], |total, &term| C::combine(total, term))
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut lanes = chunks[0];
+            for chunk in &chunks[1..] {
+                for lane in 0..LANES {
+                    lanes[lane] = C::combine(lanes[lane], chunk[lane]);
+                }
+            }
+            *totals = lanes;
+        },
+    );
 }
 
 /// Combines `count` rows, `step` apart, whose entries are `across` apart.

@@ -1,5 +1,6 @@
 //! The loop of each elementwise primitive, over adjacent elements.
 
+use std::hint::select_unpredictable;
 use std::slice;
 
 use crate::cpu::math::{self, Float, special};
@@ -100,9 +101,9 @@ impl Kernel {
             (&Primitive::Derivative(family, order), DType::F32) => Some(derivative::<f32>(family, order)),
             (&Primitive::Derivative(family, order), DType::F64) => Some(derivative::<f64>(family, order)),
             (&Primitive::Compare(comparison), _) => Some(with_element!(dtype, T => compare::<T>(comparison))),
-            (Primitive::Select, _) => {
-                Some(with_element!(dtype, T => simd!(|mask: bool, a: T, b: T| if mask { a } else { b })))
-            }
+            (Primitive::Select, _) => Some(
+                with_element!(dtype, T => simd!(|mask: bool, a: T, b: T| select_unpredictable(mask, a, b))),
+            ),
             (&Primitive::Cast(to), _) => {
                 Some(with_element!(dtype, T => with_element!(to, R => simd!(|x: T| x.cast::<R>()))))
             }
@@ -166,7 +167,7 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Acosh => in_f64!(special::acosh),
         Unary::Atanh => in_f64!(libm::atanh),
         Unary::Erfc => in_f64!(libm::erfc),
-        Unary::Erfinv => in_f64!(special::erfinv),
+        Unary::Erfinv => simd!(POLYNOMIAL, |x: T| math::erfinv(x)),
         Unary::Lgamma => in_f64!(libm::lgamma),
         Unary::Not => return None,
     })

@@ -4,8 +4,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
-use super::coefficients::{COS, ERF, EXP, LOG, SIN};
-use super::real::Real;
+use super::coefficients::{COS, ERF, ERFINV_MIDDLE, ERFINV_TAIL, EXP, LOG, SIN};
+use super::real::{Float, Real};
 
 #[inline(always)]
 fn fraction_bits<R: Real>(x: R) -> u32 {
@@ -103,6 +103,17 @@ pub(crate) fn erf<R: Real>(x: R) -> R {
     let size = x.magnitude().at_most(x.lit(x.by_width(4.0, 6.0)));
     let minus_y = size.mul_add(ERF.at(size), size).or(x.lit(-0.0));
     moderate_expm1(minus_y).magnitude().or(x.sign_bit())
+}
+
+/// erfinv(y) / y is a smooth function of w = -ln(1 - y²), which is Giles's change of variable.
+#[inline(always)]
+pub(crate) fn erfinv<T: Float>(y: T) -> T {
+    let w = T::ZERO - log(y.mul_add(T::ZERO - y, T::ONE));
+    let root = w.sqrt();
+    // The bound is the end of the fit, which only |y| = 1 passes.
+    let tail =
+        root * ERFINV_TAIL.at((y.lit(0.34375) - T::ONE / root).at_most(y.lit(y.by_width(0.094, 0.178))));
+    y * T::select(w < y.lit(4.0), ERFINV_MIDDLE.at(w - y.lit(2.0)), tail)
 }
 
 /// exp(-|x|), which cannot overflow.

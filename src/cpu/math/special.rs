@@ -1,6 +1,6 @@
 //! The functions that `libm` lacks, in `f64`.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, PI};
+use std::f64::consts::PI;
 
 /// `libm`'s does not check its domain.
 pub(crate) fn acosh(x: f64) -> f64 {
@@ -15,27 +15,6 @@ pub(crate) fn remainder(dividend: f64, divisor: f64) -> f64 {
 
 pub(crate) fn xlogy(a: f64, b: f64) -> f64 {
     if a == 0.0 && !b.is_nan() { 0.0 } else { a * libm::log(b) }
-}
-
-/// Halley's method, from Winitzki's approximation, which is within 0.2%.
-pub(crate) fn erfinv(y: f64) -> f64 {
-    const SHAPE: f64 = 0.147;
-    let size = y.abs();
-    if size == 1.0 {
-        return y * f64::INFINITY;
-    }
-    let mut x = size / FRAC_2_SQRT_PI;
-    if size > 0.01 {
-        let log = libm::log((1.0 - size) * (1.0 + size));
-        let middle = 2.0 / (PI * SHAPE) + log / 2.0;
-        x = ((middle * middle - log / SHAPE).sqrt() - middle).sqrt();
-    }
-    for _ in 0..3 {
-        let excess = if size < 0.5 { libm::erf(x) - size } else { (1.0 - size) - libm::erfc(x) };
-        let newton = excess / (FRAC_2_SQRT_PI * libm::exp(-x * x));
-        x -= newton / (1.0 + x * newton);
-    }
-    x.copysign(y)
 }
 
 /// sin πx and cos πx, exact at the multiples of ½.

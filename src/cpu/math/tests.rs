@@ -10,7 +10,7 @@ use crate::ir::{Binary, Primitive, Unary};
 
 type Reference = fn(f64) -> f64;
 
-const REFERENCES: [(Unary, Reference); 12] = [
+const REFERENCES: [(Unary, Reference); 13] = [
     (Unary::Exp, libm::exp),
     (Unary::Exp2, libm::exp2),
     (Unary::Expm1, libm::expm1),
@@ -21,9 +21,21 @@ const REFERENCES: [(Unary, Reference); 12] = [
     (Unary::Cos, libm::cos),
     (Unary::Tanh, libm::tanh),
     (Unary::Erf, libm::erf),
+    (Unary::Erfinv, erfinv_by_bisection),
     (Unary::Sigmoid, |x| libm::exp(x.min(0.0)) / (1.0 + libm::exp(-x.abs()))),
     (Unary::Softplus, |x| x.max(0.0) + libm::log1p(libm::exp(-x.abs()))),
 ];
+
+fn erfinv_by_bisection(y: f64) -> f64 {
+    let size = y.abs();
+    if size == 0.0 || size >= 1.0 || y.is_nan() {
+        return y / (1.0 - size * size).sqrt();
+    }
+    let is_short = |x| if size < 0.5 { libm::erf(x) < size } else { libm::erfc(x) > 1.0 - size };
+    let bits =
+        (0..63).rev().fold(0, |bits, bit| bits | u64::from(is_short(f64::from_bits(bits | 1 << bit))) << bit);
+    f64::from_bits(bits + 1).copysign(y)
+}
 
 fn apply<T: Float>(primitive: Primitive, a: &[T], b: &[T]) -> Vec<T> {
     let mut results = a.to_vec();
@@ -45,6 +57,7 @@ fn arguments<T: Float>(each: i64) -> Vec<T> {
     let extremes = [f64::MAX, f64::MIN_POSITIVE, f32::MAX.into(), f32::MIN_POSITIVE.into()];
     let points = (extremes.into_iter().flat_map(|x| [x, x.ln(), x.log2()]))
         .chain([0.0, 1.0, 0.5_f64.sqrt(), 2_f64.sqrt(), 1e5, 1e12, f64::INFINITY, f64::NAN])
+        .chain((1..400).map(|n| 1.0 - (-0.1 * f64::from(n)).exp()))
         .chain((1..each / 8).flat_map(|n| [FRAC_PI_2, 61.0 * FRAC_PI_2, LN_2 / 2.0].map(|x| n as f64 * x)));
     for point in points.flat_map(|x| [x, -x]).map(|x| T::ZERO.lit(x)) {
         all.extend([point.sub_bits(point.with_bits(1)), point, point.add_bits(point.with_bits(1))]);
@@ -67,9 +80,10 @@ fn check_against_libm<T: Float>() {
     let each = std::env::var("GRADSTACK_ULP_SAMPLES").map_or(4000, |count| count.parse().unwrap());
     let xs = arguments::<T>(each);
     for (function, reference) in REFERENCES {
+        let expected: Vec<f64> = xs.iter().map(|x| reference(x.cast())).collect();
         on_each_instruction_set(|set| {
             let ys = apply(Primitive::Unary(function), &xs, &[]);
-            let errors = xs.iter().zip(ys).map(|(&x, y)| (ulps(y, reference(x.cast())), x));
+            let errors = (0..xs.len()).map(|at| (ulps(ys[at], expected[at]), xs[at]));
             let (error, x) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
             let report = format!("{} {}: {error:.2} ULP at {x:?} on {set}", T::DTYPE, function.name());
             assert!(error <= 4.0, "{report}");
@@ -113,17 +127,6 @@ fn logaddexp_takes_infinities_and_wide_gaps() {
     let sums = apply(logaddexp(), &[inf, -inf, -inf, inf, 0.0, 1e300], &[inf, -inf, 3.0, -inf, 0.0, -1e300]);
     assert_eq!(sums, [inf, -inf, 3.0, inf, LN_2, 1e300]);
     assert!(apply(logaddexp(), &[f64::NAN, inf], &[1.0, f64::NAN]).iter().all(|sum| sum.is_nan()));
-}
-
-#[test]
-fn erfinv_inverts_erf() {
-    for y in [1e-300, 1e-9, 0.0099, 0.011, 0.3, 0.5, 0.9, 1.0 - 1e-9, 1.0 - f64::EPSILON / 2.0] {
-        let x = special::erfinv(y);
-        approx::assert_relative_eq!(libm::erf(x), y, epsilon = 0.0, max_relative = 1e-15);
-        approx::assert_relative_eq!(libm::erfc(x), 1.0 - y, epsilon = 0.0, max_relative = 2e-14);
-    }
-    assert_eq!(special::erfinv(-1.0), f64::NEG_INFINITY);
-    assert!(special::erfinv(1.5).is_nan());
 }
 
 /// The expected values are mpmath's.
