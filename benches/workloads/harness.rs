@@ -1,0 +1,111 @@
+//! Loading, checking and timing one workload.
+
+use std::error::Error;
+use std::hint::black_box;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use gradstack::prelude::*;
+use serde_json::{Value, json};
+
+const TIMED_FOR: Duration = Duration::from_millis(500);
+const FEWEST_RUNS: usize = 3;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+type Call = Box<dyn Fn() -> Vec<Tensor>>;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Peer {
+    GradstackEager,
+}
+
+impl Peer {
+    pub const ALL: &[Self] = &[Self::GradstackEager];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::GradstackEager => "gradstack-eager",
+        }
+    }
+}
+
+pub struct Workload {
+    pub name: &'static str,
+    inputs: &'static str,
+    outputs: &'static str,
+    prepare: Box<dyn Fn(Peer, Vec<Tensor>) -> Call>,
+}
+
+impl Workload {
+    /// `inputs` and `outputs` name the function's tensors in order, with spaces between.
+    pub fn new<const I: usize, const O: usize>(
+        name: &'static str,
+        inputs: &'static str,
+        outputs: &'static str,
+        function: fn(&[Tensor; I]) -> [Tensor; O],
+    ) -> Self {
+        assert_eq!([inputs, outputs].map(|names| names.split(' ').count()), [I, O], "{name}");
+        let prepare = move |peer, inputs: Vec<Tensor>| -> Call {
+            let inputs = std::array::from_fn(|at| inputs[at].clone());
+            match peer {
+                Peer::GradstackEager => Box::new(move || function(&inputs).into()),
+            }
+        };
+        Self { name, inputs, outputs, prepare: Box::new(prepare) }
+    }
+
+    pub fn measure(&self, peer: Peer, folder: &Path) -> Outcome<Value> {
+        let file = gradstack::io::read_safetensors(folder.join(format!("{}.safetensors", self.name)))?;
+        let read = |prefix: &str, name: &str| {
+            file.get(&format!("{prefix}.{name}"))
+                .cloned()
+                .ok_or_else(|| format!("the file has no {prefix}.{name}"))
+        };
+        let inputs = self.inputs.split(' ').map(|name| read("in", name)).collect::<Result<_, _>>()?;
+
+        let start = Instant::now();
+        let call = (self.prepare)(peer, inputs);
+        let outputs = catch(&call)?;
+        let first_call = start.elapsed();
+        for (name, output) in self.outputs.split(' ').zip(outputs) {
+            check(&output, &read("out", name)?).map_err(|fault| format!("{name} {fault}"))?;
+        }
+
+        let times = time(&call);
+        let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
+        Ok(json!({
+            "first_call_s": first_call.as_secs_f64(),
+            "median_s": median.as_secs_f64(),
+            "min_s": times[0].as_secs_f64(),
+            "runs": times.len(),
+        }))
+    }
+}
+
+fn check(output: &Tensor, reference: &Tensor) -> Result<(), String> {
+    let [found, expected] = [output, reference].map(|x| format!("{}{:?}", x.dtype(), x.shape()));
+    if found != expected {
+        return Err(format!("is {found}, not {expected}"));
+    }
+    let tolerance = if reference.dtype() == DType::F32 { 1e-4 } else { 1e-9 };
+    let (output, reference) = (output.to_vec::<f64>(), reference.to_vec::<f64>());
+    let allowed = tolerance * reference.iter().fold(0.0, |largest, x| x.abs().max(largest));
+    match output.iter().zip(&reference).find(|&(a, b)| (a - b).abs() > allowed || a.is_nan()) {
+        Some((found, expected)) => Err(format!("has {found} where the reference has {expected}")),
+        None => Ok(()),
+    }
+}
+
+/// The times of single calls, in ascending order. Each includes freeing its outputs.
+fn time(call: &Call) -> Vec<Duration> {
+    call();
+    let (mut times, start) = (Vec::new(), Instant::now());
+    while times.len() < FEWEST_RUNS || start.elapsed() < TIMED_FOR {
+        let before = Instant::now();
+        drop(black_box(call()));
+        times.push(before.elapsed());
+    }
+    times.sort();
+    times
+}

@@ -1,0 +1,91 @@
+//! Times the workloads that `benches/peers/README.md` specifies, and prints a JSON line for each.
+
+mod harness;
+mod networks;
+mod overhead;
+mod science;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use serde_json::json;
+
+use harness::{Peer, Workload};
+
+#[derive(Parser)]
+#[command(about = "Checks and times gradstack on the workloads of benches/peers")]
+struct Options {
+    /// The folder that `benches/peers/peers.py export` wrote
+    #[arg(long)]
+    data: Option<PathBuf>,
+    /// Workloads, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// Ways to run them, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',')]
+    peers: Vec<Peer>,
+    /// `cargo bench` passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn workloads() -> Vec<Workload> {
+    const MLP3: &str = "grad_w1 grad_b1 grad_w2 grad_b2 grad_w3 grad_b3";
+    macro_rules! list {
+        ($($module:ident::$name:ident($inputs:expr) -> $outputs:expr;)*) => {
+            vec![$(Workload::new(stringify!($name), $inputs, $outputs, $module::$name)),*]
+        };
+    }
+    list! {
+        networks::per_sample_mlp("w1 b1 w2 b2 w3 b3 x labels") -> MLP3;
+        networks::dp_sgd("w1 b1 w2 b2 x labels") -> "grad_w1 grad_b1 grad_w2 grad_b2";
+        networks::per_sample_cnn("w1 b1 w2 b2 w3 b3 x labels") -> MLP3;
+        networks::ensemble("w1 b1 w2 b2 w3 b3 x y") -> MLP3;
+        networks::jacobian_mlp("w1 b1 w2 b2 w3 b3 x") -> "jacobian";
+        science::hessian_logistic("w x y") -> "hessian";
+        networks::pinn("w1 b1 w2 b2 w3 points source") -> "grad_w1 grad_b1 grad_w2 grad_b2 grad_w3";
+        science::gmm("logits means log_diag lower x") -> "grad_logits grad_means grad_log_diag grad_lower";
+        science::bundle_adjust("cameras points observed") -> "jac_cameras jac_points";
+        science::lorenz("params initial") -> "grad_params";
+        science::option_greeks("spot strike maturity rate vol")
+            -> "grad_spot grad_strike grad_maturity grad_rate grad_vol";
+        science::gp_likelihood("log_lengthscale log_signal log_noise x y")
+            -> "grad_log_lengthscale grad_log_signal grad_log_noise";
+        overhead::scalar_chain("x rate") -> "grad_x grad_rate";
+        overhead::small_vmap_grad("x") -> "grad_x";
+    }
+}
+
+fn main() -> ExitCode {
+    // `cargo test --all-targets` runs this program too, with a test's arguments.
+    let is_test = !std::env::args().any(|arg| arg == "--bench" || arg.starts_with("--data"));
+    let Some(Options { data: Some(data), only, peers, .. }) = (!is_test).then(Options::parse) else {
+        eprintln!("The workloads need their inputs. Export them, and name the folder:");
+        eprintln!("    python benches/peers/peers.py export DIR");
+        eprintln!("    cargo bench --bench workloads -- --data DIR");
+        return ExitCode::SUCCESS;
+    };
+    let workloads = workloads();
+    let names: Vec<_> = workloads.iter().map(|workload| workload.name).collect();
+    if let Some(unknown) = only.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("There is no workload {unknown}. Choose from {}.", names.join(", "));
+        return ExitCode::FAILURE;
+    }
+
+    let mut status = ExitCode::SUCCESS;
+    for workload in
+        workloads.iter().filter(|workload| only.is_empty() || only.iter().any(|name| name == workload.name))
+    {
+        for &peer in if peers.is_empty() { Peer::ALL } else { &peers } {
+            let mut record = workload.measure(peer, &data).unwrap_or_else(|reason| {
+                status = ExitCode::FAILURE;
+                json!({ "status": "failed", "reason": reason.to_string() })
+            });
+            record["workload"] = workload.name.into();
+            record["peer"] = peer.name().into();
+            println!("{record}");
+        }
+    }
+    status
+}
