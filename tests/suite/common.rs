@@ -1,0 +1,22 @@
+//! Assertions that the tests share.
+
+use gradstack::{Error, ErrorKind, Tensor, catch};
+
+/// Same shape, and every entry within a relative 1e-9. A NaN never passes.
+#[track_caller]
+pub fn assert_close(actual: &Tensor, expected: &Tensor) {
+    assert_eq!(actual.shape(), expected.shape());
+    let (actual, expected) = (actual.to_vec::<f64>(), expected.to_vec::<f64>());
+    let close = |(a, e): (&f64, &f64)| a == e || (a - e).abs() <= 1e-9 * e.abs().max(1e-3);
+    assert!(actual.iter().zip(&expected).all(close), "{actual:?} is not {expected:?}");
+}
+
+/// `f` raises this kind of error, at a line of the calling file, with each of `parts` in its message.
+#[track_caller]
+pub fn assert_raises<T>(kind: ErrorKind, parts: &[&str], f: impl FnOnce() -> T) -> Error {
+    let Err(error) = catch(f) else { panic!("no error was raised") };
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(parts.iter().all(|part| error.to_string().contains(part)), "{error} lacks one of {parts:?}");
+    assert_eq!(error.location().map(|at| at.file()), Some(std::panic::Location::caller().file()), "{error}");
+    error
+}
