@@ -32,16 +32,21 @@ const SMALL_SELECTION: usize = 16;
 impl Array {
     #[inline]
     pub fn scalar(value: Scalar) -> Self {
-        Self::full(value, &[])
+        let (dtype, bits) = (value.dtype(), value.to_bits());
+        let unused = 64 - 8 * dtype.size_in_bytes();
+        Self::from_word(dtype, if cfg!(target_endian = "big") { bits << unused } else { bits })
+    }
+
+    /// The scalar that is in the first bytes of `word`.
+    #[inline]
+    pub(super) fn from_word(dtype: DType, word: u64) -> Self {
+        Self { dtype, layout: Layout::default(), storage: Storage::Inline(word) }
     }
 
     /// One element, broadcast.
     #[inline]
     pub fn full(value: Scalar, shape: &[usize]) -> Self {
-        let bits = value.to_bits();
-        let unused = 64 - 8 * value.dtype().size_in_bytes();
-        let word = if cfg!(target_endian = "big") { bits << unused } else { bits };
-        Self { dtype: value.dtype(), layout: Layout::uniform(shape), storage: Storage::Inline(word) }
+        Self::scalar(value).into_layout(Layout::uniform(shape))
     }
 
     /// `data` is row-major, and has as many elements as `shape`.
@@ -55,6 +60,7 @@ impl Array {
     }
 
     /// A row-major array of arbitrary elements, for a kernel to fill.
+    #[inline]
     pub fn unfilled(dtype: DType, shape: &[usize]) -> Result<Self> {
         Self::unfilled_as(dtype, Layout::row_major(shape))
     }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, error};
-use crate::ir::{Cut, Dims, Size, View, Window};
+use crate::ir::{Cut, Dims, Size, View, Window, short_list};
 
 pub(crate) type Strides = SmallVec<[isize; 4]>;
 
@@ -18,7 +18,7 @@ pub(crate) struct Layout {
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(&self.shape, Strides::from_slice(&self.strides), self.offset)
+        Self::new(&self.shape, short_list(&self.strides), self.offset)
     }
 }
 
@@ -38,13 +38,15 @@ fn lengths(sizes: &[Size]) -> Result<Dims> {
 impl Layout {
     #[inline]
     pub fn new(shape: &[usize], strides: Strides, offset: isize) -> Self {
-        Self { shape: Dims::from_slice(shape), strides, offset }
+        Self { shape: short_list(shape), strides, offset }
     }
 
     /// Every place shows the first element of the storage.
     #[inline]
     pub fn uniform(shape: &[usize]) -> Self {
-        Self::new(shape, Strides::from_elem(0, shape.len()), 0)
+        let strides =
+            [0; 4].get(..shape.len()).map_or_else(|| Strides::from_elem(0, shape.len()), short_list);
+        Self::new(shape, strides, 0)
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::error::{Site, raise};
 use crate::ir::{Primitive, Type};
 use crate::rules::{self, Accumulator, Contributions, Primals};
-use crate::tensor::{Cotangent, GradientHook, Pullback};
+use crate::tensor::{Cotangent, GradientHook, Pullback, listed};
 
 /// For each tensor, its place on the tape, if it is tracked.
 pub(super) type Slots = SmallVec<[Option<usize>; 2]>;
@@ -77,7 +77,7 @@ impl Tape {
                 rules::vjp(
                     primitive,
                     primals,
-                    results.iter().map(|&slot| self.total(sums, slot?, keep_masks)).collect(),
+                    listed(results.iter().map(|&slot| self.total(sums, slot?, keep_masks))),
                 )
             }
             Rule::Pullback(pullback) => {

@@ -6,7 +6,9 @@ use super::Flat;
 use super::backward::{Entry, Rule, Slots, Tape};
 use crate::error::Site;
 use crate::rules::{Flags, Primals};
-use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Reversed, Tensor, Tensors, lock};
+use crate::tensor::{
+    Interpreter, Level, Op, OpKind, Payload, Reversed, Tensor, Tensors, listed, lock, unzipped,
+};
 
 struct Grad(Mutex<Tape>);
 
@@ -49,13 +51,13 @@ impl Interpreter for Grad {
     }
 
     fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {
-        let (primals, operands): (Tensors, Slots) = args.into_iter().map(|arg| untrack(level, arg)).unzip();
-        let tracked: Flags = operands.iter().map(Option::is_some).collect();
+        let (primals, operands): (Tensors, Slots) = unzipped(args.into_iter().map(|arg| untrack(level, arg)));
+        let tracked: Flags = listed(operands.iter().map(Option::is_some));
         let (results, tracked_results, rule): (Tensors, Flags, _) = match &op.0 {
             OpKind::Primitive(primitive) => match Primals::bind(op, primitive, primals, &tracked) {
                 (results, None) => return results,
                 (results, Some(primals)) => {
-                    let all = Flags::from_elem(true, results.len());
+                    let all = listed(results.iter().map(|_| true));
                     (results, all, Rule::Primitive(primitive.clone(), primals))
                 }
             },
@@ -74,7 +76,7 @@ impl Interpreter for Grad {
             .into_iter()
             .zip(tracked_results)
             .map(|(result, tracked)| track(level, tape, result, tracked));
-        let (boxed, results) = boxed.unzip();
+        let (boxed, results) = unzipped(boxed);
         tape.entries.push(Entry { rule, operands, results, site: Site::here() });
         boxed
     }

@@ -7,7 +7,8 @@ use crate::error::{OrRaise, Site, raise};
 use crate::ir::{Binary, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
-    Batch, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock,
+    Batch, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all,
+    listed, lock, unzipped,
 };
 
 struct Vmap {
@@ -140,9 +141,9 @@ impl Interpreter for Vmap {
                 let site = Site::here();
                 let _site = Site { batch_dims: site.batch_dims + 1, ..site }.enter();
                 let (args, batched): (Tensors, Flags) =
-                    args.into_iter().map(|arg| unwrap(level, arg)).unzip();
+                    unzipped(args.into_iter().map(|arg| unwrap(level, arg)));
                 let results = rules::batch(primitive, self.batch.size, args, &batched);
-                results.into_iter().map(|result| wrap(level, result, true)).collect()
+                listed(results.into_iter().map(|result| wrap(level, result, true)))
             }
             OpKind::HigherOrder(operation) => {
                 let (args, batched) = args.into_iter().map(|arg| unwrap(level, arg)).unzip();

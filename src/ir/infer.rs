@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::dtype::DType;
 use super::primitive::{Binary, Combine, Contraction, Linalg, Primitive, Reduction, Unary};
-use super::size::{Shape, Size, broadcast, element_count};
+use super::size::{Shape, Size, broadcast, element_count, short_list};
 use crate::error::{Result, ensure, error};
 
 /// All that is known of a tensor without its data.
@@ -29,7 +29,7 @@ pub(crate) type Types = SmallVec<[Type; 1]>;
 impl Type {
     #[inline]
     pub fn new(dtype: DType, shape: &[Size]) -> Self {
-        Self { dtype, shape: Shape::from_slice(shape) }
+        Self { dtype, shape: short_list(shape) }
     }
 
     #[inline]

@@ -15,6 +15,6 @@ pub(crate) use infer::{Type, TypeRef, Types};
 pub(crate) use primitive::{
     Binary, Combine, Comparison, Contraction, Cumulative, Family, Labels, Linalg, Primitive, Reduction, Unary,
 };
-pub(crate) use size::{Dims, Shape, broadcast, element_count, known, sizes};
+pub(crate) use size::{Dims, Shape, broadcast, element_count, known, short_list, sizes};
 pub(crate) use symbols::{Polynomial, Symbols};
 pub(crate) use view::{Cut, View, Window};

@@ -145,6 +145,16 @@ impl fmt::Debug for Size {
     }
 }
 
+/// `SmallVec::from_slice`, without the call to `memcpy` that would cost a small operation a tenth of its time.
+#[inline(always)]
+pub(crate) fn short_list<T: bytemuck::Pod>(items: &[T]) -> SmallVec<[T; 4]> {
+    if items.len() > 4 {
+        return SmallVec::from_slice(items);
+    }
+    let padded = std::array::from_fn(|at| items.get(at).copied().unwrap_or(T::zeroed()));
+    SmallVec::from_buf_and_len(padded, items.len())
+}
+
 /// The lengths of a shape, unless one is dynamic.
 #[inline]
 pub(crate) fn known(shape: &[Size]) -> Option<&[usize]> {
@@ -170,7 +180,7 @@ pub(crate) fn element_count(shape: &[Size]) -> Result<Size> {
 #[inline]
 pub(crate) fn broadcast(a: &[Size], b: &[Size]) -> Result<Shape> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = Shape::from_slice(long);
+    let mut shape = short_list(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *size != other && other != 1 {
             ensure!(*size == 1, Shape, "the shapes {a:?} and {b:?} do not broadcast");

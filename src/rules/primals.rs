@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::ir::{Primitive, Scalar, Type};
-use crate::tensor::{Op, Tensor, Tensors, bind};
+use crate::tensor::{Op, Tensor, Tensors, bind, listed};
 
 #[derive(Clone, Copy)]
 pub(super) struct Reads {
@@ -44,6 +44,7 @@ pub(crate) struct Primals {
 
 impl Primals {
     /// Binds the operation, and keeps what its rules will read. `None` if its results have no derivative.
+    #[inline]
     pub fn bind(op: &Op, primitive: &Primitive, args: Tensors, tracked: &[bool]) -> (Tensors, Option<Self>) {
         let Some(reads) = super::reads(primitive, tracked) else {
             return (crate::tensor::bind_all(op, args), None);
@@ -52,9 +53,9 @@ impl Primals {
             let is_read = reads.operands >> at.min(7) & 1 == 1;
             Operand { ty: arg.ty().owned(), value: is_read.then(|| arg.clone()), tracked }
         });
-        let operands = operands.collect();
+        let operands = listed(operands);
         let results = crate::tensor::bind_all(op, args);
-        let kept = results.iter().filter(|_| reads.results).cloned().collect();
+        let kept = listed(results.iter().filter(|_| reads.results).cloned());
         (results, Some(Self { operands, results: kept }))
     }
 

@@ -17,11 +17,32 @@ use crate::ir::{Primitive, Scalar, Type, TypeRef, Types, known};
 /// Operands or results.
 pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
 
+/// `collect`, for lists that nearly always fit inline. It saves a small operation a fifth of its time.
+#[inline(always)]
+pub(crate) fn listed<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> SmallVec<A> {
+    let mut list = SmallVec::new();
+    items.into_iter().for_each(|item| list.push(item));
+    list
+}
+
+/// As `listed`, for `unzip`.
+#[inline(always)]
+pub(crate) fn unzipped<A: smallvec::Array, B: smallvec::Array>(
+    pairs: impl Iterator<Item = (A::Item, B::Item)>,
+) -> (SmallVec<A>, SmallVec<B>) {
+    let mut seconds = SmallVec::new();
+    let firsts = listed(pairs.map(|(first, second)| {
+        seconds.push(second);
+        first
+    }));
+    (firsts, seconds)
+}
+
 /// Binds a primitive that has one result.
 #[inline]
 #[track_caller]
 pub(crate) fn bind(primitive: Primitive, args: impl IntoIterator<Item = Tensor>) -> Tensor {
-    bind_all(&primitive.into(), args.into_iter().collect()).pop().expect("the primitive has a result")
+    bind_all(&primitive.into(), listed(args)).pop().expect("the primitive has a result")
 }
 
 /// Operands come by value, so that a kernel can reuse a buffer that it alone owns.
@@ -63,7 +84,10 @@ pub(crate) fn bind_all(op: &Op, mut args: Tensors) -> Tensors {
     match &op.0 {
         _ if is_for_modes(op) => ModeStack::dispatch(op, &args),
         _ if has_wrapper => wrapper::dispatch(op, args),
-        OpKind::Primitive(primitive) => run_kernel(primitive, args).or_raise(),
+        OpKind::Primitive(primitive) => match run_small_kernel(primitive, &args) {
+            Some(result) => listed([result]),
+            None => run_kernel(primitive, args).or_raise(),
+        },
         OpKind::HigherOrder(operation) => operation.evaluate(args.into_vec()).into(),
     }
 }
@@ -78,10 +102,25 @@ impl Primitive {
     /// The shape rule, on tensors.
     #[inline]
     pub(crate) fn infer_for(&self, args: &[Tensor]) -> Result<Types> {
-        self.infer(&args.iter().map(Tensor::ty).collect::<SmallVec<[TypeRef; 3]>>())
+        match args {
+            [x] => self.infer(&[x.ty()]),
+            [a, b] => self.infer(&[a.ty(), b.ty()]),
+            _ => self.infer(&listed::<[TypeRef; 3]>(args.iter().map(Tensor::ty))),
+        }
     }
 }
 
+#[inline]
+fn run_small_kernel(primitive: &Primitive, args: &[Tensor]) -> Option<Tensor> {
+    let (first, second) = match args {
+        [x] => (x.as_array()?, None),
+        [a, b] => (a.as_array()?, Some(b.as_array()?)),
+        _ => return None,
+    };
+    cpu::run_small(primitive, first, second).map(Tensor::from_array)
+}
+
+#[inline(never)]
 fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
     let types = primitive.infer_for(&args)?;
     if args.iter().any(|arg| arg.as_array().is_none()) {
@@ -95,10 +134,10 @@ fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
     if let Primitive::Reserve(draws) = primitive {
         return Ok(generator::reserve(draws.get().unwrap_or_default()));
     }
-    let mut arrays: SmallVec<[Cow<Array>; 3]> = args.iter_mut().filter_map(Tensor::lend_array).collect();
+    let mut arrays: SmallVec<[Cow<Array>; 3]> = listed(args.iter_mut().filter_map(Tensor::lend_array));
     let results =
         cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name()))?;
-    Ok(results.into_iter().map(Tensor::from_array).collect())
+    Ok(listed(results.into_iter().map(Tensor::from_array)))
 }
 
 impl Tensor {

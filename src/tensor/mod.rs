@@ -12,7 +12,7 @@ pub use generator::Randomness;
 pub use mode::Mode;
 pub use op::Op;
 
-pub(crate) use bind::{Tensors, bind, bind_all};
+pub(crate) use bind::{Tensors, bind, bind_all, listed, unzipped};
 pub(crate) use generator::seed_generator;
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes, lock};
 pub(crate) use mode::ModeStack;

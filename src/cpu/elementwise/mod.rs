@@ -1,8 +1,10 @@
 //! Elementwise primitives: choosing the result's layout, and feeding tiles to a [`Kernel`].
 
 mod kernels;
+mod small;
 
 pub(crate) use kernels::Kernel;
+pub(crate) use small::run_small;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
