@@ -73,8 +73,8 @@ impl Tensor {
     /// the trailing dimensions, which have the shape `normalized_shape`.
     ///
     /// # Panics
-    /// Unless the dtype is a float, the shape ends as said, the weight and bias have that dtype and those
-    /// sizes, and `eps` is at least 0.
+    /// Unless the dtype is a float, the shape ends as said, and the weight and bias have that dtype and
+    /// those sizes.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -93,7 +93,6 @@ impl Tensor {
             let shape = resolve_shape(normalized_shape).or_raise();
             self.require_float();
             require!(self.sizes().ends_with(&shape), Shape, "the shape does not end in {shape:?}");
-            require!(eps >= 0.0, Value, "eps must be at least 0, not {eps}");
             for factor in weight.iter().chain(&bias) {
                 self.require_dtype_of(factor);
                 require!(
@@ -117,9 +116,9 @@ impl Tensor {
         if let Some(spread) = self.shortcut(spread, is_moderate(self.dtype())) {
             return deviations / spread.sqrt();
         }
-        let scale = deviations.peak(dims).maximum(eps.sqrt()).nearby_power_of_two();
+        let scale = deviations.peak(dims).maximum(eps.abs().sqrt()).nearby_power_of_two();
         let scaled = deviations / &scale;
-        &scaled / (scaled.square().averaged(dims) + (eps.sqrt() / scale).square()).sqrt()
+        &scaled / (scaled.square().averaged(dims) + eps / &scale / &scale).sqrt()
     }
 
     /// The deviations from the mean. The second pass removes the rounding error of the first, so that
