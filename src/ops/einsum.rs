@@ -26,7 +26,7 @@ const TYPICAL_SIZE: usize = 1000;
 /// in alphabetical order. `...` stands for any further dimensions, and sizes of 1 broadcast.
 ///
 /// Operands are contracted in pairs, in the order that takes the fewest multiplications. Above six
-/// operands, the pairs that shrink the most go first.
+/// operands, the cheapest pair that shares a letter goes first.
 ///
 /// # Panics
 /// If the equation is malformed or does not fit the ranks, the dtypes differ, or a letter has two sizes.
@@ -160,11 +160,11 @@ struct Planner {
 impl Planner {
     /// Which two of at least two terms to contract now.
     fn next_pair(&self, terms: &[LabelSet]) -> (usize, usize) {
-        let score = |(first, second)| match self.contract(terms, (first, second)) {
+        let score = |(first, second): (usize, usize)| match self.contract(terms, (first, second)) {
             (work, rest) if terms.len() <= SEARCHED_OPERANDS => work + self.least_work(&rest),
-            (_, rest) => {
-                self.volume(rest[rest.len() - 1]) - self.volume(terms[first]) - self.volume(terms[second])
-            }
+            // An outer product is cheap now and dear later.
+            _ if terms[first] & terms[second] == 0 => f64::INFINITY,
+            (work, _) => work,
         };
         let scored = pairs(terms.len()).map(|pair| (score(pair), pair));
         scored.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are two terms").1

@@ -40,7 +40,14 @@ impl Labelled {
         let b = other.without(|label, size| broadcasts(&a, label, size));
         let a = a.without(|label, _| !out.contains(&label) && !b.labels.contains(&label));
         let b = b.without(|label, _| !out.contains(&label) && !a.labels.contains(&label));
-        let contraction = Contraction { lhs: a.labels, rhs: b.labels, out: out.clone() };
+
+        // Numbered by first appearance, so that equal contractions are spelt alike.
+        let mut seen = a.labels.clone();
+        seen.extend(b.labels.iter().copied().filter(|label| !a.labels.contains(label)));
+        let numbered =
+            |list: &[u8]| labels(list.iter().filter_map(|label| seen.iter().position(|l| l == label)));
+        let contraction =
+            Contraction { lhs: numbered(&a.labels), rhs: numbered(&b.labels), out: numbered(&out) };
         Self { tensor: bind(Primitive::Contract(contraction), [a.tensor, b.tensor]), labels: out }
     }
 }

@@ -3,14 +3,16 @@
 use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
-use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+use faer::linalg::evd::{
+    ComputeEigenvectors, SelfAdjointEvdParams, self_adjoint_evd, self_adjoint_evd_scratch,
+};
 use faer::linalg::householder::{
     apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
     apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
 };
 use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, recommended_block_size};
-use faer::linalg::svd::{self, ComputeSvdVectors::Thin};
-use faer::{Conj, MatMut, MatRef, Par};
+use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
+use faer::{Auto, Conj, MatMut, MatRef, Par};
 
 use super::TINY;
 use super::matrix::{Matrix, workspace};
@@ -23,26 +25,19 @@ fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
     }
 }
 
-/// The lower triangle of (a + aᵀ) / 2, times `factor`.
-fn symmetric_part(a: MatRef<f64>, factor: f64) -> Result<Matrix> {
-    Matrix::from_fn(
-        a.nrows(),
-        a.nrows(),
-        |i, j| if i < j { 0.0 } else { a[(i, j)].midpoint(a[(j, i)]) * factor },
-    )
-}
-
 /// A power of two near the largest magnitude in `a`. Over it, no sum of squares overflows or vanishes.
 fn magnitude(a: MatRef<f64>) -> f64 {
     libm::scalbn(1.0, libm::frexp(a.norm_max()).1.clamp(-1000, 1000))
 }
 
-fn as_diagonal<'a>(column: &'a mut MatMut<f64>) -> DiagMut<'a, f64> {
-    column.as_mut().col_mut(0).as_diagonal_mut()
+fn as_diagonal(column: &mut Matrix) -> DiagMut<'_, f64> {
+    column.view_mut().col_mut(0).as_diagonal_mut()
 }
 
 pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>) -> Result<()> {
-    let (order, mut factor) = (a.nrows(), symmetric_part(a, 1.0)?);
+    let order = a.nrows();
+    let mut factor =
+        Matrix::from_fn(order, order, |i, j| if i < j { 0.0 } else { a[(i, j)].midpoint(a[(j, i)]) })?;
     let is_definite = if order <= TINY {
         (0..order).all(|k| eliminate_symmetrically(&mut factor, k, order))
     } else {
@@ -87,49 +82,63 @@ pub(super) fn qr(a: MatRef<f64>, q: &mut MatMut<f64>, r: &mut MatMut<f64>) -> Re
     Ok(())
 }
 
+/// Runs `factor` with an order from which on it may divide and conquer. That is several times faster than
+/// plain iteration, but can lose digits where values cluster, so its result has to prove itself.
+/// `factor` gives u, the column s and v, with a v = u diag(s).
+fn checked(a: MatRef<f64>, factor: impl Fn(usize) -> Result<[Matrix; 3]>) -> Result<[Matrix; 3]> {
+    const DIVIDES_FROM: usize = 128;
+    let order = a.nrows().min(a.ncols());
+    if order >= DIVIDES_FROM
+        && let Ok([u, s, v]) = factor(DIVIDES_FROM)
+    {
+        let image = Matrix::product(a, v.view())?;
+        let tolerance = order as f64 * f64::EPSILON * s.view().norm_max();
+        let holds = |j| (0..a.nrows()).all(|i| (image[(i, j)] - u[(i, j)] * s[(j, 0)]).abs() <= tolerance);
+        if (0..order).all(holds) {
+            return Ok([u, s, v]);
+        }
+    }
+    factor(usize::MAX)
+}
+
 pub(super) fn svd(
     a: MatRef<f64>,
     u: &mut MatMut<f64>,
     s: &mut MatMut<f64>,
     vh: &mut MatMut<f64>,
 ) -> Result<()> {
-    let ((rows, columns), scale) = (a.shape(), magnitude(a));
-    let mut memory =
-        workspace(svd::svd_scratch::<f64>(rows, columns, Thin, Thin, Par::Seq, Default::default()))?;
-    let (scaled, mut left) = (Matrix::scaled(a, 1.0 / scale)?, Matrix::zeros(rows, u.ncols())?);
-    let (right, stack) = (vh.as_mut().transpose_mut(), MemStack::new(&mut memory));
-    svd::svd(
-        scaled.view(),
-        as_diagonal(s),
-        Some(left.view_mut()),
-        Some(right),
-        Par::Seq,
-        stack,
-        Default::default(),
-    )
-    .map_err(|_| error!(Linalg, "the singular values did not converge"))?;
-    *s *= scale;
+    let ((rows, columns), rank, scale) = (a.shape(), s.nrows(), magnitude(a));
+    let scaled = Matrix::scaled(a, 1.0 / scale)?;
+    let [left, values, right] = checked(scaled.view(), |recursion_threshold| {
+        let params = SvdParams { recursion_threshold, ..Auto::<f64>::auto() }.into();
+        let mut memory = workspace(svd::svd_scratch::<f64>(rows, columns, Thin, Thin, Par::Seq, params))?;
+        let (mut u, mut s, mut v) =
+            (Matrix::zeros(rows, rank)?, Matrix::zeros(rank, 1)?, Matrix::zeros(columns, rank)?);
+        let (left, right, stack) = (Some(u.view_mut()), Some(v.view_mut()), MemStack::new(&mut memory));
+        svd::svd(scaled.view(), as_diagonal(&mut s), left, right, Par::Seq, stack, params)
+            .map_err(|_| error!(Linalg, "the singular values did not converge"))?;
+        Ok([u, s, v])
+    })?;
     u.copy_from(left.view());
+    fill(s, |i, j| values[(i, j)] * scale);
+    vh.copy_from(right.view().transpose());
     Ok(())
 }
 
 pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMut<f64>) -> Result<()> {
     let (order, scale) = (a.nrows(), magnitude(a));
-    let needs =
-        self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, Par::Seq, Default::default());
-    let (scaled, mut basis, mut memory) =
-        (symmetric_part(a, 1.0 / scale)?, Matrix::zeros(order, order)?, workspace(needs)?);
-    let stack = MemStack::new(&mut memory);
-    self_adjoint_evd(
-        scaled.view(),
-        as_diagonal(values),
-        Some(basis.view_mut()),
-        Par::Seq,
-        stack,
-        Default::default(),
-    )
-    .map_err(|_| error!(Linalg, "the eigenvalues did not converge"))?;
-    *values *= scale;
-    vectors.copy_from(basis.view());
+    let scaled = Matrix::from_fn(order, order, |i, j| a[(i, j)].midpoint(a[(j, i)]) / scale)?;
+    let [_, w, v] = checked(scaled.view(), |recursion_threshold| {
+        let params = SelfAdjointEvdParams { recursion_threshold, ..Auto::<f64>::auto() }.into();
+        let mut memory =
+            workspace(self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, Par::Seq, params))?;
+        let (mut w, mut v) = (Matrix::zeros(order, 1)?, Matrix::zeros(order, order)?);
+        let stack = MemStack::new(&mut memory);
+        self_adjoint_evd(scaled.view(), as_diagonal(&mut w), Some(v.view_mut()), Par::Seq, stack, params)
+            .map_err(|_| error!(Linalg, "the eigenvalues did not converge"))?;
+        Ok([Matrix::scaled(v.view(), 1.0)?, w, v])
+    })?;
+    fill(values, |i, j| w[(i, j)] * scale);
+    vectors.copy_from(v.view());
     Ok(())
 }
