@@ -7,6 +7,7 @@ mod operations;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use corpus::Case;
+use gradstack::Graph;
 use gradstack::prelude::*;
 
 /// The fields that `evaluate` computes. The second-order product comes forward over reverse, and then
@@ -110,5 +111,17 @@ fn vmap_is_the_loop() {
         let all = case.places("inputs");
         check_vmap(case, &all, 0);
         all.iter().for_each(|&only| check_vmap(case, &[only], -1));
+    });
+}
+
+#[test]
+fn a_saved_and_loaded_graph_is_its_function() {
+    check_all(false, |case| {
+        let (inputs, expected) = (case.tensors("inputs"), recorded(case));
+        let fakes = inputs.map_leaves(|x| Tensor::fake(x.shape(), x.dtype()));
+        let graph = trace(|inputs: &Vec<Tensor>| evaluate(case, inputs)).call(&fakes);
+        let loaded = Graph::from_bytes(&graph.to_bytes().unwrap()).unwrap();
+        let mut results = loaded.run(&inputs).unwrap().into_iter();
+        assert_agree(case, &expected.map_leaves(|_| results.next().unwrap()), &expected);
     });
 }

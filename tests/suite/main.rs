@@ -3,6 +3,11 @@
 mod common;
 mod control_flow;
 mod custom_functions;
+mod edges;
+mod linalg;
 mod mutation;
+mod operations;
 mod reference_tables;
+mod reported_faults;
 mod transforms;
+mod writes;
