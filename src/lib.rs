@@ -36,14 +36,18 @@ mod transforms;
 // Floor 9
 mod check;
 pub mod implicit;
+pub mod hooks;
 pub mod io;
+pub mod modes;
+mod wrapper;
 
 pub use check::{Check, check};
 pub use error::{Error, ErrorKind, Result, catch};
 pub use graph::Graph;
 pub use ir::{DType, Element, Size};
 pub use ops::*;
-pub use tensor::{Op, Randomness, Tensor};
+pub use wrapper::Wrapper;
+pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;
 pub use interpreters::is_tracing;
 pub use control::{cond, for_loop, scan, scan_reverse, while_loop};

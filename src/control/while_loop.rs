@@ -201,7 +201,7 @@ impl While {
             self.test.vmap(batch, [&captures[..], &init].concat(), &batched[..self.state()], &all).remove(0);
         let ((_, last), adjoints) = self.rebuilt(
             (&(first, init), &adjoints),
-            &|(goes_on, _)| batch.restricted_to(goes_on).any_active(),
+            &|(goes_on, _)| batch.restricted_to(goes_on).active_mask().any(),
             &|(goes_on, carry)| {
                 let next = advance(&self.step, goes_on, carry, carry);
                 (advance(&self.test, goes_on, &next, std::slice::from_ref(goes_on)).remove(0), next)

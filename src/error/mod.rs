@@ -220,3 +220,9 @@ macro_rules! require {
 }
 
 pub(crate) use {ensure, error, raise, require};
+
+/// The name of `T` without module paths, for messages.
+pub(crate) fn short_type_name<T: ?Sized>() -> String {
+    let without_path = |piece: &'static str| piece.rsplit("::").next().unwrap_or(piece);
+    std::any::type_name::<T>().split_inclusive(['<', '>', ',', '(', ')']).map(without_path).collect()
+}

@@ -14,6 +14,10 @@ pub(crate) struct Site {
     pub location: &'static Location<'static>,
     /// How many `vmap`s have put their batch dimension in front of the operation's own.
     pub batch_dims: usize,
+    /// The example that index 0 of the first of those stands for: not 0 in the later chunks of a batch.
+    pub first_example: usize,
+    /// Whether this is the operation's backward rule.
+    pub backward: bool,
 }
 
 impl Site {
@@ -21,7 +25,17 @@ impl Site {
     #[inline]
     #[track_caller]
     pub fn here() -> Self {
-        SITE.get().unwrap_or(Self { location: Location::caller(), batch_dims: 0 })
+        SITE.get().unwrap_or(Self {
+            location: Location::caller(),
+            batch_dims: 0,
+            first_example: 0,
+            backward: false,
+        })
+    }
+
+    /// For operations whose leading dimensions are no longer the batch's.
+    pub fn unbatched(self) -> Self {
+        Self { batch_dims: 0, first_example: 0, ..self }
     }
 
     /// Puts this site in force until the guard is dropped.

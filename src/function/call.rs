@@ -9,7 +9,7 @@ use crate::error::{Result, raise};
 use crate::graph::{Control, Graph};
 use crate::interpreters::Body;
 use crate::ir::{Size, Types};
-use crate::tensor::{Batch, Cotangent, HigherOrder, Op, Repr, Reversed, Tensor, bind_all, types_of};
+use crate::tensor::{Batch, Cotangent, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
 
 pub(super) type Resize<'a> = &'a dyn Fn(Size) -> Result<Size>;
 /// A gradient or tangent for each leaf. `None` is a zero.
@@ -55,13 +55,6 @@ pub(super) struct Call {
 #[track_caller]
 pub(super) fn apply(rules: Arc<dyn Rules>, inputs: Vec<Tensor>) -> Vec<Tensor> {
     Call::untraced(rules).bind(inputs)
-}
-
-impl Op {
-    #[track_caller]
-    pub(crate) fn bind(&self, args: Vec<Tensor>) -> Vec<Tensor> {
-        bind_all(self, args.into()).into_vec()
-    }
 }
 
 impl Call {

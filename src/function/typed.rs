@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::call::{self, Derivatives, Resize, Rules, Saved};
 use super::vmapify::vmapify;
 use super::{Context, Function, NoRule, Setup, VmapInfo};
-use crate::error::{OrRaise, Result, Site, catch, ensure, error, require};
+use crate::error::{OrRaise, Result, Site, catch, ensure, error, require, short_type_name};
 use crate::interpreters::{self, Template};
 use crate::ir::{Size, Type, View};
 use crate::tensor::{Batch, Cotangent, Tensor, types_of};
@@ -31,12 +31,6 @@ pub(super) fn apply<F: Function>(function: F, input: &F::Input) -> F::Output {
     let rules = Arc::new(Typed { function, name, input: tree::skeleton(input), output: Template::new() });
     let outputs = call::apply(rules.clone(), input.leaves());
     rules.output.fill(outputs)
-}
-
-/// The name of `T` without module paths.
-pub(crate) fn short_type_name<T: ?Sized>() -> String {
-    let without_path = |piece: &'static str| piece.rsplit("::").next().unwrap_or(piece);
-    std::any::type_name::<T>().split_inclusive(['<', '>', ',', '(', ')']).map(without_path).collect()
 }
 
 impl<F: Function> Typed<F> {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::error::Site;
 use crate::ir::{Primitive, Symbols, Type};
-use crate::tensor::{Op, Tensor};
+use crate::tensor::{Op, OpKind, Tensor, Wrapping};
 
 /// A traced program over flat leaves, made by [`trace`](crate::trace).
 ///
@@ -38,6 +38,8 @@ pub struct Graph {
     pub(crate) outputs: Vec<Var>,
     /// The table of the dynamic sizes, if this graph declared any. Its bodies use the same ones.
     pub(crate) symbols: Option<Arc<Symbols>>,
+    /// Where the traced function's arguments and results were wrappers around these inputs and outputs.
+    pub(crate) wrappings: [Wrapping; 2],
     /// For each variable, the last node that reads it. Filled by the first run.
     pub(crate) last_uses: OnceLock<Vec<usize>>,
 }
@@ -98,8 +100,8 @@ impl Op {
     /// The bodies of a branch, loop, checkpoint or traced custom function. Callbacks and hooks have none.
     pub(crate) fn control(&self) -> Option<&Control> {
         match &self.0 {
-            crate::tensor::OpKind::HigherOrder(operation) => operation.data()?.downcast_ref(),
-            crate::tensor::OpKind::Primitive(_) => None,
+            OpKind::HigherOrder(operation) => operation.data()?.downcast_ref(),
+            OpKind::Primitive(_) => None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Running a graph: its operations are bound again, one by one, so any transform can act on them.
 
 use super::{Graph, Node};
-use crate::error::{Result, Site, catch, ensure, error};
+use crate::error::{Caller, Error, Result, Site, catch, ensure, error};
 use crate::ir::{Size, Symbols, Type};
 use crate::tensor::{Op, OpKind, Tensor, bind_all};
 
@@ -14,18 +14,14 @@ impl Graph {
     /// If the inputs do not fit the signature, or an operation fails on their data.
     #[track_caller]
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let location = std::panic::Location::caller();
-        let _caller = crate::error::Caller::enter();
-        let values =
-            self.match_signature(inputs).map_err(|error| error.within("running a graph").at(location))?;
-        match &self.symbols {
-            None => catch(|| self.replay(inputs.to_vec())),
-            Some(symbols) => {
-                let resized = self.resize(&|size| symbols.substitute(size, &values));
-                let resized = resized.map_err(|error| error.within("running a graph").at(location))?;
-                catch(|| resized.replay(inputs.to_vec()))
-            }
-        }
+        let (location, _caller) = (std::panic::Location::caller(), Caller::enter());
+        let misfit = |error: Error| error.within("running a graph").at(location);
+        let inputs = self.wrappings[0].split_like(inputs).map_err(misfit)?;
+        let values = self.match_signature(&inputs).map_err(misfit)?;
+        let resized =
+            self.symbols.as_ref().map(|symbols| self.resize(&|size| symbols.substitute(size, &values)));
+        let resized = resized.transpose().map_err(misfit)?;
+        catch(|| self.wrappings[1].join(resized.as_ref().unwrap_or(self).replay(inputs)))
     }
 
     /// Checks the inputs, and pairs each dynamic size with the value that they give it.

@@ -62,8 +62,8 @@ impl Interpreter for Grad {
                 }
             },
             OpKind::HigherOrder(operation) => {
-                if let (Some(hook), [Some(slot)]) = (operation.gradient_hook(), &operands[..]) {
-                    lock(&self.0).hooks.entry(*slot).or_default().push(hook);
+                if let Some(hook) = operation.gradient_hook() {
+                    lock(&self.0).hooks.attach(hook, operands, &primals);
                     return Tensors::new();
                 }
                 let Reversed { results, tracked, pullback } =

@@ -3,7 +3,7 @@
 //! The others get the values of the first that is, the donor. They then do just what it does, so they
 //! cannot hang, index out of range or make a NaN that it does not.
 
-use crate::ir::{Shape, Size};
+use crate::ir::{DType, Shape, Size};
 use crate::tensor::{Batch, Tensor};
 
 impl Tensor {
@@ -24,8 +24,8 @@ impl Batch {
         }
     }
 
-    pub fn any_active(&self) -> Tensor {
-        self.active.as_ref().map_or_else(|| Tensor::scalar(true), Tensor::any)
+    pub fn active_mask(&self) -> Tensor {
+        self.active.clone().unwrap_or_else(|| Tensor::ones([self.size], DType::Bool))
     }
 
     /// `examples`, with the donor's value in each inactive one. At least one must be active.

@@ -3,6 +3,7 @@
 //! They handle levels, wrapping, zeros and accumulation. The mathematics is in `rules`.
 
 mod backward;
+mod backward_hooks;
 mod functionalize;
 mod grad;
 mod guard;
@@ -11,10 +12,11 @@ mod template;
 mod trace;
 mod vmap;
 
-pub use backward::queue_callback;
+pub use backward_hooks::queue_callback;
 pub use trace::is_tracing;
 
-pub(crate) use backward::{Tape, backward_pass, rehearsal};
+pub(crate) use backward::Tape;
+pub(crate) use backward_hooks::{backward_pass, rehearsal};
 pub(crate) use functionalize::functionalize;
 pub(crate) use grad::vjp;
 pub(crate) use jvp::{jvp, linearize};

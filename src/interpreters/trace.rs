@@ -11,7 +11,7 @@ use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Repr, Takes, Tensor
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// The user's `trace`, which records what modes do.
+    /// The user's `trace`. It records what modes do, as `Jit` does.
     Graph,
     Jit,
     /// The code of a higher-order operation. Modes see it when it runs.
@@ -103,7 +103,7 @@ impl Interpreter for Trace {
     fn takes(&self, _: &Op) -> Takes {
         match self.purpose {
             Purpose::Tangents => Takes::No,
-            purpose => Takes::Records { after_modes: purpose == Purpose::Graph },
+            purpose => Takes::Records { after_modes: purpose != Purpose::Body },
         }
     }
 

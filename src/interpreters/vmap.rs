@@ -139,7 +139,8 @@ impl Interpreter for Vmap {
                 // Below this level the shapes are no longer the user's, so a misfit must be caught here.
                 primitive.infer_for(&args).or_raise();
                 let site = Site::here();
-                let _site = Site { batch_dims: site.batch_dims + 1, ..site }.enter();
+                let _site =
+                    Site { batch_dims: site.batch_dims + 1, first_example: self.batch.first, ..site }.enter();
                 let (args, batched): (Tensors, Flags) =
                     unzipped(args.into_iter().map(|arg| unwrap(level, arg)));
                 let results = rules::batch(primitive, self.batch.size, args, &batched);

@@ -109,9 +109,9 @@ fn binary(function: Binary, by: usize, primals: &Primals, t: Tensor) -> Tensor {
             t * (if by == 0 { b() / &radius } else { -a() / &radius } / radius)
         }
         // The slope is 0 at the origin, as for a norm.
-        (Hypot, _) => t * y().equal(0.0).if_else(0.0, this() / y()),
+        (Hypot, _) => t * (this() / y().equal(0.0).if_else(f64::INFINITY, y())),
         // The slope is 0 where both are -∞, as for `logsumexp`.
-        (LogAddExp, _) => t * y().equal(f64::NEG_INFINITY).if_else(0.0, (this() - other()).sigmoid()),
+        (LogAddExp, _) => t * (this() - y().equal(f64::NEG_INFINITY).if_else(0.0, other())).sigmoid(),
         (Xlogy, 0) => t * b().log(),
         (Xlogy, _) => t * (a() / at_origin().if_else(1.0, b())),
     }

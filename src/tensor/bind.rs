@@ -83,7 +83,7 @@ pub(crate) fn bind_all(op: &Op, mut args: Tensors) -> Tensors {
     }
     match &op.0 {
         _ if is_for_modes(op) => ModeStack::dispatch(op, &args),
-        _ if has_wrapper => wrapper::dispatch(op, args),
+        OpKind::Primitive(_) if has_wrapper => wrapper::dispatch(op, args),
         OpKind::Primitive(primitive) => match run_small_kernel(primitive, &args) {
             Some(result) => listed([result]),
             None => run_kernel(primitive, args).or_raise(),

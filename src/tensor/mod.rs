@@ -2,6 +2,7 @@
 
 mod bind;
 mod generator;
+mod hook;
 mod level;
 mod mode;
 mod op;
@@ -10,14 +11,15 @@ mod wrapper;
 
 pub use generator::Randomness;
 pub use mode::Mode;
-pub use op::Op;
+pub use op::{Aliasing, Op};
 
 pub(crate) use bind::{Tensors, bind, bind_all, listed, unzipped};
 pub(crate) use generator::seed_generator;
+pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes, lock};
 pub(crate) use mode::ModeStack;
-pub(crate) use op::{Batch, Cotangent, GradientHook, HigherOrder, OpKind, Pullback, Reversed};
-pub(crate) use wrapper::Wrapped;
+pub(crate) use op::{Batch, Cotangent, HigherOrder, OpKind, Pullback, Reversed};
+pub(crate) use wrapper::{Wrapped, Wrapping};
 
 use std::sync::{Arc, LazyLock};
 

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Tensor, bind_all};
-use crate::error::{Result, catch};
+use super::{GradientHook, Tensor, Tensors, bind_all, types_of};
+use crate::error::{Error, ErrorKind, Result, Site, catch};
 use crate::ir::{Primitive, Size, Types};
 
 /// A primitive with its attributes, as graphs hold them and modes see them.
@@ -18,6 +18,24 @@ pub struct Op(pub(crate) OpKind);
 pub(crate) enum OpKind {
     Primitive(Primitive),
     HigherOrder(Arc<dyn HigherOrder>),
+}
+
+/// How an operation's results relate to the storage of its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Aliasing {
+    /// The results are new values.
+    Fresh,
+    /// The result shows elements of an operand, and may share its storage.
+    View {
+        /// The position of that operand.
+        operand: usize,
+    },
+    /// The result is an operand, written to.
+    Write {
+        /// The position of that operand.
+        operand: usize,
+    },
 }
 
 /// An operation that carries code. Each rule runs below the level that asks for it.
@@ -65,13 +83,11 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
         None
     }
 
-    /// For a hook, which has one operand and no result: what to do with that operand's gradient.
-    fn gradient_hook(&self) -> Option<GradientHook> {
+    /// For a hook, what to do with its operands' gradients. The first `grad` that meets it keeps it.
+    fn gradient_hook(&self) -> Option<&GradientHook> {
         None
     }
 }
-
-pub(crate) type GradientHook = Arc<dyn Fn(Tensor) -> Tensor + Send + Sync>;
 
 /// A cotangent, and the mask of the `if_else` that it came through. It is zero where the mask is false,
 /// whatever `value` holds there. The mask has the shape of the value.
@@ -122,6 +138,22 @@ impl Op {
         }
     }
 
+    #[track_caller]
+    pub(crate) fn bind(&self, args: Vec<Tensor>) -> Vec<Tensor> {
+        bind_all(self, args.into()).into_vec()
+    }
+
+    /// Checks what a user's handler gave against the shape rule.
+    pub(super) fn check_results(&self, args: &[Tensor], results: Vec<Tensor>) -> Result<Tensors> {
+        let Some(primitive) = self.primitive() else { return Ok(results.into()) };
+        let (expected, found) = (primitive.infer_for(args)?, types_of(&results));
+        let same_shapes = expected.iter().map(|ty| &ty.shape).eq(found.iter().map(|ty| &ty.shape));
+        let kind = if same_shapes { ErrorKind::DType } else { ErrorKind::Shape };
+        let misfit =
+            || Error::new(kind, format!("it gave {found:?} for `{self}`, which must give {expected:?}"));
+        if *expected == *found { Ok(results.into()) } else { Err(misfit()) }
+    }
+
     /// The name, such as `sin`, `contract` or `scan`.
     pub fn name(&self) -> &str {
         match &self.0 {
@@ -133,6 +165,20 @@ impl Op {
     /// The names and printed values of the attributes, such as `("dims", "[0]")` for a sum.
     pub fn attributes(&self) -> Vec<(&'static str, String)> {
         self.primitive().map(Primitive::attributes).unwrap_or_default()
+    }
+
+    /// The printed value of one attribute.
+    pub fn attribute(&self, name: &str) -> Option<String> {
+        self.attributes().into_iter().find(|attribute| attribute.0 == name).map(|attribute| attribute.1)
+    }
+
+    /// How the results relate to the storage of the operands.
+    pub fn aliasing(&self) -> Aliasing {
+        match (self.is_view(), self.is_mutation()) {
+            (true, _) => Aliasing::View { operand: 0 },
+            (_, true) => Aliasing::Write { operand: 0 },
+            _ => Aliasing::Fresh,
+        }
     }
 
     /// Whether the result may share the storage of the first operand.
@@ -151,8 +197,8 @@ impl Op {
     /// If the operands do not fit the operation, or its kernel fails.
     #[track_caller]
     pub fn apply(&self, args: &[Tensor]) -> Result<Vec<Tensor>> {
-        let _site = crate::error::Site::here().enter();
-        catch(|| bind_all(self, args.into()).into_vec())
+        let _site = Site::here().enter();
+        catch(|| self.bind(args.into()))
     }
 }
 

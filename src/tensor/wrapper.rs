@@ -1,10 +1,22 @@
-//! What `bind` needs of a user's own tensor type.
+//! What `bind`, `trace` and `jit` need of a user's own tensor type.
 
-use super::{Level, Op, Repr, Tensor, Tensors, bind_all};
+use std::any::Any;
 
-pub(crate) trait Wrapped: Send + Sync + 'static {
+use super::{Aliasing, Level, Op, Repr, Tensor, Tensors, bind_all};
+use crate::error::{OrRaise, Result, ensure};
+
+/// A [`Wrapper`](crate::Wrapper) with its type erased.
+pub(crate) trait Wrapped: Any + Send + Sync {
+    fn name(&self) -> String;
     fn inner(&self) -> Vec<Tensor>;
+    fn inner_names(&self) -> Vec<String>;
+    /// The same type and metadata around other inner tensors.
+    fn around(&self, inner: Vec<Tensor>) -> Box<dyn Wrapped>;
+    fn into_tensor(self: Box<Self>) -> Tensor;
+    fn has_metadata_of(&self, other: &dyn Wrapped) -> bool;
     fn dense(&self) -> Tensor;
+    fn rewrap(&self, dense: &Tensor) -> Option<Tensor>;
+    fn dispatch(&self, op: &Op, args: &[Tensor]) -> Result<Option<Vec<Tensor>>>;
 }
 
 impl Tensor {
@@ -22,13 +34,89 @@ impl Tensor {
     }
 
     /// Whether this is a wrapper around tensors of `level`. Its handler must run above that level.
+    #[inline]
     pub(super) fn wraps_tensor_of(&self, level: &Level) -> bool {
         let is_inside = |inner: &Tensor| inner.layers().any(|x| level.owns(x) || x.wraps_tensor_of(level));
         self.wrapped().is_some_and(|wrapper| wrapper.inner().iter().any(is_inside))
     }
 }
 
-/// Runs an operation of which at least one operand is a wrapper.
+/// Offers a primitive to each wrapper among the operands, and failing that runs it on their dense forms.
+#[cold]
 pub(super) fn dispatch(op: &Op, args: Tensors) -> Tensors {
-    bind_all(op, args.into_iter().map(Tensor::into_dense).collect())
+    if let Some(primitive) = op.primitive() {
+        primitive.infer_for(&args).or_raise();
+        for wrapper in args.iter().filter_map(Tensor::wrapped) {
+            let handled = wrapper
+                .dispatch(op, &args)
+                .and_then(|given| given.map(|given| op.check_results(&args, given)).transpose());
+            if let Some(results) = handled
+                .map_err(|error| error.within(format_args!("the wrapper {}", wrapper.name())))
+                .or_raise()
+            {
+                return results;
+            }
+        }
+    }
+    let results = bind_all(op, args.iter().cloned().map(Tensor::into_dense).collect());
+    let (Aliasing::View { operand } | Aliasing::Write { operand }) = op.aliasing() else { return results };
+    let rewrapped = args[operand].wrapped().and_then(|wrapper| wrapper.rewrap(&results[0]));
+    rewrapped.map_or(results, |result| op.check_results(&args, vec![result]).or_raise())
+}
+
+/// Which of a list of tensors are wrappers, and of what kind. A graph holds only what is inside them.
+#[derive(Clone, Default)]
+pub(crate) struct Wrapping(Vec<Place>);
+
+#[derive(Clone)]
+struct Place {
+    at: usize,
+    /// Its inner tensors are fake.
+    template: std::sync::Arc<dyn Wrapped>,
+    count: usize,
+}
+
+impl Wrapping {
+    /// Replaces each wrapper by its inner tensors, to any depth.
+    pub fn split(mut tensors: Vec<Tensor>) -> (Vec<Tensor>, Self) {
+        let mut places = vec![];
+        while let Some((at, wrapper)) =
+            tensors.iter().enumerate().find_map(|(at, x)| Some((at, x.wrapped()?)))
+        {
+            let inner = wrapper.inner();
+            let template = wrapper.around(inner.iter().map(|x| x.ty().owned().fake()).collect()).into();
+            places.push(Place { at, template, count: inner.len() });
+            tensors.splice(at..=at, inner);
+        }
+        (tensors, Self(places))
+    }
+
+    pub fn join(&self, mut tensors: Vec<Tensor>) -> Vec<Tensor> {
+        for Place { at, template, count } in self.0.iter().rev() {
+            let wrapper = template.around(tensors.drain(*at..at + count).collect());
+            tensors.insert(*at, wrapper.into_tensor());
+        }
+        tensors
+    }
+
+    /// Splits tensors that must be wrapped as this says. If it says nothing, any stay as they are.
+    pub fn split_like(&self, tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        if self.0.is_empty() {
+            return Ok(tensors.into());
+        }
+        let (inner, wrapping) = Self::split(tensors.into());
+        ensure!(
+            wrapping == *self,
+            Shape,
+            "the inputs are not wrappers of the types and metadata that were traced"
+        );
+        Ok(inner)
+    }
+}
+
+impl PartialEq for Wrapping {
+    fn eq(&self, other: &Self) -> bool {
+        let same = |(a, b): (&Place, &Place)| a.at == b.at && a.template.has_metadata_of(&*b.template);
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(same)
+    }
 }

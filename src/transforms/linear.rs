@@ -19,14 +19,8 @@ fn variables<X: Tree>(transform: &str, x: &X) -> Variables {
 /// The leaves of a tangent or cotangent of `primal`, with `None` for the symbolic zero.
 #[track_caller]
 fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<Option<Tensor>> {
-    let check = || {
-        tree::check_structure(primal, direction)?;
-        let spelled_out =
-            primal.zip_leaves(direction, |x, d| if d.is_symbolic_zero() { x } else { d }.clone());
-        tree::check_types(primal, &spelled_out)
-    };
-    check()
-        .map_err(|error| error.within(format_args!("the {role} must have the types of its primal")))
+    let fits = tree::check_derivative(primal, direction);
+    fits.map_err(|error| error.within(format_args!("the {role} must have the types of its primal")))
         .or_raise();
     direction.leaves().into_iter().map(|leaf| (!leaf.is_symbolic_zero()).then_some(leaf)).collect()
 }

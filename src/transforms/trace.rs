@@ -8,7 +8,7 @@ use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::{Symbols, Type};
 use crate::ops::{Dim, resolve_dim};
-use crate::tensor::types_of;
+use crate::tensor::{Wrapping, types_of};
 use crate::tree::{self, Tree};
 
 #[derive(Clone)]
@@ -63,9 +63,14 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Trace<F, Args> {
     type Output = Graph;
 
     fn invoke(&self, args: &Args) -> Graph {
-        record(types_of(&args.leaves()), &self.dynamic, &mut |leaves| {
-            self.f.invoke(&tree::with_leaves(args, leaves)).leaves()
-        })
+        let ((leaves, of_args), mut of_results) = (Wrapping::split(args.leaves()), Wrapping::default());
+        let graph = record(types_of(&leaves), &self.dynamic, &mut |leaves| {
+            let results;
+            (results, of_results) =
+                Wrapping::split(self.f.invoke(&tree::with_leaves(args, of_args.join(leaves))).leaves());
+            results
+        });
+        Graph { wrappings: [of_args, of_results], ..graph }
     }
 }
 

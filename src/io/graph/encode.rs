@@ -10,7 +10,7 @@ use crate::error::{Result, error};
 use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::io::elements::{Layout, write_elements};
 use crate::ir::{Symbols, Type};
-use crate::tensor::{OpKind, Repr, Tensor};
+use crate::tensor::{GradientHook, OpKind, Repr, Tensor};
 
 /// How a constant is stored. `EARLIER + n` is the file's n-th stored constant again.
 pub(super) const FAKE: usize = 0;
@@ -112,7 +112,7 @@ impl<'a> Encoder<'a> {
             self.inside(Step::Constant(at), |this| this.constant(constant))?;
             vars.define(*var, &mut self.writer)?;
         }
-        self.writer.put(&graph.nodes.iter().filter(|node| !is_hook(node)).count())?;
+        self.writer.put(&graph.nodes.iter().filter(|node| hook_of(node).is_none()).count())?;
         for (at, node) in graph.nodes.iter().enumerate() {
             self.inside(Step::Node(at, node.op.name()), |this| this.node(node, &mut vars, nesting))?;
         }
@@ -142,8 +142,10 @@ impl<'a> Encoder<'a> {
     }
 
     fn node(&mut self, node: &'a Node, vars: &mut Numbering, nesting: usize) -> Result<()> {
-        if is_hook(node) {
-            self.dropped_hooks.push(self.path());
+        if let Some(hook) = hook_of(node) {
+            let (path, missed) =
+                (self.path(), hook.registrations.iter().filter(|hook| hook.would_be_missed()));
+            self.dropped_hooks.extend(missed.map(|hook| format!("{path} ({hook})")));
             return Ok(());
         }
         self.options.admit(&node.op)?;
@@ -181,6 +183,7 @@ impl<'a> Encoder<'a> {
     }
 }
 
-fn is_hook(node: &Node) -> bool {
-    matches!(&node.op.0, OpKind::HigherOrder(operation) if operation.gradient_hook().is_some())
+fn hook_of(node: &Node) -> Option<&GradientHook> {
+    let OpKind::HigherOrder(operation) = &node.op.0 else { return None };
+    operation.gradient_hook()
 }
