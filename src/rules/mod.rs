@@ -11,6 +11,8 @@ mod linalg;
 mod primals;
 mod reduce;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub(crate) use cotangent::{Accumulator, Contribution};

@@ -1,5 +1,7 @@
 //! Assertions that the tests share.
 
+use std::sync::{Arc, Mutex};
+
 use gradstack::{Error, ErrorKind, Tensor, catch};
 
 /// Same shape, and every entry within a relative 1e-9. A NaN never passes.
@@ -19,4 +21,29 @@ pub fn assert_raises<T>(kind: ErrorKind, parts: &[&str], f: impl FnOnce() -> T) 
     assert!(parts.iter().all(|part| error.to_string().contains(part)), "{error} lacks one of {parts:?}");
     assert_eq!(error.location().map(|at| at.file()), Some(std::panic::Location::caller().file()), "{error}");
     error
+}
+
+/// A list that hooks, callbacks and modes can write to. Clones share it.
+pub struct Log<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T> Default for Log<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Clone for Log<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Log<T> {
+    pub fn push(&self, entry: T) {
+        self.0.lock().unwrap().push(entry);
+    }
+
+    pub fn take(&self) -> Vec<T> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
 }

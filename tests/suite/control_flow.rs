@@ -1,5 +1,5 @@
-use crate::common::assert_close;
-use gradstack::{Randomness, prelude::*, random};
+use crate::common::{Log, assert_close, assert_raises};
+use gradstack::{ErrorKind, Randomness, prelude::*, random};
 
 #[test]
 fn the_branch_not_taken_does_not_poison_the_gradient() {
@@ -37,4 +37,115 @@ fn reverse_mode_goes_through_a_loop_whose_length_differs_by_example() {
     let xs = tensor![2.0, 3.0, 11.0];
     assert_close(&vmap(f).call(&xs), &tensor![16.0, 27.0, 11.0]);
     assert_close(&vmap(grad(f)).call(&xs), &tensor![32.0, 27.0, 1.0]);
+}
+
+#[test]
+fn a_loop_draws_what_the_unrolled_loop_draws() {
+    let step = |y: &Tensor| y * random::randn([], DType::F64) + random::rand([], DType::F64);
+    let run = |f: &dyn Func<(Tensor,), Output = Tensor>| {
+        random::manual_seed(3);
+        (vmap(f).randomness(Randomness::Different).call(&tensor![1.0, 2.0]), random::rand([], DType::F64))
+    };
+    let unrolled = run(&|x: &Tensor| (0..6).fold(x.clone(), |y, _| step(&y)));
+    let nested = run(&|x: &Tensor| for_loop(2, x, |_, y| for_loop(3, y, |_, y| checkpoint(step).call(y))));
+    assert_close(&nested.0, &unrolled.0);
+    assert_eq!(nested.1, unrolled.1);
+}
+
+#[test]
+fn a_while_loop_draws_afresh_and_its_gradient_sees_the_same_draws() {
+    let grow = |(y, total): &(Tensor, Tensor)| {
+        let noise = random::rand([], DType::F64);
+        (y * (1.0 + &noise), total + noise)
+    };
+    let f = |x: &Tensor| while_loop(&(x.clone(), x.zeros_like()), |state| state.1.lt(2.0), grow).0;
+    random::manual_seed(1);
+    let (slopes, values) = vmap(grad_and_value(f)).randomness(Randomness::Different).call(&tensor![1.0, 1.0]);
+    assert_close(&slopes, &values);
+    assert!(values.at(0) != values.at(1));
+    assert_raises(ErrorKind::Transform, &["randomness"], || vmap(f).call(&tensor![1.0]));
+}
+
+#[test]
+fn a_guard_protects_against_a_bad_index_and_a_singular_matrix() {
+    let table = tensor![10.0, 20.0];
+    let look_up =
+        |i: &Tensor| cond(&i.lt(2), || table.index_select(0, &i.unsqueeze(0)).sum(), || Tensor::scalar(0.0));
+    assert_close(&vmap(look_up).call(&tensor![7_i64, 1]), &tensor![0.0, 20.0]);
+    assert_close(&vmap(vmap(look_up)).call(&tensor![[7_i64, 9], [0, 5]]), &tensor![[0.0, 0.0], [10.0, 0.0]]);
+    assert_eq!(vmap(look_up).call(&Tensor::zeros([0], DType::I64)).shape(), [0]);
+
+    let inverse = |a: &Tensor| cond(&a.det().not_equal(0.0), || a.inv().sum(), || a.sum());
+    assert_close(&vmap(grad(inverse)).call(&tensor![[[0.0]], [[2.0]]]), &tensor![[[1.0]], [[-0.25]]]);
+}
+
+#[test]
+fn no_gradient_leaks_between_examples_or_from_an_unused_capture() {
+    let shared = |w: &Tensor| {
+        vmap(|x: &Tensor| cond(&x.ge(0.0), || (w * x).sqrt(), || w * x)).call(&tensor![1.0, -1.0]).sum()
+    };
+    assert_eq!(grad(shared).call(&Tensor::scalar(0.0)), Tensor::scalar(f64::INFINITY));
+
+    let computed_outside = |x: &Tensor| {
+        let root = x.sqrt();
+        cond(&x.gt(0.0), || root.clone(), || -x)
+    };
+    let xs = tensor![4.0, -1.0];
+    assert_close(&vmap(grad(computed_outside)).call(&xs), &tensor![0.25, -1.0]);
+    assert_close(&grad(|xs: &Tensor| vmap(computed_outside).call(xs).sum()).call(&xs), &tensor![0.25, -1.0]);
+
+    let masked = |x: &Tensor| x.gt(0.0).if_else(checkpoint(Tensor::sqrt).call(x), -x);
+    assert_close(&vmap(grad(masked)).call(&xs), &tensor![0.25, -1.0]);
+}
+
+#[test]
+fn callbacks_run_once_for_each_example_that_is_really_there() {
+    let log = Log::default();
+    let step = |y: &Tensor| {
+        let log = log.clone();
+        gradstack::callback(y, &(), move |y| {
+            log.push(y.item::<f64>());
+            Ok(())
+        });
+        y * 2.0
+    };
+    let f = |x: &Tensor| while_loop(x, |y| y.lt(4.0), step);
+    assert_close(&vmap(grad(f)).call(&tensor![1.0, 5.0, 3.0]), &tensor![4.0, 1.0, 2.0]);
+    assert_eq!(log.take(), [1.0, 3.0, 2.0]);
+}
+
+#[test]
+fn a_while_loop_has_forward_over_reverse_but_refuses_reverse_over_reverse() {
+    let f = |x: &Tensor| while_loop(x, |y| y.lt(10.0), |y| y * x);
+    assert_close(&vmap(hessian(f)).call(&tensor![2.0, 3.0, 11.0]), &tensor![48.0, 18.0, 0.0]);
+    assert_raises(ErrorKind::MissingRule, &["hessian"], || grad(grad(f)).call(&Tensor::scalar(2.0)));
+}
+
+#[test]
+fn a_graph_does_not_grow_with_the_number_of_steps() {
+    let size = |steps| {
+        let f = |x: &Tensor| for_loop(steps, x, |_, y| (y * x).sin());
+        trace(vmap(hessian(f))).call(&tensor![1.0, 2.0]).ops().count()
+    };
+    assert_eq!(size(3), size(3000));
+}
+
+#[test]
+fn loops_of_no_steps_and_of_dynamic_length() {
+    let f = |xs: &Tensor| {
+        let (product, partial) = gradstack::scan_reverse(&Tensor::scalar(1.0), xs, |p, x| (p * x, p * x));
+        product + partial.sum()
+    };
+    let graph = trace(grad(f)).dynamic(0, 0, "n").call(&tensor![1.0]);
+    assert_close(&graph.run(&[tensor![2.0, 3.0]]).unwrap()[0], &tensor![6.0, 5.0]);
+    assert_eq!(graph.run(&[Tensor::zeros([0], DType::F64)]).unwrap()[0].shape(), [0]);
+}
+
+#[test]
+fn a_carry_that_does_not_depend_on_the_input_is_not_differentiated() {
+    // The slope of the root is infinite at 0, so a zero tangent for the clock would give NaN.
+    let f =
+        |x: &Tensor| for_loop(2, &(Tensor::scalar(0.0), x.clone()), |_, (t, y)| (t + 1.0, y + t.sqrt())).1;
+    let one = Tensor::scalar(1.0);
+    assert_eq!([grad(f).call(&one), jvp(f, &one, &one).1], [one.clone(), one]);
 }

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 fn cases(file: &str) -> Vec<Value> {
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/custom-functions");
-    let path = std::env::var_os("GRADSTACK_FUNCTION_TABLES").map_or(fixtures.into(), PathBuf::from).join(file);
+    let path =
+        std::env::var_os("GRADSTACK_FUNCTION_TABLES").map_or(fixtures.into(), PathBuf::from).join(file);
     let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     let cases: Vec<_> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(!cases.is_empty(), "{} holds no case", path.display());
@@ -38,7 +39,13 @@ fn reference_tables_of_reductify() {
     for case in cases("reductify.jsonl") {
         let target = (!case["target_shape"].is_null()).then(|| list(&case["target_shape"], number));
         let (grad_dim, input_dim) = (optional(&case["grad_bdim"]), optional(&case["input_bdim"]));
-        match reductify(&tensor(&case["grad"]), grad_dim, input_dim, number(&case["batch_size"]), target.as_deref()) {
+        match reductify(
+            &tensor(&case["grad"]),
+            grad_dim,
+            input_dim,
+            number(&case["batch_size"]),
+            target.as_deref(),
+        ) {
             Ok(result) => {
                 assert!(case["error"].is_null(), "{} was not rejected", case["id"]);
                 assert_eq!(result.is_symbolic_zero(), case["result"].is_null(), "{}", case["id"]);
@@ -112,7 +119,9 @@ fn backward(name: &str, (saved, shape): &Saved, grads: &[Tensor]) -> Vec<Tensor>
         ("reversal", [], [g]) => vec![-3.0 * g],
         ("saved_shape", [], [g]) => vec![3.0 * g.expand(shape) * shape[0]],
         ("calls_other", [x], [g]) => vec![3.0 * apply("broadcast_mul", &[g.clone(), x.clone()]).remove(0)],
-        ("no_materialize", [a, b], [gp, gq]) => vec![3.0 * marked_sum(gp, gq) * b, 7.0 * marked_sum(gp, gq) * a],
+        ("no_materialize", [a, b], [gp, gq]) => {
+            vec![3.0 * marked_sum(gp, gq) * b, 7.0 * marked_sum(gp, gq) * a]
+        }
         ("split_saves", [a, _], [g]) => vec![3.0 * g * a, 7.0 * g * a],
         _ => panic!("unknown function {name}"),
     }
@@ -131,7 +140,9 @@ fn tangents(name: &str, (saved, shape): &Saved, tangents: &[Tensor]) -> Vec<Tens
         ("reversal", [], [t]) => vec![-5.0 * t],
         ("saved_shape", [], [t]) => vec![5.0 * t.sum() * shape[0]],
         ("calls_other", [_], [t]) => vec![5.0 * t * apply("cube", saved).remove(0)],
-        ("no_materialize", [a, b], [ta, tb]) => vec![5.0 * marked_sum(ta, tb) * b, 11.0 * marked_sum(ta, tb) * a],
+        ("no_materialize", [a, b], [ta, tb]) => {
+            vec![5.0 * marked_sum(ta, tb) * b, 11.0 * marked_sum(ta, tb) * a]
+        }
         ("split_saves", [_, b], [ta, tb]) => vec![(5.0 * ta + 11.0 * tb) * b],
         _ => panic!("unknown function {name}"),
     }
@@ -165,7 +176,12 @@ macro_rules! tabled {
 tabled!(true,);
 tabled!(
     false,
-    fn vmap(&self, info: &VmapInfo, dims: &[Option<usize>], inputs: &Vec<Tensor>) -> Result<(Vec<Tensor>, Vec<Option<usize>>)> {
+    fn vmap(
+        &self,
+        info: &VmapInfo,
+        dims: &[Option<usize>],
+        inputs: &Vec<Tensor>,
+    ) -> Result<(Vec<Tensor>, Vec<Option<usize>>)> {
         if self.0 == "hand_scaled" {
             return Ok((vec![apply(&self.0, inputs).remove(0) * info.batch_size], dims.to_vec()));
         }
@@ -229,7 +245,10 @@ fn run(innermost: Program, stack: &[Value], args: &[Tensor]) -> Vec<Tensor> {
 }
 
 /// Runs every case, with `inside` around the function and `outside` around the whole stack.
-fn check_functions(inside: fn(Program, &[Tensor]) -> Vec<Tensor>, outside: fn(Program, &[Tensor]) -> Vec<Tensor>) {
+fn check_functions(
+    inside: fn(Program, &[Tensor]) -> Vec<Tensor>,
+    outside: fn(Program, &[Tensor]) -> Vec<Tensor>,
+) {
     for case in cases("functions.jsonl") {
         let function = |args: &[Tensor]| inside(&|args| apply(case["fn"].as_str().unwrap(), args), args);
         let program = |args: &[Tensor]| run(&function, case["stack"].as_array().unwrap(), args);

@@ -1,0 +1,76 @@
+//! Threads, panics and sizes, as users will bring them.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use gradstack::modes::{self, OpLog, with_mode};
+use gradstack::{ErrorKind, is_tracing, prelude::*};
+use rayon::prelude::*;
+
+use crate::common::{assert_close, assert_raises};
+
+#[test]
+fn transforms_run_from_a_parallel_iterator_around_threaded_kernels() {
+    let xs = Tensor::linspace(0.0, 1.0, 1 << 18).reshape([4, -1]);
+    let slopes = vmap(grad(|x: &Tensor, k: &Tensor| (x * k).sin().sum())).in_dims((0, None));
+    (0..32).into_par_iter().for_each(|k| {
+        assert!(!is_tracing() && !modes::is_in_mode());
+        let k = Tensor::scalar(f64::from(k));
+        let found = with_mode(OpLog::default(), || catch(|| slopes.call(&xs, &k))).unwrap();
+        assert_close(&found, &((&xs * &k).cos() * k));
+    });
+}
+
+#[test]
+fn threads_share_a_pullback_and_a_graph() {
+    let x = tensor![1.0, 2.0];
+    let (pullback, graph) = (vjp(Tensor::square, &x).1, trace(Tensor::square).call(&x));
+    std::thread::scope(|threads| {
+        for k in 0..8 {
+            let (v, pullback, graph) = (&x * k, &pullback, &graph);
+            threads.spawn(move || {
+                assert_eq!(pullback.call(&v), &v * tensor![2.0, 4.0]);
+                assert_eq!(graph.run(std::slice::from_ref(&v)).unwrap(), [v.square()]);
+            });
+        }
+    });
+}
+
+/// Runs `innermost` under `depth` transforms of every kind.
+fn nested(depth: usize, innermost: &dyn Fn(&Tensor) -> Tensor, x: &Tensor) -> Tensor {
+    let Some(below) = depth.checked_sub(1) else { return innermost(x) };
+    let f = |x: &Tensor| nested(below, innermost, x);
+    match depth % 8 {
+        0 => grad(f).call(x),
+        1 => vmap(f).call(&x.unsqueeze(0)).at(0),
+        2 => jvp(f, x, x).1,
+        3 => functionalize(f).call(x),
+        4 => for_loop(1, x, |_, x| f(x)),
+        5 => with_mode(OpLog::default(), || f(x)),
+        6 => trace(f).dynamic(0, 0, "n").call(&x.unsqueeze(0)).run(&[x.unsqueeze(0)]).unwrap()[0].sum(),
+        _ => checkpoint(f).call(x),
+    }
+}
+
+#[test]
+fn a_panic_at_any_depth_leaves_the_thread_as_it_was() {
+    for depth in 0..17 {
+        let panicking = || catch(|| nested(depth, &|_| resume_unwind(Box::new("the user's own")), &Tensor::scalar(1.0)));
+        assert!(catch_unwind(AssertUnwindSafe(panicking)).unwrap_err().is::<&str>());
+        assert!(!is_tracing() && !modes::is_in_mode());
+        assert_raises(ErrorKind::Dim, &[], || nested(depth, &|x| x.sum_dim(9), &Tensor::scalar(1.0)));
+        assert_close(&vmap(grad(Tensor::square)).call(&tensor![1.0]), &tensor![2.0]);
+    }
+}
+
+#[test]
+fn a_tensor_too_large_to_allocate_is_an_error() {
+    let huge = Tensor::ones([1_usize << 28, 1 << 28], DType::F64);
+    assert_raises(ErrorKind::Shape, &[], || huge.to_vec::<f64>());
+    assert_raises(ErrorKind::Shape, &[], || Tensor::eye(1 << 28, DType::F64));
+    assert_raises(ErrorKind::Shape, &[], || Tensor::zeros([usize::MAX / 4, 8], DType::F64));
+    assert_raises(ErrorKind::Shape, &[], || for_loop(1 << 56, &Tensor::scalar(1.0), |i, x| x + i));
+
+    let mut unwritten = huge.clone();
+    assert_raises(ErrorKind::Shape, &[], || unwritten.slice_mut(s![0, 0]).assign(2.0));
+    assert_eq!(unwritten.shape(), huge.shape());
+}
