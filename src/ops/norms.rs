@@ -60,15 +60,20 @@ impl Tensor {
     }
 
     /// The Euclidean norm over `dims`, which stay with size 1.
-    pub(super) fn length(&self, dims: &[usize]) -> Self {
+    fn length(&self, dims: &[usize]) -> Self {
         self.require_float();
-        if let Some(squares) = self.shortcut(|| self.square().reduced(Sum, dims), is_moderate(self.dtype())) {
-            return squares.sqrt();
+        self.root_of(dims, |x| x.square().reduced(Sum, dims))
+    }
+
+    /// The root of `squares(self)`, a weighted sum of squares over `dims`, even where that sum is out of range.
+    pub(super) fn root_of(&self, dims: &[usize], squares: impl Fn(&Self) -> Self) -> Self {
+        if let Some(total) = self.shortcut(|| squares(self), is_moderate(self.dtype())) {
+            return total.sqrt();
         }
         let scale = self.peak(dims).nearby_power_of_two();
-        let squares = (self / &scale).square().reduced(Sum, dims);
-        let is_zero = squares.equal(0.0);
-        is_zero.if_else(0.0, is_zero.if_else(1.0, squares).sqrt() * scale)
+        let total = squares(&(self / &scale));
+        let is_zero = total.equal(0.0);
+        is_zero.if_else(0.0, is_zero.if_else(1.0, total).sqrt() * scale)
     }
 
     fn p_length(&self, p: f64, dims: &[usize]) -> Self {

@@ -146,9 +146,9 @@ impl Tensor {
         if self.count_along(dims) == 0 {
             return self.averaged(dims);
         }
+        let count = self.degrees_of_freedom(dims, correction);
         // Halved, so that the deviations fit.
-        let deviations = (self * 0.5).centered(dims);
-        (deviations / self.degrees_of_freedom(dims, correction).sqrt()).length(dims) * 2.0
+        (self * 0.5).centered(dims).root_of(dims, |x| x.square().reduced(Sum, dims) / &count) * 2.0
     }
 
     pub(super) fn averaged(&self, dims: &[usize]) -> Self {

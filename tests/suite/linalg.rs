@@ -85,6 +85,21 @@ fn solutions_satisfy_their_systems_at_every_size() {
 }
 
 #[test]
+fn a_large_cholesky_has_the_derivatives_of_its_product() {
+    let order = 141;
+    let root = normal(1, &[2, order, order]);
+    let a = root.matmul(&root.t()) + eye(order) * order;
+    let product = |a: &Tensor| a.cholesky().matmul(&a.cholesky().t());
+    let direction = normal(2, a.shape());
+    let symmetric = (&direction + direction.t()) / 2.0;
+    assert_near(&jvp(product, &a, &direction).1, &symmetric, 1e-13);
+    assert_near(&vjp(product, &a).1.call(&direction), &symmetric, 1e-13);
+    assert_near(&hvp(|a: &Tensor| product(a).norm_squared() / 2.0, &a, &direction), &symmetric, 1e-13);
+    let dl = jvp(Tensor::cholesky, &a, &direction).1;
+    assert_eq!(dl, dl.tril(0));
+}
+
+#[test]
 fn determinants_keep_their_sign_and_range() {
     for order in [2, 3, 10, 11, 40] {
         let reversal = eye(order).flip(0);

@@ -1,4 +1,4 @@
-//! The derivatives of factorisations.
+//! The derivatives of QR, eigenvalues and singular values.
 //!
 //! Where a factor is not determined (at repeated eigenvalues or singular values, or dependent columns), its
 //! derivative divides by 0, or by mere rounding error. Such a divisor is made NaN, so that the derivative is
@@ -8,7 +8,7 @@ use crate::ir::{DType, Linalg::SolveLower, Linalg::SolveUpper};
 use crate::rules::add_terms;
 use crate::tensor::Tensor;
 
-fn symmetric(x: &Tensor) -> Tensor {
+pub(super) fn symmetric(x: &Tensor) -> Tensor {
     (x + x.t()) * 0.5
 }
 
@@ -21,7 +21,7 @@ fn between(a: &Tensor, x: &Tensor, b: &Tensor) -> Tensor {
     a.t().matmul(x).matmul(b)
 }
 
-fn diagonal_mask(matrices: &Tensor) -> Tensor {
+pub(super) fn diagonal_mask(matrices: &Tensor) -> Tensor {
     Tensor::identity(matrices.size(-1), DType::Bool)
 }
 
@@ -30,24 +30,6 @@ fn is_noise(x: &Tensor, sources: &Tensor, dim: usize) -> Tensor {
     // Kernels work in f64, so f32 has only the rounding of its inputs and results.
     let error = if x.dtype() == DType::F32 { 8.0 * f64::from(f32::EPSILON) } else { 256.0 * f64::EPSILON };
     x.detach().abs().le(sources.peak(&[dim]) * error)
-}
-
-/// The lower triangle, with half of the diagonal.
-fn lower_half(x: &Tensor) -> Tensor {
-    diagonal_mask(x).if_else((x.diagonal() * 0.5).unsqueeze(-1), x.tril(-1))
-}
-
-/// From a = l lᵀ: l⁻¹ da l⁻ᵀ is l⁻¹ dl plus its transpose, and l⁻¹ dl is lower triangular.
-pub(super) fn cholesky_jvp(l: &Tensor, da: &Tensor) -> Tensor {
-    let inner = l.solved(SolveLower, &l.solved(SolveLower, &symmetric(da)).t());
-    l.matmul(&lower_half(&inner))
-}
-
-/// a gets the symmetric part of l⁻ᵀ lower_half(lᵀ g) l⁻¹.
-pub(super) fn cholesky_vjp(l: &Tensor, g: &Tensor) -> Tensor {
-    let u = l.t();
-    let inner = lower_half(&u.matmul(&g.tril(0)));
-    symmetric(&u.solved(SolveUpper, &u.solved(SolveUpper, &inner).t()))
 }
 
 /// The leading square of r, with NaN for each column that depends on those before it.

@@ -1,5 +1,6 @@
-//! Linear algebra: solutions, determinants and the exponential. Factorisations are in `factors`.
+//! Linear algebra: solutions, determinants and the exponential. Factorisations have files of their own.
 
+mod cholesky;
 mod factors;
 
 use smallvec::smallvec;
@@ -22,7 +23,7 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
             tangents.iter().enumerate().map(|(at, e)| Some(cofactor_slope(primals, at, e.as_ref()?))),
         ),
         Linalg::MatrixExp => exponential_slope(a, da()),
-        Linalg::Cholesky => factors::cholesky_jvp(result(0), da()),
+        Linalg::Cholesky => cholesky::jvp(result(0), da()),
         Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Eigh => return factors::eigh_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Svd => return factors::svd_jvp([0, 1, 2].map(result), da()).into_iter().map(Some).collect(),
@@ -44,7 +45,7 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
             return (0..primals.count()).map(slope).collect();
         }
         Linalg::MatrixExp => exponential_slope(&a.t(), g()),
-        Linalg::Cholesky => factors::cholesky_vjp(result(0), g()),
+        Linalg::Cholesky => cholesky::vjp(result(0), g()),
         Linalg::Qr => factors::qr_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Eigh => factors::eigh_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Svd => factors::svd_vjp([0, 1, 2].map(result), [0, 1, 2].map(given)),
@@ -91,6 +92,10 @@ fn per_matrix(x: &Tensor) -> Tensor {
     x.unsqueeze(-1).unsqueeze(-1)
 }
 
+fn from_blocks(rows: [[Tensor; 2]; 2]) -> Tensor {
+    Tensor::cat(&rows.map(|row| Tensor::cat(&row, -1)), -2)
+}
+
 fn cofactor(operands: impl IntoIterator<Item = Tensor>) -> Tensor {
     bind(Primitive::Linalg(Linalg::Cofactor), operands)
 }
@@ -113,7 +118,6 @@ fn log_det_slope(a: &Tensor, sign: &Tensor) -> Tensor {
 fn exponential_slope(a: &Tensor, e: &Tensor) -> Tensor {
     // A long direction would cost the exponential accuracy, and the slope is linear in it.
     let scale = e.peak(&[e.ndim() - 2, e.ndim() - 1]).maximum(1.0).nearby_power_of_two();
-    let (top, bottom) = ([a.clone(), e / &scale], [a.zeros_like(), a.clone()]);
-    let (blocks, order) = (Tensor::cat(&[Tensor::cat(&top, -1), Tensor::cat(&bottom, -1)], -2), a.size(-1));
+    let (blocks, order) = (from_blocks([[a.clone(), e / &scale], [a.zeros_like(), a.clone()]]), a.size(-1));
     blocks.matrix_exp().narrow(-2, 0, order).narrow(-1, order, order) * scale
 }
