@@ -42,6 +42,7 @@ pub mod modes;
 mod wrapper;
 
 pub use check::{Check, check};
+pub use compile::Backend;
 pub use error::{Error, ErrorKind, Result, catch};
 pub use graph::Graph;
 pub use ir::{DType, Element, Size};
@@ -59,7 +60,7 @@ pub use {indexmap, ndarray};
 pub mod prelude {
     pub use crate::{
         All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, checkpoint, cond, for_loop, scan, while_loop, Keep, Tensor, Tree, catch, einsum,
-        functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jvp, linearize, s,
+        functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, linearize, s,
         tensor, trace, vjp, vmap,
     };
 }

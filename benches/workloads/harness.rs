@@ -18,14 +18,16 @@ type Call = Box<dyn Fn() -> Vec<Tensor>>;
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Peer {
     GradstackEager,
+    GradstackJit,
 }
 
 impl Peer {
-    pub const ALL: &[Self] = &[Self::GradstackEager];
+    pub const ALL: &[Self] = &[Self::GradstackEager, Self::GradstackJit];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::GradstackEager => "gradstack-eager",
+            Self::GradstackJit => "gradstack-jit",
         }
     }
 }
@@ -50,6 +52,10 @@ impl Workload {
             let inputs = std::array::from_fn(|at| inputs[at].clone());
             match peer {
                 Peer::GradstackEager => Box::new(move || function(&inputs).into()),
+                Peer::GradstackJit => {
+                    let compiled = jit(function);
+                    Box::new(move || compiled.call(&inputs).into())
+                }
             }
         };
         Self { name, inputs, outputs, prepare: Box::new(prepare) }

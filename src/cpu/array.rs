@@ -193,7 +193,7 @@ impl Array {
 
     /// The same storage under another layout, which must show only places that this one shows.
     #[inline]
-    pub(super) fn with_layout(&self, layout: Layout) -> Self {
+    pub(crate) fn with_layout(&self, layout: Layout) -> Self {
         Self { dtype: self.dtype, layout, storage: self.storage.clone() }
     }
 

@@ -23,9 +23,9 @@ mod tiles;
 
 pub(crate) use array::Array;
 pub(crate) use buffer::Buffer;
-pub(crate) use contract::{Matrix, matmul};
 pub(crate) use elementwise::{Kernel, run_small};
-pub(crate) use parallel::{Address, parallel_for, parallel_ranges};
+pub(crate) use layout::{Layout, Strides};
+pub(crate) use parallel::{Address, parallel_for};
 pub(crate) use simd::vectorized;
 
 use std::borrow::Cow;

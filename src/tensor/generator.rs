@@ -27,6 +27,12 @@ pub(crate) fn seed_generator(seed: i64) {
     STATE.set((seed, 0));
 }
 
+/// Gives a function that takes back the draws made from now on.
+pub(crate) fn rewind_generator() -> impl FnOnce() {
+    let state = STATE.get();
+    move || STATE.set(state)
+}
+
 pub(super) fn reserve(draws: usize) -> Tensors {
     let (seed, counter) = STATE.get();
     STATE.set((seed, counter.wrapping_add(draws as i64)));

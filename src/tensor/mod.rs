@@ -14,7 +14,7 @@ pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
 pub(crate) use bind::{Tensors, bind, bind_all, listed, unzipped};
-pub(crate) use generator::seed_generator;
+pub(crate) use generator::{rewind_generator, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes, lock};
 pub(crate) use mode::ModeStack;

@@ -138,6 +138,10 @@ impl Op {
         }
     }
 
+    pub(crate) fn is_hook(&self) -> bool {
+        matches!(&self.0, OpKind::HigherOrder(operation) if operation.gradient_hook().is_some())
+    }
+
     #[track_caller]
     pub(crate) fn bind(&self, args: Vec<Tensor>) -> Vec<Tensor> {
         bind_all(self, args.into()).into_vec()

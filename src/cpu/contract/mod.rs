@@ -4,7 +4,6 @@ mod batched;
 mod matmul;
 mod small;
 
-pub(crate) use matmul::{Matrix, matmul};
 
 use std::borrow::Cow;
 use std::cmp::Reverse;

@@ -1,0 +1,187 @@
+//! Views as index arithmetic, so that they vanish into the operations that read through them.
+
+use smallvec::SmallVec;
+
+use crate::ir::Dims;
+
+/// An index into `Program::nodes`.
+pub(super) type Id = usize;
+pub(super) type Axes = SmallVec<[Axis; 4]>;
+
+/// A view of a node. Its element `[i, j..]` lies `i` steps along the first axis from `start`, and so on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Access {
+    pub node: Id,
+    /// An index for each dimension of the node.
+    pub start: Dims,
+    pub axes: Axes,
+}
+
+/// A dimension of a view, which walks along dimension `dim` of the node, or stays put if `step` is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Axis {
+    pub size: usize,
+    pub dim: usize,
+    pub step: isize,
+}
+
+impl Axis {
+    pub fn new(size: usize, dim: usize, step: isize) -> Self {
+        if size <= 1 || step == 0 { Self::broadcast(size) } else { Self { size, dim, step } }
+    }
+
+    pub fn broadcast(size: usize) -> Self {
+        Self { size, dim: 0, step: 0 }
+    }
+
+    pub fn moves(&self) -> bool {
+        self.step != 0
+    }
+
+    /// Takes every `step`-th entry, `size` times.
+    pub fn strided(self, size: usize, step: isize) -> Self {
+        Self::new(size, self.dim, self.step.wrapping_mul(step))
+    }
+}
+
+/// Nodes have no dimensions of size 1.
+pub(super) fn squeezed(shape: &[usize]) -> Dims {
+    shape.iter().copied().filter(|&size| size != 1).collect()
+}
+
+/// Every index into `shape`, in row-major order.
+pub(super) fn points(shape: &[usize]) -> impl Iterator<Item = Dims> + use<> {
+    let shape = Dims::from_slice(shape);
+    (0..shape.iter().product()).map(move |mut rest: usize| {
+        let mut point = shape.clone();
+        for entry in point.iter_mut().rev() {
+            (*entry, rest) = (rest % *entry, rest / *entry);
+        }
+        point
+    })
+}
+
+impl Access {
+    /// All of a node whose shape is `shape`, without the dimensions of size 1.
+    pub fn whole(node: Id, shape: &[usize]) -> Self {
+        let mut start = Dims::new();
+        let axis = |&size: &usize| {
+            start.extend((size != 1).then_some(0));
+            Axis::new(size, start.len().saturating_sub(1), 1)
+        };
+        let axes = shape.iter().map(axis).collect();
+        Self { node, start, axes }
+    }
+
+    pub fn shape(&self) -> Dims {
+        self.axes.iter().map(|axis| axis.size).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.axes.iter().map(|axis| axis.size).product()
+    }
+
+    pub fn with_axes(&self, axes: impl IntoIterator<Item = Axis>) -> Self {
+        Self { node: self.node, start: self.start.clone(), axes: axes.into_iter().collect() }
+    }
+
+    /// These axes, in this order. The others stay at their first entry.
+    pub fn pick(&self, axes: &[usize]) -> Self {
+        self.with_axes(axes.iter().map(|&at| self.axes[at]))
+    }
+
+    pub fn squeeze(&self) -> Self {
+        self.with_axes(self.axes.iter().copied().filter(|axis| axis.size != 1))
+    }
+
+    /// Broadcasts by NumPy's rule.
+    pub fn expand(&self, shape: &[usize]) -> Self {
+        let added = shape.len() - self.axes.len();
+        self.with_axes(shape.iter().enumerate().map(|(at, &size)| match at.checked_sub(added) {
+            Some(at) if self.axes[at].size == size => self.axes[at],
+            _ => Axis::broadcast(size),
+        }))
+    }
+
+    /// Moves the start `entries` along an axis.
+    pub fn advance(&mut self, axis: Axis, entries: usize) {
+        if axis.moves() {
+            self.start[axis.dim] = self.start[axis.dim].wrapping_add_signed(axis.step * entries as isize);
+        }
+    }
+
+    /// Keeps the entries `start..start + len` of an axis.
+    pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
+        let mut part = self.clone();
+        part.advance(self.axes[axis], start);
+        part.axes[axis] = self.axes[axis].strided(len, 1);
+        part
+    }
+
+    /// The same elements under another shape, unless that would merge axes that are not in step.
+    pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
+        let mut from = self.axes.iter().copied().filter(|axis| axis.size != 1);
+        let mut rest = Axis::broadcast(1);
+        let mut axes = Axes::new();
+        for &size in shape {
+            while rest.size % size != 0 {
+                let next = from.next()?;
+                let in_step = rest.dim == next.dim && rest.step == next.step * next.size as isize;
+                rest = (rest.size == 1 || in_step).then(|| next.strided(rest.size * next.size, 1))?;
+            }
+            let inner = rest.size / size;
+            axes.push(rest.strided(size, inner as isize));
+            rest = rest.strided(inner, 1);
+        }
+        Some(self.with_axes(axes))
+    }
+
+    /// What this view shows of `operand`, which has an axis for each dimension of this view's node.
+    pub fn through(&self, operand: &Self) -> Self {
+        let follow = |axis: &Axis| match axis.moves() {
+            true => operand.axes[axis.dim].strided(axis.size, axis.step),
+            false => *axis,
+        };
+        let mut seen = operand.with_axes(self.axes.iter().map(follow));
+        operand.axes.iter().zip(&self.start).for_each(|(&axis, &entries)| seen.advance(axis, entries));
+        seen
+    }
+
+    /// The axes that walk along a dimension of the node, with their positions.
+    pub fn along(&self, dim: usize) -> impl Iterator<Item = (usize, Axis)> {
+        self.axes.iter().copied().enumerate().filter(move |(_, axis)| axis.moves() && axis.dim == dim)
+    }
+
+    /// The axis that shows a dimension of this size whole and in order, if no other walks along it.
+    pub fn aligned_axis(&self, dim: usize, size: usize) -> Option<usize> {
+        let mut along = self.along(dim);
+        let (at, axis) = along.next()?;
+        (axis == Axis { size, dim, step: 1 } && along.next().is_none()).then_some(at)
+    }
+
+    /// Whether it shows each element of a node of this shape once, with only the dimensions reordered.
+    pub fn is_permutation_of(&self, shape: &[usize]) -> bool {
+        self.count() == shape.iter().product::<usize>()
+            && shape.iter().enumerate().all(|(dim, &size)| self.aligned_axis(dim, size).is_some())
+    }
+
+    /// Whether different entries along this axis may be the same element of the node.
+    pub fn overlaps_along(&self, axis: usize) -> bool {
+        let Axis { size, dim, step } = self.axes[axis];
+        if step == 0 {
+            return size > 1;
+        }
+        let mut along: Axes = self.along(dim).map(|(_, axis)| axis).collect();
+        along.sort_by_key(|axis| axis.step.abs());
+        let mut span = 0;
+        along.iter().any(|axis| {
+            let collides = axis.step.unsigned_abs() <= span;
+            span += axis.step.unsigned_abs() * (axis.size - 1);
+            collides
+        })
+    }
+
+    pub fn overlaps(&self) -> bool {
+        (0..self.axes.len()).any(|axis| self.overlaps_along(axis))
+    }
+}

@@ -1,0 +1,85 @@
+//! Which back end runs fused kernels.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use crate::error::{Result, error};
+
+/// A way to run the fused kernels of [`jit`](crate::jit).
+///
+/// The default is the first that is [available](Self::available), unless the environment variable
+/// `GRADSTACK_BACKEND` names another: `avx512`, `avx2` or `interpreter`.
+///
+/// ```
+/// use gradstack::{Backend, prelude::*};
+///
+/// for &backend in Backend::available() {
+///     assert_eq!(jit(Tensor::sqrt).backend(backend).call(&tensor![9.0]), tensor![3.0]);
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Machine code for x86-64 with AVX-512.
+    Avx512,
+    /// Machine code for x86-64 with AVX2 and FMA.
+    Avx2,
+    /// An interpreter over tiles of elements. It runs anywhere, and needs no executable memory.
+    Interpreter,
+}
+
+const ALL: [Backend; 3] = [Backend::Avx512, Backend::Avx2, Backend::Interpreter];
+
+impl Backend {
+    /// The back ends that this machine can run, the fastest first.
+    pub fn available() -> &'static [Self] {
+        static AVAILABLE: LazyLock<Vec<Backend>> =
+            LazyLock::new(|| ALL.into_iter().filter(|backend| backend.works()).collect());
+        &AVAILABLE
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn works(self) -> bool {
+        let has_avx2 = || pulp::x86::V3::try_new().is_some() && super::x86::can_execute();
+        match self {
+            Self::Avx512 => has_avx2() && pulp::x86::V4::try_new().is_some(),
+            Self::Avx2 => has_avx2(),
+            Self::Interpreter => true,
+        }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn works(self) -> bool {
+        self == Self::Interpreter
+    }
+
+    /// The back end that was asked for, or else by the environment. One that is not available gives way
+    /// to the fastest that is.
+    pub(crate) fn resolve(asked: Option<Self>) -> Result<Self> {
+        static VARIABLE: LazyLock<String> =
+            LazyLock::new(|| std::env::var("GRADSTACK_BACKEND").unwrap_or_default());
+        let asked = match asked {
+            None if !VARIABLE.is_empty() => Some(Self::named(&VARIABLE)?),
+            asked => asked,
+        };
+        Ok(asked.filter(|backend| Self::available().contains(backend)).unwrap_or(Self::available()[0]))
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        let found = ALL.into_iter().find(|backend| backend.to_string().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            error!(Value, "GRADSTACK_BACKEND is {name:?}; set it to avx512, avx2 or interpreter")
+        })
+    }
+}
+
+/// The name that `GRADSTACK_BACKEND` takes.
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Avx512 => "avx512",
+            Self::Avx2 => "avx2",
+            Self::Interpreter => "interpreter",
+        })
+    }
+}

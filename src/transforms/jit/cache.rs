@@ -1,0 +1,206 @@
+//! The traces that a compiled function keeps, one for each signature, and why it had to make another.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+
+use crate::compile::{Backend, Executable};
+use crate::error::{Error, OrRaise, Result, Site, require};
+use crate::graph::Graph;
+use crate::interpreters::{self, Flat, Purpose};
+use crate::ir::Type;
+use crate::tensor::{HookDependencies, Tensor, Wrapping, lock, types_of};
+
+/// How many signatures a function keeps compiled, and how many reasons it remembers.
+const CAPACITY: usize = 64;
+/// After this many compilations for nothing but a static value, the user is warned.
+const PATIENCE: usize = 8;
+
+/// The arguments of a call.
+pub(super) struct Signature<'a> {
+    /// With the inner tensors of wrappers in their place.
+    pub leaves: &'a [Tensor],
+    pub wrapping: &'a Wrapping,
+    pub same_structure: &'a dyn Fn(&Entry) -> bool,
+}
+
+pub(super) struct Traced {
+    graph: Arc<Graph>,
+    of_args: Wrapping,
+    of_results: Wrapping,
+    hooks: HookDependencies,
+}
+
+pub(super) struct Entry {
+    pub trees: Box<dyn Any + Send + Sync>,
+    traced: Traced,
+    is_compilable: bool,
+    executable: OnceLock<Executable>,
+    last_use: AtomicUsize,
+}
+
+#[derive(Default)]
+pub(super) struct Cache {
+    entries: RwLock<Vec<Arc<Entry>>>,
+    /// Advances when a call has another signature than the one before.
+    clock: AtomicUsize,
+    history: Mutex<History>,
+}
+
+#[derive(Default)]
+struct History {
+    reasons: Vec<String>,
+    static_changes: usize,
+}
+
+impl Traced {
+    pub fn of(&Signature { leaves, wrapping, .. }: &Signature, f: Flat) -> Self {
+        let mut of_results = Wrapping::default();
+        let run = &mut |leaves| {
+            let results;
+            (results, of_results) = Wrapping::split(f(wrapping.join(leaves)));
+            results
+        };
+        let (graph, hooks) =
+            HookDependencies::of(|| interpreters::trace(Purpose::Jit, types_of(leaves), run));
+        Self { graph: Arc::new(graph), of_args: wrapping.clone(), of_results, hooks }
+    }
+}
+
+impl Entry {
+    pub fn new(trees: Box<dyn Any + Send + Sync>, traced: Traced) -> Self {
+        let is_compilable = traced.graph.is_compilable();
+        Self { trees, traced, is_compilable, executable: OnceLock::new(), last_use: AtomicUsize::new(0) }
+    }
+
+    fn has(&self, signature: &Signature) -> bool {
+        self.traced.graph.input_types().map(Type::by_ref).eq(signature.leaves.iter().map(Tensor::ty))
+            && self.traced.of_args == *signature.wrapping
+            && (signature.same_structure)(self)
+    }
+
+    fn executable(&self, backend: Option<Backend>) -> Result<&Executable> {
+        if let Some(executable) = self.executable.get() {
+            return Ok(executable);
+        }
+        let executable =
+            Executable::new(self.traced.graph.clone(), backend).map_err(|error| error.within("jit"))?;
+        Ok(self.executable.get_or_init(|| executable))
+    }
+
+    #[track_caller]
+    pub fn plan(&self, backend: Option<Backend>) -> String {
+        require!(
+            self.is_compilable,
+            Transform,
+            "jit: the function has no plan, since it depends on a running transform"
+        );
+        self.executable(backend).or_raise().to_string()
+    }
+
+    /// Under a transform that acts on it, the graph is replayed, so that the transform sees each operation.
+    #[track_caller]
+    pub fn run(&self, leaves: Vec<Tensor>, backend: Option<Backend>) -> Vec<Tensor> {
+        let Traced { graph, of_results, hooks, .. } = &self.traced;
+        hooks.pass_on();
+        let leaves: Vec<_> = leaves.into_iter().map(Tensor::without_ended_levels).collect();
+        of_results.join(if self.is_compilable && graph.runs_on_kernels(&leaves) {
+            self.executable(backend).and_then(|executable| executable.run(&leaves)).or_raise()
+        } else {
+            graph.replay(leaves)
+        })
+    }
+}
+
+impl Cache {
+    pub fn reasons(&self) -> Vec<String> {
+        lock(&self.history).reasons.clone()
+    }
+
+    pub fn find(&self, signature: &Signature) -> Option<Arc<Entry>> {
+        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let entry = entries.iter().rev().find(|entry| entry.has(signature))?;
+        self.touch(entry);
+        entry.traced.hooks.are_current().then(|| entry.clone())
+    }
+
+    fn touch(&self, entry: &Entry) {
+        if entry.last_use.load(Relaxed) != self.clock.load(Relaxed) {
+            entry.last_use.store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
+        }
+    }
+
+    /// Keeps a new trace, unless it holds tensors of a running transform, or another thread was quicker.
+    /// `compare` gives the paths of the leaves, or else how the structure differs from an entry's.
+    #[track_caller]
+    pub fn insert(
+        &self,
+        entry: Entry,
+        signature: &Signature,
+        compare: &dyn Fn(&Entry) -> Result<Vec<String>>,
+    ) -> Arc<Entry> {
+        let entry = Arc::new(entry);
+        if !entry.is_compilable {
+            return entry;
+        }
+        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        let last_use = |at: &usize| entries[*at].last_use.load(Relaxed);
+        let (latest, stalest) =
+            ((0..entries.len()).max_by_key(last_use), (0..entries.len()).min_by_key(last_use));
+        let twin = entries.iter().position(|other| other.has(signature));
+        match (twin, latest.map(|at| &entries[at])) {
+            (Some(twin), _) if entries[twin].traced.hooks.are_current() => return entries[twin].clone(),
+            (Some(_), _) => lock(&self.history).record("a hook was added or removed".into()),
+            (None, Some(latest)) => match compare(latest) {
+                Ok(paths) => {
+                    lock(&self.history).record(changed_leaves(&latest.traced, &entry.traced, &paths))
+                }
+                Err(difference) => lock(&self.history).record_static(&difference),
+            },
+            (None, None) => {}
+        }
+        if let Some(dropped) = twin.or(stalest.filter(|_| entries.len() == CAPACITY)) {
+            entries.remove(dropped);
+        }
+        entry.last_use.store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
+        entries.push(entry.clone());
+        entry
+    }
+}
+
+fn changed_leaves(before: &Traced, now: &Traced, paths: &[String]) -> String {
+    if before.of_args != Wrapping::default() || now.of_args != Wrapping::default() {
+        let [old, new] = [before, now].map(|traced| traced.graph.input_types().collect::<Vec<_>>());
+        return format!(
+            "the wrapper tensors among the arguments differ: their leaves were {old:?}, and are now {new:?}"
+        );
+    }
+    let leaves = paths.iter().zip(before.graph.input_types().zip(now.graph.input_types()));
+    let changed = leaves.filter(|(_, (old, new))| old != new);
+    changed
+        .map(|(path, (old, new))| format!("{path} was {old}, and is now {new}"))
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+impl History {
+    fn record(&mut self, reason: String) {
+        if self.reasons.len() == CAPACITY {
+            self.reasons.remove(0);
+        }
+        self.reasons.push(reason);
+    }
+
+    #[track_caller]
+    fn record_static(&mut self, difference: &Error) {
+        self.static_changes += 1;
+        if self.static_changes == PATIENCE {
+            let location = Site::here().location;
+            eprintln!(
+                "warning: jit has compiled the function called at {location} {PATIENCE} more times because a static \
+                 argument changed ({difference}); pass a value that keeps changing as a tensor"
+            );
+        }
+        self.record(difference.to_string());
+    }
+}
