@@ -30,8 +30,18 @@ impl Block {
 
     fn zeroed(bytes: usize) -> Option<Self> {
         let layout = Layout::from_size_align(bytes.max(1), align_of::<u64>()).ok()?;
-        // SAFETY: the size is not 0.
-        NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).map(|start| Self { start, layout })
+        // SAFETY: the size is not 0, and the bytes that are written were just allocated.
+        let start = unsafe {
+            if bytes >= SMALLEST_POOLED {
+                NonNull::new(alloc::alloc_zeroed(layout))?
+            } else {
+                // Hidden, or the compiler would call `calloc`, which passes by the thread's cache.
+                let start = std::hint::black_box(NonNull::new(alloc::alloc(layout))?);
+                start.write_bytes(0, bytes);
+                start
+            }
+        };
+        Some(Self { start, layout })
     }
 }
 
@@ -116,6 +126,7 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     /// Room for `count` items of `size` bytes each, with arbitrary contents.
+    #[inline]
     pub fn new(count: usize, size: usize) -> Result<Self> {
         let allocate = |len| {
             let is_pooled = len >= SMALLEST_POOLED;

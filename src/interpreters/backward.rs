@@ -61,7 +61,7 @@ impl Tape {
         let mut sums: Vec<Accumulator> =
             std::iter::repeat_with(Accumulator::default).take(self.types.len()).collect();
         let mut pending = Pending::new();
-        self.give(&mut sums, &self.outputs, cotangents.into_iter().map(|g| g.map(Into::into)).collect());
+        self.give(&mut sums, &self.outputs, &mut cotangents.into_iter().map(|g| g.map(Into::into)).collect());
         for entry in entries.rev() {
             let entry = entry.borrow();
             entry.results.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
@@ -78,7 +78,7 @@ impl Tape {
         // Only an elementwise rule is sure to keep the batch dimensions where they were.
         let keeps_batch = matches!(rule, Rule::Primitive(Primitive::Unary(_) | Primitive::Binary(_), _));
         let _site = Site { backward: true, ..if keeps_batch { *site } else { site.unbatched() } }.enter();
-        let contributions = match rule {
+        let mut contributions = match rule {
             Rule::Primitive(primitive, primals) => {
                 let keep_masks = rules::passes_masks(primitive);
                 rules::vjp(
@@ -92,12 +92,12 @@ impl Tape {
                 cotangents.into_iter().map(|g| g.map(Into::into)).collect()
             }
         };
-        self.give(sums, operands, contributions);
+        self.give(sums, operands, &mut contributions);
     }
 
-    fn give(&self, sums: &mut [Accumulator], slots: &[Option<usize>], contributions: Contributions) {
+    fn give(&self, sums: &mut [Accumulator], slots: &[Option<usize>], contributions: &mut Contributions) {
         for (&slot, contribution) in slots.iter().zip(contributions) {
-            if let (Some(slot), Some(contribution)) = (slot, contribution) {
+            if let (Some(slot), Some(contribution)) = (slot, contribution.take()) {
                 sums[slot].add(&self.types[slot], contribution);
             }
         }

@@ -5,44 +5,50 @@ use std::sync::{Arc, Mutex};
 use super::Flat;
 use super::backward::{Entry, Rule, Slots, Tape};
 use crate::error::Site;
+use crate::ir::Type;
 use crate::rules::{Flags, Primals};
-use crate::tensor::{
-    Interpreter, Level, Op, OpKind, Payload, Reversed, Tensor, Tensors, listed, lock, unzipped,
-};
+use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Reversed, Tensor, Tensors, bind_all, lock};
 
 struct Grad(Mutex<Tape>);
 
 /// Runs `f`, and gives its results with the tape that takes their cotangents to the `tracked` primals.
-pub(crate) fn vjp(primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec<Tensor>, Tape) {
+pub(crate) fn vjp(mut primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec<Tensor>, Tape) {
     Level::scope(Grad(Mutex::default()), |level, Grad(tape)| {
-        let (args, inputs) = {
-            let tape = &mut lock(tape);
-            primals
-                .into_iter()
-                .zip(tracked)
-                .map(|(primal, &tracked)| track(level, tape, primal, tracked))
-                .unzip()
-        };
-        let (results, outputs) = f(args).into_iter().map(|result| untrack(level, result)).unzip();
+        let mut types = Vec::new();
+        let inputs = primals
+            .iter_mut()
+            .zip(tracked)
+            .map(|(primal, &tracked)| track(level, &mut types, primal, tracked))
+            .collect();
+        lock(tape).types = types;
+        let mut results = f(primals);
+        let outputs = results.iter_mut().map(|result| untrack(level, result)).collect();
         (results, Tape { inputs, outputs, ..std::mem::take(&mut lock(tape)) })
     })
 }
 
-fn track(level: &Arc<Level>, tape: &mut Tape, primal: Tensor, tracked: bool) -> (Tensor, Option<usize>) {
-    if !tracked || !primal.dtype().is_float() {
-        return (primal, None);
+/// Boxes a float that is `tracked`, and gives its slot.
+#[inline(always)]
+fn track(level: &Arc<Level>, types: &mut Vec<Type>, primal: &mut Tensor, tracked: bool) -> Option<usize> {
+    let (slot, ty) = (types.len(), primal.ty());
+    if !tracked || !ty.dtype.is_float() {
+        return None;
     }
-    let (slot, ty) = (tape.types.len(), primal.ty().owned());
-    tape.types.push(ty.clone());
-    (level.wrap(ty, Payload::Taped(primal, slot)), Some(slot))
+    types.push(ty.owned());
+    *primal = level.wrap(ty.owned(), Payload::Taped(primal.clone(), slot));
+    Some(slot)
 }
 
-fn untrack(level: &Level, tensor: Tensor) -> (Tensor, Option<usize>) {
-    match level.unbox(tensor) {
+/// Unboxes a tensor of this level, and gives its slot.
+#[inline(always)]
+fn untrack(level: &Level, tensor: &mut Tensor) -> Option<usize> {
+    let slot;
+    (*tensor, slot) = match level.unbox(tensor.clone()) {
         Ok(Payload::Taped(primal, slot)) => (primal, Some(slot)),
         Ok(_) => unreachable!("a level has one kind of payload"),
         Err(constant) => (constant, None),
-    }
+    };
+    slot
 }
 
 impl Interpreter for Grad {
@@ -50,34 +56,58 @@ impl Interpreter for Grad {
         "grad"
     }
 
-    fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {
-        let (primals, operands): (Tensors, Slots) = unzipped(args.into_iter().map(|arg| untrack(level, arg)));
-        let tracked: Flags = listed(operands.iter().map(Option::is_some));
-        let (results, tracked_results, rule): (Tensors, Flags, _) = match &op.0 {
-            OpKind::Primitive(primitive) => match Primals::bind(op, primitive, primals, &tracked) {
-                (results, None) => return results,
-                (results, Some(primals)) => {
-                    let all = listed(results.iter().map(|_| true));
-                    (results, all, Rule::Primitive(primitive.clone(), primals))
-                }
-            },
+    fn process(&self, level: &Arc<Level>, op: &Op, mut args: Tensors) -> Tensors {
+        let (mut operands, mut tracked) = (Slots::new(), Flags::new());
+        for arg in &mut args {
+            let slot = untrack(level, arg);
+            operands.push(slot);
+            tracked.push(slot.is_some());
+        }
+        match &op.0 {
+            OpKind::Primitive(primitive) => {
+                let Some(mut primals) = Primals::of(primitive, &args, &tracked) else {
+                    return bind_all(op, args);
+                };
+                let mut results = bind_all(op, args);
+                primals.keep(&results);
+                self.record(
+                    level,
+                    Rule::Primitive(primitive.clone(), primals),
+                    operands,
+                    &mut results,
+                    |_| true,
+                );
+                results
+            }
             OpKind::HigherOrder(operation) => {
                 if let Some(hook) = operation.gradient_hook() {
-                    lock(&self.0).hooks.attach(hook, operands, &primals);
+                    lock(&self.0).hooks.attach(hook, operands, &args);
                     return Tensors::new();
                 }
-                let Reversed { results, tracked, pullback } =
-                    operation.clone().vjp(primals.into_vec(), tracked.into_vec());
-                (results.into(), tracked.into(), Rule::Pullback(pullback))
+                let Reversed { mut results, tracked, pullback } =
+                    operation.clone().vjp(args.into_vec(), tracked.into_vec());
+                self.record(level, Rule::Pullback(pullback), operands, &mut results, |at| tracked[at]);
+                results.into()
             }
-        };
-        let tape = &mut lock(&self.0);
-        let boxed = results
-            .into_iter()
-            .zip(tracked_results)
-            .map(|(result, tracked)| track(level, tape, result, tracked));
-        let (boxed, results) = unzipped(boxed);
-        tape.entries.push(Entry { rule, operands, results, site: Site::here() });
-        boxed
+        }
+    }
+}
+
+impl Grad {
+    /// Writes an operation to the tape, and tracks its results.
+    #[inline(always)]
+    fn record(
+        &self,
+        level: &Arc<Level>,
+        rule: Rule,
+        operands: Slots,
+        results: &mut [Tensor],
+        is_tracked: impl Fn(usize) -> bool,
+    ) {
+        let Tape { entries, types, .. } = &mut *lock(&self.0);
+        let entry = entries.push_mut(Entry { rule, operands, results: Slots::new(), site: Site::here() });
+        for (at, result) in results.iter_mut().enumerate() {
+            entry.results.push(track(level, types, result, is_tracked(at)));
+        }
     }
 }

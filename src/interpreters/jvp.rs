@@ -82,10 +82,12 @@ impl Interpreter for Jvp {
         let (results, tangents): (Tensors, Tangents) = match &op.0 {
             OpKind::Primitive(primitive) => {
                 let tracked: Flags = tangents.iter().map(Option::is_some).collect();
-                match Primals::bind(op, primitive, primals, &tracked) {
-                    (results, None) => return results,
-                    (results, Some(primals)) => (results, rules::jvp(primitive, &primals, tangents)),
-                }
+                let Some(mut kept) = Primals::of(primitive, &primals, &tracked) else {
+                    return bind_all(op, primals);
+                };
+                let results = bind_all(op, primals);
+                kept.keep(&results);
+                (results, rules::jvp(primitive, &kept, tangents))
             }
             OpKind::HigherOrder(operation) => {
                 let (results, tangents) = operation.clone().jvp(primals.to_vec(), tangents.into_vec());

@@ -7,8 +7,7 @@ use crate::error::{OrRaise, Site, raise};
 use crate::ir::{Binary, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
-    Batch, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all,
-    listed, lock, unzipped,
+    Batch, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock,
 };
 
 struct Vmap {
@@ -79,10 +78,12 @@ fn run(
     })
 }
 
+#[inline(always)]
 fn wrap(level: &Arc<Level>, tensor: Tensor, batched: bool) -> Tensor {
     if batched { level.wrap(tensor.example_ty().owned(), Payload::Batched(tensor)) } else { tensor }
 }
 
+#[inline(always)]
 fn unwrap(level: &Level, tensor: Tensor) -> (Tensor, bool) {
     match level.unbox(tensor) {
         Ok(Payload::Batched(examples)) => (examples, true),
@@ -132,7 +133,7 @@ impl Interpreter for Vmap {
         }
     }
 
-    fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {
+    fn process(&self, level: &Arc<Level>, op: &Op, mut args: Tensors) -> Tensors {
         match &op.0 {
             OpKind::Primitive(Primitive::Reserve(_)) => self.reserve(level, op),
             OpKind::Primitive(primitive) => {
@@ -141,10 +142,17 @@ impl Interpreter for Vmap {
                 let site = Site::here();
                 let _site =
                     Site { batch_dims: site.batch_dims + 1, first_example: self.batch.first, ..site }.enter();
-                let (args, batched): (Tensors, Flags) =
-                    unzipped(args.into_iter().map(|arg| unwrap(level, arg)));
-                let results = rules::batch(primitive, self.batch.size, args, &batched);
-                listed(results.into_iter().map(|result| wrap(level, result, true)))
+                let mut batched = Flags::new();
+                for arg in &mut args {
+                    let (examples, is_batched) = unwrap(level, arg.clone());
+                    *arg = examples;
+                    batched.push(is_batched);
+                }
+                let mut results = rules::batch(primitive, self.batch.size, args, &batched);
+                for result in &mut results {
+                    *result = wrap(level, result.clone(), true);
+                }
+                results
             }
             OpKind::HigherOrder(operation) => {
                 let (args, batched) = args.into_iter().map(|arg| unwrap(level, arg)).unzip();

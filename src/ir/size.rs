@@ -145,7 +145,7 @@ impl fmt::Debug for Size {
     }
 }
 
-/// `SmallVec::from_slice`, without the call to `memcpy` that would cost a small operation a tenth of its time.
+/// `SmallVec::from_slice`, without the call to `memcpy` that costs more than copying a shape does.
 #[inline(always)]
 pub(crate) fn short_list<T: bytemuck::Pod>(items: &[T]) -> SmallVec<[T; 4]> {
     if items.len() > 4 {

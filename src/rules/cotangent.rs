@@ -103,17 +103,24 @@ impl Accumulator {
     }
 
     /// `ty` is the type of the tensor that this is the cotangent of.
+    #[inline]
     pub fn add(&mut self, ty: &Type, term: Contribution) {
+        match (&*self, term) {
+            (Self::Zero, Contribution::Whole(first)) => *self = Self::Single(first),
+            (_, term) => self.add_to_sum(ty, term),
+        }
+    }
+
+    fn add_to_sum(&mut self, ty: &Type, term: Contribution) {
         let everywhere_in =
             |mask: Option<Tensor>| mask.map(|mask| Support { path: vec![], mask: Some(mask) });
-        let (sum, mut support) = match (std::mem::take(self), &term) {
-            (Self::Zero, Contribution::Whole(first)) => return *self = Self::Single(first.clone()),
-            (Self::Zero, _) => (ty.zeros(), Some(vec![])),
-            (Self::Single(first), _) => {
+        let (sum, mut support) = match std::mem::take(self) {
+            Self::Zero => (ty.zeros(), Some(vec![])),
+            Self::Single(first) => {
                 let support = everywhere_in(first.mask.clone()).map(|part| vec![part]);
                 (first.applied(), support)
             }
-            (Self::Sum { sum, support }, _) => (sum, support),
+            Self::Sum { sum, support } => (sum, support),
         };
         let (part, sum) = match term {
             Contribution::Whole(term) => (everywhere_in(term.mask.clone()), sum + term.applied()),

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::ir::{Primitive, Scalar, Type};
-use crate::tensor::{Op, Tensor, Tensors, bind, listed};
+use crate::tensor::{Tensor, bind, listed};
 
 #[derive(Clone, Copy)]
 pub(super) struct Reads {
@@ -40,23 +40,33 @@ struct Operand {
 pub(crate) struct Primals {
     operands: SmallVec<[Operand; 2]>,
     results: SmallVec<[Tensor; 1]>,
+    reads_results: bool,
 }
 
 impl Primals {
-    /// Binds the operation, and keeps what its rules will read. `None` if its results have no derivative.
-    #[inline]
-    pub fn bind(op: &Op, primitive: &Primitive, args: Tensors, tracked: &[bool]) -> (Tensors, Option<Self>) {
-        let Some(reads) = super::reads(primitive, tracked) else {
-            return (crate::tensor::bind_all(op, args), None);
-        };
-        let operands = args.iter().zip(tracked).enumerate().map(|(at, (arg, &tracked))| {
+    /// Keeps what the rules will read of the operands. `None` if the results have no derivative.
+    #[inline(always)]
+    pub fn of(primitive: &Primitive, args: &[Tensor], tracked: &[bool]) -> Option<Self> {
+        let reads = super::reads(primitive, tracked)?;
+        let mut primals =
+            Self { operands: SmallVec::new(), results: SmallVec::new(), reads_results: reads.results };
+        for (at, (arg, &tracked)) in args.iter().zip(tracked).enumerate() {
             let is_read = reads.operands >> at.min(7) & 1 == 1;
-            Operand { ty: arg.ty().owned(), value: is_read.then(|| arg.clone()), tracked }
-        });
-        let operands = listed(operands);
-        let results = crate::tensor::bind_all(op, args);
-        let kept = listed(results.iter().filter(|_| reads.results).cloned());
-        (results, Some(Self { operands, results: kept }))
+            primals.operands.push(Operand {
+                ty: arg.ty().owned(),
+                value: is_read.then(|| arg.clone()),
+                tracked,
+            });
+        }
+        Some(primals)
+    }
+
+    /// Keeps the results, if the rules will read them.
+    #[inline]
+    pub fn keep(&mut self, results: &[Tensor]) {
+        if self.reads_results {
+            self.results = listed(results.iter().cloned());
+        }
     }
 
     /// The number of operands.

@@ -17,37 +17,75 @@ use crate::ir::{Primitive, Scalar, Type, TypeRef, Types, known};
 /// Operands or results.
 pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
 
-/// `collect`, for lists that nearly always fit inline. It saves a small operation a fifth of its time.
+/// `collect`, for lists that nearly always fit inline. It skips the general path, which is slow for them.
 #[inline(always)]
 pub(crate) fn listed<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> SmallVec<A> {
     let mut list = SmallVec::new();
-    items.into_iter().for_each(|item| list.push(item));
+    for item in items {
+        list.push(item);
+    }
     list
-}
-
-/// As `listed`, for `unzip`.
-#[inline(always)]
-pub(crate) fn unzipped<A: smallvec::Array, B: smallvec::Array>(
-    pairs: impl Iterator<Item = (A::Item, B::Item)>,
-) -> (SmallVec<A>, SmallVec<B>) {
-    let mut seconds = SmallVec::new();
-    let firsts = listed(pairs.map(|(first, second)| {
-        seconds.push(second);
-        first
-    }));
-    (firsts, seconds)
 }
 
 /// Binds a primitive that has one result.
 #[inline]
 #[track_caller]
 pub(crate) fn bind(primitive: Primitive, args: impl IntoIterator<Item = Tensor>) -> Tensor {
-    bind_all(&primitive.into(), listed(args)).pop().expect("the primitive has a result")
+    let mut args = args.into_iter().fuse();
+    match [args.next(), args.next(), args.next()] {
+        [Some(first), second, None] => bind_pair(primitive, first, second),
+        leading => bind_list(primitive, listed(leading.into_iter().flatten().chain(args))),
+    }
+}
+
+/// One or two operands travel in registers.
+#[track_caller]
+fn bind_pair(primitive: Primitive, first: Tensor, second: Option<Tensor>) -> Tensor {
+    if let Some(result) = run_directly(&primitive, &first, second.as_ref()) {
+        return result;
+    }
+    let mut args = Tensors::new();
+    args.push(first);
+    if let Some(second) = second {
+        args.push(second);
+    }
+    bind_list(primitive, args)
+}
+
+#[inline]
+#[track_caller]
+fn bind_list(primitive: Primitive, args: Tensors) -> Tensor {
+    dispatch(&primitive.into(), args).pop().expect("the primitive has a result")
 }
 
 /// Operands come by value, so that a kernel can reuse a buffer that it alone owns.
+#[inline]
 #[track_caller]
-pub(crate) fn bind_all(op: &Op, mut args: Tensors) -> Tensors {
+pub(crate) fn bind_all(op: &Op, args: Tensors) -> Tensors {
+    if let (Some(primitive), [first, rest @ ..]) = (op.primitive(), &args[..])
+        && rest.len() < 2
+        && let Some(result) = run_directly(primitive, first, rest.first())
+    {
+        return listed([result]);
+    }
+    dispatch(op, args)
+}
+
+/// The result of a small elementwise operation on plain tensors. Only a trace or a mode would want one.
+fn run_directly(primitive: &Primitive, first: &Tensor, second: Option<&Tensor>) -> Option<Tensor> {
+    let (a, b) = match (primitive, second) {
+        (Primitive::Unary(_), None) => (first.as_array()?, first.as_array()?),
+        (Primitive::Binary(_), Some(second)) => (first.as_array()?, second.as_array()?),
+        _ => return None,
+    };
+    if !ModeStack::is_empty() || Level::any(|interpreter| interpreter.is_tracing()) {
+        return None;
+    }
+    cpu::run_small(primitive, a, b, Tensor::from_array)
+}
+
+#[track_caller]
+fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
     let _site = Site::here().enter();
     let mut has_wrapper = false;
     for arg in &mut args {
@@ -84,10 +122,7 @@ pub(crate) fn bind_all(op: &Op, mut args: Tensors) -> Tensors {
     match &op.0 {
         _ if is_for_modes(op) => ModeStack::dispatch(op, &args),
         OpKind::Primitive(_) if has_wrapper => wrapper::dispatch(op, args),
-        OpKind::Primitive(primitive) => match run_small_kernel(primitive, &args) {
-            Some(result) => listed([result]),
-            None => run_kernel(primitive, args).or_raise(),
-        },
+        OpKind::Primitive(primitive) => run_kernel(primitive, args).or_raise(),
         OpKind::HigherOrder(operation) => operation.evaluate(args.into_vec()).into(),
     }
 }
@@ -110,17 +145,6 @@ impl Primitive {
     }
 }
 
-#[inline]
-fn run_small_kernel(primitive: &Primitive, args: &[Tensor]) -> Option<Tensor> {
-    let (first, second) = match args {
-        [x] => (x.as_array()?, None),
-        [a, b] => (a.as_array()?, Some(b.as_array()?)),
-        _ => return None,
-    };
-    cpu::run_small(primitive, first, second).map(Tensor::from_array)
-}
-
-#[inline(never)]
 fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
     let types = primitive.infer_for(&args)?;
     if args.iter().any(|arg| arg.as_array().is_none()) {

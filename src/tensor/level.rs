@@ -119,10 +119,15 @@ impl Level {
     }
 
     /// Whether any level that this thread can reach passes the test.
+    #[inline]
     pub fn any(test: impl Fn(&dyn Interpreter) -> bool) -> bool {
-        let stack = SavedStack::take();
-        std::iter::successors(stack.0.as_ref(), |level| level.below.as_ref())
-            .any(|level| test(&level.interpreter))
+        TOP.with(|top| {
+            let stack = top.take();
+            let found = std::iter::successors(stack.as_ref(), |level| level.below.as_ref())
+                .any(|level| test(&level.interpreter));
+            top.set(stack);
+            found
+        })
     }
 
     /// What this level keeps in `tensor`, if it owns it.
@@ -141,7 +146,7 @@ impl Level {
 
     /// Opens the box, or gives back a tensor that this level does not own. The box is dropped, so that
     /// a kernel can reuse what it held.
-    #[inline]
+    #[inline(always)]
     pub fn unbox(&self, tensor: Tensor) -> Result<Payload, Tensor> {
         let mut tensor = tensor.without_ended_levels();
         if tensor.wraps_tensor_of(self) {

@@ -13,7 +13,7 @@ pub use generator::Randomness;
 pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
-pub(crate) use bind::{Tensors, bind, bind_all, listed, unzipped};
+pub(crate) use bind::{Tensors, bind, bind_all, listed};
 pub(crate) use generator::{rewind_generator, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes, lock};

@@ -12,22 +12,25 @@ const SMALL: usize = 256;
 /// The result of a function of one or two floats, if its operands are small and plainly fit: each is
 /// row-major or one repeated element, and they have one shape unless one has no dimensions.
 ///
-/// Such operands always pass the shape rule. `None` leaves all other cases to it and to `run`.
-#[inline]
-pub(crate) fn run_small(primitive: &Primitive, first: &Array, second: Option<&Array>) -> Option<Array> {
-    let (dtype, other) = match (primitive, second) {
-        (Primitive::Unary(_), None) => (first.dtype(), first),
-        (Primitive::Binary(_), Some(second)) if second.dtype() == first.dtype() => (first.dtype(), second),
-        _ => return None,
-    };
-    let kernel = Kernel::of(primitive, dtype).filter(|_| dtype.is_float())?;
-    if first.shape().is_empty() && other.shape().is_empty() {
+/// Such operands always pass the shape rule. `None` leaves all other cases to it and to `run`. A function
+/// of one float is given it twice. `wrap` builds the result where it will live, which saves a copy.
+#[inline(always)]
+pub(crate) fn run_small<R>(
+    primitive: &Primitive,
+    a: &Array,
+    b: &Array,
+    wrap: impl Fn(Array) -> R,
+) -> Option<R> {
+    let dtype = a.dtype();
+    assert!(matches!(primitive, Primitive::Unary(_) | Primitive::Binary(_)));
+    let kernel = Kernel::of(primitive, dtype).filter(|_| dtype.is_float() && dtype == b.dtype())?;
+    if a.shape().is_empty() && b.shape().is_empty() {
         let mut word = 0_u64;
         // SAFETY: each operand has an element of the kernel's dtype, and the word has room for one.
-        unsafe { kernel.run(1, (&raw mut word).cast(), [first.as_ptr(), other.as_ptr(), other.as_ptr()]) };
-        return Some(Array::from_word(dtype, word));
+        unsafe { kernel.run(1, (&raw mut word).cast(), [a.as_ptr(), b.as_ptr(), b.as_ptr()]) };
+        return Some(wrap(Array::from_word(dtype, word)));
     }
-    map_alike(kernel, first, other)
+    map_alike(kernel, a, b).map(wrap)
 }
 
 fn map_alike(kernel: Kernel, first: &Array, second: &Array) -> Option<Array> {
