@@ -56,14 +56,7 @@ fn run_single(
     dtype: DType,
     shape: &[usize],
 ) -> Result<Array> {
-    if let Some(kernel) = operands.last().and_then(|last| Kernel::of(primitive, last.dtype())) {
-        if dtype == DType::I64
-            && matches!(primitive, Primitive::Binary(Binary::Remainder))
-            && !shape.contains(&0)
-        {
-            let zero = index::find_entry(&operands[1], |divisor| divisor == 0)?;
-            ensure!(zero.is_none(), Value, "an integer divisor is 0");
-        }
+    if let Some(kernel) = elementwise_kernel(primitive, operands, shape)? {
         return elementwise::map(kernel, operands, dtype, shape);
     }
     match (primitive, operands) {
@@ -98,6 +91,31 @@ fn run_single(
         (&Primitive::SearchSorted { right }, [sorted, values]) => sort::search_sorted(sorted, values, right),
         (Primitive::Contract(labels), [a, b]) => contract::contract(labels, a, b, shape),
         _ => Err(error!(Value, "no kernel takes these operands")),
+    }
+}
+
+/// The kernel of an elementwise primitive. A power or a remainder depends on its last operand's data.
+#[inline]
+fn elementwise_kernel(
+    primitive: &Primitive,
+    operands: &[Cow<Array>],
+    shape: &[usize],
+) -> Result<Option<Kernel>> {
+    let Some(last) = operands.last() else { return Ok(None) };
+    let general = Kernel::of(primitive, last.dtype());
+    match primitive {
+        Primitive::Binary(Binary::Pow) if last.layout().distinct_count() == 1 => {
+            Ok(Kernel::power(last.first()).or(general))
+        }
+        Primitive::Binary(Binary::Remainder) if last.dtype() == DType::I64 && !shape.contains(&0) => {
+            ensure!(
+                index::find_entry(last, |divisor| divisor == 0)?.is_none(),
+                Value,
+                "an integer divisor is 0"
+            );
+            Ok(general)
+        }
+        _ => Ok(general),
     }
 }
 

@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 /// How long an idle helper waits for the next job before it goes back to rayon.
 const LINGER: Duration = Duration::from_micros(200);
+/// After this long a helper goes back anyway, since the user's own jobs may be waiting for its thread.
+const LONGEST_STAY: Duration = Duration::from_millis(10);
 /// The least work that is worth a task, in additions of elements: a few microseconds.
 const TASK_WORK: usize = 1 << 14;
 const MOST_TASKS: usize = 256;
@@ -97,6 +99,7 @@ fn wait(is_ready: impl Fn() -> bool, gives_up: impl Fn() -> bool) -> bool {
 }
 
 fn help() {
+    let arrival = Instant::now();
     loop {
         let seen = JOBS_POSTED.load(Acquire);
         let latest = lock(&LATEST).clone();
@@ -105,7 +108,8 @@ fn help() {
             job.work(|| job.count - 1 - job.claimed_by_helpers.fetch_add(1, Relaxed));
         }
         let idle_since = Instant::now();
-        if !wait(|| JOBS_POSTED.load(Acquire) != seen, || idle_since.elapsed() > LINGER) {
+        let is_ready = || JOBS_POSTED.load(Acquire) != seen;
+        if idle_since - arrival > LONGEST_STAY || !wait(is_ready, || idle_since.elapsed() > LINGER) {
             HELPERS.fetch_sub(1, Relaxed);
             return;
         }

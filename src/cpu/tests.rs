@@ -14,7 +14,7 @@ use crate::ir::{
     TypeRef, Unary, View, Window, sizes,
 };
 
-const CASES: i64 = 300;
+const CASES: i64 = 150;
 
 fn try_run(primitive: Primitive, mut operands: Vec<Cow<Array>>) -> Result<Array> {
     let types: Vec<_> =

@@ -6,7 +6,7 @@ use std::slice;
 use crate::cpu::math::{self, Float, special};
 use crate::cpu::number::{Number, with_element};
 use crate::cpu::simd::vectorized;
-use crate::ir::{Binary, Comparison, DType, Family, Primitive, Unary};
+use crate::ir::{Binary, Comparison, DType, Family, Primitive, Scalar, Unary};
 
 /// An elementwise primitive for one dtype.
 #[derive(Clone, Copy)]
@@ -111,6 +111,15 @@ impl Kernel {
         }
     }
 
+    /// A quicker kernel for `Pow`, if `exponent` is a common one. It ignores its second input.
+    pub(in crate::cpu) fn power(exponent: Scalar) -> Option<Self> {
+        match exponent {
+            Scalar::F32(exponent) => common_power::<f32>(exponent.into()),
+            Scalar::F64(exponent) => common_power::<f64>(exponent),
+            Scalar::Bool(_) | Scalar::I64(_) => None,
+        }
+    }
+
     /// Computes `len` results. Inputs that the primitive does not have are ignored.
     ///
     /// # Safety
@@ -205,6 +214,28 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
         Binary::LogAddExp => simd!(POLYNOMIAL, |a: T, b: T| math::logaddexp(a, b)),
         Binary::Xlogy => in_f64!(special::xlogy),
         Binary::And | Binary::Or | Binary::Xor | Binary::ShiftRight | Binary::Threefry => return None,
+    })
+}
+
+/// No step overflows or underflows unless the result does, and the limits are those of `pow`.
+fn common_power<T: Float>(exponent: f64) -> Option<Kernel> {
+    /// `pow` takes -0 to 0, and -∞ to ∞, before a root.
+    #[inline(always)]
+    fn radicand<T: Float>(x: T) -> T {
+        T::select(x == x.lit(f64::NEG_INFINITY), x.magnitude(), x + T::ZERO)
+    }
+    Some(match exponent {
+        -2.0 => simd!(|x: T| T::ONE / x / x),
+        -1.5 => simd!(|x: T| T::ONE / radicand(x).sqrt() / radicand(x)),
+        -1.0 => simd!(|x: T| T::ONE / x),
+        -0.5 => simd!(|x: T| T::ONE / radicand(x).sqrt()),
+        0.5 => simd!(|x: T| radicand(x).sqrt()),
+        1.0 => simd!(|x: T| x),
+        1.5 => simd!(|x: T| radicand(x).sqrt() * radicand(x)),
+        2.0 => simd!(|x: T| x * x),
+        3.0 => simd!(|x: T| x * x * x),
+        4.0 => simd!(|x: T| (x * x) * (x * x)),
+        _ => return None,
     })
 }
 

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::Kernel;
 use crate::cpu::array::Array;
-use crate::ir::{DType, Primitive};
+use crate::ir::{Binary, DType, Primitive};
 
 /// The most elements of a small array.
 const SMALL: usize = 256;
@@ -22,8 +22,11 @@ pub(crate) fn run_small<R>(
     wrap: impl Fn(Array) -> R,
 ) -> Option<R> {
     let dtype = a.dtype();
-    assert!(matches!(primitive, Primitive::Unary(_) | Primitive::Binary(_)));
-    let kernel = Kernel::of(primitive, dtype).filter(|_| dtype.is_float() && dtype == b.dtype())?;
+    let is_plain = matches!(primitive, Primitive::Unary(_) | Primitive::Binary(_))
+        && !matches!(primitive, Primitive::Binary(Binary::Pow))
+        && dtype.is_float()
+        && dtype == b.dtype();
+    let kernel = if is_plain { Kernel::of(primitive, dtype) } else { None }?;
     if a.shape().is_empty() && b.shape().is_empty() {
         let mut word = 0_u64;
         // SAFETY: each operand has an element of the kernel's dtype, and the word has room for one.

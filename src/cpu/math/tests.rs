@@ -38,10 +38,14 @@ fn erfinv_by_bisection(y: f64) -> f64 {
 }
 
 fn apply<T: Float>(primitive: Primitive, a: &[T], b: &[T]) -> Vec<T> {
+    run(Kernel::of(&primitive, T::DTYPE).unwrap(), a, b)
+}
+
+fn run<T: Float>(kernel: Kernel, a: &[T], b: &[T]) -> Vec<T> {
     let mut results = a.to_vec();
     let inputs = [a, b, b].map(|input| input.as_ptr().cast());
     // SAFETY: the slices are of the kernel's dtype and, where it reads them, of one length.
-    unsafe { Kernel::of(&primitive, T::DTYPE).unwrap().run(a.len(), results.as_mut_ptr().cast(), inputs) };
+    unsafe { kernel.run(a.len(), results.as_mut_ptr().cast(), inputs) };
     results
 }
 
@@ -79,16 +83,23 @@ fn ulps<T: Float>(found: T, expected: f64) -> f64 {
 fn check_against_libm<T: Float>() {
     let each = std::env::var("GRADSTACK_ULP_SAMPLES").map_or(4000, |count| count.parse().unwrap());
     let xs = arguments::<T>(each);
-    for (function, reference) in REFERENCES {
+    let check = |name: &str, kernel: Kernel, reference: &dyn Fn(f64) -> f64| {
         let expected: Vec<f64> = xs.iter().map(|x| reference(x.cast())).collect();
         on_each_instruction_set(|set| {
-            let ys = apply(Primitive::Unary(function), &xs, &[]);
+            let ys = run(kernel, &xs, &[]);
             let errors = (0..xs.len()).map(|at| (ulps(ys[at], expected[at]), xs[at]));
             let (error, x) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-            let report = format!("{} {}: {error:.2} ULP at {x:?} on {set}", T::DTYPE, function.name());
+            let report = format!("{} {name}: {error:.2} ULP at {x:?} on {set}", T::DTYPE);
             assert!(error <= 4.0, "{report}");
             println!("{report}");
         });
+    };
+    for (function, reference) in REFERENCES {
+        check(function.name(), Kernel::of(&Primitive::Unary(function), T::DTYPE).unwrap(), &reference);
+    }
+    for exponent in [-2.0, -1.5, -1.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0] {
+        let kernel = Kernel::power(T::ZERO.lit(exponent).into_scalar()).unwrap();
+        check(&format!("pow({exponent})"), kernel, &|x| libm::pow(x, exponent));
     }
 }
 
