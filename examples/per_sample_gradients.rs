@@ -13,7 +13,7 @@ use gradstack::prelude::*;
 use gradstack::random::Key;
 
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits.npz");
-const HIDDEN: usize = 64;
+const HIDDEN: usize = 48;
 const BATCH: usize = 64;
 const LEARNING_RATE: f64 = 1.0;
 const MAX_NORM: f64 = 1.0;
@@ -95,13 +95,14 @@ fn descend(network: &Network, batch: &Examples, rate: &Tensor) -> Network {
 
 // ANCHOR: train
 fn train(mut network: Network, examples: &Examples, steps: usize, mut key: Key) -> Network {
+    let descend = jit(descend);
     let bar = common::progress_bar(steps);
     for step in bar.wrap_iter(0..steps) {
         let [for_batch, for_later] = key.fork();
         key = for_later;
         let batch = examples.pick(&for_batch.integers([BATCH], 0..examples.len() as i64));
         let rate = LEARNING_RATE * (1.0 - step as f64 / steps as f64);
-        network = descend(&network, &batch, &Tensor::scalar(rate as f32));
+        network = descend.call(&network, &batch, &Tensor::scalar(rate as f32));
 
         if (step + 1) % steps.div_ceil(5) == 0 {
             let loss = logits(&network, &examples.x).cross_entropy(&examples.class);
@@ -116,7 +117,7 @@ fn train(mut network: Network, examples: &Examples, steps: usize, mut key: Key) 
 /// Compares the first few per-sample gradients with those of single `grad` calls.
 fn check_gradients(network: &Network, examples: &Examples) -> Result<()> {
     let few = examples.map_leaves(|leaf| leaf.narrow(0, 0, examples.len().min(8)));
-    let together = per_sample_gradients(network, &few);
+    let together = jit(per_sample_gradients).call(network, &few);
     for i in 0..few.len() {
         let alone = grad(loss).call(network, &few.x.at(i), &few.class.at(i));
         let difference = together.zip_leaves(&alone, |together, alone| together.at(i) - alone);
@@ -131,10 +132,10 @@ fn check_gradients(network: &Network, examples: &Examples) -> Result<()> {
 // ANCHOR: norms
 /// The norm of each example's gradient, a batch at a time to bound the memory.
 fn gradient_norms(network: &Network, examples: &Examples) -> Tensor {
-    let norms = |batch: &Examples| vmap(norm).call(&per_sample_gradients(network, batch));
+    let norms = jit(|batch: &Examples| vmap(norm).call(&per_sample_gradients(network, batch)));
     let batches = (0..examples.len()).step_by(BATCH).map(|start| {
         let length = BATCH.min(examples.len() - start);
-        norms(&examples.map_leaves(|leaf| leaf.narrow(0, start, length)))
+        norms.call(&examples.map_leaves(|leaf| leaf.narrow(0, start, length)))
     });
     Tensor::cat(&batches.collect::<Vec<_>>(), 0)
 }
@@ -305,7 +306,7 @@ mod tests {
             (x.clone(), labels.one_hot(6), "has the shape [6, 6], but needs [6]"),
             (x.clone(), &labels / 2, "whole numbers"),
             (x.clone(), &labels * f64::NAN, "whole numbers"),
-            (x.clone(), &labels * 0, "two classes"),
+            (x.clone(), labels.zeros_like(), "two classes"),
         ] {
             let error = Dataset::new(&x, &labels, &Key::new(0)).err().expect(diagnosis).to_string();
             assert!(error.contains(diagnosis), "{error}");

@@ -7,22 +7,44 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use gradstack::Tensor;
 use plotters::coord::Shift;
+use plotters::data::float::FloatPrettyPrinter;
 use plotters::prelude::*;
 
-/// Distinct also to readers with a colour vision deficiency.
+/// The first colour.
 pub const BLUE: RGBColor = RGBColor(0, 114, 178);
-/// See [`BLUE`].
+/// The second colour, which colour-blind readers can tell from the first.
 pub const ORANGE: RGBColor = RGBColor(213, 94, 0);
 /// For what is in the background.
 pub const GREY: RGBColor = RGBColor(110, 110, 110);
 
 const HEIGHT: u32 = 380;
 const WIDTH: u32 = 900;
+const FONT: (&str, u32) = ("sans-serif", 17);
+
+type Area<'a, Coordinates = Shift> = DrawingArea<SVGBackend<'a>, Coordinates>;
 
 enum Mark {
     Line,
     Dots,
-    Area,
+    Band,
+}
+
+impl Mark {
+    fn draw<C>(&self, area: &Area<C>, color: RGBColor, points: Vec<C::From>) -> Result<()>
+    where
+        C: CoordTranslate<From: Copy>,
+    {
+        match self {
+            Self::Line => area.draw(&PathElement::new(points, color.stroke_width(2)))?,
+            Self::Band => area.draw(&Polygon::new(points, color.mix(0.2)))?,
+            Self::Dots => {
+                for point in points {
+                    area.draw(&Circle::new(point, 2, color.filled()))?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 struct Series {
@@ -58,7 +80,7 @@ impl Panel {
     /// Shades what lies between two curves.
     pub fn band(self, label: &'static str, color: RGBColor, x: &Tensor, [low, high]: &[Tensor; 2]) -> Self {
         let outline = points(x, low).into_iter().chain(points(x, high).into_iter().rev());
-        self.with(Series { mark: Mark::Area, label, color, points: outline.collect() })
+        self.with(Series { mark: Mark::Band, label, color, points: outline.collect() })
     }
 
     fn with(mut self, series: Series) -> Self {
@@ -75,37 +97,40 @@ impl Panel {
         low - margin..high + margin
     }
 
-    fn draw(&self, area: &DrawingArea<SVGBackend, Shift>) -> Result<()> {
-        let font = ("sans-serif", 17);
-        let mut chart = ChartBuilder::on(area)
+    fn draw(&self, area: &Area) -> Result<()> {
+        let (legend, area) = area.split_vertically(24);
+        let mut chart = ChartBuilder::on(&area)
             .margin(14)
             .x_label_area_size(44)
             .y_label_area_size(56)
             .build_cartesian_2d(self.range(|point| point.0), self.range(|point| point.1))?;
+        let tick = |value: &f64| {
+            FloatPrettyPrinter { allow_scientific: false, min_decimal: 0, max_decimal: 5 }.print(*value)
+        };
         let mut axes = chart.configure_mesh();
-        axes.disable_mesh().x_labels(8).y_labels(8).label_style(font);
-        axes.x_desc(self.x_label).y_desc(self.y_label).draw()?;
+        axes.disable_mesh().label_style(FONT).x_label_formatter(&tick).y_label_formatter(&tick);
+        axes.x_labels(7).y_labels(7).x_desc(self.x_label).y_desc(self.y_label).draw()?;
 
-        for Series { mark, label, color, points } in &self.series {
-            let (stroke, fill, shade) =
-                (color.stroke_width(2), color.mix(0.7).filled(), color.mix(0.2).filled());
-            let drawn = match mark {
-                Mark::Line => chart
-                    .draw_series(LineSeries::new(points.clone(), stroke))?
-                    .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], stroke)),
-                Mark::Dots => chart
-                    .draw_series(points.iter().map(|&point| Circle::new(point, 2.5, fill)))?
-                    .legend(move |(x, y)| Circle::new((x + 9, y), 2.5, fill)),
-                Mark::Area => chart
-                    .draw_series([Polygon::new(points.clone(), shade)])?
-                    .legend(move |(x, y)| Rectangle::new([(x, y - 5), (x + 18, y + 5)], shade)),
-            };
-            if !label.is_empty() {
-                drawn.label(*label);
-            }
+        for Series { mark, color, points, .. } in &self.series {
+            mark.draw(chart.plotting_area(), *color, points.clone())?;
         }
-        let mut legend = chart.configure_series_labels();
-        legend.position(SeriesLabelPosition::UpperRight).label_font(font).draw()?;
+        self.draw_legend(&legend)
+    }
+
+    /// A row above the axes, where it hides no data.
+    fn draw_legend(&self, area: &Area) -> Result<()> {
+        let mut x = 80;
+        for Series { mark, label, color, .. } in self.series.iter().filter(|series| !series.label.is_empty())
+        {
+            let sample = match mark {
+                Mark::Line => vec![(x, 16), (x + 18, 16)],
+                Mark::Dots => vec![(x + 12, 16)],
+                Mark::Band => vec![(x, 11), (x + 18, 11), (x + 18, 21), (x, 21)],
+            };
+            mark.draw(area, *color, sample)?;
+            area.draw_text(label, &FONT.into(), (x + 24, 10))?;
+            x += 48 + area.estimate_text_size(label, &FONT.into())?.0 as i32;
+        }
         Ok(())
     }
 }
