@@ -53,6 +53,15 @@ use crate::tensor::Tensor;
 /// let doubled = layer.map_leaves(|leaf| leaf * 2.0);
 /// assert_eq!(doubled.leaves(), [tensor![2.0, 4.0]]);
 /// ```
+///
+/// Without its attribute the float would silently get no gradient, so this does not compile:
+///
+/// ```compile_fail,E0277
+/// #[derive(gradstack::Tree)]
+/// struct Layer {
+///     dropout: f64,
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tree of tensors",
     label = "not a `Tree`",

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use gradstack::indexmap::IndexMap;
 use gradstack::{ErrorKind, Result, io, prelude::*};
 
+use crate::common::assert_fails;
+
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/arrays").join(name)
 }
@@ -35,13 +37,6 @@ fn every_dtype() -> IndexMap<String, Tensor> {
         ("empty", Tensor::zeros([0, 3], DType::F32)),
     ];
     entries.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect()
-}
-
-#[track_caller]
-fn assert_fails<T>(result: Result<T>, kind: ErrorKind, cause: &str) {
-    let error = result.err().expect("it must fail");
-    assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?} does not name {cause}");
-    assert_eq!(error.location().map(|location| location.file()), Some(file!()));
 }
 
 #[derive(Tree, Debug, PartialEq)]

@@ -2,6 +2,8 @@
 
 use gradstack::{Context, ErrorKind, Result, Setup, VmapInfo, check, prelude::*};
 
+use crate::common::assert_fails;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
     None,
@@ -117,9 +119,7 @@ fn a_wrong_rule_is_named_with_its_entry_and_both_values() {
             "in `vmap(f)`, the derivative of (output)[0, 0] by (argument 0, weight)[0, 1] is 0 ",
         ),
     ] {
-        let error = check(squared(fault)).order(order).call(&model()).unwrap_err();
-        assert!(error.kind() == ErrorKind::Value && error.to_string().contains(diagnosis), "{error:?}");
-        assert_eq!(error.location().map(|location| location.file()), Some(file!()));
+        assert_fails(check(squared(fault)).order(order).call(&model()), ErrorKind::Value, diagnosis);
     }
 }
 

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use gradstack::random::{self, Key};
 use gradstack::{ErrorKind, prelude::*};
 
+use crate::common::{assert_close, assert_fails};
+
 const DRAWS: usize = 100_000;
 
 /// The mean of `samples` must be within five standard errors of `mean`.
@@ -89,6 +91,9 @@ fn mapping_over_split_keys_is_the_loop_over_forked_ones() {
     };
     let key = Key::new(10);
     let mapped = vmap(draw).call(&key.split(3));
+    let compiled = jit(vmap(draw)).call(&key.split(3));
+    assert_close(&compiled.0, &mapped.0);
+    assert_eq!((&compiled.1, &compiled.2, &compiled.3), (&mapped.1, &mapped.2, &mapped.3));
     for (at, key) in key.fork::<3>().iter().enumerate() {
         assert_eq!(mapped.map_leaves(|leaf| leaf.at(at)), draw(key));
     }
@@ -114,8 +119,6 @@ fn misuse_is_named_at_the_callers_line() {
         ),
         (catch(|| key.bernoulli([2], tensor![[0.5], [0.5]])), ErrorKind::Shape, "bernoulli: "),
     ] {
-        let error = result.unwrap_err();
-        assert!(error.kind() == kind && error.to_string().starts_with(start), "{error:?}");
-        assert_eq!(error.location().map(|location| location.file()), Some(file!()));
+        assert_fails(result, kind, start);
     }
 }

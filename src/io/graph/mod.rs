@@ -6,6 +6,8 @@ mod envelope;
 mod limits;
 mod operation;
 mod options;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use options::GraphOptions;

@@ -43,7 +43,7 @@ impl GraphOptions {
         Self { keep_metadata: Some(Arc::new(keep)), ..self }
     }
 
-    /// Receives the path of each hook that saving drops, in place of the warning on standard error.
+    /// Receives the path and origin of each hook that saving drops, in place of the warning on standard error.
     pub fn on_dropped_hook(self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { on_dropped_hook: Some(Arc::new(report)), ..self }
     }
@@ -62,7 +62,7 @@ impl GraphOptions {
     pub(super) fn report_dropped_hook(&self, path: &str) {
         match &self.on_dropped_hook {
             Some(report) => report(path),
-            None => eprintln!("warning: the hook at `{path}` is code, and was left out of the saved graph"),
+            None => eprintln!("warning: a saved graph holds no code, so it has lost {path}"),
         }
     }
 }
