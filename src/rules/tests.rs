@@ -4,7 +4,9 @@
 use approx::relative_eq;
 use smallvec::smallvec;
 
-use crate::ir::{Binary, Combine, Comparison, Contraction, Cumulative, Cut, Family, Linalg, Primitive, Reduction};
+use crate::ir::{
+    Binary, Combine, Comparison, Contraction, Cumulative, Cut, Family, Linalg, Primitive, Reduction,
+};
 use crate::ir::{Scalar, Unary, View, Window, sizes};
 use crate::prelude::*;
 use crate::random::Key;
@@ -43,7 +45,9 @@ fn elementwise_cases() -> Vec<Case> {
             };
             cases.push(case(Primitive::Unary(function), &[(values, shape)]));
         }
-        cases.extend(Family::ALL.iter().map(|&family| case(Primitive::Derivative(family, 1), &[(POSITIVE, shape)])));
+        cases.extend(
+            Family::ALL.iter().map(|&family| case(Primitive::Derivative(family, 1), &[(POSITIVE, shape)])),
+        );
         cases.push(case(Primitive::Cast(DType::F64), &[(ANY, shape)]));
         cases.push(case(Primitive::Cast(DType::I64), &[(ANY, shape)]));
     }
@@ -56,7 +60,9 @@ fn elementwise_cases() -> Vec<Case> {
             };
             cases.push(case(Primitive::Binary(function), &[(values, a), (values, b)]));
         }
-        cases.extend(Comparison::ALL.iter().map(|&test| case(Primitive::Compare(test), &[(ANY, a), (ANY, b)])));
+        cases.extend(
+            Comparison::ALL.iter().map(|&test| case(Primitive::Compare(test), &[(ANY, a), (ANY, b)])),
+        );
         cases.push(case(Primitive::Select, &[(Mask, a), (ANY, b), (ANY, a)]));
     }
     cases
@@ -79,17 +85,24 @@ fn moving_cases() -> Vec<Case> {
     let mut cases = vec![];
     for (view, shape) in views {
         let part: Vec<_> = view.shape(sizes(shape)).unwrap().iter().map(|size| size.get().unwrap()).collect();
-        for combine in [Combine::Add, Combine::Set].into_iter().filter(|&how| how == Combine::Add || !view.may_overlap()) {
-            let update = Primitive::Update { path: vec![view.clone()], combine, in_place: combine == Combine::Set };
+        for combine in
+            [Combine::Add, Combine::Set].into_iter().filter(|&how| how == Combine::Add || !view.may_overlap())
+        {
+            let update =
+                Primitive::Update { path: vec![view.clone()], combine, in_place: combine == Combine::Set };
             cases.push(case(update, &[(ANY, shape), (ANY, &part)]));
         }
-        cases.extend([Primitive::View, Primitive::Copy].map(|kind| case(kind(view.clone()), &[(ANY, shape)])));
+        cases
+            .extend([Primitive::View, Primitive::Copy].map(|kind| case(kind(view.clone()), &[(ANY, shape)])));
     }
     for (base, index) in [(&[2, 3], &[2, 4]), (&[2, 3], &[2, 0]), (&[0, 3], &[0, 1])] {
         cases.push(case(Primitive::Cat(1), &[(ANY, base), (ANY, index), (ANY, base)]));
         cases.push(case(Primitive::Gather(1), &[(ANY, base), (Below(3), index)]));
         let scatter = |combine| Primitive::Scatter { dim: 1, combine, in_place: false };
-        cases.extend([Combine::Set, Combine::Add].map(|how| case(scatter(how), &[(ANY, base), (Below(3), index), (ANY, index)])));
+        cases.extend(
+            [Combine::Set, Combine::Add]
+                .map(|how| case(scatter(how), &[(ANY, base), (Below(3), index), (ANY, index)])),
+        );
     }
     cases
 }
@@ -101,19 +114,30 @@ fn along_cases() -> Vec<Case> {
             let has_identity = matches!(reduction, Reduction::Sum | Reduction::Prod);
             let gives_index = matches!(reduction, Reduction::ArgMax | Reduction::ArgMin);
             let dims = if gives_index { smallvec![1] } else { smallvec![1, 2] };
-            cases.extend((has_identity || shape[1] > 0).then(|| case(Primitive::Reduce(reduction, dims), &[(ANY, shape)])));
+            cases.extend(
+                (has_identity || shape[1] > 0)
+                    .then(|| case(Primitive::Reduce(reduction, dims), &[(ANY, shape)])),
+            );
         }
-        cases.extend([Cumulative::Sum, Cumulative::Prod].map(|kind| case(Primitive::Cumulative(kind, 1), &[(ANY, shape)])));
+        cases.extend(
+            [Cumulative::Sum, Cumulative::Prod]
+                .map(|kind| case(Primitive::Cumulative(kind, 1), &[(ANY, shape)])),
+        );
         cases.push(case(Primitive::Recurrence(1), &[(ANY, shape), (ANY, shape)]));
         cases.push(case(Primitive::Argsort { dim: 1, descending: true }, &[(ANY, shape)]));
         cases.push(case(Primitive::SearchSorted { right: true }, &[(Sorted, shape), (ANY, shape)]));
     }
-    cases.extend([Reduction::Prod, Reduction::Max].map(|reduction| case(Primitive::Reduce(reduction, smallvec![]), &[(ANY, &[])])));
+    cases.extend(
+        [Reduction::Prod, Reduction::Max]
+            .map(|reduction| case(Primitive::Reduce(reduction, smallvec![]), &[(ANY, &[])])),
+    );
     cases
 }
 
 fn matrix_cases() -> Vec<Case> {
-    let contract = |lhs: &[u8], rhs: &[u8], out: &[u8]| Primitive::Contract(Contraction { lhs: lhs.into(), rhs: rhs.into(), out: out.into() });
+    let contract = |lhs: &[u8], rhs: &[u8], out: &[u8]| {
+        Primitive::Contract(Contraction { lhs: lhs.into(), rhs: rhs.into(), out: out.into() })
+    };
     let mut cases = vec![
         case(contract(&[0, 1, 2], &[2, 3, 0], &[3, 0, 1]), &[(ANY, &[2, 3, 2]), (ANY, &[2, 1, 2])]),
         case(contract(&[0, 1], &[1], &[0]), &[(ANY, &[2, 0]), (ANY, &[0])]),
@@ -122,11 +146,17 @@ fn matrix_cases() -> Vec<Case> {
     for shape in [&[3, 3][..], &[2, 1, 1], &[0, 2, 2], &[0, 0]] {
         for &operation in Linalg::ALL {
             let takes_two = super::linalg::is_solve(operation) || operation == Linalg::Cofactor;
-            cases.push(case(Primitive::Linalg(operation), &[(Regular, shape), (ANY, shape)][..1 + usize::from(takes_two)]));
+            cases.push(case(
+                Primitive::Linalg(operation),
+                &[(Regular, shape), (ANY, shape)][..1 + usize::from(takes_two)],
+            ));
         }
     }
     for shape in [&[3, 2], &[2, 3]] {
-        cases.extend([Linalg::Qr, Linalg::Svd].map(|operation| case(Primitive::Linalg(operation), &[(Regular, shape)])));
+        cases.extend(
+            [Linalg::Qr, Linalg::Svd]
+                .map(|operation| case(Primitive::Linalg(operation), &[(Regular, shape)])),
+        );
     }
     cases
 }
@@ -167,8 +197,13 @@ type Function<'a> = &'a dyn Fn(&Vec<Tensor>) -> Vec<Tensor>;
 
 #[track_caller]
 fn assert_near(found: &[Tensor], expected: &[Tensor], tolerance: f64, context: &str) {
-    let is_near = |(found, expected): (&Tensor, &Tensor)| relative_eq!(found, expected, epsilon = tolerance, max_relative = tolerance);
-    assert!(found.len() == expected.len() && found.iter().zip(expected).all(is_near), "{context}: {found:?} is not {expected:?}");
+    let is_near = |(found, expected): (&Tensor, &Tensor)| {
+        relative_eq!(found, expected, epsilon = tolerance, max_relative = tolerance)
+    };
+    assert!(
+        found.len() == expected.len() && found.iter().zip(expected).all(is_near),
+        "{context}: {found:?} is not {expected:?}"
+    );
 }
 
 /// The subsets of `0..count` that are not empty.
@@ -181,7 +216,9 @@ fn picked(all: &[Tensor], positions: &[usize]) -> Vec<Tensor> {
 }
 
 fn replaced(all: &[Tensor], positions: &[usize], values: &[Tensor]) -> Vec<Tensor> {
-    (0..all.len()).map(|at| positions.iter().position(|&p| p == at).map_or(&all[at], |i| &values[i]).clone()).collect()
+    (0..all.len())
+        .map(|at| positions.iter().position(|&p| p == at).map_or(&all[at], |i| &values[i]).clone())
+        .collect()
 }
 
 fn inner_product(a: &[Tensor], b: &[Tensor]) -> Tensor {
@@ -210,14 +247,26 @@ fn check_batching(f: Function, examples: &[Vec<Tensor>], context: &str) {
         let g = |values: &Vec<Tensor>| f(&replaced(&examples[0], &mapped, values));
         let parts: Vec<_> = examples.iter().map(|example| picked(example, &mapped)).collect();
         let stack = |lists: &[Vec<Tensor>], dim: usize| -> Vec<Tensor> {
-            (0..lists[0].len()).map(|at| Tensor::stack(&lists.iter().map(|list| list[at].clone()).collect::<Vec<_>>(), dim)).collect()
+            (0..lists[0].len())
+                .map(|at| Tensor::stack(&lists.iter().map(|list| list[at].clone()).collect::<Vec<_>>(), dim))
+                .collect()
         };
         let expected = stack(&parts.iter().map(g).collect::<Vec<_>>(), 0);
         for dim in 0..=parts[0].iter().map(Tensor::ndim).min().unwrap() {
-            assert_near(&vmap(g).in_dims(dim).call(&stack(&parts, dim)), &expected, 1e-12, &format!("vmap {mapped:?} of {context}"));
+            assert_near(
+                &vmap(g).in_dims(dim).call(&stack(&parts, dim)),
+                &expected,
+                1e-12,
+                &format!("vmap {mapped:?} of {context}"),
+            );
         }
         let twice = stack(&[stack(&parts, 0), stack(&parts, 0)], 1);
-        assert_near(&vmap(vmap(g)).call(&twice), &stack(&[expected.clone(), expected], 1), 1e-12, &format!("vmaps of {context}"));
+        assert_near(
+            &vmap(vmap(g)).call(&twice),
+            &stack(&[expected.clone(), expected], 1),
+            1e-12,
+            &format!("vmaps of {context}"),
+        );
     }
 }
 
@@ -225,12 +274,15 @@ fn check(cases: Vec<Case>) {
     for (seed, (primitive, operands)) in (0..).zip(cases) {
         let (op, mut source) = (Op::from(primitive), Source(Key::new(seed)));
         let context = format!("{op} on {operands:?}");
-        let examples: Vec<Vec<_>> = (0..3).map(|_| operands.iter().map(|operand| source.operand(operand)).collect()).collect();
+        let examples: Vec<Vec<_>> =
+            (0..3).map(|_| operands.iter().map(|operand| source.operand(operand)).collect()).collect();
         check_batching(&|args| op.bind(args.clone()), &examples, &context);
 
         let is_float = |varied: &Vec<usize>| varied.iter().all(|&at| examples[0][at].dtype().is_float());
         for varied in subsets(operands.len()).filter(is_float) {
-            let of = |args: &[Tensor], x: &Vec<Tensor>| op.bind(replaced(args, &varied, x)).map_leaves(|y| y.to_dtype(DType::F64));
+            let of = |args: &[Tensor], x: &Vec<Tensor>| {
+                op.bind(replaced(args, &varied, x)).map_leaves(|y| y.to_dtype(DType::F64))
+            };
             let x = picked(&examples[0], &varied);
             check_derivatives(&|x| of(&examples[0], x), &x, 2, &mut source, &context);
 
@@ -241,9 +293,16 @@ fn check(cases: Vec<Case>) {
             };
             check_batching(&both_modes, &examples, &format!("derivatives of {context}"));
 
-            let batch = x.zip_leaves(&picked(&examples[1], &varied), |a, b| Tensor::stack(&[a.clone(), b.clone()], 0));
+            let batch = x
+                .zip_leaves(&picked(&examples[1], &varied), |a, b| Tensor::stack(&[a.clone(), b.clone()], 0));
             let mapped = vmap(|x: &Vec<Tensor>| of(&examples[0], x));
-            check_derivatives(&|batch| mapped.call(batch), &batch, 1, &mut source, &format!("vmap of {context}"));
+            check_derivatives(
+                &|batch| mapped.call(batch),
+                &batch,
+                1,
+                &mut source,
+                &format!("vmap of {context}"),
+            );
         }
     }
 }
@@ -256,7 +315,12 @@ fn every_primitive_has_right_rules() {
 #[test]
 fn factories_and_detach_are_constants_under_every_transform() {
     let two = 2.into();
-    let factories = [Primitive::Full(Scalar::F64(2.0), smallvec![two]), Primitive::Iota(two), Primitive::Eye(two, DType::F64), Primitive::SizeOf(two)];
+    let factories = [
+        Primitive::Full(Scalar::F64(2.0), smallvec![two]),
+        Primitive::Iota(two),
+        Primitive::Eye(two, DType::F64),
+        Primitive::SizeOf(two),
+    ];
     for factory in factories {
         let made = Op::from(factory).bind(vec![]).remove(0);
         let f = |x: &Tensor| (x * x.detach() * &made).sum();

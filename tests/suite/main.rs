@@ -1,6 +1,7 @@
 //! The integration tests, in one binary, since linking is slow.
 
 mod arrays;
+mod book;
 mod check;
 mod common;
 mod control_flow;
@@ -15,12 +16,12 @@ mod misuse;
 mod modes;
 mod mutation;
 mod operations;
-mod random;
 mod programs;
+mod random;
 mod reference_tables;
 mod reported_faults;
+mod stress;
 mod tracing;
 mod transforms;
 mod wrappers;
 mod writes;
-mod stress;

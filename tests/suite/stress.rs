@@ -54,7 +54,8 @@ fn nested(depth: usize, innermost: &dyn Fn(&Tensor) -> Tensor, x: &Tensor) -> Te
 #[test]
 fn a_panic_at_any_depth_leaves_the_thread_as_it_was() {
     for depth in 0..17 {
-        let panicking = || catch(|| nested(depth, &|_| resume_unwind(Box::new("the user's own")), &Tensor::scalar(1.0)));
+        let panicking =
+            || catch(|| nested(depth, &|_| resume_unwind(Box::new("the user's own")), &Tensor::scalar(1.0)));
         assert!(catch_unwind(AssertUnwindSafe(panicking)).unwrap_err().is::<&str>());
         assert!(!is_tracing() && !modes::is_in_mode());
         assert_raises(ErrorKind::Dim, &[], || nested(depth, &|x| x.sum_dim(9), &Tensor::scalar(1.0)));

@@ -1,0 +1,6 @@
+//! The code of the book's walkthroughs.
+
+mod basics;
+mod control_flow;
+mod custom_functions;
+mod seeing_inside;
