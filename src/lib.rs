@@ -1,4 +1,66 @@
-//! Composable function transforms for tensors.
+//! Write a function over tensors once, and compose [`grad`], [`jvp`], [`vmap`], [`functionalize`] and [`jit`]
+//! around it in any order.
+//!
+//! # A tour
+//!
+//! A [`Tensor`] is a value with PyTorch's operations. A transform takes a function of references, and gives
+//! one that runs with `call`.
+//!
+//! ```
+//! use gradstack::prelude::*;
+//!
+//! let f = |x: &Tensor| x.pow(3);
+//! assert_eq!(grad(f).call(&Tensor::scalar(2.0)).item::<f64>(), 12.0);
+//! assert_eq!(vmap(grad(grad(f))).call(&tensor![1.0, 2.0]), tensor![6.0, 12.0]);
+//! ```
+//!
+//! Arguments and results are [trees](trait@Tree) of tensors, so a gradient has the type of your model. Here
+//! are the gradients of each example in a batch, compiled to machine code on the first call:
+//!
+//! ```
+//! # use gradstack::prelude::*;
+//! #[derive(Tree)]
+//! struct Line {
+//!     w: Tensor,
+//!     b: Tensor,
+//! }
+//!
+//! let loss = |line: &Line, x: &Tensor, y: &Tensor| (line.w.dot(x) + &line.b - y).square();
+//! let line = Line { w: tensor![1.0, 2.0], b: Tensor::scalar(0.5) };
+//! let (xs, ys) = (tensor![[1.0, 0.0], [0.0, 1.0]], tensor![1.0, 1.0]);
+//!
+//! let grads: Line = jit(vmap(grad(loss)).in_dims((None, 0, 0))).call(&line, &xs, &ys);
+//! assert_eq!(grads.b, tensor![1.0, 3.0]);
+//! ```
+//!
+//! [`cond`], [`scan`] and [`while_loop`] work under every transform, even when each example takes its own path.
+//!
+//! ```
+//! # use gradstack::prelude::*;
+//! let power_past_ten = |x: &Tensor| while_loop(x, |y| y.lt(10.0), |y| y * x);
+//! assert_eq!(vmap(grad(power_past_ten)).call(&tensor![2.0, 3.0]), tensor![32.0, 27.0]);
+//! ```
+//!
+//! Misuse panics at your line, so formulas need no `?`. [`catch`] gives the [`Error`] as a value.
+//!
+//! ```
+//! # use gradstack::{ErrorKind, prelude::*};
+//! let error = catch(|| grad(Tensor::sin).call(&tensor![1.0, 2.0])).unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::Transform);
+//! ```
+//!
+//! # Where to look
+//!
+//! | For | See |
+//! |---|---|
+//! | Jacobians and Hessians | [`jacrev`], [`jacfwd`], [`hessian`], [`jvp`], [`vjp`], [`hvp`], [`linearize`] |
+//! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
+//! | Writes | [`ViewMut`], [`functionalize`] |
+//! | Less memory | [`checkpoint`], [`Vmap::chunk_size`] |
+//! | Programs as data | [`trace`], [`Graph`] |
+//! | Finding a NaN, counting the cost | [`modes`], [`hooks`] |
+//! | A tensor type of your own | [`Wrapper`] |
+//! | Random numbers and files | [`random`], [`io`] |
 
 // Lets `#[derive(Tree)]` name this crate from inside it.
 extern crate self as gradstack;
@@ -35,32 +97,33 @@ mod transforms;
 
 // Floor 9
 mod check;
-pub mod implicit;
 pub mod hooks;
+pub mod implicit;
 pub mod io;
 pub mod modes;
 mod wrapper;
 
 pub use check::{Check, check};
 pub use compile::Backend;
+pub use control::{cond, for_loop, scan, scan_reverse, while_loop};
 pub use error::{Error, ErrorKind, Result, catch};
+pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
 pub use graph::Graph;
+pub use interpreters::is_tracing;
 pub use ir::{DType, Element, Size};
 pub use ops::*;
-pub use wrapper::Wrapper;
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;
-pub use interpreters::is_tracing;
-pub use control::{cond, for_loop, scan, scan_reverse, while_loop};
-pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
 pub use tree::*;
+pub use wrapper::Wrapper;
 pub use {indexmap, ndarray};
 
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, checkpoint, cond, for_loop, scan, while_loop, Keep, Tensor, Tree, catch, einsum,
-        functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, linearize, s,
-        tensor, trace, vjp, vmap,
+        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, Keep,
+        Tensor, Tree, catch, checkpoint, cond, einsum, for_loop, functionalize, functionalize_mut, grad,
+        grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, linearize, s, scan, tensor, trace, vjp, vmap,
+        while_loop,
     };
 }
