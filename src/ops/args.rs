@@ -99,7 +99,8 @@ impl sealed::Extent for Size {
 }
 
 macro_rules! shape_lists {
-    ($([$($generics:tt)*] $T:ty),*) => {$(
+    ($($(#[$attribute:meta])* [$($generics:tt)*] $T:ty),*) => {$(
+        $(#[$attribute])*
         impl<$($generics)*> IntoShape for $T {}
         impl<$($generics)*> sealed::IntoShape for $T {
             #[inline]
@@ -109,7 +110,8 @@ macro_rules! shape_lists {
         }
     )*};
 }
-shape_lists!([E: Extent] &[E], [E: Extent] Vec<E>, [E: Extent] &Vec<E>, [] Shape, [] &Shape);
+shape_lists!([E: Extent] &[E], [E: Extent] Vec<E>, [E: Extent] &Vec<E>);
+shape_lists!(#[doc(hidden)] [] Shape, #[doc(hidden)] [] &Shape);
 // Exactly one impl for length 0, so that `[]` infers.
 shape_lists!([] [usize; 0]);
 
@@ -131,7 +133,8 @@ macro_rules! shape_tuples {
 shape_tuples!((A 0) (A 0 B 1) (A 0 B 1 C 2) (A 0 B 1 C 2 D 3) (A 0 B 1 C 2 D 3 E 4) (A 0 B 1 C 2 D 3 E 4 F 5));
 
 macro_rules! axis_lists {
-    ($([$($generics:tt)*] $T:ty),*) => {$(
+    ($($(#[$attribute:meta])* [$($generics:tt)*] $T:ty),*) => {$(
+        $(#[$attribute])*
         impl<$($generics)*> Axes for $T {}
         impl<$($generics)*> sealed::Axes for $T {
             #[inline]
@@ -141,7 +144,11 @@ macro_rules! axis_lists {
         }
     )*};
 }
-axis_lists!([D: Dim, const N: usize] [D; N], [D: Dim] &[D], [D: Dim] Vec<D>, [D: Dim] &Vec<D>, [] &Dims);
+axis_lists!([D: Dim, const N: usize] [D; N], [D: Dim] &[D], [D: Dim] Vec<D>, [D: Dim] &Vec<D>);
+axis_lists!(
+    #[doc(hidden)]
+    [] & Dims
+);
 
 impl<D: Dim> Axes for D {}
 impl<D: Dim> sealed::Axes for D {

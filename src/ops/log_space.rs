@@ -25,10 +25,10 @@ impl Tensor {
             return total_below(&peak).log() + peak;
         }
         let top = self.reduced(Max, dims);
-        let (peak, is_finite) = (top.detach(), top.isfinite());
-        let total = is_finite.if_else(total_below(&is_finite.if_else(&peak, 0.0)), 1.0);
+        let (peak, is_infinite) = (top.detach(), top.isinf());
+        let total = is_infinite.if_else(1.0, total_below(&is_infinite.if_else(0.0, &peak)));
         // Where the peak is ∞ it is the whole result, and brings its own derivative.
-        total.log() + peak.lt(f64::INFINITY).if_else(&peak, top)
+        total.log() + peak.equal(f64::INFINITY).if_else(top, &peak)
     }
 
     /// The largest elements along `dims`, as constants, if they are known to be finite.

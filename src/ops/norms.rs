@@ -14,7 +14,8 @@ reductions! {
 
     /// The sum of the squares of all elements. Unlike the square of [`norm`](Self::norm), it has the right
     /// curvature at 0. A mask is an error.
-    norm_squared, norm_squared_dim: [[1, 2], [3, 4]] => "30", "[5, 25]", |x, dims| x.square().reduced(Sum, dims);
+    norm_squared, norm_squared_dim: [[1, 2], [3, 4]] => "30", "[5, 25]",
+        |x, dims| x.square().reduced(Sum, dims);
 }
 
 /// The smallest positive and the largest finite value of a float dtype.
@@ -90,13 +91,16 @@ impl Tensor {
                 let (magnitudes, (least, most)) = (self.abs(), float_range(self.dtype()));
                 let dominant = magnitudes.detach().reduced(extreme, dims);
                 let scale = dominant.clamp(least, most);
-                let mut powers = (magnitudes / &scale).pow(p);
-                if p < 1.0 {
-                    powers = self.equal(0.0).if_else(0.0, powers);
-                }
-                dominant.equal(0.0).if_else(0.0, powers.reduced(Sum, dims).pow(1.0 / p) * scale)
+                let ratios = magnitudes / &scale;
+                let powers = if p < 1.0 { ratios.pow_unless(&self.equal(0.0), p) } else { ratios.pow(p) };
+                powers.reduced(Sum, dims).pow_unless(&dominant.equal(0.0), 1.0 / p) * scale
             }
         }
+    }
+
+    /// The power, but a level 0 where `is_zero`. The infinite slope there is never formed.
+    fn pow_unless(&self, is_zero: &Self, exponent: f64) -> Self {
+        is_zero.if_else(0.0, is_zero.if_else(1.0, self).pow(exponent))
     }
 
     /// The largest magnitude over `dims`, as a constant. It is 0 for no elements.

@@ -117,11 +117,13 @@ impl Tensor {
             let upper = xp.searchsorted(&x, true).clamp(1, xp.size(0) - 1);
             let lower = (&upper - 1).relu();
             let [(x0, f0), (x1, f1)] = [lower, upper].map(|knot| (xp.gather(0, &knot), fp.gather(0, &knot)));
+            let (is_before, is_past) = (x.lt(&x0), x.gt(&x1) | (x.equal(&x0) & x.equal(&x1)));
+            let is_level = &is_before | &is_past;
             // By halves, since the differences may overflow.
-            let t = (&x * 0.5 - &x0 * 0.5) / (&x1 * 0.5 - &x0 * 0.5);
+            let (offset, width) = (&x * 0.5 - &x0 * 0.5, x1 * 0.5 - x0 * 0.5);
+            let t = is_level.if_else(0.0, offset) / is_level.if_else(1.0, width);
             let between = (1.0 - &t) * &f0 + t * &f1;
-            let is_past = x.gt(&x1) | (x.equal(&x0) & x.equal(&x1));
-            x.lt(&x0).if_else(f0, is_past.if_else(f1, between)).reshape(self.sizes())
+            is_before.if_else(f0, is_past.if_else(f1, between)).reshape(self.sizes())
         })
     }
 }

@@ -192,6 +192,8 @@ impl Tensor {
         const FAR: f64 = 1000.0;
         let _site = Site::here().enter();
         let x = self.to_float();
-        x.detach().abs().gt(FAR).if_else(x.relu(), gate(&x) * &x)
+        let is_far = x.detach().abs().gt(FAR);
+        let near = is_far.if_else(0.0, &x);
+        is_far.if_else(x.relu(), gate(&near) * near)
     }
 }

@@ -116,7 +116,7 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
 
     for arg in &args {
         if let Repr::Boxed(boxed) = arg.repr() {
-            boxed.out_of_reach().within(op.name()).raise();
+            boxed.out_of_reach().in_operation(op.name()).raise();
         }
     }
     match &op.0 {

@@ -125,3 +125,11 @@ fn a_saved_and_loaded_graph_is_its_function() {
         assert_agree(case, &expected.map_leaves(|_| results.next().unwrap()), &expected);
     });
 }
+
+#[test]
+fn a_function_without_views_is_the_same_function() {
+    check_all(false, |case| {
+        let copying = functionalize(|inputs: &Vec<Tensor>| evaluate(case, inputs)).remove_views();
+        assert_agree(case, &copying.call(&case.tensors("inputs")), &recorded(case));
+    });
+}

@@ -51,7 +51,8 @@ fn elementwise(case: &Case, x: &Tensor, rest: &[Tensor]) -> Option<Tensor> {
         sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma digamma sigmoid floor ceil round trunc relu
         silu softplus logsigmoid isnan isinf isfinite logical_not);
     by_name!(case, x(&rest[0]):
-        pow remainder maximum minimum atan2 hypot logaddexp xlogy lt le gt ge logical_and logical_or logical_xor);
+        pow remainder maximum minimum atan2 hypot logaddexp xlogy lt le gt ge
+        logical_and logical_or logical_xor);
     Some(match case.op() {
         "neg" => -x,
         "gelu" if case.text("approximate") == "tanh" => x.gelu_tanh(),

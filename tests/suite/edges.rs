@@ -2,6 +2,7 @@
 
 use std::f64::consts::{LN_2, SQRT_2};
 
+use gradstack::modes::{NanCheck, with_mode};
 use gradstack::prelude::*;
 use gradstack::{Conv, Pool};
 
@@ -56,13 +57,13 @@ fn logsumexp_takes_infinities_and_wide_gaps() {
         ([1e300, 1e300, -1e308], 1e300, [0.5, 0.5, 0.0]),
         ([-2000.0, -1000.0, -INF], -1000.0, [0.0, 1.0, 0.0]),
         ([INF, 1000.0, -INF], INF, [1.0, 0.0, 0.0]),
+        ([NAN, 0.0, 1.0], NAN, [NAN; 3]),
     ];
     for (x, value, slopes) in cases {
         let x = Tensor::from_vec(x.to_vec(), [3]).unwrap();
         assert_value(&Tensor::logsumexp, &x, &[value]);
         assert_slopes(&Tensor::logsumexp, &x, &slopes);
     }
-    assert_value(&Tensor::logsumexp, &tensor![NAN, 0.0], &[NAN]);
     assert_value(&Tensor::logsumexp, &Tensor::zeros([0], DType::F64), &[-INF]);
     assert_curvature(|t| (t + tensor![-INF, -INF]).logsumexp(), 0.0, 0.0);
     assert_curvature(|t| (t * tensor![1.0, 0.0, 1.0] + tensor![0.0, 0.0, -INF]).logsumexp(), 0.0, 0.25);
@@ -286,5 +287,25 @@ fn an_empty_batch_passes_through_every_family() {
     for f in operations {
         assert_eq!(vmap(f).call(&empty).shape()[1..], *f(&Tensor::eye(3, DType::F64)).shape());
         assert_eq!(vmap(grad(|x: &Tensor| f(x).sum())).call(&empty).shape(), [0, 3, 3]);
+    }
+}
+
+#[test]
+fn no_step_of_a_guarded_formula_alarms_a_nan_check() {
+    let (zeros, masked) = (tensor![0.0, 0.0], tensor![-INF, 0.0]);
+    let cases: [(Op, &Tensor); 9] = [
+        (&Tensor::norm, &zeros),
+        (&|x| x.norm_p(3.0), &zeros),
+        (&|x| x.norm_p(0.5), &zeros),
+        (&|x| x.std(1), &zeros),
+        (&|x| (x - INF).logsumexp(), &zeros),
+        (&|x| x.softmax(0), &masked),
+        (&Tensor::silu, &masked),
+        (&|x| x.interp(&zeros, &zeros), &masked),
+        (&|x| x.exp().diag().eigh().1, &masked),
+    ];
+    for (f, x) in cases {
+        let total = |x: &Tensor| f(x).sum();
+        assert_eq!(with_mode(NanCheck, || grad(total).call(x)), grad(total).call(x));
     }
 }
