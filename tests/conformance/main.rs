@@ -133,3 +133,26 @@ fn a_function_without_views_is_the_same_function() {
         assert_agree(case, &copying.call(&case.tensors("inputs")), &recorded(case));
     });
 }
+
+#[test]
+fn compiled_code_is_its_function() {
+    check_all(false, |case| {
+        let (inputs, expected) = (case.tensors("inputs"), recorded(case));
+        let example = |inputs: &Vec<Tensor>| evaluate(case, inputs);
+        assert_agree(case, &jit(example).call(&inputs), &expected);
+
+        // Enough examples for vector code, with some left over.
+        let batch = inputs.map_leaves(|x| Tensor::stack(&vec![x.clone(); 19], 0));
+        let results = jit(vmap(example)).call(&batch);
+        [0, 18].into_iter().for_each(|at| assert_agree(case, &results.map_leaves(|y| y.at(at)), &expected));
+    });
+}
+
+#[test]
+fn a_faulty_call_raises_the_same_kind_of_error_when_compiled() {
+    check_all(true, |case| {
+        let compiled = jit(|inputs: &Vec<Tensor>| operations::apply(case, inputs));
+        let error = catch(|| compiled.call(&case.tensors("inputs"))).unwrap_err();
+        assert_eq!(Some(error.kind()), case.fault(), "{error}");
+    });
+}

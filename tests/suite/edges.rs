@@ -13,16 +13,20 @@ const NAN: f64 = f64::NAN;
 
 type Op<'a> = &'a dyn Fn(&Tensor) -> Tensor;
 
-/// `f(x)` is `expected` to nearly all digits: directly, beside an ordinary example, and from a graph, which
-/// cannot look at its data.
+/// `f(x)` is `expected` to nearly all digits: directly, beside an ordinary example, and from a graph and
+/// compiled code, which cannot look at their data.
 #[track_caller]
 fn assert_value(f: Op, x: &Tensor, expected: &[f64]) {
     let tolerance = if x.dtype() == DType::F32 { 1e-5 } else { 1e-13 };
     let batch = Tensor::stack(&[x.clone(), x.ones_like().cumsum(-1)], 0);
     let replayed = trace(f).call(&x.ones_like()).run(std::slice::from_ref(x)).unwrap().remove(0);
-    for (way, result) in
-        [("directly", f(x)), ("under vmap", vmap(f).call(&batch).at(0)), ("replayed", replayed)]
-    {
+    let ways = [
+        ("directly", f(x)),
+        ("under vmap", vmap(f).call(&batch).at(0)),
+        ("replayed", replayed),
+        ("compiled", jit(f).call(x)),
+    ];
+    for (way, result) in ways {
         let actual = result.to_vec::<f64>();
         let is_near = |(a, e): (&f64, &f64)| {
             a == e || (a.is_nan() && e.is_nan()) || (e.is_finite() && (a - e).abs() <= tolerance * e.abs())
