@@ -118,7 +118,11 @@ impl Builder {
         if let Some(place) = follow(Access::whole(0, &shape)) {
             return is_plain(&place).then(|| self.put(base, &place, value, add));
         }
-        let flat_shape = shape_for(&path[0], base);
+        let flat_shape = match path {
+            [view] => shape_for(view, base),
+            // Any of the views may be the one that merges, and any dimensions may be its own.
+            _ => smallvec![base.count()],
+        };
         let place = follow(split(&Access::whole(0, &flat_shape), &shape)).filter(is_plain)?;
         let flat = base.reshape(&flat_shape).unwrap_or_else(|| self.merged(base, &flat_shape));
         let updated = self.put(&flat, &place, value, add);
