@@ -144,6 +144,16 @@ fn every_derivative_of_det_is_right_at_every_rank() {
     assert_close(&grad(Tensor::det).call(&large), &tensor![[39_916_800.0]].pad([0, 11, 0, 11], 0.0));
 }
 
+#[test]
+fn nearby_matrices_have_nearby_vectors() {
+    for a in [tensor![[2.0, 1.0], [1.0, 2.0]], tensor![3.0, 1.0, 2.0].diag(), normal(1, &[5, 5])] {
+        let nudged = &a + normal(2, &[&[20][..], a.shape()].concat()) * 1e-9;
+        for f in [&(|a: &Tensor| a.svd().2) as Op, &|a| a.eigh().1] {
+            assert_near(&f(&nudged), &f(&a).expand(nudged.shape()), 1e-7);
+        }
+    }
+}
+
 /// A matrix whose first two eigenvalues are equal, but for rounding.
 fn nearly_tied() -> Tensor {
     let q = normal(4, &[3, 3]).qr().0;

@@ -12,7 +12,7 @@ use faer::linalg::householder::{
 };
 use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, recommended_block_size};
 use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
-use faer::{Auto, Conj, MatMut, MatRef, Par};
+use faer::{Auto, ColRef, Conj, MatMut, MatRef, Par};
 
 use super::TINY;
 use super::matrix::{Matrix, workspace};
@@ -115,6 +115,14 @@ fn oriented([mut u, s, mut v]: [Matrix; 3]) -> [Matrix; 3] {
     [u, s, v]
 }
 
+/// For each column, the sign that turns it towards one fixed direction, so that nearby matrices get nearby
+/// vectors. The direction has no pattern, since vectors at right angles to it still jump.
+fn orientations(vectors: &Matrix) -> Vec<f64> {
+    let direction: Vec<f64> = (1..=vectors.view().nrows()).map(|i| libm::sin(i as f64)).collect();
+    let along = |column: ColRef<f64>| column.iter().zip(&direction).map(|(a, b)| a * b).sum::<f64>();
+    vectors.view().col_iter().map(|column| along(column).signum()).collect()
+}
+
 pub(super) fn svd(
     a: MatRef<f64>,
     u: &mut MatMut<f64>,
@@ -133,9 +141,10 @@ pub(super) fn svd(
             .map_err(|_| error!(Linalg, "the singular values did not converge"))?;
         Ok([u, s, v])
     })?;
-    u.copy_from(left.view());
+    let signs = orientations(&left);
+    fill(u, |i, j| signs[j] * left[(i, j)]);
     fill(s, |i, j| values[(i, j)] * scale);
-    vh.copy_from(right.view().transpose());
+    fill(vh, |i, j| signs[i] * right[(j, i)]);
     Ok(())
 }
 
@@ -153,6 +162,7 @@ pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMu
         Ok([Matrix::scaled(v.view(), 1.0)?, w, v])
     })?;
     fill(values, |i, j| w[(i, j)] * scale);
-    vectors.copy_from(v.view());
+    let signs = orientations(&v);
+    fill(vectors, |i, j| signs[j] * v[(i, j)]);
     Ok(())
 }
