@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use super::access::{Access, Axis, Id, squeezed};
 use super::layout::Strided;
-use super::passes::simplify::{Shortcut, evaluate, shortcut, small_exponent};
+use super::passes::simplify::{Liberty, Shortcut, evaluate, shortcut, small_exponent};
 use super::program::{Args, Call, Callee, Function, Kind, Node, Program};
 use crate::cpu::{self, Array};
 use crate::error::{Result, Site};
@@ -17,8 +17,7 @@ const LARGEST_FOLDED: usize = 4096;
 #[derive(Default)]
 pub(super) struct Builder {
     pub program: Program,
-    /// Whether a rewrite may rest on an assumption about the data, which it then checks.
-    pub may_assume: bool,
+    pub liberty: Liberty,
     /// Whether the back end has loops of its own for matrix products.
     pub emits_products: bool,
     /// Where the operation that is being added came from.
@@ -39,13 +38,17 @@ pub(super) fn lengths(ty: &Type) -> &[usize] {
 }
 
 impl Builder {
-    pub fn new(may_assume: bool, emits_products: bool) -> Self {
-        Self { may_assume, emits_products, ..Self::default() }
+    pub fn new(liberty: Liberty, emits_products: bool) -> Self {
+        Self { liberty, emits_products, ..Self::default() }
     }
 
     /// A builder for a body of this program.
     pub fn nested(&self) -> Self {
-        Self::new(self.may_assume, self.emits_products)
+        Self::new(self.liberty, self.emits_products)
+    }
+
+    pub fn may_assume(&self) -> bool {
+        self.liberty == Liberty::Assumptions
     }
 
     pub fn finish(mut self, outputs: Vec<Access>) -> Program {
@@ -121,7 +124,7 @@ impl Builder {
         } else {
             self.eager_one(primitive, &[], dtype, shape)
         };
-        if matches!(primitive, Primitive::Eye(..)) && access.count() > 1 {
+        if matches!(primitive, Primitive::Eye(..)) && access.count() > 1 && self.liberty >= Liberty::Zeros {
             self.identity_matrices.insert(access.node);
         }
         self.generated.insert(primitive.clone(), access.clone());
@@ -167,7 +170,7 @@ impl Builder {
         {
             return Some(self.power(args[0], exponent));
         }
-        match shortcut(function, dtype, &scalars)? {
+        match shortcut(function, dtype, &scalars, self.liberty)? {
             Shortcut::Known(value) => Some(self.full(value, &args[0].shape())),
             Shortcut::Arg(at) => Some(args[at].clone()),
             Shortcut::ZeroQuotient => None,

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use super::access::Access;
 use crate::cpu::{Array, Layout};
+use crate::ir::Dims;
+
+pub(super) const CACHE_LINE: usize = 64;
 
 /// An index into `Plan::buffers`.
 pub(super) type BufferId = usize;
@@ -47,4 +50,11 @@ pub(super) fn span(layout: &Layout) -> Range<isize> {
     let (down, up): (isize, isize) =
         (reaches().map(|reach| reach.min(0)).sum(), reaches().map(|reach| reach.max(0)).sum());
     if layout.count() == 0 { 0..0 } else { layout.offset + down..layout.offset + up + 1 }
+}
+
+/// A layout without gaps that has the dimensions in the order of this one's, but for one that goes innermost.
+pub(super) fn packed_like(layout: &Layout, innermost: Option<usize>) -> Layout {
+    let mut order: Dims = (0..layout.shape.len()).collect();
+    order.sort_by_key(|&dim| (Some(dim) == innermost, layout.strides[dim] != 0, -layout.strides[dim].abs()));
+    Layout::packed(&layout.shape, order.into_iter())
 }

@@ -9,11 +9,14 @@ mod builder;
 mod import;
 mod kernel;
 mod layout;
+mod loops;
 mod passes;
 mod plan;
 mod program;
 
 pub use backend::Backend;
+
+pub(crate) use loops::{LEAST_COMPILED_STEPS, run_compiled};
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -25,6 +28,7 @@ use crate::ir::known;
 use crate::tensor::{Level, Takes, Tensor, rewind_generator};
 use backend::{Library, Stop, execute};
 use builder::Builder;
+use passes::simplify::Liberty;
 use plan::{Plan, Signature};
 
 /// A compiled graph.
@@ -55,9 +59,9 @@ impl Graph {
     }
 }
 
-fn compile(graph: &Graph, backend: Backend, may_assume: bool) -> Result<(Plan, Backend)> {
-    let program = Builder::new(may_assume, backend != Backend::Interpreter).import(graph)?;
-    let mut library = Library::new(backend, may_assume);
+fn compile(graph: &Graph, backend: Backend, liberty: Liberty) -> Result<(Plan, Backend)> {
+    let program = Builder::new(liberty, backend != Backend::Interpreter).import(graph)?;
+    let mut library = Library::new(backend, liberty);
     let (plan, _) = plan::plan(program, Signature::Function, &mut library)?;
     Ok((plan, library.finish()))
 }
@@ -68,7 +72,11 @@ impl Executable {
         // A run that has called back cannot be given up and repeated.
         let calls_back =
             graph.ops().any(|op| op.primitive().is_none() && op.control().is_none() && !op.is_hook());
-        let (hopeful, backend) = compile(&graph, Backend::resolve(backend)?, !calls_back)?;
+        Self::with_liberty(graph, backend, if calls_back { Liberty::Zeros } else { Liberty::Assumptions })
+    }
+
+    fn with_liberty(graph: Arc<Graph>, backend: Option<Backend>, liberty: Liberty) -> Result<Self> {
+        let (hopeful, backend) = compile(&graph, Backend::resolve(backend)?, liberty)?;
         Ok(Self { graph, backend, hopeful, cautious: OnceLock::new() })
     }
 
@@ -97,7 +105,7 @@ impl Executable {
         if let Some(plan) = self.cautious.get() {
             return Ok(plan);
         }
-        let (plan, _) = compile(&self.graph, self.backend, false)?;
+        let (plan, _) = compile(&self.graph, self.backend, Liberty::Zeros)?;
         Ok(self.cautious.get_or_init(|| plan))
     }
 }

@@ -102,9 +102,13 @@ impl Node {
         self.shape.iter().product()
     }
 
+    pub fn fuses(&self) -> bool {
+        matches!(self.kind, Kind::Map(_) | Kind::Reduce(_) | Kind::Update { .. })
+    }
+
     /// Whether a kernel of the compiler's writes it, so that its layout is open to choice.
     pub fn is_computed(&self) -> bool {
-        matches!(self.kind, Kind::Map(_) | Kind::Reduce(_) | Kind::Product | Kind::Update { .. })
+        self.fuses() || self.kind == Kind::Product
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::bodies::{accumulate, applied, fill, front, require_same_carry, spread, unmasked};
 use super::flags::{present, settle};
 use super::{Construct, Optional, operation};
+use crate::compile::{LEAST_COMPILED_STEPS, run_compiled};
 use crate::error::{Site, raise, require};
 use crate::function::Generator;
 use crate::graph::{Control, Scan};
@@ -191,8 +192,13 @@ impl Scan {
 
 impl Construct for Scan {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
-        let (captures, mut carry, xs) = self.parts(args);
         let length = self.length.get().expect("a loop that runs has a known length");
+        if length >= LEAST_COMPILED_STEPS
+            && let Some(results) = run_compiled(operation(Control::Scan(self.clone())), &args)
+        {
+            return results;
+        }
+        let (captures, mut carry, xs) = self.parts(args);
         let mut outputs = vec![vec![]; self.body.outputs.len() - self.carries];
         for step in 0..length {
             let at = if self.reverse { length - 1 - step } else { step };

@@ -9,6 +9,7 @@ use super::bodies::{
 };
 use super::flags::{present, settle};
 use super::{Construct, Optional, operation};
+use crate::compile::{LEAST_COMPILED_STEPS, run_compiled};
 use crate::error::{Site, raise};
 use crate::function::Generator;
 use crate::graph::{Control, Graph, While};
@@ -216,10 +217,23 @@ impl While {
 
 impl Construct for While {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
-        let (captures, mut carry, adjoints) = self.parts(args);
-        let with = |state: Vec<Tensor>| captures.iter().cloned().chain(state).collect();
+        let (captures, mut carry, mut adjoints) = self.parts(args);
+        let with = |state: Vec<Tensor>| captures.iter().cloned().chain(state).collect::<Vec<_>>();
         let mut history = vec![];
-        while self.test.replay(with(carry.clone()))[0].item::<bool>() {
+        for step in 0.. {
+            // A loop that has gone on this long hands the rest of its work to compiled code.
+            if step == LEAST_COMPILED_STEPS
+                && let Some(results) = run_compiled(
+                    operation(Control::While(self.clone())),
+                    &with([&carry[..], &adjoints].concat()),
+                )
+            {
+                *(if self.back.is_some() { &mut adjoints } else { &mut carry }) = results;
+                break;
+            }
+            if !self.test.replay(with(carry.clone()))[0].item::<bool>() {
+                break;
+            }
             history.extend(self.back.as_ref().map(|_| carry.clone()));
             carry = self.step.replay(with(carry));
         }

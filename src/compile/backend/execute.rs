@@ -1,11 +1,12 @@
 //! Runs a plan.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
 use super::launch::{Launch, all_in_parallel};
-use crate::compile::layout::{BufferId, Strided};
+use crate::compile::layout::{BufferId, CACHE_LINE, Strided};
 use crate::compile::plan::{Action, Home, Plan, Scan, Step, Task};
 use crate::compile::program::Steps;
 use crate::cpu::{self, Address, Array, Buffer};
@@ -209,31 +210,42 @@ impl Scan {
         Ok(())
     }
 
-    /// Each tile takes all the steps, on one thread. The carries go back and forth between two buffers.
+    /// Each tile takes all the steps, on one thread. Until the last, its carries go back and forth
+    /// between two buffers of its own, which no other core touches.
     fn run_by_tiles(&self, launch: &Launch, frame: &mut Frame, cursors: &[Cursor]) -> Outcome<()> {
-        let mut spare = Frame::new(&self.body)?;
+        let (mut starts, mut bytes) = (vec![], 0);
         for (_, output) in self.carries() {
             frame.allocate(output, 1)?;
-            spare.allocate(output, 1)?;
+            starts.push(bytes);
+            let buffer = &self.body.buffers[output];
+            bytes += (buffer.span.len() * buffer.dtype.size_in_bytes()).next_multiple_of(CACHE_LINE);
         }
-        let sides = [&frame.addresses, &spare.addresses];
+        let (shared, failure) = (&frame.addresses, OnceLock::new());
         let all_held = all_in_parallel(launch.tasks(), &|tile| {
-            let mut addresses: Vec<_> = sides[0].iter().map(|address| Address::new(address.get())).collect();
+            let Ok(private) = Buffer::new(2 * bytes + CACHE_LINE, 1).map_err(|error| failure.set(error))
+            else {
+                return false;
+            };
+            let private = private.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));
+            let mut addresses: Vec<_> = shared.iter().map(|address| Address::new(address.get())).collect();
             (0..self.steps.length).all(|step| {
                 self.seek(step, cursors, &mut addresses);
-                // SAFETY: the buffers are alive, and a tile reads no carries but those that it wrote.
-                let held = unsafe { launch.run_task(tile, &addresses) };
-                for (input, output) in self.carries() {
-                    let next = Address::new(sides[1 - step % 2][output].get());
-                    addresses[input] = std::mem::replace(&mut addresses[output], next);
+                for ((input, output), start) in self.carries().zip(&starts) {
+                    if step > 0 {
+                        addresses.swap(input, output);
+                    }
+                    let is_last = step + 1 == self.steps.length;
+                    addresses[output] = Address::new(if is_last {
+                        shared[output].get()
+                    } else {
+                        private.wrapping_add(step % 2 * bytes + start)
+                    });
                 }
-                held
+                // SAFETY: the buffers are alive, and a tile reads no carries but those that it wrote.
+                unsafe { launch.run_task(tile, &addresses) }
             })
         });
-        for (input, output) in self.carries() {
-            let last = if self.steps.length % 2 == 1 { &mut frame.arrays } else { &mut spare.arrays };
-            frame.arrays[input] = last[output].take();
-        }
-        all_held.then_some(()).ok_or(Stop::Refuted)
+        self.carries().for_each(|(input, output)| frame.arrays.swap(input, output));
+        all_held.then_some(()).ok_or(failure.into_inner().map_or(Stop::Refuted, Stop::Failed))
     }
 }

@@ -19,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 
 use super::kernel::Kernel;
+use super::passes::simplify::Liberty;
 use super::program::Function;
 use crate::cpu;
 use crate::ir::DType;
@@ -33,7 +34,7 @@ pub(super) struct Target {
 /// The kernels of one executable. Equal ones share their code.
 pub(super) struct Library {
     backend: Backend,
-    pub may_assume: bool,
+    pub liberty: Liberty,
     routines: FxHashMap<Arc<Kernel>, Arc<Routine>>,
 }
 
@@ -45,8 +46,8 @@ struct Routine {
 }
 
 impl Library {
-    pub fn new(backend: Backend, may_assume: bool) -> Self {
-        Self { backend, may_assume, routines: FxHashMap::default() }
+    pub fn new(backend: Backend, liberty: Liberty) -> Self {
+        Self { backend, liberty, routines: FxHashMap::default() }
     }
 
     pub fn target(&self, is_wide: bool) -> Target {

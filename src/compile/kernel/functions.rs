@@ -32,15 +32,15 @@ impl Recorder {
     pub fn function(&mut self, function: Function, dtype: DType, args: &[(Reg, DType)]) -> Reg {
         let known: SmallVec<[_; 3]> = args.iter().map(|&(reg, dtype)| self.known(reg, dtype)).collect();
         let (regs, from): (SmallVec<[Reg; 3]>, _) = (args.iter().map(|arg| arg.0).collect(), args[0].1);
-        match shortcut(function, dtype, &known) {
+        match shortcut(function, dtype, &known, self.liberty) {
             Some(Shortcut::Known(value)) => return self.number(value),
             Some(Shortcut::Arg(at)) => return regs[at],
-            Some(Shortcut::ZeroQuotient) if self.may_assume => {
+            Some(Shortcut::ZeroQuotient) => {
                 let divisor = self.lane(regs[1]);
                 self.require(divisor.lit(0.0).is_below(divisor.magnitude()).reg);
                 return regs[0];
             }
-            Some(Shortcut::ZeroQuotient) | None => {}
+            None => {}
         }
         let (a, b) = (self.lane(regs[0]), self.lane(regs[regs.len() - 1]));
         let inlined = match function {

@@ -7,6 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Body, Fold, Inst, Opcode, Reg, true_bits};
 use crate::compile::access::Access;
+use crate::compile::passes::simplify::Liberty;
 use crate::compile::program::Function;
 use crate::ir::{Binary, DType, Dims, Scalar};
 
@@ -20,18 +21,18 @@ pub(in crate::compile) struct Recorder {
     places: IndexSet<Access, FxBuildHasher>,
     pub overlapping: u64,
     pub(super) is_wide: bool,
-    pub(super) may_assume: bool,
+    pub(super) liberty: Liberty,
 }
 
 impl Recorder {
-    pub fn new(is_wide: bool, may_assume: bool) -> Self {
+    pub fn new(is_wide: bool, liberty: Liberty) -> Self {
         Self {
             values: RefCell::default(),
             sinks: vec![],
             places: IndexSet::default(),
             overlapping: 0,
             is_wide,
-            may_assume,
+            liberty,
         }
     }
 

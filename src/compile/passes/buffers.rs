@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::compile::layout::CACHE_LINE;
 use crate::compile::plan::{Home, Plan};
 use crate::error::{Result, error};
 
-const CACHE_LINE: usize = 64;
 const PAGE: usize = 4096;
 
 /// The free ranges of the scratch memory, as lengths by start, and its end.

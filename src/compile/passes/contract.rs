@@ -7,6 +7,7 @@ use crate::compile::builder::{Builder, spanning};
 use crate::compile::program::{Args, Function, Kind};
 use crate::ir::{Binary, Contraction, Dims, Labels, Primitive, Reduction, Unary};
 
+use super::simplify::Liberty;
 use super::unroll::LONGEST_UNROLLED;
 
 /// Sums with fewer terms than this in all are left in the order in which they were written.
@@ -93,7 +94,9 @@ impl Builder {
     fn sum_of_products(&mut self, factors: &[&Access], kept: usize) -> Access {
         spanning(factors, kept, |factors, shape| {
             let (mut factors, kept) = (factors.into_vec(), shape.len());
-            if let Some(zero) = factors.iter().find(|factor| self.is_zero(factor)) {
+            if let Some(zero) =
+                factors.iter().find(|factor| self.is_zero(factor) && self.liberty >= Liberty::Zeros)
+            {
                 return zero.with_axes([]).expand(shape);
             }
             self.cancel_identities(&mut factors, kept);
@@ -139,12 +142,18 @@ impl Builder {
     /// appear, so it assumes that there are none. With `nested`, factors that are matrix products are opened too.
     fn reordered(&mut self, factors: &[Access], kept: usize, nested: bool) -> Option<Access> {
         let terms = factors[0].axes.iter().map(|axis| axis.size as f64).product::<f64>();
-        if !self.may_assume || factors[0].axes.len() == kept || terms < LEAST_REORDERED {
+        if !self.may_assume() || factors[0].axes.len() == kept || terms < LEAST_REORDERED {
             return None;
         }
-        let mut factors: Vec<Access> = factors.iter().flat_map(|factor| self.factorized(factor)).collect();
-        // An opened product may be needed anyway, so only a little of its cost counts as saved.
-        let budget = terms / 2.0 + if nested { self.open_products(&mut factors)? / 8.0 } else { 0.0 };
+        let (mut budget, mut opened) = (terms / 2.0, vec![]);
+        for factor in factors {
+            let parts = self.factorized(factor);
+            budget += if parts.len() > 1 { volume(&factor.shape(), moving(factor)) } else { 0.0 };
+            opened.extend(parts);
+        }
+        let mut factors = opened;
+        // A matrix product may be needed anyway, so only a little of its cost counts as saved.
+        budget += if nested { self.open_products(&mut factors)? / 8.0 } else { 0.0 };
         self.cancel_identities(&mut factors, kept);
         let shape = factors[0].shape();
         let (steps, cost) = order(factors.iter().map(moving).collect(), &shape, kept);

@@ -20,7 +20,7 @@ fn repeated(x: &Access, dim: usize, at: usize, len: usize) -> Access {
 impl Builder {
     pub fn gather(&mut self, x: &Access, index: &Access, dim: usize) -> Option<Access> {
         let (size, len) = (x.axes[dim].size, index.axes[dim].size);
-        if !self.may_assume || size > LONGEST_UNROLLED {
+        if !self.may_assume() || size > LONGEST_UNROLLED {
             return None;
         }
         let index = self.checked(index, size);
@@ -39,7 +39,7 @@ impl Builder {
     ) -> Result<Option<Access>> {
         let (size, len) = (base.axes[dim].size, index.axes[dim].size);
         let is_fresh = self.program.scalar(base).is_some();
-        if !self.may_assume || len > MOST_SCATTERED || (size > LONGEST_WRITTEN && !is_fresh) {
+        if !self.may_assume() || len > MOST_SCATTERED || (size > LONGEST_WRITTEN && !is_fresh) {
             return Ok(None);
         }
         let index = self.checked(index, size);

@@ -29,7 +29,7 @@ impl Builder {
         match operation {
             Linalg::SolveLower => self.substitute(&a, &mut b, 0..a.len()),
             Linalg::SolveUpper => self.substitute(&a, &mut b, (0..a.len()).rev()),
-            _ if !self.may_assume => return None,
+            _ if !self.may_assume() => return None,
             Linalg::Cholesky => b = self.cholesky(&a),
             Linalg::Solve => {
                 self.eliminate(&mut a, &mut b);

@@ -9,6 +9,8 @@ pub(super) mod simplify;
 mod views;
 
 // On the whole program.
+mod classes;
+pub(super) mod partition;
 pub(super) mod unroll;
 
 pub(super) mod fuse;

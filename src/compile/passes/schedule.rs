@@ -21,6 +21,10 @@ const ELEMENT: f64 = 0.8;
 const ACROSS_LANES: f64 = 8.0;
 /// Cycles to enter and leave the innermost loop.
 const LOOP: f64 = 4.0;
+/// What it costs, as a factor, if the threads' parts of an array lie in short strips between each other.
+const INTERLEAVED_THREADS: f64 = 1.5;
+/// Kernels with fewer passes than this run on one thread.
+const LEAST_DIVIDED: f64 = 10_000.0;
 /// An operand is copied into a better layout only if each element is read this often.
 const LEAST_REUSE: f64 = 3.0;
 
@@ -35,11 +39,20 @@ struct Use<'a> {
     size: f64,
 }
 
+/// What is known of a loop.
+#[derive(Clone, Copy, Default)]
+pub(in crate::compile) struct About {
+    pub is_reduced: bool,
+    /// Whether additions to memory may meet along it, so that threads must not share it.
+    pub overlaps: bool,
+    /// How well it serves to divide work among threads: see `partition`.
+    pub weight: u64,
+}
+
 pub(in crate::compile) struct Survey<'a> {
     body: &'a Body,
     uses: Vec<Use<'a>>,
-    /// For each loop, whether reductions run along it.
-    pub is_reduced: Vec<bool>,
+    pub loops: Vec<About>,
     target: Target,
     may_pack: bool,
 }
@@ -47,7 +60,8 @@ pub(in crate::compile) struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn new(body: &'a Body, values: &[Value], target: Target, may_pack: bool) -> Self {
         let mut uses: IndexMap<_, Use, FxBuildHasher> = IndexMap::default();
-        let mut is_reduced = vec![false; body.sizes.len()];
+        let about = |at| About { overlaps: body.overlapping >> at & 1 == 1, ..About::default() };
+        let mut loops: Vec<About> = (0..body.sizes.len()).map(about).collect();
         for (inst, place) in body.insts.iter().filter_map(|inst| Some((inst, &body.places[inst.place()?]))) {
             let (value, is_read) = (&values[place.node], matches!(inst, Inst::Load { .. }));
             let new = || {
@@ -61,11 +75,13 @@ impl<'a> Survey<'a> {
                 }
             };
             uses.entry((place.node, &place.axes)).or_insert_with(new).count += 1.0;
-            if matches!(inst, Inst::Reduce { .. }) {
-                is_reduced = place.axes.iter().map(|axis| axis.size > 1 && !axis.moves()).collect();
+            for (about, axis) in loops.iter_mut().zip(&place.axes) {
+                about.is_reduced |= matches!(inst, Inst::Reduce { .. }) && axis.size > 1 && !axis.moves();
+                let is_whole = axis.moves() && axis.size == value.shape[axis.dim];
+                about.weight = about.weight.max(if is_whole { value.weights[axis.dim] } else { 0 });
             }
         }
-        Self { body, uses: uses.into_values().collect(), is_reduced, target, may_pack }
+        Self { body, uses: uses.into_values().collect(), loops, target, may_pack }
     }
 
     fn passes(&self) -> f64 {
@@ -73,7 +89,7 @@ impl<'a> Survey<'a> {
     }
 
     fn is_strided(&self, each: &Use, lane: usize) -> bool {
-        each.strides.as_ref().is_some_and(|strides| !matches!(strides[lane], 0 | 1))
+        !matches!(each.strides.as_ref().map_or(each.place.axes[lane].step, |strides| strides[lane]), 0 | 1)
     }
 
     fn is_packed(&self, each: &Use, lane: usize) -> bool {
@@ -94,9 +110,9 @@ impl<'a> Survey<'a> {
     /// Cycles for the elements that lanes along this loop would have to move one by one.
     fn scattered_cost(&self, lane: usize) -> f64 {
         let cost = |each: &Use| {
-            let visited = |at: &usize| each.is_read || !self.is_reduced[*at];
+            let visited = |at: &usize| each.is_read || !self.loops[*at].is_reduced;
             let visits: f64 =
-                (0..self.is_reduced.len()).filter(visited).map(|at| self.body.sizes[at] as f64).product();
+                (0..self.loops.len()).filter(visited).map(|at| self.body.sizes[at] as f64).product();
             ELEMENT * if self.is_packed(each, lane) { each.size } else { visits * each.count }
         };
         self.uses.iter().filter(|each| self.is_strided(each, lane)).map(cost).sum()
@@ -104,9 +120,8 @@ impl<'a> Survey<'a> {
 
     /// The length of the loop, with the loops that can be merged into it.
     fn run_length(&self, lane: usize) -> usize {
-        let (mut length, mut others): (_, Dims) =
-            (self.body.sizes[lane], (0..self.is_reduced.len()).collect());
-        others.retain(|at| *at != lane && self.is_reduced[*at] == self.is_reduced[lane]);
+        let (mut length, mut others): (_, Dims) = (self.body.sizes[lane], (0..self.loops.len()).collect());
+        others.retain(|at| *at != lane && self.loops[*at].is_reduced == self.loops[lane].is_reduced);
         let continues = |at: usize, length: usize| {
             let mut known = self.uses.iter().filter_map(|each| each.strides.as_ref());
             known.all(|strides| strides[at] == strides[lane] * length as isize)
@@ -123,16 +138,17 @@ impl<'a> Survey<'a> {
             * ELEMENT
             * self.uses.iter().filter(|each| !each.is_read).map(|each| each.count).sum::<f64>();
         let pass = self.body.insts.len() as f64 * ARITHMETIC + self.body.places.len() as f64 * VECTOR;
-        let run =
-            length.div_ceil(lanes) as f64 * pass + LOOP + if self.is_reduced[lane] { 0.0 } else { tail };
+        let run = length.div_ceil(lanes) as f64 * pass
+            + LOOP
+            + if self.loops[lane].is_reduced { 0.0 } else { tail };
         self.passes() / length as f64 * run + self.folding_cost(lane) + self.scattered_cost(lane)
     }
 
     fn folding_cost(&self, lane: usize) -> f64 {
-        let kept = self.body.sizes.iter().zip(&self.is_reduced).filter(|(_, is_reduced)| !**is_reduced);
+        let kept = self.body.sizes.iter().zip(&self.loops).filter(|(_, about)| !about.is_reduced);
         let folds = self.body.insts.iter().filter(|inst| matches!(inst, Inst::Reduce { .. })).count();
         let results = kept.map(|(&size, _)| size as f64).product::<f64>() * folds as f64;
-        if self.is_reduced[lane] { results * ACROSS_LANES } else { 0.0 }
+        if self.loops[lane].is_reduced { results * ACROSS_LANES } else { 0.0 }
     }
 
     /// For each loop of a product, which of its two operands move along it.
@@ -150,17 +166,36 @@ impl<'a> Survey<'a> {
     fn product_cost(&self, lane: usize) -> f64 {
         let mut sizes = self.body.sizes.clone();
         sizes[lane] = self.run_length(lane);
-        let (cycles, _) = register_tile(&sizes, &self.movers(), &self.is_reduced, lane, self.target);
+        let (cycles, _) = register_tile(
+            &sizes,
+            &self.movers(),
+            &self.loops.iter().map(|about| about.is_reduced).collect::<Vec<_>>(),
+            lane,
+            self.target,
+        );
         cycles * self.passes() + self.folding_cost(lane) + self.scattered_cost(lane)
     }
 
+    /// The loop that threads will most likely divide, if one stands out.
+    fn divided(&self) -> Option<usize> {
+        let outweighs = |&at: &usize| {
+            (0..self.loops.len()).all(|other| other == at || self.loops[other].weight < self.loops[at].weight)
+        };
+        (0..self.loops.len()).find(outweighs).filter(|_| self.passes() >= LEAST_DIVIDED)
+    }
+
     pub fn lane(&self, is_product: bool) -> usize {
-        let cost = |&lane: &usize| if is_product { self.product_cost(lane) } else { self.cost(lane) };
+        let divided = self.divided();
+        let cost = |&lane: &usize| {
+            let cost = if is_product { self.product_cost(lane) } else { self.cost(lane) };
+            cost * if divided == Some(lane) { INTERLEAVED_THREADS } else { 1.0 }
+        };
         let costs = (0..self.body.sizes.len()).rev().map(|lane| (lane, cost(&lane)));
         costs.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(lane, _)| lane)
     }
 
-    /// The loops, outermost first: those with the longest strides, then the lane's, and the reduced ones last.
+    /// The loops, outermost first: the one that threads divide, those with the longest strides, the lane's,
+    /// and the reduced ones last.
     /// A product runs over its batch, then its larger operand, so that the smaller stays in a cache.
     pub fn order(&self, lane: usize, is_product: bool) -> Dims {
         let reach = |at: usize| -> f64 {
@@ -168,10 +203,12 @@ impl<'a> Survey<'a> {
             known.map(|(strides, each)| strides[at].abs() as f64 * each.count).sum()
         };
         let movers = if is_product { self.movers() } else { vec![[true; 2]; self.body.sizes.len()] };
+        let divided = self.divided();
         let side = |at: usize| match movers[at] {
-            _ if self.is_reduced[at] => 0,
+            _ if at != lane && divided == Some(at) => usize::MAX,
+            _ if self.loops[at].is_reduced => 0,
             [true, true] if at == lane => 0,
-            [true, true] => usize::MAX,
+            [true, true] => usize::MAX - 1,
             own => movers
                 .iter()
                 .zip(&self.body.sizes)
@@ -181,7 +218,7 @@ impl<'a> Survey<'a> {
         };
         let mut order: Dims = (0..self.body.sizes.len()).collect();
         order.sort_by_key(|&at| {
-            (self.is_reduced[at], Reverse(side(at)), movers[at], at == lane, Reverse(reach(at) as u64))
+            (self.loops[at].is_reduced, Reverse(side(at)), movers[at], at == lane, Reverse(reach(at) as u64))
         });
         order
     }

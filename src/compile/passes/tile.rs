@@ -1,7 +1,9 @@
 //! Tiles of a kernel's loops: in registers, for threads, and for the accuracy of long sums.
 
+use super::schedule::About;
 use crate::compile::backend::Target;
 use crate::compile::kernel::{Inst, Kernel, Opcode};
+use crate::compile::layout::CACHE_LINE;
 use crate::ir::Dims;
 
 /// Independent instructions that keep the vector units busy: two a cycle, for four or five cycles.
@@ -9,12 +11,15 @@ const WANTED_IN_FLIGHT: usize = 10;
 const MOST_INTERLEAVED: usize = 4;
 /// A longer loop body would fall out of the processor's cache of decoded instructions.
 const LONGEST_BODY: usize = 2000;
+const LONGEST_TRANSPOSING_BODY: usize = 200;
 /// The most terms that one lane adds up one after another. Longer sums are trees of such chunks.
 const LONGEST_SUM: usize = 64;
 const LONGEST_SUM_IN_PRODUCT: usize = 256;
 /// The fewest instructions that are worth a task: some microseconds.
 const TASK_WORK: f64 = 30_000.0;
 const TASKS_PER_THREAD: usize = 8;
+/// In vectors.
+const WIDEST_SCANNED: usize = 64;
 /// Instructions that a call of an eager kernel is worth, for each lane.
 const CALL_WORK: usize = 40;
 
@@ -94,6 +99,11 @@ pub(in crate::compile) fn interleave(kernel: &mut Kernel, is_product: bool, targ
     let chain = depths.into_iter().max().unwrap_or(0);
     let wanted = if work < 40 { MOST_INTERLEAVED } else { (WANTED_IN_FLIGHT * chain).div_ceil(work) };
     let wanted = wanted.min(LONGEST_BODY / work).clamp(1, MOST_INTERLEAVED);
+    if let Some(across) = transposed(kernel) {
+        let rows = (LONGEST_TRANSPOSING_BODY / work).clamp(1, target.lanes).max(wanted);
+        kernel.loops[across].unroll = rows.min(kernel.loops[across].size);
+        return;
+    }
     let lane = &mut kernel.loops[kernel.lane];
     let vectors = lane.size.div_ceil(target.lanes);
     lane.unroll = if wanted == 3 && vectors % 3 != 0 { 4 } else { wanted }.min(vectors);
@@ -102,6 +112,15 @@ pub(in crate::compile) fn interleave(kernel: &mut Kernel, is_product: bool, targ
     if let Some(outer) = outer.map(|at| &mut kernel.loops[at]) {
         outer.unroll = rows.clamp(1, outer.size);
     }
+}
+
+/// A kept loop along which elements are adjacent that lanes find in different cache lines. A pass should
+/// take several of them from each line.
+fn transposed(kernel: &Kernel) -> Option<usize> {
+    let bytes = if kernel.is_wide { 8 } else { 4 };
+    let mut scattered =
+        kernel.streams.iter().filter(|stream| stream.strides[kernel.lane].unsigned_abs() >= CACHE_LINE);
+    scattered.find_map(|stream| (0..kernel.first_reduced()).find(|&at| stream.strides[at] == bytes))
 }
 
 /// The entries of a loop that one pass covers.
@@ -116,19 +135,30 @@ fn cut(kernel: &Kernel, along: usize, pieces: usize, target: Target) -> Option<C
     (length < size).then_some(Cut { along, length })
 }
 
-/// The chunks of a long reduction, each of which gives a partial result. They do not depend on the
-/// number of threads.
-pub(in crate::compile) fn chunks(kernel: &Kernel, is_product: bool, target: Target) -> Option<Cut> {
+/// The chunks of a reduction, each of which gives a partial result: for accuracy if it is long, or because
+/// it runs along the loop that threads had best divide. They do not depend on the number of threads.
+pub(in crate::compile) fn chunks(
+    kernel: &Kernel,
+    loops: &[About],
+    tasks: usize,
+    is_product: bool,
+    target: Target,
+) -> Option<Cut> {
     let steps = |at: usize| kernel.loops[at].size.div_ceil(block(kernel, at, target));
     let reduced = kernel.first_reduced()..kernel.loops.len();
     let total: usize = reduced.clone().map(steps).product();
     let longest = if is_product { LONGEST_SUM_IN_PRODUCT } else { LONGEST_SUM };
-    // A product that is only a little too long is not worth a second kernel.
-    if total <= longest * if is_product { 3 } else { 1 } {
-        return None;
+    let pieces = total.div_ceil(longest);
+
+    let heaviest = (0..loops.len()).rev().max_by_key(|&at| loops[at].weight)?;
+    let shared = tasks.min(TASKS_PER_THREAD).min(total / (longest / 8));
+    if reduced.contains(&heaviest) && shared > 1 && 2 * pieces <= steps(heaviest) {
+        return cut(kernel, heaviest, pieces.max(shared).next_multiple_of(2), target);
     }
-    let along = reduced.rev().max_by_key(|&at| steps(at))?;
-    cut(kernel, along, total.div_ceil(longest).min(steps(along).div_ceil(2)), target)
+    // A product that is only a little too long is not worth a second kernel.
+    let along =
+        reduced.rev().max_by_key(|&at| steps(at)).filter(|_| pieces > if is_product { 3 } else { 1 })?;
+    cut(kernel, along, pieces.min(steps(along).div_ceil(2)), target)
 }
 
 /// How many tasks the kernel's work is worth, if it runs this many times for each hand-over to threads.
@@ -144,20 +174,25 @@ pub(in crate::compile) fn task_count(kernel: &Kernel, repeats: usize, target: Ta
         |at: usize| kernel.loops[at].size.div_ceil(if at == kernel.lane { target.lanes } else { 1 }) as f64;
     let passes: f64 = (0..kernel.loops.len()).map(passes).product();
     let tasks = passes * repeats as f64 * kernel.insts.iter().map(work).sum::<usize>() as f64 / TASK_WORK;
-    let most = if repeats > 1 { 2 } else { TASKS_PER_THREAD };
-    (tasks as usize).min(most * rayon::current_num_threads())
+    // A scan's tiles are few and wide, but small enough for their carries to stay in a cache.
+    let threads = rayon::current_num_threads();
+    let most = if repeats > 1 {
+        (passes as usize / WIDEST_SCANNED).max(1).next_multiple_of(threads)
+    } else {
+        TASKS_PER_THREAD * threads
+    };
+    (tasks as usize).min(most)
 }
 
-/// The outermost loop that can be shared evenly by this many tasks, or else the one that comes closest.
+/// The heaviest of the loops that this many tasks can share evenly, or else the one that comes closest.
 pub(in crate::compile) fn tiles(
     kernel: &Kernel,
+    loops: &[About],
     tasks: usize,
-    is_shareable: &[bool],
     target: Target,
 ) -> Option<Cut> {
-    let pieces = |&at: &usize| {
-        kernel.loops[at].size.div_ceil(block(kernel, at, target)).min(tasks).min(TASKS_PER_THREAD)
-    };
-    let along = (0..kernel.first_reduced()).rev().filter(|&at| is_shareable[at]).max_by_key(pieces)?;
-    cut(kernel, along, tasks, target)
+    let pieces = |at: usize| kernel.loops[at].size.div_ceil(block(kernel, at, target));
+    let merit = |&at: &usize| (pieces(at).min(tasks).min(TASKS_PER_THREAD), loops[at].weight);
+    let along = (0..kernel.first_reduced()).rev().filter(|&at| !loops[at].overlaps).max_by_key(merit)?;
+    cut(kernel, along, if tasks > 1 { tasks.next_multiple_of(2) } else { 1 }, target)
 }

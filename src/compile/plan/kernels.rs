@@ -8,8 +8,9 @@ use super::{Action, Home};
 use crate::compile::access::{Access, Axis, Id};
 use crate::compile::backend::{Base, Launch};
 use crate::compile::kernel::{Body, Fold, Inst, Kernel, Loop, Place, Recorder, Stream};
-use crate::compile::layout::{BufferId, span};
-use crate::compile::passes::schedule::Survey;
+use crate::compile::layout::{BufferId, CACHE_LINE, packed_like, span};
+use crate::compile::passes::schedule::{About, Survey};
+use crate::compile::passes::simplify::Liberty;
 use crate::compile::passes::tile::{self, Cut};
 use crate::compile::program::{Kind, Steps};
 use crate::cpu::Layout;
@@ -18,7 +19,6 @@ use crate::ir::{DType, Dims};
 /// Entries of an unrolled dimension that lie a multiple of this many bytes apart would compete for one
 /// set of a cache, so a line is left between them.
 const CONFLICTING_STRIDE: usize = 1024;
-const CACHE_LINE: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -43,14 +43,13 @@ impl Planner<'_> {
 
     /// A copy of a view, in this layout.
     pub fn copied(&mut self, from: &Access, layout: Layout) -> Access {
-        let copy = self.temporary(self.values[from.node].dtype, &from.shape());
-        self.store(copy.node, layout, Home::Scratch(0));
+        let copy = self.temporary(from, layout);
         self.copy(from, &copy);
         copy
     }
 
     fn recorder(&self, like: &Access) -> Recorder {
-        Recorder::new(self.values[like.node].dtype.size_in_bytes() == 8, false)
+        Recorder::new(self.values[like.node].dtype.size_in_bytes() == 8, Liberty::None)
     }
 
     pub fn kernel(&mut self, mut body: Body, role: Role, label: String) {
@@ -77,18 +76,18 @@ impl Planner<'_> {
             reads.for_each(|place| place.node = packed);
         }
         let survey = Survey::new(&body, &self.values, target, false);
-        let (order, is_reduced) = (survey.order(lane, is_product), survey.is_reduced);
+        let (order, loops) = (survey.order(lane, is_product), survey.loops);
         body.places.iter().for_each(|place| self.lay_out(place, &order, lane));
 
-        let (mut kernel, mut bases, is_shareable) = self.addressed(&body, &order, &is_reduced, lane);
+        let (mut kernel, mut bases, loops) = self.addressed(&body, &order, &loops, lane);
         tile::interleave(&mut kernel, is_product, target);
-        let chunks = tile::chunks(&kernel, is_product, target);
+        let repeats = if let Role::EveryStep(steps) = role { steps } else { 1 };
+        let tasks = tile::task_count(&kernel, repeats, target);
+        let chunks = tile::chunks(&kernel, &loops, tasks, is_product, target);
         let count = chunks.map_or(1, |Cut { along, length }| kernel.loops[along].size.div_ceil(length));
         let partials =
             if count > 1 { self.divert_to_partials(&body, &kernel, &mut bases, count) } else { vec![] };
-        let tasks =
-            tile::task_count(&kernel, if let Role::EveryStep(steps) = role { steps } else { 1 }, target);
-        let tiles = tile::tiles(&kernel, tasks.div_ceil(count), &is_shareable, target);
+        let tiles = tile::tiles(&kernel, &loops, tasks.div_ceil(count), target);
         let launch = Launch::new(kernel, bases, [tiles, chunks], tasks > 1, self.library);
         self.step(Action::Launch { launch, label });
         for (fold, partial, total) in partials {
@@ -102,10 +101,8 @@ impl Planner<'_> {
             return packed;
         }
         let whole = Access::whole(id, &self.values[id].shape);
-        let Layout { shape, strides, .. } = self.located(&whole).layout;
-        let mut order: Dims = (0..shape.len()).collect();
-        order.sort_by_key(|&dim| (dim == innermost, -strides[dim].abs()));
-        let packed = self.copied(&whole, Layout::packed(&shape, order.into_iter())).node;
+        let layout = packed_like(&self.located(&whole).layout, Some(innermost));
+        let packed = self.copied(&whole, layout).node;
         self.packs.insert((id, innermost), packed);
         packed
     }
@@ -118,7 +115,11 @@ impl Planner<'_> {
             return;
         }
         let loops = order.iter().filter(|&&at| at != lane).chain([&lane]).map(|&at| place.axes[at]);
-        let looped: Dims = loops.filter(Axis::moves).map(|axis| axis.dim).collect();
+        let mut looped = Dims::new();
+        for axis in loops.filter(Axis::moves) {
+            looped.retain(|dim| *dim != axis.dim);
+            looped.push(axis.dim);
+        }
         let mut layout = Layout::packed(&value.shape, looped.iter().copied());
         let (mut stride, bytes) = (layout.distinct_count(), value.dtype.size_in_bytes());
         if (stride * bytes).is_multiple_of(CONFLICTING_STRIDE) {
@@ -132,14 +133,14 @@ impl Planner<'_> {
     }
 
     /// The kernel, with neighbouring loops merged where every address allows it; the start of each of its
-    /// streams; and whether threads may share each loop.
+    /// streams; and what is known of each loop.
     fn addressed(
         &mut self,
         body: &Body,
         order: &[usize],
-        is_reduced: &[bool],
+        about: &[About],
         lane: usize,
-    ) -> (Kernel, Vec<Base>, Vec<bool>) {
+    ) -> (Kernel, Vec<Base>, Vec<About>) {
         let mut streams: IndexMap<(BufferId, Stream), Base, FxBuildHasher> = IndexMap::default();
         let mut place = |access: &Access| {
             let (located, dtype) = (self.located(access), self.values[access.node].dtype);
@@ -160,20 +161,20 @@ impl Planner<'_> {
 
         let mut loops: Vec<Loop> = order
             .iter()
-            .map(|&at| Loop { size: body.sizes[at], unroll: 1, is_reduced: is_reduced[at] })
+            .map(|&at| Loop { size: body.sizes[at], unroll: 1, is_reduced: about[at].is_reduced })
             .collect();
-        let mut is_shareable: Vec<bool> = order.iter().map(|&at| body.overlapping >> at & 1 == 0).collect();
+        let mut about: Vec<About> = order.iter().map(|&at| about[at]).collect();
         let mut lane = order.iter().position(|&at| at == lane).unwrap_or_default();
         for inner in (1..loops.len()).rev() {
             let outer = inner - 1;
             let in_step =
                 |stream: &Stream| stream.strides[outer] == stream.strides[inner] * loops[inner].size as isize;
-            let are_alike = loops[outer].is_reduced == loops[inner].is_reduced
-                && is_shareable[outer] == is_shareable[inner];
+            let are_alike = about[outer].is_reduced == about[inner].is_reduced
+                && about[outer].overlaps == about[inner].overlaps;
             if outer != lane && are_alike && streams.iter().all(in_step) {
                 loops[inner].size *= loops[outer].size;
                 loops.remove(outer);
-                is_shareable.remove(outer);
+                about.remove(inner);
                 streams.iter_mut().for_each(|stream| _ = stream.strides.remove(outer));
                 lane -= usize::from(lane > outer);
             }
@@ -181,7 +182,7 @@ impl Planner<'_> {
         (
             Kernel { insts: body.insts[..].into(), is_wide: body.is_wide, loops, lane, places, streams },
             bases,
-            is_shareable,
+            about,
         )
     }
 
@@ -206,8 +207,8 @@ impl Planner<'_> {
             let (dtype, row) = (self.values[total].dtype, self.plan.buffers[bases[stream].buffer].span.end);
             shape.insert(0, count);
             strides.insert(0, row);
-            let partial = self.temporary(dtype, &shape);
-            self.store(partial.node, Layout::new(&shape, strides, 0), Home::Scratch(0));
+            let rows = Access::whole(total, &shape[1..]).expand(&shape);
+            let partial = self.temporary(&rows, Layout::new(&shape, strides, 0));
             bases[stream].buffer = self.located(&partial).buffer;
             bases[stream].chunk_stride = Some(row * dtype.size_in_bytes() as isize);
             (fold, partial, total)

@@ -8,10 +8,11 @@ use super::{Action, Buffer, Home, Plan, Step};
 use crate::compile::access::{Access, Id};
 use crate::compile::backend::Library;
 use crate::compile::kernel::Recorder;
-use crate::compile::layout::{Strided, same_strides, span};
+use crate::compile::layout::{Strided, packed_like, same_strides, span};
 use crate::compile::passes::buffers;
 use crate::compile::passes::fuse::{Fusion, Group};
 use crate::compile::passes::lower::lower;
+use crate::compile::passes::partition::{self, Weights};
 use crate::compile::program::{Function, Kind, Node, Program, Steps};
 use crate::cpu::{Array, Layout};
 use crate::error::Result;
@@ -21,6 +22,7 @@ use crate::ir::{DType, Dims};
 pub(in crate::compile) struct Value {
     pub dtype: DType,
     pub shape: Dims,
+    pub weights: Weights,
     pub storage: Option<Strided>,
 }
 
@@ -131,13 +133,18 @@ impl<'a> Planner<'a> {
         demands: FxHashMap<Id, Layout>,
         signature: &Signature,
     ) -> Self {
-        let value = |node: &Node| Value { dtype: node.dtype, shape: node.shape.clone(), storage: None };
+        let value = |(node, weights): (&Node, _)| Value {
+            dtype: node.dtype,
+            shape: node.shape.clone(),
+            weights,
+            storage: None,
+        };
         let mut planner = Self {
             program,
             fusion,
             library,
             plan: Plan::default(),
-            values: program.nodes.iter().map(value).collect(),
+            values: program.nodes.iter().zip(partition::weights(program)).map(value).collect(),
             packs: FxHashMap::default(),
             demands,
             last_reads: vec![],
@@ -174,10 +181,13 @@ impl<'a> Planner<'a> {
         self.values[id].storage = Some(storage);
     }
 
-    /// A value of the planner's own.
-    pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Access {
-        self.values.push(Value { dtype, shape: shape.into(), storage: None });
-        Access::whole(self.values.len() - 1, shape)
+    /// A value of the planner's own, with the dtype and the dimensions of a view.
+    pub fn temporary(&mut self, like: &Access, layout: Layout) -> Access {
+        let Value { dtype, weights, .. } = &self.values[like.node];
+        let weights = like.axes.iter().map(|axis| if axis.moves() { weights[axis.dim] } else { 0 }).collect();
+        self.values.push(Value { dtype: *dtype, shape: like.shape(), weights, storage: None });
+        self.store(self.values.len() - 1, layout, Home::Scratch(0));
+        Access::whole(self.values.len() - 1, &like.shape())
     }
 
     /// Where a view of a value lies. A constant gets its buffer when it is first wanted.
@@ -216,7 +226,7 @@ impl<'a> Planner<'a> {
             program,
             fusion,
             (group, &nodes),
-            Recorder::new(group.is_wide, self.library.may_assume),
+            Recorder::new(group.is_wide, self.library.liberty),
             is_stored,
         );
         let role = match (&program.nodes[group.nodes[0]].kind, self.steps) {
@@ -231,7 +241,22 @@ impl<'a> Planner<'a> {
             }
             _ => Role::Fused,
         };
+        let unfilled: Vec<Id> = nodes.iter().copied().filter(|&id| self.waits_for_fill(id)).collect();
+        let first = self.plan.steps.len();
         self.kernel(body, role, super::print::label(program, &nodes));
+        for id in unfilled {
+            self.copy(&program.nodes[id].args[0], &Access::whole(id, &program.nodes[id].shape));
+            self.plan.steps[first..].rotate_right(1);
+        }
+    }
+
+    /// Whether it updates a constant in memory that has no layout until the update's kernel is scheduled.
+    fn waits_for_fill(&self, id: Id) -> bool {
+        let node = &self.program.nodes[id];
+        matches!(node.kind, Kind::Update { .. })
+            && !self.fusion.is_inline(id)
+            && self.values[id].storage.is_none()
+            && self.program.scalar(&node.args[0]).is_some()
     }
 
     fn is_stored(&self, group: usize, id: Id) -> bool {
@@ -242,14 +267,10 @@ impl<'a> Planner<'a> {
     /// Fixes a node's storage, if that is not for its kernel to choose. Tells whether it needs the kernel.
     fn prepare(&mut self, group: usize, id: Id) -> bool {
         let (node, demand) = (&self.program.nodes[id], self.demands.get(&id).cloned());
-        let Kind::Update { place, add } = &node.kind else {
+        let (Kind::Update { place, add }, false) = (&node.kind, self.fusion.is_inline(id)) else {
             demand.into_iter().for_each(|layout| self.store(id, layout, Home::Scratch(0)));
             return true;
         };
-        if self.fusion.is_inline(id) {
-            demand.into_iter().for_each(|layout| self.store(id, layout, Home::Scratch(0)));
-            return true;
-        }
         let (base, value) = (&node.args[0], &node.args[1]);
         let is_blank = self.program.nodes[base.node].kind == Kind::Blank;
         if let Some(alias) =
@@ -264,7 +285,15 @@ impl<'a> Planner<'a> {
             self.keep(id, storage);
             return true;
         }
-        self.store(id, demand.unwrap_or_else(|| Layout::row_major(&node.shape)), Home::Scratch(0));
+        let is_uniform = is_blank || self.program.scalar(base).is_some();
+        if is_uniform && demand.is_none() && 2 * value.count() >= node.count() {
+            return true;
+        }
+        let layout = demand.unwrap_or_else(|| match &self.values[base.node].storage {
+            Some(storage) => packed_like(&storage.view(base).layout, None),
+            None => Layout::row_major(&node.shape),
+        });
+        self.store(id, layout, Home::Scratch(0));
         if !is_blank {
             self.copy(base, &Access::whole(id, &node.shape));
         }
