@@ -145,13 +145,13 @@ impl Search {
 
     /// Minimises the residual along one more direction, which is stored in `row`.
     fn advance(&self, operator: Operator, row: &Tensor) -> Self {
-        let (mut direction, mut image) = (self.next_direction.clone(), operator(&self.next_direction));
-        // Gram-Schmidt twice, since once loses orthogonality.
-        for _ in 0..2 {
+        let orthogonalize = |(direction, image): (Tensor, Tensor)| {
             let overlaps = self.images.matmul(&image);
-            direction = direction - overlaps.matmul(&self.directions);
-            image = image - overlaps.matmul(&self.images);
-        }
+            (direction - overlaps.matmul(&self.directions), image - overlaps.matmul(&self.images))
+        };
+        // Gram-Schmidt twice, since once loses orthogonality.
+        let fresh = (self.next_direction.clone(), operator(&self.next_direction));
+        let (direction, image) = orthogonalize(orthogonalize(fresh));
         let length = image.norm();
         let (direction, image) = (direction / &length, image / &length);
         let distance = image.dot(&self.residual);
