@@ -12,7 +12,8 @@ use super::tiles::{Axes, Tile, Tiles, axes_of, quickest, steps};
 use crate::error::Result;
 use crate::ir::{Combine, DType, Scalar, View};
 
-const TILE: usize = 2048;
+/// A transposed tile moves in squares of this side, so that both arrays use whole cache lines.
+const SQUARE: usize = 16;
 
 /// Puts a tile of array 1, which starts at the second pointer, into array 0, at the first.
 ///
@@ -30,6 +31,13 @@ pub(super) fn mover(dtype: DType, combine: Combine) -> Mover {
 unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, tile: &Tile<2>) {
     let put = |place: &mut T, value: T| *place = if ADDS { place.plus(value) } else { value };
     let (len, tile) = (tile.columns.len, *tile);
+    let is_transposed = tile.columns.strides[0] == 1
+        && tile.columns.strides[1].unsigned_abs() > SQUARE
+        && tile.rows.strides[1] == 1;
+    if is_transposed && len.min(tile.rows.len) >= SQUARE {
+        // SAFETY: the caller vouches for the tile.
+        return unsafe { move_squares::<T, ADDS>(target, source, tile) };
+    }
     let rows = tile
         .row_offsets()
         .map(|[to, from]| (target.cast::<T>().wrapping_offset(to), source.cast::<T>().wrapping_offset(from)));
@@ -66,6 +74,37 @@ unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const
     }
 }
 
+/// For a tile whose rows are adjacent elements in the target, and whose columns are in the source.
+unsafe fn move_squares<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, tile: Tile<2>) {
+    let mut square = [[T::ZERO; SQUARE]; SQUARE];
+    for (row, column) in (0..tile.rows.len)
+        .step_by(SQUARE)
+        .flat_map(|row| (0..tile.columns.len).step_by(SQUARE).map(move |column| (row, column)))
+    {
+        let mut part = tile;
+        tile.rows.advance(&mut part.offsets, row);
+        tile.columns.advance(&mut part.offsets, column);
+        part.rows.len = SQUARE.min(tile.rows.len - row);
+        part.columns.len = SQUARE.min(tile.columns.len - column);
+        let mut source = source;
+        // SAFETY: the part lies within the tile, and a whole one has the size of the square.
+        unsafe {
+            if part.rows.len == SQUARE && part.columns.len == SQUARE {
+                for (i, line) in (0..).zip(&mut square) {
+                    *line = source
+                        .cast::<T>()
+                        .offset(part.offsets[1] + i * tile.columns.strides[1])
+                        .cast::<[T; SQUARE]>()
+                        .read();
+                }
+                (source, part.offsets[1], part.columns.strides[1]) =
+                    (square.as_ptr().cast(), 0, SQUARE as isize);
+            }
+            move_tile::<T, ADDS>(target, source, &part);
+        }
+    }
+}
+
 /// Puts `source` into the places of `target`'s storage that `part` shows, which `target` shows too.
 pub(super) fn transfer(target: &mut Array, part: &Layout, source: &Array, combine: Combine) {
     assert!(target.dtype() == source.dtype() && *part.shape == *source.shape());
@@ -76,7 +115,7 @@ pub(super) fn transfer(target: &mut Array, part: &Layout, source: &Array, combin
     let to = Address::new(target.as_mut_ptr().wrapping_offset((part.offset - target.layout().offset) * size));
     let from = Address::new(source.as_ptr());
     let walk = |axes: Axes<2>, [to_offset, from_offset]: [isize; 2]| {
-        for tile in Tiles::new(axes, TILE).iter() {
+        for tile in Tiles::new(axes, usize::MAX).iter() {
             // SAFETY: the axes follow the arrays' layouts, and `target` shares its storage with no other.
             unsafe { mover(to.at(to_offset * size), from.at(from_offset * size), &tile) };
         }
@@ -100,7 +139,7 @@ fn separating_axis(axes: &Axes<2>) -> Option<usize> {
         (0..axes.len()).filter(|&at| at != widest).map(|at| stride(at) * (axes[at].len - 1)).sum();
     let source_stride = axes[widest].strides[1].unsigned_abs();
     // Sharing out the source's innermost axis would have every thread read every cache line.
-    (stride(widest) > reach && (source_stride != 1 || axes.len() == 1 || axes[widest].len >= TILE))
+    (stride(widest) > reach && (source_stride != 1 || axes.len() == 1 || axes[widest].len >= SQUARE * SQUARE))
         .then_some(widest)
 }
 

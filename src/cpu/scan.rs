@@ -20,12 +20,21 @@ fn scan<T: Number>(
     let (slab, start) = (len * inner, first.as_slice::<T>());
     Array::build(first.shape(), |result: &mut [T]| {
         parallel_rows(result, slab, 4 * slab, &|outer, result| {
+            let next = |state, i, place: usize| if i == 0 { start[place].cast() } else { step(state, place) };
+            if inner == 1 {
+                // One state stays in a register.
+                let mut state = T::Wide::ZERO;
+                for (i, result) in result.iter_mut().enumerate() {
+                    state = next(state, i, outer * slab + i);
+                    *result = state.cast();
+                }
+                return;
+            }
             for column in (0..inner).step_by(WIDTH) {
                 let states = &mut [T::Wide::ZERO; WIDTH][..WIDTH.min(inner - column)];
                 for i in 0..len {
                     for (at, state) in (i * inner + column..).zip(&mut *states) {
-                        let place = outer * slab + at;
-                        *state = if i == 0 { start[place].cast() } else { step(*state, place) };
+                        *state = next(*state, i, outer * slab + at);
                         result[at] = state.cast();
                     }
                 }

@@ -145,7 +145,8 @@ impl Plan {
     fn run_tasks(&self, arrays: &[Address<u8>; 3], count: usize, tasks: Range<usize>) -> Result<()> {
         let (group, piece_len) = self.cut;
         let (whole, mut groups) = (self.groups[group][0], self.groups.clone());
-        let [mut a_copy, mut b_copy] = [A, B].map(|array| Packer { array, dtype: self.dtype, held: None });
+        let [mut a_copy, mut b_copy] = [(A, [M, K]), (B, [K, N])]
+            .map(|(array, sides)| Packer::new(array, self.dtype, sides.map(|side| &self.groups[side])));
         for task in tasks {
             let (mut offsets, piece) = (offsets_at(&self.batch, task / self.pieces()), task % self.pieces());
             whole.advance(&mut offsets, piece * piece_len);
@@ -186,22 +187,34 @@ fn choose_cut(groups: &[Axes<3>; 3], batch: usize) -> (usize, usize) {
 struct Packer {
     array: usize,
     dtype: DType,
+    /// The operand's own strides, if they make a matrix that is quick to read.
+    strides: Option<[isize; 2]>,
     /// The last copy, with where it came from and its sizes.
     held: Option<(Buffer, (*const u8, [usize; 2]))>,
 }
 
+/// The loops of one array along each side of its matrix, and the innermost of each.
+fn own_axes(array: usize, sides: [&Axes<3>; 2]) -> ([Axes<1>; 2], [Axis<1>; 2]) {
+    let own = sides.map(|side| merged(side.iter().map(|x| Axis { len: x.len, strides: [x.strides[array]] })));
+    let innermost = own.each_ref().map(|side| side.last().copied().unwrap_or(Axis::UNIT));
+    (own, innermost)
+}
+
 impl Packer {
+    fn new(array: usize, dtype: DType, sides: [&Axes<3>; 2]) -> Self {
+        let (own, innermost) = own_axes(array, sides);
+        let strides = innermost.map(|axis| axis.strides[0]);
+        let is_matrix = own.iter().all(|side| side.len() <= 1) && strides.contains(&1);
+        Self { array, dtype, strides: is_matrix.then_some(strides), held: None }
+    }
+
     /// # Safety
     /// From `start` on, the axes lie within the operand.
     unsafe fn matrix(&mut self, start: *const u8, sides: [&Axes<3>; 2]) -> Result<Matrix> {
-        let own = sides
-            .map(|side| merged(side.iter().map(|x| Axis { len: x.len, strides: [x.strides[self.array]] })));
-        let innermost = own.each_ref().map(|side| side.last().copied().unwrap_or(Axis::UNIT));
-        let strides = innermost.map(|axis| axis.strides[0]);
-        if own.iter().all(|side| side.len() <= 1) && innermost.iter().any(|axis| axis.strides == [1]) {
+        if let Some(strides) = self.strides {
             return Ok(Matrix::new(start, strides));
         }
-
+        let (own, innermost) = own_axes(self.array, sides);
         // The side that can be copied in the longest runs goes inside.
         let runs = innermost.map(|axis| (axis.len.min(SHORT), Reverse(axis.strides[0].abs()), axis.len));
         let inner = usize::from(runs[1] >= runs[0]);

@@ -4,7 +4,6 @@ mod batched;
 mod matmul;
 mod small;
 
-
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
@@ -62,7 +61,7 @@ fn suits_small_loops(factors: &[Cow<Array>; 2], k: usize) -> bool {
             }
         }
     }
-    let is_tiny = (m * n).saturating_mul(k) <= 128 && k < SHORT && batch >= SHORT;
+    let is_tiny = (m * n).saturating_mul(k) <= LONGEST_RUN && batch >= SHORT;
     let is_thin = m.min(n) == 1 && k < 8;
     is_tiny || is_thin || (is_batch_innermost && m.min(n) < SHORT && k <= LONGEST_RUN)
 }
