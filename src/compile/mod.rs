@@ -25,7 +25,7 @@ use crate::cpu::Array;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::known;
-use crate::tensor::{Level, Takes, Tensor, rewind_generator};
+use crate::tensor::{Level, Takes, Tensor, GeneratorState};
 use backend::{Library, Stop, execute};
 use builder::Builder;
 use passes::simplify::Liberty;
@@ -88,10 +88,10 @@ impl Executable {
         );
         let arrays =
             || inputs.iter().map(|input| Array::clone(input.as_array().expect("the inputs are plain")));
-        let rewind = rewind_generator();
+        let generator = GeneratorState::current();
         let mut outcome = execute(&self.hopeful, arrays());
         if let Err(Stop::Refuted) = outcome {
-            rewind();
+            generator.restore();
             outcome = execute(self.cautious()?, arrays());
         }
         match outcome {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::bodies::{fill, guard, require_predicate, share_captures};
-use super::flags::{either, present, rehearse};
+use super::bodies::{fill, guard, require_predicate, share_captures, spread};
+use super::flags::{either, present};
 use super::{Construct, Optional, operation};
 use crate::error::{OrRaise, Site};
 use crate::function::Generator;
 use crate::graph::{Control, Graph};
-use crate::interpreters::{Body, Flat, signature};
+use crate::interpreters::{self, Body, Flat, Template, signature};
 use crate::tensor::{Batch, Cotangent, Reversed, Tensor};
 use crate::tree::{self, Tree};
 
@@ -68,13 +68,22 @@ fn bind_cond(pred: &Tensor, then: Flat, otherwise: Flat) -> Vec<Tensor> {
 pub(super) struct Cond(pub [Arc<Graph>; 2]);
 
 impl Cond {
-    /// Branches on `pred` between what `f` makes of each body.
-    fn map<T: Tree>(&self, pred: &Tensor, f: impl Fn(&Graph) -> T) -> T {
-        cond(pred, || f(&self.0[0]), || f(&self.0[1]))
-    }
-
-    fn in_either(&self, flags: impl Fn(&Graph) -> Vec<bool>) -> Vec<bool> {
-        either(&flags(&self.0[0]), &flags(&self.0[1]))
+    /// Branches on `pred` between what `transform` makes of each body. The two may differ in which
+    /// derivatives are present or which results are batched, so each is shown both to `agree` with.
+    /// Each is transformed only once, or a chain of n branches would cost 2ⁿ.
+    fn map<T: Tree, U: Tree>(
+        &self,
+        pred: &Tensor,
+        transform: impl Fn(&Graph) -> T,
+        agree: impl Fn(T, [&T; 2]) -> U,
+    ) -> U {
+        let traced = self.0.each_ref().map(|body| {
+            let output = Template::new();
+            (Body::trace(vec![], &mut |_| output.flatten(&transform(body))), output)
+        });
+        let both = traced.each_ref().map(|(_, output)| output.get());
+        let branch = |(body, output): &(Body, Template<T>)| agree(output.fill(body.call(vec![])), both);
+        cond(pred, || branch(&traced[0]), || branch(&traced[1]))
     }
 
     /// An operand that the branch taken did not use is masked out, as one that `if_else` did not select.
@@ -85,21 +94,20 @@ impl Cond {
         tracked: &[bool],
         cotangents: &[Option<Cotangent>],
     ) -> Vec<Option<Cotangent>> {
-        let pull = |body: &Graph, primals| body.pull_back(primals, tracked, cotangents.to_vec());
-        let found = self.0.each_ref().map(|body| rehearse(body, |args| pull(body, args)));
-        let reached = either(&present(&found[0]), &present(&found[1]));
-        let is_whole =
-            |at: usize| found.iter().all(|found| found[at].as_ref().is_some_and(|g| g.mask.is_none()));
-
-        let (values, masks): (Optional, Optional) = self.map(pred, |body| {
-            let cotangents = pull(body, primals.to_vec());
-            let mask = |(at, g): (usize, &Option<Cotangent>)| {
-                let everywhere = || Tensor::scalar(g.is_some()).expand(primals[at].sizes());
-                (reached[at] && !is_whole(at))
-                    .then(|| g.as_ref().and_then(|g| g.mask.clone()).unwrap_or_else(everywhere))
-            };
-            let masks = cotangents.iter().enumerate().map(mask).collect();
-            (fill(cotangents.into_iter().map(|g| Some(g?.value)).collect(), primals, &reached), masks)
+        let pull = |body: &Graph| -> (Optional, Optional) {
+            let cotangents = body.pull_back(primals.to_vec(), tracked, cotangents.to_vec());
+            cotangents.into_iter().map(|g| g.map_or((None, None), |g| (Some(g.value), g.mask))).unzip()
+        };
+        let (values, masks) = self.map(pred, pull, |(values, masks), [a, b]| {
+            let reached = either(&present(&a.0), &present(&b.0));
+            let is_whole =
+                |at: usize| [a, b].iter().all(|(values, masks)| values[at].is_some() && masks[at].is_none());
+            let masks = masks.into_iter().enumerate().map(|(at, mask)| {
+                let all_or_nothing = || Tensor::scalar(values[at].is_some()).expand(primals[at].sizes());
+                (reached[at] && !is_whole(at)).then(|| mask.unwrap_or_else(all_or_nothing))
+            });
+            let masks: Optional = masks.collect();
+            (fill(values, primals, &reached), masks)
         });
         values.into_iter().zip(masks).map(|(value, mask)| Some(Cotangent { value: value?, mask })).collect()
     }
@@ -112,15 +120,26 @@ impl Construct for Cond {
     }
 
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
-        let wanted = self.in_either(|body| body.with_tangents(&present(&tangents[1..])));
-        self.map(&primals[0], |body| body.jvp(primals[1..].into(), tangents[1..].into(), &wanted))
+        let push = |body: &Graph| {
+            interpreters::jvp(primals[1..].into(), tangents[1..].into(), &mut |args| body.replay(args))
+        };
+        self.map(&primals[0], push, |(results, tangents), [a, b]| {
+            let tangents = fill(tangents, &results, &either(&present(&a.1), &present(&b.1)));
+            (results, tangents)
+        })
     }
 
     fn vjp(&self, mut primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Reversed {
         let (pred, tracked, this) = (primals.remove(0), tracked.split_off(1), self.clone());
+        let forward = |body: &Graph| {
+            let (results, tape) = body.vjp(primals.clone(), &tracked);
+            (results, tape.tracked_outputs())
+        };
+        let (results, tracked_results) =
+            self.map(&pred, forward, |(results, _), [a, b]| (results, either(&a.1, &b.1)));
         Reversed {
-            results: self.map(&pred, |body| body.vjp(primals.clone(), &tracked).0),
-            tracked: self.in_either(|body| body.tracked_results(&tracked)),
+            results,
+            tracked: tracked_results,
             pullback: Box::new(move |cotangents| {
                 [vec![None], this.pull_back(&pred, &primals, &tracked, &cotangents)].concat()
             }),
@@ -130,8 +149,13 @@ impl Construct for Cond {
     fn vmap(&self, batch: &Batch, mut args: Vec<Tensor>, mut batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         let pred = args.remove(0);
         if !batched.remove(0) {
-            let wanted = self.in_either(|body| body.batched_results(batch, &batched));
-            return (self.map(&pred, |body| body.vmap(batch, args.clone(), &batched, &wanted)), wanted);
+            let map = |body: &Graph| {
+                interpreters::vmap(batch, args.clone(), &batched, &mut |args| body.replay(args))
+            };
+            return self.map(&pred, map, |(results, batched), [a, b]| {
+                let wanted = either(&a.1, &b.1);
+                (spread(batch, results, &batched, &wanted), wanted)
+            });
         }
         let all = vec![true; self.0[0].outputs.len()];
         let run = |body: &Graph, takes: &Tensor| {

@@ -1,6 +1,6 @@
 //! Which results of a body have a tangent, a cotangent or a batch, given which operands do.
 //!
-//! Branches must agree on that, and so must the steps of a loop. It is found by tracing the transformed
+//! The steps of a loop must agree on that. It is found by tracing the transformed
 //! body and throwing the trace away. Assuming "all" instead would multiply zeros by infinite slopes, and
 //! give every example a loop counter of its own.
 
@@ -21,7 +21,7 @@ pub(super) fn either(a: &[bool], b: &[bool]) -> Vec<bool> {
 }
 
 /// What `f` finds out on stand-ins for the operands of `body`. Nothing runs.
-pub(super) fn rehearse<T>(body: &Graph, mut f: impl FnMut(Vec<Tensor>) -> T) -> T {
+fn rehearse<T>(body: &Graph, mut f: impl FnMut(Vec<Tensor>) -> T) -> T {
     let mut found = None;
     Body::trace(body.input_types().cloned().collect(), &mut |args| {
         found = Some(rehearsal(|| f(args)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::functionalized::Functionalized;
 use super::vmapify::vmapify;
-use crate::error::{Result, raise};
+use crate::error::{Result, Site, raise, require};
 use crate::graph::{Control, Graph};
 use crate::interpreters::Body;
 use crate::ir::{Size, Types};
@@ -113,6 +113,12 @@ impl HigherOrder for Call {
                 fake.ty()
             );
         }
+        require!(
+            Site::here().first_example == 0 || super::Generator::draws_of(&graph) == 0,
+            Transform,
+            "{}::forward draws random numbers, which traced chunks cannot share; pass it a `Key`, or drop `chunk_size`",
+            self.name()
+        );
         let types = graph.output_types().cloned().collect();
         let traced = Some(Control::Call { name: self.name().into(), forward: Arc::new(graph) });
         (Op::higher_order(Arc::new(Self { rules: self.rules.clone(), traced })), types)

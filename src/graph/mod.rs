@@ -44,6 +44,10 @@ pub struct Graph {
     pub(crate) last_uses: OnceLock<Vec<usize>>,
 }
 
+// A run, even one that fails, changes nothing in a graph.
+impl std::panic::UnwindSafe for Graph {}
+impl std::panic::RefUnwindSafe for Graph {}
+
 /// An index into `Graph::types`.
 pub(crate) type Var = usize;
 pub(crate) type Vars = SmallVec<[Var; 3]>;

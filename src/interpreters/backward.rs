@@ -80,7 +80,7 @@ impl Tape {
         let _site = Site { backward: true, ..if keeps_batch { *site } else { site.unbatched() } }.enter();
         let mut contributions = match rule {
             Rule::Primitive(primitive, primals) => {
-                let keep_masks = rules::passes_masks(primitive);
+                let keep_masks = results[0].is_some_and(|slot| rules::passes_mask(primitive, &sums[slot]));
                 rules::vjp(
                     primitive,
                     primals,

@@ -7,7 +7,8 @@ use crate::error::{OrRaise, Site, raise};
 use crate::ir::{Binary, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
-    Batch, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock,
+    Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind,
+    bind_all, lock,
 };
 
 struct Vmap {
@@ -15,11 +16,34 @@ struct Vmap {
     draws: Mutex<Draws>,
 }
 
-/// The generator's states that the first chunk got. Later chunks reuse them, so chunking changes no draw.
+/// What the first chunk got from the generator. Later chunks get the same, so chunking changes no draw.
 #[derive(Default)]
 struct Draws {
-    states: Vec<Tensors>,
+    reserved: Replay<Tensors>,
+    /// A custom function's `forward` runs below all levels, and draws from the thread's generator itself.
+    before_calls: Replay<GeneratorState>,
+}
+
+struct Replay<T> {
+    values: Vec<T>,
     next: usize,
+}
+
+impl<T> Default for Replay<T> {
+    fn default() -> Self {
+        Self { values: vec![], next: 0 }
+    }
+}
+
+impl<T: Clone> Replay<T> {
+    /// The value that had this turn in the first chunk, which `first` makes.
+    fn next(&mut self, first: impl FnOnce() -> T) -> T {
+        if self.next == self.values.len() {
+            self.values.push(first());
+        }
+        self.next += 1;
+        self.values[self.next - 1].clone()
+    }
 }
 
 /// Runs `f` on each example, and gives its results with a flag for those that are batched.
@@ -69,8 +93,8 @@ fn run(
     batched: &[bool],
     f: Flat,
 ) -> (Vec<Tensor>, Vec<bool>) {
-    let reused = Mutex::new(Draws { states: std::mem::take(&mut draws.states), next: 0 });
-    Level::scope(Vmap { batch, draws: reused }, |level, vmap| {
+    (draws.reserved.next, draws.before_calls.next) = (0, 0);
+    Level::scope(Vmap { batch, draws: Mutex::new(std::mem::take(draws)) }, |level, vmap| {
         let args = args.into_iter().zip(batched).map(|(arg, &batched)| wrap(level, arg, batched));
         let results = f(args.collect()).into_iter().map(|result| unwrap(level, result)).unzip();
         *draws = std::mem::take(&mut lock(&vmap.draws));
@@ -102,14 +126,7 @@ impl Vmap {
                  `.randomness(Randomness::Different)`, or map over split `Key`s"
             );
         }
-        let mut state = {
-            let draws = &mut *lock(&self.draws);
-            if draws.next == draws.states.len() {
-                draws.states.push(bind_all(op, Tensors::new()));
-            }
-            draws.next += 1;
-            draws.states[draws.next - 1].clone()
-        };
+        let mut state = lock(&self.draws).reserved.next(|| bind_all(op, Tensors::new()));
         if self.batch.randomness == Randomness::Different {
             // Negative, so that an example's seed is never the key of a draw, which has a counter here.
             let examples = -(Tensor::iota(self.batch.size) + (self.batch.first + 1));
@@ -156,7 +173,13 @@ impl Interpreter for Vmap {
             }
             OpKind::HigherOrder(operation) => {
                 let (args, batched) = args.into_iter().map(|arg| unwrap(level, arg)).unzip();
+                let _site = Site { first_example: self.batch.first, ..Site::here() }.enter();
+                let (is_first_chunk, now) = (self.batch.first == 0, GeneratorState::current());
+                lock(&self.draws).before_calls.next(|| now).restore();
                 let (results, batched) = operation.clone().vmap(&self.batch, args, batched);
+                if !is_first_chunk {
+                    now.restore();
+                }
                 results
                     .into_iter()
                     .zip(batched)

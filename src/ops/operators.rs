@@ -59,3 +59,15 @@ macro_rules! unary_operators {
     )*};
 }
 unary_operators!(Neg neg, Not not);
+
+/// Adds the tensors in order. No tensors give [`Tensor::symbolic_zero`], which adds to any dtype.
+impl<T: std::borrow::Borrow<Tensor>> std::iter::Sum<T> for Tensor {
+    #[track_caller]
+    fn sum<I: Iterator<Item = T>>(mut terms: I) -> Self {
+        let mut sum = terms.next().map_or_else(Self::symbolic_zero, |first| first.borrow().clone());
+        for term in terms {
+            sum = sum + term.borrow();
+        }
+        sum
+    }
+}

@@ -20,7 +20,7 @@ impl Cotangent {
         }
     }
 
-    /// For a map that acts on each element alone.
+    /// For a map that leaves each element in its place.
     pub(super) fn map(self, f: impl FnOnce(Tensor) -> Tensor) -> Self {
         Self { value: f(self.value), mask: self.mask }
     }

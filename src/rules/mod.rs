@@ -88,13 +88,16 @@ fn linear_jvp(primitive: &Primitive, primals: &Primals, tangents: Tangents) -> T
     bind(primitive.to_pure(), args)
 }
 
-/// Whether the vjp rule passes a cotangent's mask on. The others get the applied value.
-pub(crate) fn passes_masks(primitive: &Primitive) -> bool {
+/// Whether the vjp rule passes the mask of `cotangent` on. The others get the applied value.
+pub(crate) fn passes_mask(primitive: &Primitive, cotangent: &Accumulator) -> bool {
     use Primitive::*;
-    matches!(
-        primitive,
-        Unary(_) | Derivative(..) | Binary(_) | Select | Cast(_) | View(_) | Copy(_) | Cat(_) | Reduce(..)
-    )
+    match primitive {
+        Unary(_) | Derivative(..) | Binary(_) | Select | Cast(_) | View(_) | Copy(_) | Cat(_)
+        | Reduce(..) => true,
+        // Joining masks costs as much as the whole base, which a loop of element writes cannot afford.
+        Update { path, .. } => path.is_empty() || matches!(cotangent, Accumulator::Single(_)),
+        _ => false,
+    }
 }
 
 /// What the cotangents of the results, of which at least one is present, give to each tracked operand.
@@ -110,7 +113,7 @@ pub(crate) fn vjp(
         Select => elementwise::select_vjp(primals, &only()),
         Cast(_) => smallvec![Some(only().map(|g| g.to_dtype(primals.ty(0).dtype)).into())],
         View(view) | Copy(view) => smallvec![Some(view::vjp(view, primals, only()))],
-        Update { path, combine, .. } => view::update_vjp(path, *combine, primals, only().value),
+        Update { path, combine, .. } => view::update_vjp(path, *combine, primals, only()),
         Cat(dim) => view::cat_vjp(*dim, primals, &only()),
         Gather(dim) => indexing::gather_vjp(*dim, primals, only().value),
         Scatter { dim, combine, .. } => indexing::scatter_vjp(*dim, *combine, primals, only().value),

@@ -37,17 +37,16 @@ pub(super) fn update_vjp(
     path: &[View],
     combine: Combine,
     primals: &Primals,
-    cotangent: Tensor,
+    cotangent: Cotangent,
 ) -> Contributions {
-    let by_value = primals.is_tracked(1).then(|| read(path, cotangent.clone()).into());
+    let by_value = primals.is_tracked(1).then(|| cotangent.rearrange(|g| read(path, g.clone())).into());
+    let erase =
+        |g| bind(Primitive::Update { path: path.into(), combine, in_place: false }, [g, primals.zeros(1)]);
     let by_base = match combine {
         _ if !primals.is_tracked(0) => None,
         Combine::Add => Some(cotangent),
         Combine::Set if path.is_empty() => None,
-        Combine::Set => Some(bind(
-            Primitive::Update { path: path.into(), combine, in_place: false },
-            [cotangent, primals.zeros(1)],
-        )),
+        Combine::Set => Some(cotangent.map(erase)),
     };
     smallvec![by_base.map(Into::into), by_value]
 }

@@ -27,10 +27,19 @@ pub(crate) fn seed_generator(seed: i64) {
     STATE.set((seed, 0));
 }
 
-/// Gives a function that takes back the draws made from now on.
-pub(crate) fn rewind_generator() -> impl FnOnce() {
-    let state = STATE.get();
-    move || STATE.set(state)
+/// A point in the stream of the thread's generator.
+#[derive(Clone, Copy)]
+pub(crate) struct GeneratorState((i64, i64));
+
+impl GeneratorState {
+    pub fn current() -> Self {
+        Self(STATE.get())
+    }
+
+    /// Takes back the draws made since this point.
+    pub fn restore(self) {
+        STATE.set(self.0);
+    }
 }
 
 pub(super) fn reserve(draws: usize) -> Tensors {

@@ -23,6 +23,7 @@ pub(crate) trait Interpreter: Send + Sync + 'static {
     }
 
     /// Unwraps, binds again, and wraps. `level` and all above it are off the stack meanwhile.
+    #[track_caller]
     fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors;
 }
 

@@ -14,13 +14,14 @@ pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
 pub(crate) use bind::{Tensors, bind, bind_all, listed};
-pub(crate) use generator::{rewind_generator, seed_generator};
+pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes, lock};
 pub(crate) use mode::ModeStack;
 pub(crate) use op::{Batch, Cotangent, HigherOrder, OpKind, Pullback, Reversed};
 pub(crate) use wrapper::{Wrapped, Wrapping};
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, LazyLock};
 
 use crate::cpu::Array;
@@ -40,6 +41,10 @@ use crate::ir::{self, DType, Element, Scalar, Size, Type, TypeRef};
 /// ```
 #[derive(Clone)]
 pub struct Tensor(Arc<Repr>);
+
+// An error or panic leaves every tensor as it was.
+impl UnwindSafe for Tensor {}
+impl RefUnwindSafe for Tensor {}
 
 pub(crate) enum Repr {
     Dense(Array),

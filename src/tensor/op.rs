@@ -14,6 +14,10 @@ use crate::ir::{Primitive, Size, Types};
 #[derive(Clone)]
 pub struct Op(pub(crate) OpKind);
 
+// An operation never changes.
+impl std::panic::UnwindSafe for Op {}
+impl std::panic::RefUnwindSafe for Op {}
+
 #[derive(Clone)]
 pub(crate) enum OpKind {
     Primitive(Primitive),

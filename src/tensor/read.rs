@@ -159,8 +159,12 @@ impl RelativeEq for Tensor {
     }
 }
 
+fn elements<T: Element>(data: &Array) -> Option<ArrayD<T>> {
+    ArrayD::from_shape_vec(data.shape(), data.to_vec().ok()?).ok()
+}
+
 fn print<T: Element>(data: &Array, f: &mut fmt::Formatter) -> fmt::Result {
-    match data.to_vec::<T>().ok().and_then(|elements| ArrayD::from_shape_vec(data.shape(), elements).ok()) {
+    match elements::<T>(data) {
         Some(array) => fmt::Display::fmt(&array, f),
         None => f.write_str("<too large to print>"),
     }
@@ -186,6 +190,17 @@ impl fmt::Display for Tensor {
             DType::I64 => print::<i64>(&data, f),
             DType::F32 => print::<f32>(&data, f),
             DType::F64 => print::<f64>(&data, f),
+        }
+    }
+}
+
+/// Prints floats in scientific notation.
+impl fmt::LowerExp for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.data().ok().filter(|_| self.dtype().is_float()).as_deref().and_then(elements::<f64>) {
+            Some(array) if self.dtype() == DType::F32 => fmt::LowerExp::fmt(&array.mapv(|x| x as f32), f),
+            Some(array) => fmt::LowerExp::fmt(&array, f),
+            None => fmt::Display::fmt(self, f),
         }
     }
 }

@@ -149,3 +149,16 @@ fn a_carry_that_does_not_depend_on_the_input_is_not_differentiated() {
     let one = Tensor::scalar(1.0);
     assert_eq!([grad(f).call(&one), jvp(f, &one, &one).1], [one.clone(), one]);
 }
+
+#[test]
+fn a_long_chain_of_branches_is_transformed_in_polynomial_time() {
+    fn piecewise(piece: usize, x: &Tensor) -> Tensor {
+        if piece == 30 {
+            x.clone()
+        } else {
+            cond(&x.lt(piece), || x.square() * piece, || piecewise(piece + 1, x))
+        }
+    }
+    let curvature = vmap(hessian(|x: &Tensor| piecewise(1, x)));
+    assert_close(&curvature.call(&tensor![0.5, 27.5, 99.0]), &tensor![2.0, 56.0, 0.0]);
+}

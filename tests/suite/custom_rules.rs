@@ -246,3 +246,18 @@ fn a_function_of_two_graphs_works_under_every_transform() {
     assert_close(&vmap(grad(grad(f))).call(&xs), &tensor![60.0, 120.0]);
     assert_close(&vmap(hessian(f)).call(&xs), &tensor![60.0, 120.0]);
 }
+
+#[test]
+fn chunks_change_no_draw_of_a_forward() {
+    let (ones, noisy) =
+        (Tensor::ones([5], DType::F64), |x: &Tensor| Noisy.apply(x).0 + random::rand([], DType::F64));
+    for randomness in [Randomness::Same, Randomness::Different] {
+        let mapped = |size| vmap(noisy).randomness(randomness).chunk_size(size);
+        let [whole, chunked] = [5, 2].map(|size| {
+            random::manual_seed(1);
+            (mapped(size).call(&ones), random::rand([], DType::F64))
+        });
+        assert_eq!(whole, chunked);
+        assert_raises(ErrorKind::Transform, &["Noisy", "chunk_size"], || trace(mapped(2)).call(&ones));
+    }
+}

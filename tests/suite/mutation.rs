@@ -60,3 +60,15 @@ fn a_function_that_changes_its_argument_becomes_pure() {
     assert_close(&states, &tensor![[2.0, 4.0], [6.0, 8.0]]);
     assert_close(&sums, &tensor![3.0, 7.0]);
 }
+
+#[test]
+fn a_mask_protects_what_was_written() {
+    let f = |x: &Tensor| {
+        let mut y = Tensor::zeros([2], DType::F64);
+        y.slice_mut(s![0]).assign(x.sqrt());
+        y.slice_mut(s![1]).assign(x.pow(1.5));
+        y *= 2.0;
+        x.gt(0.0).if_else(y, x).sum()
+    };
+    assert_close(&vmap(grad(f)).call(&tensor![4.0, -1.0]), &tensor![6.5, 2.0]);
+}
