@@ -21,11 +21,12 @@ enum Hook<Args, Out> {
 }
 
 type Entry<Args, Out> = Arc<(Arc<Registration>, Hook<Args, Out>)>;
+type Registry<Args, Out> = Mutex<Vec<Entry<Args, Out>>>;
 
 /// What [`hooked`] returns. Clones share their hooks.
 pub struct Hooked<F: Func<Args>, Args> {
     f: F,
-    hooks: Arc<Mutex<Vec<Entry<Args, F::Output>>>>,
+    hooks: Arc<Registry<Args, F::Output>>,
     version: Arc<Version>,
 }
 

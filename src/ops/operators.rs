@@ -66,7 +66,7 @@ impl<T: std::borrow::Borrow<Tensor>> std::iter::Sum<T> for Tensor {
     fn sum<I: Iterator<Item = T>>(mut terms: I) -> Self {
         let mut sum = terms.next().map_or_else(Self::symbolic_zero, |first| first.borrow().clone());
         for term in terms {
-            sum = sum + term.borrow();
+            sum = Add::add(sum, term.borrow());
         }
         sum
     }

@@ -31,6 +31,15 @@ pub(crate) fn unravel(like: &[Tensor], flat: &Tensor) -> Vec<Tensor> {
             "the tree takes a vector of {total} elements, as `ravel` gives"
         );
         let parts = flat.split(counts, 0).into_iter().zip(like);
-        parts.map(|(part, leaf)| part.reshape(leaf.sizes()).to_dtype(leaf.dtype())).collect()
+        parts.map(|(part, leaf)| restored(&part.reshape(leaf.sizes()), leaf)).collect()
     })
+}
+
+/// `part` in the dtype of `leaf`. An integer that `ravel` had to round, as a `Key`'s, gets its digits back.
+fn restored(part: &Tensor, leaf: &Tensor) -> Tensor {
+    let converted = part.to_dtype(leaf.dtype());
+    if leaf.dtype() != DType::I64 {
+        return converted;
+    }
+    leaf.to_dtype(part.dtype()).equal(part).if_else(leaf, converted)
 }

@@ -80,6 +80,8 @@ fn raveling_keeps_shapes_and_dtypes() {
     let tree = (tensor![[1.5_f32], [2.0]], Tensor::zeros([0, 2], DType::F64), Tensor::scalar(3_i64));
     assert_eq!(tree.ravel(), tensor![1.5, 2.0, 3.0]);
     assert_eq!(tree.unravel(&tree.ravel()), tree);
+    let with_key = (tensor![0.5], Tensor::scalar(i64::MAX - 1));
+    assert_eq!(with_key.unravel(&with_key.ravel()), with_key);
     assert_eq!(tree.0.ravel(), tensor![1.5_f32, 2.0]);
     assert_eq!(Vec::<Tensor>::new().unravel(&().ravel()), []);
     let error = catch(|| tree.unravel(&tensor![1.0])).unwrap_err();
