@@ -147,6 +147,13 @@ impl Access {
         seen
     }
 
+    /// As `through`, for a factor of a sum of products. The summed axes follow this view's.
+    pub fn through_product(&self, factor: &Self) -> Self {
+        let mut seen = self.through(factor);
+        seen.axes.extend_from_slice(&factor.axes[self.start.len()..]);
+        seen
+    }
+
     /// The axes that walk along a dimension of the node, with their positions.
     pub fn along(&self, dim: usize) -> impl Iterator<Item = (usize, Axis)> {
         self.axes.iter().copied().enumerate().filter(move |(_, axis)| axis.moves() && axis.dim == dim)

@@ -13,6 +13,8 @@ mod loops;
 mod passes;
 mod plan;
 mod program;
+#[cfg(target_arch = "x86_64")]
+mod proof;
 
 pub use backend::Backend;
 
@@ -25,7 +27,7 @@ use crate::cpu::Array;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::known;
-use crate::tensor::{Level, Takes, Tensor, GeneratorState};
+use crate::tensor::{GeneratorState, Level, Takes, Tensor};
 use backend::{Library, Stop, execute};
 use builder::Builder;
 use passes::simplify::Liberty;

@@ -47,6 +47,7 @@ pub(super) enum Kind {
     /// A sum of products of two arguments that is large enough for a matrix product's loops.
     Product,
     /// `(base, value)`, where the value is put into, or added to, the part that `place` shows.
+    /// The value may also come as the two factors of a `Product`.
     Update {
         place: Box<Access>,
         add: bool,
@@ -103,12 +104,16 @@ impl Node {
     }
 
     pub fn fuses(&self) -> bool {
-        matches!(self.kind, Kind::Map(_) | Kind::Reduce(_) | Kind::Update { .. })
+        matches!(self.kind, Kind::Map(_) | Kind::Reduce(_) | Kind::Update { .. }) && !self.is_product()
+    }
+
+    pub fn is_product(&self) -> bool {
+        matches!((&self.kind, self.args.len()), (Kind::Product, _) | (Kind::Update { .. }, 3))
     }
 
     /// Whether a kernel of the compiler's writes it, so that its layout is open to choice.
     pub fn is_computed(&self) -> bool {
-        self.fuses() || self.kind == Kind::Product
+        self.fuses() || self.is_product()
     }
 }
 

@@ -11,6 +11,7 @@ mod edges;
 mod graph_files;
 mod hooks;
 mod implicit;
+mod jit;
 mod linalg;
 mod misuse;
 mod modes;

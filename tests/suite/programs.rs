@@ -4,7 +4,7 @@
 //! pure formula, and every derivative is taken in forward mode, which is checked against finite differences.
 
 use approx::relative_eq;
-use gradstack::{Context, ErrorKind, Graph, Result, Setup, prelude::*, scan_reverse};
+use gradstack::{Backend, Context, ErrorKind, Graph, Result, Setup, prelude::*, scan_reverse};
 use quickcheck::{Arbitrary, Gen, QuickCheck, TestResult};
 
 /// Every value is a vector of this length.
@@ -45,6 +45,7 @@ enum Transform {
     },
     Replay,
     Checkpoint,
+    Jit,
 }
 
 fn below(g: &mut Gen, count: u8) -> u8 {
@@ -53,7 +54,7 @@ fn below(g: &mut Gen, count: u8) -> u8 {
 
 impl Transform {
     fn draw(g: &mut Gen) -> Self {
-        match below(g, 11) {
+        match below(g, 12) {
             0..=2 => Self::Grad,
             3 => Self::Jvp,
             4 => Self::Linearize,
@@ -68,6 +69,7 @@ impl Transform {
             }
             8 => Self::Functionalize { remove_views: bool::arbitrary(g) },
             9 => Self::Replay,
+            10 => Self::Jit,
             _ => Self::Checkpoint,
         }
     }
@@ -211,6 +213,7 @@ fn transformed(transform: Transform, f: Binary, a: &Tensor, b: &Tensor) -> Tenso
             trace(f).call(a, b).run(&pair.leaves()).unwrap_or_else(|error| error.raise()).remove(0)
         }
         Transform::Checkpoint => checkpoint(f).call(a, b),
+        Transform::Jit => jit(f).call(a, b),
     }
 }
 
@@ -319,6 +322,16 @@ fn holds(seed: u64, cases: u64, property: fn(Program) -> TestResult) {
 #[test]
 fn a_transform_means_its_definition() {
     holds(1, 1500, |program| agrees(&program, |a, b| program.run(a, b)));
+}
+
+#[test]
+fn a_compiled_program_means_its_definition_on_each_back_end() {
+    holds(4, 600, |program| {
+        let compiled = |backend| jit(|a: &Tensor, b: &Tensor| program.run(a, b)).backend(backend);
+        let mut results =
+            Backend::available().iter().map(|&backend| agrees(&program, |a, b| compiled(backend).call(a, b)));
+        results.find(TestResult::is_failure).unwrap_or(TestResult::passed())
+    });
 }
 
 #[test]

@@ -277,6 +277,18 @@ fn reference_tables_of_functions_traced() {
 }
 
 #[test]
+fn reference_tables_of_functions_compiled() {
+    fn compiled(f: Program, args: &[Tensor]) -> Vec<Tensor> {
+        let on = |&backend| jit(|args: &Vec<Tensor>| f(args)).backend(backend).call(&args.to_vec());
+        let results: Vec<_> = gradstack::Backend::available().iter().map(on).collect();
+        assert!(results.iter().all(|result| *result == results[0]), "the back ends differ: {results:?}");
+        results[0].clone()
+    }
+    check_functions(plainly, compiled);
+    check_functions(|f, args| jit(|args: &Vec<Tensor>| f(args)).call(&args.to_vec()), plainly);
+}
+
+#[test]
 fn reference_tables_of_functions_functionalized() {
     check_functions(|f, args| functionalize(|args: &Vec<Tensor>| f(args)).call(&args.to_vec()), plainly);
 }

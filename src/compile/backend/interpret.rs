@@ -16,8 +16,8 @@ pub(super) struct Interpreted {
     /// Their arguments are registers too.
     steps: Vec<(Inst, usize)>,
     constants: Vec<(u64, usize)>,
-    /// The fold, the place and the accumulator of each.
-    reductions: Vec<(Fold, u32, usize)>,
+    /// With their accumulators.
+    reductions: Vec<((Fold, u32, bool), usize)>,
     registers: usize,
 }
 
@@ -41,7 +41,7 @@ impl Interpreted {
             step.args_mut().for_each(|arg| *arg = assigned[*arg as usize] as u32);
             match inst {
                 Inst::Const(bits) => this.constants.push((bits, register)),
-                Inst::Reduce { fold, place, .. } => this.reductions.push((fold, place, register)),
+                Inst::Reduce { fold, place, add, .. } => this.reductions.push(((fold, place, add), register)),
                 Inst::Store { .. } | Inst::Require(_) => free.push(register),
                 Inst::Load { .. } | Inst::Apply(..) => {}
             }
@@ -97,7 +97,7 @@ impl<'a, T: Float> Machine<'a, T> {
             if depth == self.kernel.first_reduced() { &self.program.reductions[..] } else { &[] };
         reductions
             .iter()
-            .for_each(|&(fold, _, register)| self.fill(register, fold.identity(self.kernel.is_wide)));
+            .for_each(|&((fold, ..), register)| self.fill(register, fold.identity(self.kernel.is_wide)));
         let held = if depth < self.kernel.loops.len() {
             self.sweep(depth)
         } else {
@@ -106,7 +106,7 @@ impl<'a, T: Float> Machine<'a, T> {
                 || self.pass(),
             )
         };
-        reductions.iter().for_each(|&(fold, place, register)| self.finish(fold, place, register));
+        reductions.iter().for_each(|&(reduction, register)| self.finish(reduction, register));
         held
     }
 
@@ -133,7 +133,7 @@ impl<'a, T: Float> Machine<'a, T> {
     }
 
     /// Stores an accumulator, after folding its lanes pairwise if they run along a reduced loop.
-    fn finish(&mut self, fold: Fold, place: u32, register: usize) {
+    fn finish(&mut self, (fold, place, add): (Fold, u32, bool), register: usize) {
         let (memory, is_reduced) = (self.memory(place), self.kernel.loops[self.kernel.lane].is_reduced);
         let totals = &mut self.registers[register * self.width..][..self.width];
         let mut lanes = if is_reduced { self.width } else { self.lanes };
@@ -142,7 +142,7 @@ impl<'a, T: Float> Machine<'a, T> {
             lanes = low.len();
             accumulate(fold, low, high);
         }
-        memory.store(&totals[..lanes], false);
+        memory.store(&totals[..lanes], add);
     }
 
     #[inline(always)]

@@ -30,12 +30,13 @@ pub(super) enum Inst {
         value: Reg,
         add: bool,
     },
-    /// Folds `value`, or its product with `factor`, along the reduced loops, and stores the result.
+    /// Folds `value`, or its product with `factor`, along the reduced loops, and stores or adds the result.
     Reduce {
         fold: Fold,
         place: u32,
         value: Reg,
         factor: Option<Reg>,
+        add: bool,
     },
     /// Stops the kernel unless the mask is true in every lane.
     Require(Reg),
@@ -212,6 +213,14 @@ pub(super) fn true_bits(is_wide: bool) -> u64 {
 }
 
 impl Kernel {
+    /// Each reduction's fold, its place, and whether it adds to what is there.
+    pub fn reductions(&self) -> impl Iterator<Item = (Fold, u32, bool)> {
+        self.insts.iter().filter_map(|inst| match *inst {
+            Inst::Reduce { fold, place, add, .. } => Some((fold, place, add)),
+            _ => None,
+        })
+    }
+
     /// The position of the outermost reduced loop, or the number of loops.
     pub fn first_reduced(&self) -> usize {
         self.loops.iter().take_while(|each| !each.is_reduced).count()

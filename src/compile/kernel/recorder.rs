@@ -80,9 +80,9 @@ impl Recorder {
         self.sinks.push((value, Inst::Store { place, value, add }));
     }
 
-    pub fn reduce(&mut self, fold: Fold, place: Access, (value, factor): (Reg, Option<Reg>)) {
+    pub fn reduce(&mut self, fold: Fold, place: Access, (value, factor): (Reg, Option<Reg>), add: bool) {
         let place = self.place(place);
-        self.sinks.push((value.max(factor.unwrap_or(0)), Inst::Reduce { fold, place, value, factor }));
+        self.sinks.push((value.max(factor.unwrap_or(0)), Inst::Reduce { fold, place, value, factor, add }));
     }
 
     pub(super) fn require(&mut self, holds: Reg) {

@@ -17,7 +17,7 @@ impl Node {
 
     /// Where the axes of an argument start in the extent.
     pub fn first_axis(&self, arg: usize) -> usize {
-        if matches!(self.kind, Kind::Update { .. }) && arg == 1 { self.shape.len() } else { 0 }
+        if matches!(self.kind, Kind::Update { .. }) && arg > 0 { self.shape.len() } else { 0 }
     }
 }
 

@@ -228,11 +228,7 @@ impl Builder {
             factors
                 .iter_mut()
                 .for_each(|x| x.axes.extend(summed.iter().map(|axis| Axis::broadcast(axis.size))));
-            for operand in operands {
-                let mut opened = product.through(operand);
-                opened.axes.extend_from_slice(&operand.axes[rank..]);
-                factors.push(opened);
-            }
+            factors.extend(operands.iter().map(|operand| product.through_product(operand)));
             *work.get_or_insert(0.0) += operands[0].axes.iter().map(|axis| axis.size as f64).product::<f64>();
         }
         work

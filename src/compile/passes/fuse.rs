@@ -78,6 +78,7 @@ impl<'a> Fusion<'a> {
         let (node, unrolled) = (&self.program.nodes[id], &self.unrolled[id]);
         let (own, others) = unrolled.split_at(node.shape.len());
         match &node.kind {
+            _ if !node.fuses() => false,
             Kind::Map(_) => true,
             Kind::Reduce(_) => !others.contains(&false),
             Kind::Update { place, .. } => node.shape.iter().enumerate().all(|(dim, &size)| {

@@ -28,10 +28,10 @@ pub(in crate::compile) fn lower(
 ) -> Body {
     let mut lowering = Lowering { program, fusion, group, recorder, entries: FxHashMap::default() };
     for &id in nodes {
-        if fusion.is_inline(id) {
-            lowering.inline(id, is_stored(id));
-        } else {
-            lowering.in_memory(id);
+        match &program.nodes[id].kind {
+            _ if fusion.is_inline(id) => lowering.inline(id, is_stored(id)),
+            Kind::Update { place, add } => lowering.update(id, place, *add),
+            _ => lowering.reduction(id),
         }
     }
     lowering.recorder.finish(group.sizes.clone())
@@ -134,28 +134,37 @@ impl Lowering<'_> {
         points(reduced).map(term).collect()
     }
 
-    /// A reduction along a loop, a product, or an update of a base that is already in place.
-    fn in_memory(&mut self, id: Id) {
+    /// An update of a base that is already in place.
+    fn update(&mut self, id: Id, place: &Access, add: bool) {
+        let (node, extent) = (&self.program.nodes[id], self.unrolled_extent(id));
+        let rank = node.shape.len();
+        for (axis, along) in self.fusion.placements[id][rank..][..place.axes.len()].iter().enumerate() {
+            self.recorder.overlapping |=
+                along.map_or(0, |along| u64::from(place.overlaps_along(axis)) << along);
+        }
+        for point in points(&extent[rank..]) {
+            let (value, place) =
+                (self.read(id, 1, &point), Access { node: id, ..self.at(id, place, rank, &point) });
+            if node.is_product() {
+                let factor = self.read(id, 2, &point);
+                self.recorder.reduce(Fold::Sum, place, (value, Some(factor)), add);
+            } else {
+                self.recorder.store(place, value, add);
+            }
+        }
+    }
+
+    /// A reduction along a loop, or a product.
+    fn reduction(&mut self, id: Id) {
         let (node, extent) = (&self.program.nodes[id], self.unrolled_extent(id));
         let (own, others) = extent.split_at(node.shape.len());
-        if let Kind::Update { place, add } = &node.kind {
-            for (axis, along) in self.fusion.placements[id][own.len()..].iter().enumerate() {
-                self.recorder.overlapping |=
-                    along.map_or(0, |along| u64::from(place.overlaps_along(axis)) << along);
-            }
-            for point in points(others) {
-                let (value, place) = (self.read(id, 1, &point), self.at(id, place, own.len(), &point));
-                self.recorder.store(Access { node: id, ..place }, value, *add);
-            }
-            return;
-        }
         for point in points(own) {
             let term = match self.terms(id, &point, others)[..] {
                 [term] => term,
                 ref terms => (self.recorder.fold(fold_of(node), node.dtype, terms), None),
             };
             let place = self.at(id, &Access::whole(id, &node.shape), 0, &point);
-            self.recorder.reduce(fold_of(node), place, term);
+            self.recorder.reduce(fold_of(node), place, term, false);
         }
     }
 }

@@ -9,6 +9,7 @@ pub(super) mod simplify;
 mod views;
 
 // On the whole program.
+pub(super) mod accumulate;
 mod classes;
 pub(super) mod partition;
 pub(super) mod unroll;

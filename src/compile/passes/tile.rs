@@ -56,7 +56,7 @@ pub(in crate::compile) fn register_tile(
         let (m, n) = (p.map_or(1, units), q.map_or(1, units));
         // The vectors of one operand stay in registers while the other's elements pass by.
         let limit = |along, units: usize| {
-            units.min(if along == Some(lane) { target.registers / 16 + 2 } else { most / 2 })
+            units.min(if along == Some(lane) { target.registers / 16 + 2 } else { most })
         };
         for (a, b) in (1..=limit(p, m)).flat_map(|a| (1..=limit(q, n).min(most / a)).map(move |b| (a, b))) {
             let row = |a| (n / b) as f64 * step(a, b) + step(a, n % b);
@@ -144,6 +144,7 @@ pub(in crate::compile) fn chunks(
     is_product: bool,
     target: Target,
 ) -> Option<Cut> {
+    kernel.reductions().all(|(_, _, add)| !add).then_some(())?;
     let steps = |at: usize| kernel.loops[at].size.div_ceil(block(kernel, at, target));
     let reduced = kernel.first_reduced()..kernel.loops.len();
     let total: usize = reduced.clone().map(steps).product();

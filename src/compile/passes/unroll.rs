@@ -61,7 +61,8 @@ pub(in crate::compile) fn unrolled(program: &Program) -> Vec<Vec<bool>> {
             }
         }
     }
-    (0..program.nodes.len())
-        .map(|id| classes.of_node(id).iter().map(|&class| is_unrolled[class]).collect())
-        .collect()
+    let of_node = |(id, node): (usize, &Node)| {
+        classes.of_node(id).iter().map(|&class| node.fuses() && is_unrolled[class]).collect()
+    };
+    program.nodes.iter().enumerate().map(of_node).collect()
 }

@@ -195,11 +195,8 @@ impl Planner<'_> {
         bases: &mut [Base],
         count: usize,
     ) -> Vec<(Fold, Access, Id)> {
-        let reductions = body.insts.iter().filter_map(|inst| match *inst {
-            Inst::Reduce { fold, place, .. } => {
-                Some((fold, body.places[place as usize].node, kernel.places[place as usize].stream))
-            }
-            _ => None,
+        let reductions = kernel.reductions().map(|(fold, place, _)| {
+            (fold, body.places[place as usize].node, kernel.places[place as usize].stream)
         });
         let divert = |(fold, total, stream): (Fold, Id, usize)| {
             let Layout { mut shape, mut strides, .. } =
@@ -223,6 +220,7 @@ impl Planner<'_> {
             fold,
             Access::whole(total, &self.values[total].shape).expand(&partial.shape()),
             (value, None),
+            false,
         );
         self.kernel(recorder.finish(partial.shape()), Role::Auxiliary, "partial results".into());
     }

@@ -9,6 +9,7 @@ use crate::compile::access::{Access, Id};
 use crate::compile::backend::Library;
 use crate::compile::kernel::Recorder;
 use crate::compile::layout::{Strided, packed_like, same_strides, span};
+use crate::compile::passes::accumulate::accumulate_products;
 use crate::compile::passes::buffers;
 use crate::compile::passes::fuse::{Fusion, Group};
 use crate::compile::passes::lower::lower;
@@ -57,6 +58,7 @@ pub(in crate::compile) fn plan(
     signature: Signature,
     library: &mut Library,
 ) -> Result<(Plan, bool)> {
+    accumulate_products(&mut program);
     let demands = claim_outputs(&mut program, &signature);
     let mut calls: Vec<_> = std::mem::take(&mut program.calls).into_iter().map(Some).collect();
     let updates: Vec<bool> = calls.iter().flatten().map(|call| call.callee.updates_operand()).collect();
@@ -229,9 +231,9 @@ impl<'a> Planner<'a> {
             Recorder::new(group.is_wide, self.library.liberty),
             is_stored,
         );
-        let role = match (&program.nodes[group.nodes[0]].kind, self.steps) {
-            (Kind::Product, _) => Role::Product,
-            (_, Some(steps))
+        let role = match self.steps {
+            _ if program.nodes[group.nodes[0]].is_product() => Role::Product,
+            Some(steps)
                 if fusion.groups.len() == 1
                     && nodes.iter().all(|&id| fusion.is_inline(id))
                     && self.carries_stay_in_lane(&body, steps) =>

@@ -17,7 +17,7 @@ pub(super) fn label(program: &Program, nodes: &[Id]) -> String {
             Kind::Map(function) => function.primitive().map_or("copy", |primitive| primitive.name()),
             Kind::Reduce(_) if node.args.len() == 2 => "dot",
             Kind::Reduce(reduction) => reduction.name(),
-            Kind::Product => "matrix product",
+            _ if node.is_product() => "matrix product",
             _ => "update",
         };
         *counts.entry(name).or_default() += 1;

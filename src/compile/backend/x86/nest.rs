@@ -1,5 +1,7 @@
 //! A kernel's loops. Each runs its whole passes, and then a shorter copy of its body for what is left.
 
+use std::collections::BTreeMap;
+
 use iced_x86::{Code, Instruction};
 
 use super::assembler::{Address, Assembler, COUNTER, slot};
@@ -10,6 +12,11 @@ use crate::compile::access::points;
 use crate::compile::kernel::{Fold, Inst, Kernel, Opcode, Place};
 use crate::ir::Dims;
 
+/// In bytes, in passes and in lines.
+const LONGEST_FOLLOWED_STRIDE: usize = 512;
+const PREFETCH_DISTANCE: usize = 6;
+const MOST_PREFETCHED: usize = 8;
+
 struct Nest<'a> {
     asm: &'a mut Assembler,
     kernel: &'a Kernel,
@@ -19,8 +26,7 @@ struct Nest<'a> {
     ahead: Vec<isize>,
     /// For each instruction, the loops along which its value changes, as bits.
     varies: Vec<u64>,
-    /// The fold and the place of each reduction.
-    reductions: Vec<(Fold, u32)>,
+    reductions: Vec<(Fold, u32, bool)>,
     /// How many accumulators a reduction has along each loop.
     cells: Dims,
     /// How many accumulators have a register to themselves.
@@ -46,7 +52,8 @@ pub(super) fn emit(asm: &mut Assembler, kernel: &Kernel) -> Option<(usize, usize
 
 impl<'a> Nest<'a> {
     fn new(asm: &'a mut Assembler, kernel: &'a Kernel) -> Self {
-        let (mut varies, mut reductions) = (Vec::<u64>::with_capacity(kernel.insts.len()), vec![]);
+        let (mut varies, reductions): (Vec<u64>, Vec<_>) =
+            (Vec::with_capacity(kernel.insts.len()), kernel.reductions().collect());
         for &inst in kernel.insts.iter() {
             let mut loops = match inst {
                 Inst::Load { place } => {
@@ -58,9 +65,6 @@ impl<'a> Nest<'a> {
             };
             inst.for_each_arg(|arg| loops |= varies[arg]);
             varies.push(loops);
-            if let Inst::Reduce { fold, place, .. } = inst {
-                reductions.push((fold, place));
-            }
         }
         let cells: Dims = kernel.loops.iter().map(|each| each.unroll).collect();
         let count = reductions.len() * cells.iter().product::<usize>();
@@ -240,7 +244,7 @@ impl<'a> Nest<'a> {
 
     fn finish_reductions(&mut self, block: &mut Block) {
         let (lane, first) = (self.kernel.lane, self.kernel.first_reduced());
-        for (at, (fold, place)) in self.reductions.clone().into_iter().enumerate() {
+        for (at, (fold, place, add)) in self.reductions.clone().into_iter().enumerate() {
             for mut copy in self.copies(first) {
                 let (mut total, mut span) = (self.cell(block, at, &copy), self.span(place, &copy));
                 if lane >= first {
@@ -251,7 +255,7 @@ impl<'a> Nest<'a> {
                     }
                     (total, span.count) = (self.across_lanes(block, fold, total), 1);
                 }
-                block.push(Action::Store(span), &[total]);
+                self.store(block, span, total, add);
             }
         }
     }
@@ -274,6 +278,7 @@ impl<'a> Nest<'a> {
     /// The body, with its copies interleaved instruction by instruction.
     fn pass(&mut self, block: &mut Block) {
         let copies = self.copies(self.covered.len());
+        self.prefetch(&copies);
         let mut values: Vec<Value> = Vec::with_capacity(self.kernel.insts.len() * copies.len());
         let mut reductions = 0;
         for (at, &inst) in self.kernel.insts.iter().enumerate() {
@@ -303,6 +308,34 @@ impl<'a> Nest<'a> {
                 values.push(value);
             }
             reductions += usize::from(matches!(inst, Inst::Reduce { .. }));
+        }
+    }
+
+    /// Asks for the lines that a later pass will read, where the innermost loop takes strides too long for
+    /// the processor to follow.
+    fn prefetch(&mut self, copies: &[Dims]) {
+        let (kernel, innermost) = (self.kernel, self.covered.len() - 1);
+        let mut lines = BTreeMap::new();
+        for inst in kernel
+            .insts
+            .iter()
+            .filter(|_| innermost != kernel.lane && kernel.loops[innermost].size > 4 * PREFETCH_DISTANCE)
+        {
+            let &Inst::Load { place } = inst else { continue };
+            for copy in copies {
+                let Address::Stream(stream, offset) = self.span(place, copy).start else { continue };
+                let stride = kernel.streams[stream].strides[innermost];
+                if stride.unsigned_abs() >= LONGEST_FOLLOWED_STRIDE {
+                    lines.insert(
+                        (stream, (offset - self.ahead[stream]) / LINE as isize),
+                        offset + PREFETCH_DISTANCE as isize * stride,
+                    );
+                }
+            }
+        }
+        for (&(stream, _), &offset) in lines.iter().filter(|_| lines.len() <= MOST_PREFETCHED) {
+            let line = self.asm.memory(Address::Stream(stream, offset));
+            self.asm.put(Instruction::with1(Code::Prefetcht0_m8, line));
         }
     }
 

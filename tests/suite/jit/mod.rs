@@ -1,0 +1,53 @@
+//! `jit` means its function, on every back end.
+
+mod cache;
+mod kinds;
+mod lanes;
+mod passes;
+mod random_programs;
+mod running;
+
+use gradstack::{Backend, prelude::*, random::Key};
+
+const FLOATS: [DType; 2] = [DType::F64, DType::F32];
+
+/// Standard normal numbers, which depend only on the arguments.
+fn normal(seed: u64, shape: &[usize], dtype: DType) -> Tensor {
+    Key::new(seed).normal(shape, dtype)
+}
+
+/// Equal up to rounding, relative to the largest finite entry, with NaNs and infinities in the same places.
+fn agree(found: &Tensor, expected: &Tensor) -> bool {
+    let values = |x: &Tensor| x.to_dtype(DType::F64).to_vec::<f64>();
+    let largest =
+        values(expected).into_iter().filter(|x| x.is_finite()).fold(1.0, |a: f64, b| a.max(b.abs()));
+    let allowed = largest * if expected.dtype() == DType::F32 { 2e-4 } else { 1e-11 };
+    let is_near = |(a, b): (f64, f64)| a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan());
+    (found.dtype(), found.shape()) == (expected.dtype(), expected.shape())
+        && values(found).into_iter().zip(values(expected)).all(is_near)
+}
+
+type Flat<'a> = &'a dyn Fn(&[Tensor]) -> Vec<Tensor>;
+
+/// Checks `f` against eager code on each back end, and gives its plan on the fastest.
+#[track_caller]
+fn check(inputs: &[Tensor], f: Flat) -> String {
+    let (expected, inputs) = (f(inputs), inputs.to_vec());
+    let mut plans = vec![];
+    for &backend in Backend::available() {
+        let compiled = jit(|inputs: &Vec<Tensor>| f(inputs)).backend(backend);
+        let (found, plan) = (compiled.call(&inputs), compiled.plan(&(inputs.clone(),)));
+        for (at, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            assert!(
+                agree(found, expected),
+                "result {at} is\n{found:?}\nand not\n{expected:?}\nby the {plan}"
+            );
+        }
+        plans.push(plan);
+    }
+    plans.remove(0)
+}
+
+fn kernels(plan: &str) -> usize {
+    plan.matches("kernel [").count()
+}
