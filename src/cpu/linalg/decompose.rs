@@ -95,24 +95,10 @@ fn checked(a: MatRef<f64>, factor: impl Fn(usize) -> Result<[Matrix; 3]>) -> Res
         let tolerance = order as f64 * f64::EPSILON * s.view().norm_max();
         let holds = |j| (0..a.nrows()).all(|i| (image[(i, j)] - u[(i, j)] * s[(j, 0)]).abs() <= tolerance);
         if (0..order).all(holds) {
-            return Ok(oriented([u, s, v]));
+            return Ok([u, s, v]);
         }
     }
-    factor(usize::MAX).map(oriented)
-}
-
-/// Gives each pair of vectors a sign that a small change of the matrix keeps; the iteration's own can
-/// flip with rounding. The weights are irrational, so that symmetric vectors are no borderline case.
-fn oriented([mut u, s, mut v]: [Matrix; 3]) -> [Matrix; 3] {
-    let (length, count) = v.view().shape();
-    for j in 0..count {
-        if (0..length).map(|i| v[(i, j)] / (i as f64 + std::f64::consts::FRAC_1_PI)).sum::<f64>() < 0.0 {
-            for vectors in [&mut u, &mut v] {
-                vectors.view_mut().col_mut(j).iter_mut().for_each(|entry| *entry = -*entry);
-            }
-        }
-    }
-    [u, s, v]
+    factor(usize::MAX)
 }
 
 /// For each column, the sign that turns it towards one fixed direction, so that nearby matrices get nearby
