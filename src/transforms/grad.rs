@@ -10,6 +10,13 @@ use crate::tensor::{Cotangent, Tensor};
 use crate::tree::{Aux, Tree};
 
 /// What a function returns to have a gradient: a scalar, or `(scalar, Aux(..))`.
+///
+/// A bare pair is no loss, since either half could be meant:
+///
+/// ```compile_fail,E0277
+/// # use gradstack::prelude::*;
+/// let _ = grad(Tensor::slogdet);
+/// ```
 #[diagnostic::on_unimplemented(
     message = "a function that returns `{Self}` has no gradient",
     note = "return a scalar `Tensor`, or `(loss, Aux(anything))` to hand more back; for other results use `jacrev`"
