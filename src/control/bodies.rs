@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::{Optional, operation};
-use crate::error::{OrRaise, require};
+use crate::error::{OrRaise, Site, require};
 use crate::graph::{Control, Graph, Node};
 use crate::interpreters::{self, Body, Tape};
 use crate::ir::DType;
@@ -103,6 +103,22 @@ pub(super) fn guard(batch: &Batch, args: &[Tensor], batched: &[bool]) -> (Vec<Te
         false => (arg.clone(), false),
     });
     guarded.unzip()
+}
+
+impl Body {
+    /// Registers outside the body its hooks on captured tensors, so that each fires once, on the whole gradient.
+    pub(super) fn with_hooks_hoisted(mut self) -> Self {
+        let captured = self.graph.inputs.iter().zip(&self.captures);
+        let values: HashMap<_, _> =
+            captured.chain(self.graph.constants.iter().map(|(var, x)| (var, x))).collect();
+        let is_on_captures =
+            |node: &mut Node| node.op.is_hook() && node.operands.iter().all(|var| values.contains_key(var));
+        for Node { op, operands, site, .. } in self.graph.nodes.extract_if(.., is_on_captures) {
+            let _site = site.map(Site::enter);
+            op.bind(operands.iter().map(|var| values[var].clone()).collect());
+        }
+        self
+    }
 }
 
 impl Graph {

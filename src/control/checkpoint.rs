@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Construct, Optional, operation};
+use crate::error::Site;
 use crate::function::Generator;
 use crate::graph::{Control, Graph};
 use crate::interpreters::{self, Body, Flat, Template};
@@ -18,8 +19,8 @@ pub(crate) fn checkpointed<T: Tree>(f: &dyn Fn() -> T) -> T {
 
 #[track_caller]
 fn bind_checkpoint(f: Flat) -> Vec<Tensor> {
-    let body = Body::trace(vec![], f);
-    let _site = crate::error::Site::here().enter();
+    let body = Body::trace(vec![], f).with_hooks_hoisted();
+    let _site = Site::here().enter();
     let draws = Generator::draws_of(&body.graph);
     if draws != 0 {
         let generator = Generator::reserve(draws);

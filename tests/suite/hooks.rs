@@ -48,6 +48,19 @@ fn a_hook_sees_the_summed_gradient_once_and_one_examples_shape() {
 }
 
 #[test]
+fn a_hook_that_a_body_puts_on_an_outer_tensor_sees_its_whole_gradient() {
+    let tripled = |x: &Tensor| {
+        x.register_hook(|g| Some(g.square()));
+        x * 3.0
+    };
+    let slope =
+        |f: &dyn Fn(&Tensor) -> Tensor| grad(|x: &Tensor| f(x) + x).call(&Tensor::scalar(1.0)).item::<f64>();
+    assert_eq!([slope(&tripled), slope(&|x| checkpoint(tripled).call(x))], [16.0; 2]);
+    assert_eq!(slope(&|x| for_loop(2, &x.zeros_like(), |_, sum| sum + tripled(x))), 49.0);
+    assert_eq!(slope(&|x| while_loop(&x.zeros_like(), |sum| sum.lt(5.0), |sum| sum + tripled(x))), 49.0);
+}
+
+#[test]
 fn a_hook_belongs_to_the_innermost_grad_that_tracks_its_tensor() {
     let cube = |x: &Tensor| {
         x.register_hook(|g| Some(g * 10.0));
