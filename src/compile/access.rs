@@ -124,7 +124,7 @@ impl Access {
         let mut rest = Axis::broadcast(1);
         let mut axes = Axes::new();
         for &size in shape {
-            while rest.size % size != 0 {
+            while !rest.size.is_multiple_of(size) {
                 let next = from.next()?;
                 let in_step = rest.dim == next.dim && rest.step == next.step * next.size as isize;
                 rest = (rest.size == 1 || in_step).then(|| next.strided(rest.size * next.size, 1))?;

@@ -1,6 +1,8 @@
 //! Adds nodes to a program, sharing common subexpressions and simplifying on the way.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::access::{Access, Axis, Id, squeezed};
@@ -27,7 +29,8 @@ pub(super) struct Builder {
     pub identity_matrices: FxHashSet<Id>,
     /// The factors of each matrix product, whoever computes it.
     pub products: FxHashMap<Id, Args>,
-    nodes: FxHashMap<(usize, Kind, Dims, Args), Id>,
+    /// By the hash of their scope and contents, which is much smaller than these.
+    nodes: FxHashMap<u64, Id>,
     calls: FxHashMap<(usize, Primitive, Args), Id>,
     generated: FxHashMap<Primitive, Access>,
 }
@@ -64,12 +67,13 @@ impl Builder {
     }
 
     pub fn node(&mut self, kind: Kind, dtype: DType, shape: &[usize], args: Args) -> Access {
-        let key = (self.scope, kind.clone(), squeezed(shape), args.clone());
-        let next = self.program.nodes.len();
-        match *self.nodes.entry(key).or_insert(next) {
-            id if id == next => self.push(kind, dtype, shape, args),
-            id => Access::whole(id, shape),
+        let hash = FxBuildHasher.hash_one((self.scope, &kind, squeezed(shape), &args));
+        let is_same = |node: &Node| node.kind == kind && node.args == args && node.shape == squeezed(shape);
+        if let Some(&id) = self.nodes.get(&hash).filter(|&&id| is_same(&self.program.nodes[id])) {
+            return Access::whole(id, shape);
         }
+        self.nodes.insert(hash, self.program.nodes.len());
+        self.push(kind, dtype, shape, args)
     }
 
     /// Has an assumption that stands for an error checked even if its value goes unused.

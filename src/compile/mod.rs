@@ -13,8 +13,8 @@ mod loops;
 mod passes;
 mod plan;
 mod program;
-#[cfg(target_arch = "x86_64")]
-mod proof;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests;
 
 pub use backend::Backend;
 

@@ -20,8 +20,7 @@ use crate::error::{Result, error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// Machine code for x86-64 with AVX-512. It is available only once it has matched the interpreter
-    /// on a trial program in this process.
+    /// Machine code for x86-64 with AVX-512.
     Avx512,
     /// Machine code for x86-64 with AVX2 and FMA.
     Avx2,
@@ -43,11 +42,7 @@ impl Backend {
     fn works(self) -> bool {
         let has_avx2 = || pulp::x86::V3::try_new().is_some() && super::x86::can_execute();
         match self {
-            Self::Avx512 => {
-                has_avx2()
-                    && pulp::x86::V4::try_new().is_some()
-                    && crate::compile::proof::agrees_with_interpreter(self)
-            }
+            Self::Avx512 => has_avx2() && pulp::x86::V4::try_new().is_some(),
             Self::Avx2 => has_avx2(),
             Self::Interpreter => true,
         }

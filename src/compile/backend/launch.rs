@@ -55,7 +55,13 @@ impl Launch {
             }
             library.routine(piece)
         };
-        let routines = [false, true].map(|tile| [false, true].map(|chunk| routine([tile, chunk])));
+        let whole = routine([false; 2]);
+        let routines = [false, true].map(|tile| {
+            [false, true].map(|chunk| {
+                let are_last = [tile && counts[0] > 1, chunk && counts[1] > 1];
+                if are_last == [false; 2] { whole.clone() } else { routine(are_last) }
+            })
+        });
         Self { streams: streams.collect(), counts, routines, is_parallel, sizes }
     }
 

@@ -7,7 +7,7 @@ mod execute;
 mod interpret;
 mod launch;
 #[cfg(target_arch = "x86_64")]
-mod x86;
+pub(super) mod x86;
 
 pub use choice::Backend;
 

@@ -18,6 +18,8 @@ pub(in crate::compile) type Placement = SmallVec<[Option<usize>; 4]>;
 
 /// An update of at most one part in this many of its base is kept in place at any cost in fusion.
 const SPARSE: usize = 8;
+/// A larger group gains nothing more, and the tables that compile it would outgrow the caches.
+const LARGEST_GROUP: usize = 4096;
 
 pub(in crate::compile) struct Group {
     /// In program order. A call or a product is alone.
@@ -29,6 +31,8 @@ pub(in crate::compile) struct Group {
     depth: usize,
     /// The loops that its reductions run along, as bits.
     reduced: Option<u64>,
+    /// How many nodes have joined it.
+    joined: usize,
 }
 
 pub(in crate::compile) struct Fusion<'a> {
@@ -171,13 +175,17 @@ impl<'a> Fusion<'a> {
         self.group_of[id].map(|group| self.groups[group].depth)
     }
 
-    /// Fails if the group reduces along other loops.
+    /// Fails if the group is full, or reduces along other loops.
     fn join(&mut self, id: Id, group: usize, placement: &Placement) -> bool {
+        if self.groups[group].joined == LARGEST_GROUP {
+            return false;
+        }
         if let Some(loops) = self.reduced_loops(id, placement)
             && *self.groups[group].reduced.get_or_insert(loops) != loops
         {
             return false;
         }
+        self.groups[group].joined += 1;
         (self.group_of[id], self.placements[id]) = (Some(group), placement.clone());
         true
     }
@@ -244,6 +252,7 @@ impl<'a> Fusion<'a> {
                     is_wide,
                     depth,
                     reduced: None,
+                    joined: 0,
                 });
             }
             if self.join(id, group, &placement) {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::tile::register_tile;
+use super::tile::{LONGEST_SUM_IN_PRODUCT, register_tile};
 use crate::compile::access::{Access, Id};
 use crate::compile::backend::Target;
 use crate::compile::kernel::{Body, Inst};
@@ -25,6 +25,8 @@ const LOOP: f64 = 4.0;
 const INTERLEAVED_THREADS: f64 = 1.5;
 /// Kernels with fewer passes than this run on one thread.
 const LEAST_DIVIDED: f64 = 10_000.0;
+/// How much of an operand stays in the second-level cache while others pass through.
+const CACHED_VECTORS: usize = 8192;
 /// An operand is copied into a better layout only if each element is read this often.
 const LEAST_REUSE: f64 = 3.0;
 
@@ -123,8 +125,13 @@ impl<'a> Survey<'a> {
         let (mut length, mut others): (_, Dims) = (self.body.sizes[lane], (0..self.loops.len()).collect());
         others.retain(|at| *at != lane && self.loops[*at].is_reduced == self.loops[lane].is_reduced);
         let continues = |at: usize, length: usize| {
-            let mut known = self.uses.iter().filter_map(|each| each.strides.as_ref());
-            known.all(|strides| strides[at] == strides[lane] * length as isize)
+            self.uses.iter().all(|each| match &each.strides {
+                Some(strides) => strides[at] == strides[lane] * length as isize,
+                // An open layout can follow, unless the loops are windows of one dimension.
+                None => [at, lane]
+                    .iter()
+                    .all(|&axis| !each.place.axes[axis].moves() || !each.place.overlaps_along(axis)),
+            })
         };
         while let Some(next) = others.iter().position(|&at| continues(at, length)) {
             length *= self.body.sizes[others.remove(next)];
@@ -197,6 +204,7 @@ impl<'a> Survey<'a> {
     /// The loops, outermost first: the one that threads divide, those with the longest strides, the lane's,
     /// and the reduced ones last.
     /// A product runs over its batch, then its larger operand, so that the smaller stays in a cache.
+    /// If the lanes' operand fits there anyway it goes inside, and results are written row by row.
     pub fn order(&self, lane: usize, is_product: bool) -> Dims {
         let reach = |at: usize| -> f64 {
             let known = self.uses.iter().filter_map(|each| Some((each.strides.as_ref()?, each)));
@@ -204,17 +212,22 @@ impl<'a> Survey<'a> {
         };
         let movers = if is_product { self.movers() } else { vec![[true; 2]; self.body.sizes.len()] };
         let divided = self.divided();
+        let volume = |test: &dyn Fn(usize) -> bool| -> usize {
+            (0..movers.len())
+                .filter(|&at| test(at) && divided != Some(at))
+                .map(|at| self.body.sizes[at])
+                .product()
+        };
+        let depth = volume(&|at| self.loops[at].is_reduced).min(LONGEST_SUM_IN_PRODUCT);
         let side = |at: usize| match movers[at] {
             _ if at != lane && divided == Some(at) => usize::MAX,
             _ if self.loops[at].is_reduced => 0,
             [true, true] if at == lane => 0,
             [true, true] => usize::MAX - 1,
-            own => movers
-                .iter()
-                .zip(&self.body.sizes)
-                .filter(|(other, _)| **other == own)
-                .map(|(_, size)| size)
-                .product(),
+            own => match volume(&|other| movers[other] == own) {
+                size if own == movers[lane] && size * depth <= CACHED_VECTORS * self.target.lanes => 0,
+                size => size,
+            },
         };
         let mut order: Dims = (0..self.body.sizes.len()).collect();
         order.sort_by_key(|&at| {

@@ -14,7 +14,7 @@ const LONGEST_BODY: usize = 2000;
 const LONGEST_TRANSPOSING_BODY: usize = 200;
 /// The most terms that one lane adds up one after another. Longer sums are trees of such chunks.
 const LONGEST_SUM: usize = 64;
-const LONGEST_SUM_IN_PRODUCT: usize = 256;
+pub(super) const LONGEST_SUM_IN_PRODUCT: usize = 256;
 /// The fewest instructions that are worth a task: some microseconds.
 const TASK_WORK: f64 = 30_000.0;
 const TASKS_PER_THREAD: usize = 8;
@@ -60,7 +60,11 @@ pub(in crate::compile) fn register_tile(
         };
         for (a, b) in (1..=limit(p, m)).flat_map(|a| (1..=limit(q, n).min(most / a)).map(move |b| (a, b))) {
             let row = |a| (n / b) as f64 * step(a, b) + step(a, n % b);
-            let loads = 1e-3 * (a + b) as f64 / (a * b) as f64;
+            // Fewer loads decide a tie, and vectors that end inside a cache line have it fetched twice.
+            let splits =
+                |along, count: usize, all: usize| along == Some(lane) && count % 2 == 1 && count < all;
+            let loads = 1e-3 * (a + b) as f64 / (a * b) as f64
+                + if splits(p, a, m) || splits(q, b, n) { 0.03 } else { 0.0 };
             let cycles = ((m / a) as f64 * row(a) + row(m % a)) / (m * n) as f64 + loads;
             if cycles < best.0 {
                 let unroll = |at| {
@@ -106,7 +110,7 @@ pub(in crate::compile) fn interleave(kernel: &mut Kernel, is_product: bool, targ
     }
     let lane = &mut kernel.loops[kernel.lane];
     let vectors = lane.size.div_ceil(target.lanes);
-    lane.unroll = if wanted == 3 && vectors % 3 != 0 { 4 } else { wanted }.min(vectors);
+    lane.unroll = if wanted == 3 && !vectors.is_multiple_of(3) { 4 } else { wanted }.min(vectors);
     let rows = wanted / lane.unroll;
     let outer = kernel.first_reduced().min(kernel.lane).checked_sub(1);
     if let Some(outer) = outer.map(|at| &mut kernel.loops[at]) {

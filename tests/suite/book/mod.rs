@@ -3,4 +3,5 @@
 mod basics;
 mod control_flow;
 mod custom_functions;
+mod jit;
 mod seeing_inside;

@@ -53,7 +53,8 @@ fn callbacks_run_once_each_in_program_order() {
 
 #[test]
 fn an_error_has_eager_codes_kind_and_line() {
-    let cases: [(ErrorKind, fn(&Tensor, &Tensor) -> Tensor); 7] = [
+    type Faulty = fn(&Tensor, &Tensor) -> Tensor;
+    let cases: [(ErrorKind, Faulty); 7] = [
         (ErrorKind::Index, |x, i| x.index_select(0, i)),
         (ErrorKind::Index, |x, i| x.index_add(0, &-i, &x.narrow(0, 0, 1))),
         (ErrorKind::Index, |x, i| (x.index_select(0, i), x.sin()).1),

@@ -93,6 +93,10 @@ impl Assembler {
     }
 
     pub fn put(&mut self, instruction: Result<Instruction, IcedError>) {
+        #[cfg(test)]
+        if instruction.as_ref().is_ok_and(|&instruction| super::emulator::intercept(self, instruction)) {
+            return;
+        }
         match instruction.and_then(|instruction| self.encoder.encode(&instruction, self.position as u64)) {
             Ok(length) => self.position += length,
             Err(_) => {

@@ -4,6 +4,8 @@
 
 mod assembler;
 mod block;
+#[cfg(test)]
+pub(in crate::compile) mod emulator;
 mod isa;
 mod nest;
 mod registers;
@@ -79,6 +81,8 @@ pub(super) fn emit(
 ) -> Option<Vec<Option<Function>>> {
     let mut assembler = Assembler::new(is_avx512);
     let entries: Vec<_> = kernels.map(|kernel| nest::emit(&mut assembler, kernel)).collect();
+    #[cfg(test)]
+    assert!(entries.iter().all(Option::is_some), "no test has addresses that are too far apart");
     let (code, constants, callees) = assembler.finish();
     let module = Arc::new(Module { pages: executable(&code)?, constants, _callees: callees });
     let function = |(entry, bytes): (usize, usize)| Function {
