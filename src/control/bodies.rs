@@ -165,8 +165,8 @@ impl Graph {
     /// Without the callbacks that have no results. They have seen these values on the way forward.
     pub(super) fn without_observers(&self) -> Self {
         let quiet = |node: &Node| match (&node.op.0, node.op.control()) {
-            (OpKind::HigherOrder(operation), None)
-                if node.results.is_empty() && operation.gradient_hook().is_none() =>
+            (OpKind::HigherOrder(_), None)
+                if node.results.is_empty() && !node.op.is_hook() =>
             {
                 None
             }

@@ -17,10 +17,29 @@ pub(super) type Slots = SmallVec<[Option<usize>; 2]>;
 pub(crate) struct Tape {
     /// The type of each slot.
     pub(super) types: Vec<Type>,
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Entries,
     pub(super) hooks: Hooks,
     pub(super) inputs: Slots,
     pub(super) outputs: Slots,
+}
+
+/// In pages, so that a long tape is never copied as it grows, and is freed as the backward pass goes.
+#[derive(Default)]
+pub(super) struct Entries {
+    full: Vec<Vec<Entry>>,
+    last: Vec<Entry>,
+}
+
+impl Entries {
+    const PAGE: usize = 4096;
+
+    #[inline(always)]
+    pub fn push(&mut self, entry: Entry) -> &mut Entry {
+        if self.last.len() == Self::PAGE {
+            self.full.push(std::mem::replace(&mut self.last, Vec::with_capacity(Self::PAGE)));
+        }
+        self.last.push_mut(entry)
+    }
 }
 
 pub(super) struct Entry {
@@ -44,28 +63,30 @@ impl Tape {
 
     /// Takes the cotangents of the results to those of the primals.
     pub fn pull_back(&self, cotangents: Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> {
-        self.walk(self.entries.iter(), cotangents)
+        self.walk(self.entries.full.iter().chain([&self.entries.last]), cotangents)
     }
 
     /// As `pull_back`, freeing each entry as it is passed.
     pub fn pull_back_once(mut self, cotangents: Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> {
-        let entries = std::mem::take(&mut self.entries);
-        self.walk(entries.into_iter(), cotangents)
+        let Entries { full, last } = std::mem::take(&mut self.entries);
+        self.walk(full.into_iter().chain([last]), cotangents)
     }
 
     fn walk(
         &self,
-        entries: impl DoubleEndedIterator<Item = impl Borrow<Entry>>,
+        pages: impl DoubleEndedIterator<Item: IntoIterator<Item: Borrow<Entry>, IntoIter: DoubleEndedIterator>>,
         cotangents: Vec<Option<Cotangent>>,
     ) -> Vec<Option<Cotangent>> {
         let mut sums: Vec<Accumulator> =
             std::iter::repeat_with(Accumulator::default).take(self.types.len()).collect();
         let mut pending = Pending::new();
         self.give(&mut sums, &self.outputs, &mut cotangents.into_iter().map(|g| g.map(Into::into)).collect());
-        for entry in entries.rev() {
-            let entry = entry.borrow();
-            entry.results.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
-            self.step(&mut sums, entry);
+        for page in pages.rev() {
+            for entry in page.into_iter().rev() {
+                let entry = entry.borrow();
+                entry.results.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
+                self.step(&mut sums, entry);
+            }
         }
         self.inputs.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
         self.inputs.iter().map(|&slot| total(&mut sums, slot, true)).collect()

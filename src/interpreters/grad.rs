@@ -105,7 +105,7 @@ impl Grad {
         is_tracked: impl Fn(usize) -> bool,
     ) {
         let Tape { entries, types, .. } = &mut *lock(&self.0);
-        let entry = entries.push_mut(Entry { rule, operands, results: Slots::new(), site: Site::here() });
+        let entry = entries.push(Entry { rule, operands, results: Slots::new(), site: Site::here() });
         for (at, result) in results.iter_mut().enumerate() {
             entry.results.push(track(level, types, result, is_tracked(at)));
         }
