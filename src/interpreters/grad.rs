@@ -42,13 +42,12 @@ fn track(level: &Arc<Level>, types: &mut Vec<Type>, primal: &mut Tensor, tracked
 /// Unboxes a tensor of this level, and gives its slot.
 #[inline(always)]
 fn untrack(level: &Level, tensor: &mut Tensor) -> Option<usize> {
-    let slot;
-    (*tensor, slot) = match level.unbox(tensor.clone()) {
-        Ok(Payload::Taped(primal, slot)) => (primal, Some(slot)),
-        Ok(_) => unreachable!("a level has one kind of payload"),
-        Err(constant) => (constant, None),
+    level.uncover(tensor);
+    let &Payload::Taped(ref primal, slot) = level.payload(tensor)? else {
+        unreachable!("a level has one kind of payload")
     };
-    slot
+    *tensor = primal.clone();
+    Some(slot)
 }
 
 impl Interpreter for Grad {

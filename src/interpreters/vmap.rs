@@ -96,9 +96,10 @@ fn run(
     (draws.reserved.next, draws.before_calls.next) = (0, 0);
     Level::scope(Vmap { batch, draws: Mutex::new(std::mem::take(draws)) }, |level, vmap| {
         let args = args.into_iter().zip(batched).map(|(arg, &batched)| wrap(level, arg, batched));
-        let results = f(args.collect()).into_iter().map(|result| unwrap(level, result)).unzip();
+        let mut results = f(args.collect());
+        let batched = results.iter_mut().map(|result| unwrap(level, result)).collect();
         *draws = std::mem::take(&mut lock(&vmap.draws));
-        results
+        (results, batched)
     })
 }
 
@@ -107,13 +108,13 @@ fn wrap(level: &Arc<Level>, tensor: Tensor, batched: bool) -> Tensor {
     if batched { level.wrap(tensor.example_ty().owned(), Payload::Batched(tensor)) } else { tensor }
 }
 
+/// Unboxes a tensor of this level, and tells whether it was one.
 #[inline(always)]
-fn unwrap(level: &Level, tensor: Tensor) -> (Tensor, bool) {
-    match level.unbox(tensor) {
-        Ok(Payload::Batched(examples)) => (examples, true),
-        Ok(_) => unreachable!("a level has one kind of payload"),
-        Err(shared) => (shared, false),
-    }
+fn unwrap(level: &Level, tensor: &mut Tensor) -> bool {
+    level.uncover(tensor);
+    let Some(Payload::Batched(examples)) = level.payload(tensor) else { return false };
+    *tensor = examples.clone();
+    true
 }
 
 impl Vmap {
@@ -161,9 +162,7 @@ impl Interpreter for Vmap {
                     Site { batch_dims: site.batch_dims + 1, first_example: self.batch.first, ..site }.enter();
                 let mut batched = Flags::new();
                 for arg in &mut args {
-                    let (examples, is_batched) = unwrap(level, arg.clone());
-                    *arg = examples;
-                    batched.push(is_batched);
+                    batched.push(unwrap(level, arg));
                 }
                 let mut results = rules::batch(primitive, self.batch.size, args, &batched);
                 for result in &mut results {
@@ -172,11 +171,11 @@ impl Interpreter for Vmap {
                 results
             }
             OpKind::HigherOrder(operation) => {
-                let (args, batched) = args.into_iter().map(|arg| unwrap(level, arg)).unzip();
+                let batched = args.iter_mut().map(|arg| unwrap(level, arg)).collect();
                 let _site = Site { first_example: self.batch.first, ..Site::here() }.enter();
                 let (is_first_chunk, now) = (self.batch.first == 0, GeneratorState::current());
                 lock(&self.draws).before_calls.next(|| now).restore();
-                let (results, batched) = operation.clone().vmap(&self.batch, args, batched);
+                let (results, batched) = operation.clone().vmap(&self.batch, args.into_vec(), batched);
                 if !is_first_chunk {
                     now.restore();
                 }

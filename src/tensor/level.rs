@@ -145,14 +145,22 @@ impl Level {
         self.payload(tensor).is_some()
     }
 
+    /// Takes off `tensor` what could hide a box of this level: the boxes of ended levels, or a wrapper.
+    #[inline(always)]
+    pub fn uncover(&self, tensor: &mut Tensor) {
+        while let Some(primal) = tensor.has_ended_derivative_level() {
+            *tensor = primal.clone();
+        }
+        if tensor.wraps_tensor_of(self) {
+            *tensor = tensor.clone().into_dense();
+        }
+    }
+
     /// Opens the box, or gives back a tensor that this level does not own. The box is dropped, so that
     /// a kernel can reuse what it held.
     #[inline(always)]
-    pub fn unbox(&self, tensor: Tensor) -> Result<Payload, Tensor> {
-        let mut tensor = tensor.without_ended_levels();
-        if tensor.wraps_tensor_of(self) {
-            tensor = tensor.into_dense();
-        }
+    pub fn unbox(&self, mut tensor: Tensor) -> Result<Payload, Tensor> {
+        self.uncover(&mut tensor);
         self.payload(&tensor).cloned().ok_or(tensor)
     }
 
