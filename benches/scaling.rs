@@ -23,14 +23,9 @@ fn element_loops() {
     let halve = |x: &Tensor| recurrence(x, |before| before * 0.5);
     // Backward needs the argument of each sine.
     let saving = |x: &Tensor| recurrence(x, |before| before.sin());
-    let loops: [(&str, &dyn Func<(Tensor,), Output = Tensor>); 3] = [
-        ("plain", &halve),
-        ("under `grad`", &grad(halve)),
-        ("under `grad`, saving an element a step", &grad(saving)),
-    ];
-    println!(
-        "| n element reads and writes | n = 10,000, ms | n = 100,000, ms | ratio |\n| --- | --- | --- | --- |"
-    );
+    let loops: [(&str, &dyn Func<(Tensor,), Output = Tensor>); 3] =
+        [("plain", &halve), ("under `grad`", &grad(halve)), ("under `grad`, saving an element a step", &grad(saving))];
+    println!("| n element reads and writes | n = 10,000, ms | n = 100,000, ms | ratio |\n| --- | --- | --- | --- |");
     for (name, f) in loops {
         let [short, long] = [10_000, 100_000].map(|n| {
             let x = Tensor::linspace(0.0, 1.0, n);
@@ -57,9 +52,7 @@ fn wide(x: &Tensor) -> Tensor {
 type Program = fn() -> Tensor;
 
 const PROGRAMS: [(&str, Program); 5] = [
-    ("`grad` through 10,000 steps on 4,096 numbers", || {
-        grad(|x: &Tensor| steps(10_000, x).sum()).call(&start(4096))
-    }),
+    ("`grad` through 10,000 steps on 4,096 numbers", || grad(|x: &Tensor| steps(10_000, x).sum()).call(&start(4096))),
     ("the same, with `checkpoint` around blocks of 100", || {
         let block = checkpoint(|x: &Tensor| steps(100, x));
         grad(|x: &Tensor| (0..100).fold(x.clone(), |x, _| block.call(&x)).sum()).call(&start(4096))

@@ -37,8 +37,7 @@ struct Kernel {
 
 impl Kernel {
     fn new(length: f64, signal: f64, noise: f64) -> Self {
-        let [log_length, log_signal, log_noise] =
-            [length, signal, noise].map(|value| Tensor::scalar(value.ln()));
+        let [log_length, log_signal, log_noise] = [length, signal, noise].map(|value| Tensor::scalar(value.ln()));
         Self { log_length, log_signal, log_noise }
     }
 

@@ -45,8 +45,7 @@ impl LowRank {
         let kept = own.chars().find(|&label| out.contains(label) && !labels.contains(label))?;
         let summed = own.chars().find(|&label| !out.contains(label))?;
 
-        let diagonal =
-            einsum(&format!("{summed},{labels}->{}", out.replace(kept, &summed.to_string())), &[&self.d, x]);
+        let diagonal = einsum(&format!("{summed},{labels}->{}", out.replace(kept, &summed.to_string())), &[&self.d, x]);
         let low_rank = einsum(&format!("{kept}Z,{summed}Z,{labels}->{out}"), &[&self.u, &self.u, x]);
         Some(vec![diagonal + low_rank])
     }

@@ -77,8 +77,7 @@ fn solve(field: impl Fn(&Tensor) -> Tensor, initial: &Tensor, times: &Tensor) ->
     };
     let start = State { t: Tensor::scalar(0.0), y: initial.clone(), h: Tensor::scalar(0.1) };
     let (_, solution) = scan(&start, times, |state, end| {
-        let state =
-            while_loop(state, |state| state.t.lt(end) & state.h.gt(MIN_STEP), |state| attempt(state, end));
+        let state = while_loop(state, |state| state.t.lt(end) & state.h.gt(MIN_STEP), |state| attempt(state, end));
         let y = state.t.lt(end).if_else(f64::NAN, &state.y);
         (state, y)
     });
@@ -128,14 +127,11 @@ fn improve(residuals: impl Fn(&Tensor) -> Tensor, guess: &Guess) -> Guess {
 
 /// Improves all the `starts`, which are rows, at once.
 fn fit(starts: &Tensor, times: &Tensor, observed: &Tensor) -> Guess {
-    let residuals =
-        |log_rates: &Tensor| ((log_populations(log_rates, times) - observed) / NOISE).reshape([-1]);
+    let residuals = |log_rates: &Tensor| ((log_populations(log_rates, times) - observed) / NOISE).reshape([-1]);
     let improve_all = jit(vmap(|guess: &Guess| improve(residuals, guess)));
     let (damping, cost) = (Tensor::full([STARTS], 1e3), Tensor::full([STARTS], f64::INFINITY));
     let first = Guess { log_rates: starts.clone(), damping, cost };
-    common::progress_bar(ITERATIONS)
-        .wrap_iter(0..ITERATIONS)
-        .fold(first, |guesses, _| improve_all.call(&guesses))
+    common::progress_bar(ITERATIONS).wrap_iter(0..ITERATIONS).fold(first, |guesses, _| improve_all.call(&guesses))
 }
 // ANCHOR_END: fit
 
@@ -148,8 +144,7 @@ fn draw(path: &Path, times: &Tensor, observed: &Tensor, best: &Tensor, costs: &T
         populations = populations.dots("", color, times, &observed.select(1, i).exp());
     }
     let ranks = Tensor::linspace(1.0, STARTS as f64, STARTS);
-    let starts =
-        Panel::new("start, by rank", "log₁₀ χ²").dots("", GREY, &ranks, &costs.sort(0, false).0.log10());
+    let starts = Panel::new("start, by rank", "log₁₀ χ²").dots("", GREY, &ranks, &costs.sort(0, false).0.log10());
     plot::save(path, &[populations, starts])
 }
 

@@ -183,9 +183,8 @@ struct Dataset {
 impl Dataset {
     fn read(path: &Path, key: &Key) -> Result<Self> {
         let arrays = gradstack::io::read_npz(path)?;
-        let array = |name| {
-            arrays.get(name).with_context(|| format!("there is no array `{name}`, only {:?}", arrays.keys()))
-        };
+        let array =
+            |name| arrays.get(name).with_context(|| format!("there is no array `{name}`, only {:?}", arrays.keys()));
         let dataset = || Self::new(array("x")?, array("labels")?, key);
         dataset().map_err(|error| anyhow!("{}: {error}", path.display()))
     }

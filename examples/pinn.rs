@@ -73,8 +73,7 @@ impl Adam {
         let square = self.square.zip_leaves(gradient, |square, g| 0.99 * square + 0.01 * g.square());
         let unbiased = |average: &Tensor, decay: f64| average / (1.0 - Tensor::scalar(decay).pow(&steps));
         let direction = mean.zip_leaves(&square, |m, s| unbiased(m, 0.9) / (unbiased(s, 0.99).sqrt() + 1e-8));
-        let network =
-            self.network.zip_leaves(&direction, |parameter, direction| parameter - rate * direction);
+        let network = self.network.zip_leaves(&direction, |parameter, direction| parameter - rate * direction);
         Self { network, mean, square, steps }
     }
 }
@@ -102,10 +101,7 @@ fn train(network: Network, mut key: Key) -> (Network, Tensor) {
 
 fn random_network(key: &Key) -> Network {
     let layer = |key: Key, inputs: usize, outputs: usize| {
-        (
-            key.normal([inputs, outputs], DType::F64) / (inputs as f64).sqrt(),
-            Tensor::zeros([outputs], DType::F64),
-        )
+        (key.normal([inputs, outputs], DType::F64) / (inputs as f64).sqrt(), Tensor::zeros([outputs], DType::F64))
     };
     let [first, second, last] = key.fork();
     [layer(first, 2, WIDTH), layer(second, WIDTH, WIDTH), layer(last, WIDTH, 1)]
@@ -131,8 +127,7 @@ fn run(plot: &Path) -> Result<()> {
     for (row, label, color) in [(20, "x = 0.5", BLUE), (4, "x = 0.1", ORANGE)] {
         sections = sections.line(label, color, &axis, &learned.at(row));
     }
-    let sections =
-        sections.dots("exact", GREY, &axis, &expected.at(20)).dots("", GREY, &axis, &expected.at(4));
+    let sections = sections.dots("exact", GREY, &axis, &expected.at(20)).dots("", GREY, &axis, &expected.at(4));
     let steps = Tensor::linspace(1.0, STEPS as f64, STEPS);
     plot::save(plot, &[sections, Panel::new("step", "log₁₀ loss").line("", BLUE, &steps, &losses.log10())])?;
 

@@ -121,9 +121,13 @@ pub use {indexmap, ndarray};
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, Keep,
-        Tensor, Tree, catch, checkpoint, cond, einsum, for_loop, functionalize, functionalize_mut, grad,
-        grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, linearize, s, scan, tensor, trace, vjp, vmap,
-        while_loop,
+        All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, Keep, Tensor,
+        Tree, catch, checkpoint, cond, einsum, for_loop, functionalize, functionalize_mut, grad, grad_and_value,
+        hessian, hvp, jacfwd, jacrev, jit, jvp, linearize, s, scan, tensor, trace, vjp, vmap, while_loop,
     };
 }
+
+/// Has the tests run the README's code.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -144,11 +144,8 @@ impl Tensor {
     /// If this is no wrapper, or the new one has another shape.
     #[track_caller]
     pub fn map_inner(&self, mut f: impl FnMut(&str, &Tensor) -> Tensor) -> Self {
-        let Some(wrapper) = self.wrapped() else {
-            raise!(Value, "map_inner: this {} is no wrapper", self.ty())
-        };
-        let inner =
-            wrapper.inner_names().into_iter().zip(wrapper.inner()).map(|(name, inner)| f(&name, &inner));
+        let Some(wrapper) = self.wrapped() else { raise!(Value, "map_inner: this {} is no wrapper", self.ty()) };
+        let inner = wrapper.inner_names().into_iter().zip(wrapper.inner()).map(|(name, inner)| f(&name, &inner));
         let mapped = wrapper.around(inner.collect()).into_tensor();
         let (before, after) = (self.sizes(), mapped.sizes());
         require!(

@@ -64,9 +64,7 @@ impl Workload {
     pub fn measure(&self, peer: Peer, folder: &Path) -> Outcome<Value> {
         let file = gradstack::io::read_safetensors(folder.join(format!("{}.safetensors", self.name)))?;
         let read = |prefix: &str, name: &str| {
-            file.get(&format!("{prefix}.{name}"))
-                .cloned()
-                .ok_or_else(|| format!("the file has no {prefix}.{name}"))
+            file.get(&format!("{prefix}.{name}")).cloned().ok_or_else(|| format!("the file has no {prefix}.{name}"))
         };
         let inputs = self.inputs.split(' ').map(|name| read("in", name)).collect::<Result<_, _>>()?;
 

@@ -74,8 +74,7 @@ fn main() -> ExitCode {
     }
 
     let mut status = ExitCode::SUCCESS;
-    for workload in
-        workloads.iter().filter(|workload| only.is_empty() || only.iter().any(|name| name == workload.name))
+    for workload in workloads.iter().filter(|workload| only.is_empty() || only.iter().any(|name| name == workload.name))
     {
         for &peer in if peers.is_empty() { Peer::ALL } else { &peers } {
             let mut record = workload.measure(peer, &data).unwrap_or_else(|reason| {

@@ -53,15 +53,10 @@ impl Field<'_> {
 pub fn variants(input: &DeriveInput) -> Result<Vec<Variant<'_>>> {
     refuse_attributes(&input.attrs)?;
     if let Some(lifetime) = input.generics.lifetimes().next() {
-        return Err(Error::new_spanned(
-            lifetime,
-            "a tree owns its tensors; clone them, which copies no data",
-        ));
+        return Err(Error::new_spanned(lifetime, "a tree owns its tensors; clone them, which copies no data"));
     }
     match &input.data {
-        Data::Struct(data) => {
-            Ok(vec![Variant { path: quote!(Self), name: None, fields: fields(&data.fields)? }])
-        }
+        Data::Struct(data) => Ok(vec![Variant { path: quote!(Self), name: None, fields: fields(&data.fields)? }]),
         Data::Enum(data) if !data.variants.is_empty() => data.variants.iter().map(variant).collect(),
         _ => Err(Error::new_spanned(&input.ident, "a tree must be a struct, or an enum that has a variant")),
     }

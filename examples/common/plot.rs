@@ -104,9 +104,8 @@ impl Panel {
             .x_label_area_size(44)
             .y_label_area_size(56)
             .build_cartesian_2d(self.range(|point| point.0), self.range(|point| point.1))?;
-        let tick = |value: &f64| {
-            FloatPrettyPrinter { allow_scientific: false, min_decimal: 0, max_decimal: 5 }.print(*value)
-        };
+        let tick =
+            |value: &f64| FloatPrettyPrinter { allow_scientific: false, min_decimal: 0, max_decimal: 5 }.print(*value);
         let mut axes = chart.configure_mesh();
         axes.disable_mesh().label_style(FONT).x_label_formatter(&tick).y_label_formatter(&tick);
         axes.x_labels(7).y_labels(7).x_desc(self.x_label).y_desc(self.y_label).draw()?;
@@ -120,8 +119,7 @@ impl Panel {
     /// A row above the axes, where it hides no data.
     fn draw_legend(&self, area: &Area) -> Result<()> {
         let mut x = 80;
-        for Series { mark, label, color, .. } in self.series.iter().filter(|series| !series.label.is_empty())
-        {
+        for Series { mark, label, color, .. } in self.series.iter().filter(|series| !series.label.is_empty()) {
             let sample = match mark {
                 Mark::Line => vec![(x, 16), (x + 18, 16)],
                 Mark::Dots => vec![(x + 12, 16)],

@@ -44,8 +44,7 @@ pub fn fit(residuals: &dyn Fn(&Tensor) -> Tensor, start: &Tensor) -> Result<Fit>
 
     let (mut parameters, mut scale, mut damping) = (start.clone(), start.zeros_like(), 100.0);
     for steps in 1..=MAX_STEPS {
-        let (is_better, is_last, trial, new_scale) =
-            propose.call(&parameters, &scale, &Tensor::scalar(damping));
+        let (is_better, is_last, trial, new_scale) = propose.call(&parameters, &scale, &Tensor::scalar(damping));
         if is_last.item() {
             let standard_errors = standard_errors(&residuals(&parameters), &jacobian.call(&parameters))?;
             return Ok(Fit { parameters, standard_errors, steps });

@@ -46,12 +46,7 @@ fn run(plot: &Path) -> Result<()> {
 
     println!("converged in {steps} steps");
     for (i, name) in NAMES.iter().enumerate() {
-        println!(
-            "{name:>10} = {:.3} ± {:.3}   (truth {:.1})",
-            parameters.at(i),
-            standard_errors.at(i),
-            truth.at(i)
-        );
+        println!("{name:>10} = {:.3} ± {:.3}   (truth {:.1})", parameters.at(i), standard_errors.at(i), truth.at(i));
     }
     let panel = Panel::new("x", "y").dots("data", BLUE, &x, &y).line("start", GREY, &x, &model(&start, &x));
     plot::save(plot, &[panel.line("fit", ORANGE, &x, &model(&parameters, &x))])?;

@@ -18,8 +18,7 @@ fn residuals(name: &str, b: &[Tensor], data: &Tensor) -> Option<Tensor> {
     let (y, x) = (&data.at(0), &data.at(1));
     let decay = |height: &Tensor, rate: &Tensor| height * (-rate * x).exp();
     let peak = |b: &[Tensor]| &b[0] * (-((x - &b[1]) / &b[2]).square()).exp();
-    let wave =
-        |period: &Tensor, b: &[Tensor]| &b[0] * (TAU * x / period).cos() + &b[1] * (TAU * x / period).sin();
+    let wave = |period: &Tensor, b: &[Tensor]| &b[0] * (TAU * x / period).cos() + &b[1] * (TAU * x / period).sin();
     let polynomial = |b: &[Tensor]| b.iter().rfold(x.zeros_like(), |sum, b| sum * x + b);
     let rational = |(above, below)| polynomial(above) / (1.0 + x * polynomial(below));
     let model = match (name, b) {
@@ -31,9 +30,7 @@ fn residuals(name: &str, b: &[Tensor], data: &Tensor) -> Option<Tensor> {
             b1 + wave(&Tensor::scalar(12.0), &b[1..]) + wave(b4, &b[4..]) + wave(b7, &b[7..])
         }
         ("Eckerle4", [b1, b2, b3]) => b1 / b2 * (-0.5 * ((x - b3) / b2).square()).exp(),
-        ("Gauss1" | "Gauss2" | "Gauss3", [b1, b2, _, _, _, _, _, _]) => {
-            decay(b1, b2) + peak(&b[2..]) + peak(&b[5..])
-        }
+        ("Gauss1" | "Gauss2" | "Gauss3", [b1, b2, _, _, _, _, _, _]) => decay(b1, b2) + peak(&b[2..]) + peak(&b[5..]),
         ("Hahn1" | "Kirby2" | "Thurber", _) => rational(b.split_at(b.len().div_ceil(2))),
         ("Lanczos1" | "Lanczos2" | "Lanczos3", [b1, b2, b3, b4, b5, b6]) => {
             decay(b1, b2) + decay(b3, b4) + decay(b5, b6)

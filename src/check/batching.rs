@@ -21,19 +21,14 @@ pub(super) fn with_mapped(subject: &Subject, test: &dyn Fn(&Subject) -> Result<(
         return Ok(());
     }
     let f = |batches| vmap(|inputs: &Vec<Tensor>| (subject.f)(inputs.clone())).call(&batches);
-    let inputs =
-        subject.inputs.iter().enumerate().map(|(at, leaf)| Leaf { value: batch(leaf, at), ..leaf.clone() });
+    let inputs = subject.inputs.iter().enumerate().map(|(at, leaf)| Leaf { value: batch(leaf, at), ..leaf.clone() });
     test(&subject.derive("vmap", &f, inputs.collect(), subject.outputs.clone()))
 }
 
 /// Floats shrink by up to 1%, which keeps most in the function's domain. Other leaves have no safe change.
 fn batch(leaf: &Leaf, at: usize) -> Tensor {
     let example = |k| {
-        if leaf.varies {
-            &leaf.value * (1.0 - leaf.noise(at * EXAMPLES + k) * 0.01)
-        } else {
-            leaf.value.clone()
-        }
+        if leaf.varies { &leaf.value * (1.0 - leaf.noise(at * EXAMPLES + k) * 0.01) } else { leaf.value.clone() }
     };
     Tensor::stack(&(0..EXAMPLES).map(example).collect::<Vec<_>>(), 0)
 }
@@ -51,9 +46,7 @@ fn compare_mapping(subject: &Subject, mapped: &[usize], precision: &Precision) -
         for ((output, found), expected) in subject.outputs.iter().zip(&results).zip(&looped) {
             if let Some(difference) = difference(output, &found.at(k), expected, precision) {
                 let over = if let [at] = mapped { &subject.inputs[*at].name } else { "all inputs" };
-                return Err(
-                    subject.mismatch(format_args!("in example {k} of a batch over {over}, {difference}"))
-                );
+                return Err(subject.mismatch(format_args!("in example {k} of a batch over {over}, {difference}")));
             }
         }
     }
@@ -62,12 +55,7 @@ fn compare_mapping(subject: &Subject, mapped: &[usize], precision: &Precision) -
 
 fn difference(output: &Leaf, found: &Tensor, expected: &Tensor, precision: &Precision) -> Option<String> {
     if found.ty() != expected.ty() {
-        return Some(format!(
-            "({}) is {} under `vmap`, but {} in a loop",
-            output.name,
-            found.ty(),
-            expected.ty()
-        ));
+        return Some(format!("({}) is {} under `vmap`, but {} in a loop", output.name, found.ty(), expected.ty()));
     }
     let position = if found.dtype().is_float() {
         let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || precision.agree(a, b, 0.0);

@@ -12,11 +12,7 @@ use crate::transforms::{Call1, jvp, vjp};
 /// Rows are the entries of the outputs that vary, and columns those of the inputs that do.
 type Jacobian = Array2<f64>;
 
-pub(super) fn compare(
-    subject: &Subject,
-    modes: impl Iterator<Item = Mode>,
-    precision: &Precision,
-) -> Result<()> {
+pub(super) fn compare(subject: &Subject, modes: impl Iterator<Item = Mode>, precision: &Precision) -> Result<()> {
     let (rows, columns) = (entries(&subject.outputs), entries(&subject.inputs));
     let (expected, noise) = finite_differences(subject, precision);
     for mode in modes {
@@ -25,9 +21,7 @@ pub(super) fn compare(
             Mode::Reverse => (by_reverse_mode(subject), "reverse"),
         };
         let mut cells = found.indexed_iter();
-        if let Some((at, found)) =
-            cells.find(|&(at, &found)| !precision.agree(found, expected[at], noise[at]))
-        {
+        if let Some((at, found)) = cells.find(|&(at, &found)| !precision.agree(found, expected[at], noise[at])) {
             let [output, input] = [rows[at.0], columns[at.1]].map(|(leaf, position)| leaf.entry(position));
             return Err(subject.mismatch(format_args!(
                 "the derivative of {output} by {input} is {found} in {name} mode, but {} by finite differences",
@@ -39,20 +33,15 @@ pub(super) fn compare(
 }
 
 /// Calls `test` on the derivative as a function of the inputs and of an arbitrary direction.
-pub(super) fn with_derivative(
-    subject: &Subject,
-    mode: Mode,
-    test: &dyn Fn(&Subject) -> Result<()>,
-) -> Result<()> {
+pub(super) fn with_derivative(subject: &Subject, mode: Mode, test: &dyn Fn(&Subject) -> Result<()>) -> Result<()> {
     let (transform, role, from, to) = match mode {
         Mode::Forward => ("jvp", "tangent", &subject.inputs, &subject.outputs),
         Mode::Reverse => ("vjp", "cotangent", &subject.outputs, &subject.inputs),
     };
     let directed = |leaf: &Leaf| Leaf { name: format!("{role} of {}", leaf.name), ..leaf.clone() };
     let count = subject.inputs.len();
-    let directions = varying(from)
-        .zip(count..)
-        .map(|(leaf, seed)| Leaf { value: leaf.noise(seed) + 0.5, ..directed(leaf) });
+    let directions =
+        varying(from).zip(count..).map(|(leaf, seed)| Leaf { value: leaf.noise(seed) + 0.5, ..directed(leaf) });
     let derivative = |mut point: Vec<Tensor>| {
         let direction = point.split_off(count);
         let (f, x) = (restricted(subject, &point), pick(&subject.inputs, point.clone()));

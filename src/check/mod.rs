@@ -48,10 +48,7 @@ struct Settings {
 /// # Ok::<(), gradstack::Error>(())
 /// ```
 pub fn check<F: Func<Args, Output: Tree>, Args: Tree>(f: F) -> Check<F, Args> {
-    Check::new(
-        f,
-        Settings { order: 1, forward: true, reverse: true, vmap: true, tolerance: None, step: None },
-    )
+    Check::new(f, Settings { order: 1, forward: true, reverse: true, vmap: true, tolerance: None, step: None })
 }
 
 impl<F, Args> Check<F, Args> {
@@ -110,12 +107,8 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Check<F, Args> {
             let mut differentiated = Vec::new();
             output.get().nested_leaves(&mut differentiated);
             let inputs = subject::inputs(args.leaves(), tree::argument_paths(args), tree::frozen(args));
-            let outputs = subject::outputs(
-                values,
-                tree::paths(output.get()),
-                tree::frozen(output.get()),
-                differentiated,
-            );
+            let outputs =
+                subject::outputs(values, tree::paths(output.get()), tree::frozen(output.get()), differentiated);
             self.settings.run(&Subject::new(&f, inputs, outputs))
         });
         outcome.flatten().map_err(|error| error.within("check").at(location))
@@ -139,8 +132,7 @@ impl Precision {
 
 impl Settings {
     fn precision(&self, subject: &Subject) -> Precision {
-        let is_single =
-            subject.inputs.iter().chain(&subject.outputs).any(|leaf| leaf.value.dtype() == DType::F32);
+        let is_single = subject.inputs.iter().chain(&subject.outputs).any(|leaf| leaf.value.dtype() == DType::F32);
         let (tolerance, step, epsilon) =
             if is_single { (1e-3, 1e-2, f32::EPSILON.into()) } else { (1e-6, 1e-6, f64::EPSILON) };
         Precision { tolerance: self.tolerance.unwrap_or(tolerance), step: self.step.unwrap_or(step), epsilon }

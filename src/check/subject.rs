@@ -41,16 +41,9 @@ impl Leaf {
     }
 }
 
-fn leaves(
-    values: Vec<Tensor>,
-    names: impl Iterator<Item = String>,
-    fixed: impl Iterator<Item = bool>,
-) -> Vec<Leaf> {
-    let leaf = |((value, name), fixed): ((Tensor, _), bool)| Leaf {
-        name,
-        varies: !fixed && value.dtype().is_float(),
-        value,
-    };
+fn leaves(values: Vec<Tensor>, names: impl Iterator<Item = String>, fixed: impl Iterator<Item = bool>) -> Vec<Leaf> {
+    let leaf =
+        |((value, name), fixed): ((Tensor, _), bool)| Leaf { name, varies: !fixed && value.dtype().is_float(), value };
     values.into_iter().zip(names).zip(fixed).map(leaf).collect()
 }
 
@@ -89,8 +82,7 @@ impl<'a> Subject<'a> {
         inputs: Vec<Leaf>,
         outputs: Vec<Leaf>,
     ) -> Subject<'b> {
-        let outputs =
-            outputs.into_iter().zip(f(values(&inputs))).map(|(leaf, value)| Leaf { value, ..leaf }).collect();
+        let outputs = outputs.into_iter().zip(f(values(&inputs))).map(|(leaf, value)| Leaf { value, ..leaf }).collect();
         Subject { name: format!("{transform}({})", self.name), f, inputs, outputs }
     }
 

@@ -102,12 +102,7 @@ impl Builder {
             return Ok(self.full(array.first(), array.shape()));
         }
         self.program.constants.push(array.row_major()?.into_owned());
-        Ok(self.push(
-            Kind::Constant(self.program.constants.len() - 1),
-            array.dtype(),
-            array.shape(),
-            smallvec![],
-        ))
+        Ok(self.push(Kind::Constant(self.program.constants.len() - 1), array.dtype(), array.shape(), smallvec![]))
     }
 
     pub fn empty(&mut self, dtype: DType, shape: &[usize]) -> Result<Access> {
@@ -220,13 +215,7 @@ impl Builder {
     }
 
     /// Leaves a primitive to its eager kernel.
-    pub fn eager(
-        &mut self,
-        primitive: &Primitive,
-        args: &[Access],
-        results: Types,
-        can_fail: bool,
-    ) -> Vec<Access> {
+    pub fn eager(&mut self, primitive: &Primitive, args: &[Access], results: Types, can_fail: bool) -> Vec<Access> {
         let key = (self.scope, primitive.clone(), Args::from(args));
         let node = match self.calls.get(&key) {
             Some(&node) => node,
@@ -237,13 +226,7 @@ impl Builder {
     }
 
     /// As `eager`, for a primitive that has one result and cannot fail.
-    pub fn eager_one(
-        &mut self,
-        primitive: &Primitive,
-        args: &[Access],
-        dtype: DType,
-        shape: &[usize],
-    ) -> Access {
+    pub fn eager_one(&mut self, primitive: &Primitive, args: &[Access], dtype: DType, shape: &[usize]) -> Access {
         self.eager(primitive, args, smallvec![Type::new(dtype, sizes(shape))], false).remove(0)
     }
 
@@ -269,11 +252,7 @@ impl Builder {
 
 /// Builds a node over only those of the first `kept` axes along which some argument moves, and broadcasts
 /// it along the rest. The arguments keep their later axes, but for those of size 1.
-pub(super) fn spanning(
-    args: &[&Access],
-    kept: usize,
-    build: impl FnOnce(Args, &[usize]) -> Access,
-) -> Access {
+pub(super) fn spanning(args: &[&Access], kept: usize, build: impl FnOnce(Args, &[usize]) -> Access) -> Access {
     let all = &args[0].axes;
     let spans = |&at: &usize| args.iter().any(|arg| arg.axes[at].moves()) || (at >= kept && all[at].size > 1);
     let axes: Dims = (0..all.len()).filter(spans).collect();

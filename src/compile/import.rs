@@ -6,9 +6,7 @@ use super::kernel;
 use super::program::{Callee, Function, Program};
 use crate::error::{Result, Site, error};
 use crate::graph::{Control, Graph, Node, Var, While};
-use crate::ir::{
-    Binary, Combine, Comparison, DType, Linalg, Primitive, Reduction, Scalar, Type, Types, Unary,
-};
+use crate::ir::{Binary, Combine, Comparison, DType, Linalg, Primitive, Reduction, Scalar, Type, Types, Unary};
 
 /// The value of each variable of a graph, as far as it has been imported.
 pub(super) struct Values(Vec<Option<Access>>);
@@ -52,8 +50,7 @@ impl Builder {
     pub fn constants_of(&mut self, graph: &Graph) -> Result<Values> {
         let mut values = Values::new(graph);
         for (var, constant) in &graph.constants {
-            let array =
-                constant.as_array().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
+            let array = constant.as_array().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
             values.set(&[*var], [self.constant(array)?]);
         }
         Ok(values)
@@ -119,8 +116,7 @@ impl Builder {
             &Primitive::Linalg(operation) => self.small_linalg(operation, args),
             _ => self.fused(primitive, args, types[0].dtype, lengths(&types[0]))?.map(|result| vec![result]),
         };
-        let shaped =
-            |(result, ty): (Access, &Type)| result.reshape(lengths(ty)).expect("only sizes of 1 differ");
+        let shaped = |(result, ty): (Access, &Type)| result.reshape(lengths(ty)).expect("only sizes of 1 differ");
         Ok(match fused {
             Some(results) => results.into_iter().zip(&types).map(shaped).collect(),
             None => self.eager(primitive, args, types, can_fail),
@@ -159,9 +155,7 @@ impl Builder {
             }
             Primitive::Cat(dim) => Some(self.cat(args, dim)),
             Primitive::Gather(dim) => self.gather(&args[0], &args[1], dim),
-            Primitive::Scatter { dim, combine, .. } => {
-                self.scatter([&args[0], &args[1], &args[2]], dim, combine)?
-            }
+            Primitive::Scatter { dim, combine, .. } => self.scatter([&args[0], &args[1], &args[2]], dim, combine)?,
 
             Primitive::Reduce(..) | Primitive::Contract(_) if dtype == DType::I64 => None,
             Primitive::Reduce(Reduction::ArgMax | Reduction::ArgMin, _) => None,
@@ -187,8 +181,7 @@ impl Builder {
                 Some(self.compare(Comparison::Ne, x, &zero))
             }
             Function::Cast(_) if from == DType::Bool => {
-                let [one, zero] =
-                    [Scalar::one(dtype), Scalar::zero(dtype)].map(|value| self.full(value, &x.shape()));
+                let [one, zero] = [Scalar::one(dtype), Scalar::zero(dtype)].map(|value| self.full(value, &x.shape()));
                 Some(self.select(x, &one, &zero))
             }
             _ => kernel::fuses(function, from, x.count())

@@ -25,10 +25,8 @@ impl Strided {
     /// The part that `access` shows of the node that lies here.
     pub fn view(&self, access: &Access) -> Self {
         let Layout { strides, offset, .. } = &self.layout;
-        let start: isize =
-            access.start.iter().zip(strides).map(|(&index, stride)| index as isize * stride).sum();
-        let steps =
-            access.axes.iter().map(|axis| if axis.moves() { axis.step * strides[axis.dim] } else { 0 });
+        let start: isize = access.start.iter().zip(strides).map(|(&index, stride)| index as isize * stride).sum();
+        let steps = access.axes.iter().map(|axis| if axis.moves() { axis.step * strides[axis.dim] } else { 0 });
         Self { buffer: self.buffer, layout: Layout::new(&access.shape(), steps.collect(), offset + start) }
     }
 

@@ -53,8 +53,7 @@ impl Graph {
 
     /// Whether its sizes are static, and what it captured is plain data.
     pub(crate) fn is_compilable(&self) -> bool {
-        let bodies =
-            self.nodes.iter().filter_map(|node| node.op.control()).flat_map(|control| control.bodies());
+        let bodies = self.nodes.iter().filter_map(|node| node.op.control()).flat_map(|control| control.bodies());
         self.types.iter().all(|ty| known(&ty.shape).is_some())
             && self.constants.iter().all(|(_, constant)| constant.as_array().is_some())
             && bodies.into_iter().all(|(_, body)| body.is_compilable())
@@ -72,8 +71,7 @@ impl Executable {
     /// The graph must be compilable.
     pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Result<Self> {
         // A run that has called back cannot be given up and repeated.
-        let calls_back =
-            graph.ops().any(|op| op.primitive().is_none() && op.control().is_none() && !op.is_hook());
+        let calls_back = graph.ops().any(|op| op.primitive().is_none() && op.control().is_none() && !op.is_hook());
         Self::with_liberty(graph, backend, if calls_back { Liberty::Zeros } else { Liberty::Assumptions })
     }
 
@@ -84,12 +82,8 @@ impl Executable {
 
     /// Runs on plain tensors of the graph's input types.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        assert!(
-            inputs.iter().map(Tensor::ty).eq(self.graph.input_types().map(|ty| ty.by_ref())),
-            "the inputs fit"
-        );
-        let arrays =
-            || inputs.iter().map(|input| Array::clone(input.as_array().expect("the inputs are plain")));
+        assert!(inputs.iter().map(Tensor::ty).eq(self.graph.input_types().map(|ty| ty.by_ref())), "the inputs fit");
+        let arrays = || inputs.iter().map(|input| Array::clone(input.as_array().expect("the inputs are plain")));
         let generator = GeneratorState::current();
         let mut outcome = execute(&self.hopeful, arrays());
         if let Err(Stop::Refuted) = outcome {
@@ -115,11 +109,7 @@ impl Executable {
 /// The optimised plan, one step a line.
 impl fmt::Display for Executable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(
-            f,
-            "plan for {}, with {} bytes of scratch memory:",
-            self.backend, self.hopeful.scratch_bytes
-        )?;
+        writeln!(f, "plan for {}, with {} bytes of scratch memory:", self.backend, self.hopeful.scratch_bytes)?;
         self.hopeful.print(f, 1)
     }
 }

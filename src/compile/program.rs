@@ -138,17 +138,13 @@ impl Program {
     /// Drops the nodes that neither an output nor a pinned node depends on.
     pub fn remove_dead_nodes(&mut self) {
         let mut live: Vec<bool> = self.nodes.iter().map(|node| node.pinned).collect();
-        self.inputs
-            .iter()
-            .chain(self.outputs.iter().map(|output| &output.node))
-            .for_each(|&id| live[id] = true);
+        self.inputs.iter().chain(self.outputs.iter().map(|output| &output.node)).for_each(|&id| live[id] = true);
         for (id, node) in self.nodes.iter().enumerate().rev() {
             if live[id] {
                 node.args.iter().for_each(|arg| live[arg.node] = true);
             }
         }
-        let count_live =
-            |count: &mut usize, &live| Some(std::mem::replace(count, *count + usize::from(live)));
+        let count_live = |count: &mut usize, &live| Some(std::mem::replace(count, *count + usize::from(live)));
         let renumbered: Vec<Id> = live.iter().scan(0, count_live).collect();
         let mut is_live = live.into_iter();
         self.nodes.retain(|_| is_live.next() == Some(true));

@@ -35,11 +35,7 @@ pub(super) fn share_captures(bodies: impl IntoIterator<Item = Body>) -> (Vec<Ten
 #[track_caller]
 pub(super) fn require_predicate(construct: &str, predicate: &Tensor) {
     let ty = predicate.ty();
-    require!(
-        ty.dtype == DType::Bool,
-        DType,
-        "{construct}: the condition is {ty}, not bool; make one by comparing"
-    );
+    require!(ty.dtype == DType::Bool, DType, "{construct}: the condition is {ty}, not bool; make one by comparing");
     require!(
         ty.shape.is_empty(),
         Shape,
@@ -50,8 +46,7 @@ pub(super) fn require_predicate(construct: &str, predicate: &Tensor) {
 #[track_caller]
 pub(super) fn require_same_carry<C: Tree>(construct: &str, before: &C, after: &C) {
     let same = tree::check_types(before, after);
-    same.map_err(|error| error.within(format_args!("{construct}: a step must keep the types of the carry")))
-        .or_raise();
+    same.map_err(|error| error.within(format_args!("{construct}: a step must keep the types of the carry"))).or_raise();
 }
 
 /// Splits off the first `count` entries of a list, and leaves the rest.
@@ -62,9 +57,7 @@ pub(super) fn front<T>(list: &mut Vec<T>, count: usize) -> Vec<T> {
 /// Makes present exactly the derivatives that are `wanted`, with zeros like their primals where needed.
 pub(super) fn fill(derivatives: Optional, primals: &[Tensor], wanted: &[bool]) -> Optional {
     let filled = derivatives.into_iter().zip(primals).zip(wanted);
-    filled
-        .map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| primal.zeros_like())))
-        .collect()
+    filled.map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| primal.zeros_like()))).collect()
 }
 
 /// Makes batched all the tensors that are `wanted` so.
@@ -109,8 +102,7 @@ impl Body {
     /// Registers outside the body its hooks on captured tensors, so that each fires once, on the whole gradient.
     pub(super) fn with_hooks_hoisted(mut self) -> Self {
         let captured = self.graph.inputs.iter().zip(&self.captures);
-        let values: HashMap<_, _> =
-            captured.chain(self.graph.constants.iter().map(|(var, x)| (var, x))).collect();
+        let values: HashMap<_, _> = captured.chain(self.graph.constants.iter().map(|(var, x)| (var, x))).collect();
         let is_on_captures =
             |node: &mut Node| node.op.is_hook() && node.operands.iter().all(|var| values.contains_key(var));
         for Node { op, operands, site, .. } in self.graph.nodes.extract_if(.., is_on_captures) {
@@ -123,25 +115,14 @@ impl Body {
 
 impl Graph {
     /// The results, and a tangent for those that are `wanted`.
-    pub(super) fn jvp(
-        &self,
-        primals: Vec<Tensor>,
-        tangents: Optional,
-        wanted: &[bool],
-    ) -> (Vec<Tensor>, Optional) {
+    pub(super) fn jvp(&self, primals: Vec<Tensor>, tangents: Optional, wanted: &[bool]) -> (Vec<Tensor>, Optional) {
         let (results, tangents) = interpreters::jvp(primals, tangents, &mut |args| self.replay(args));
         let tangents = fill(tangents, &results, wanted);
         (results, tangents)
     }
 
     /// The results, of which those that are `wanted` are batched.
-    pub(super) fn vmap(
-        &self,
-        batch: &Batch,
-        args: Vec<Tensor>,
-        batched: &[bool],
-        wanted: &[bool],
-    ) -> Vec<Tensor> {
+    pub(super) fn vmap(&self, batch: &Batch, args: Vec<Tensor>, batched: &[bool], wanted: &[bool]) -> Vec<Tensor> {
         let (results, batched) = interpreters::vmap(batch, args, batched, &mut |args| self.replay(args));
         spread(batch, results, &batched, wanted)
     }
@@ -165,21 +146,13 @@ impl Graph {
     /// Without the callbacks that have no results. They have seen these values on the way forward.
     pub(super) fn without_observers(&self) -> Self {
         let quiet = |node: &Node| match (&node.op.0, node.op.control()) {
-            (OpKind::HigherOrder(_), None)
-                if node.results.is_empty() && !node.op.is_hook() =>
-            {
-                None
-            }
+            (OpKind::HigherOrder(_), None) if node.results.is_empty() && !node.op.is_hook() => None,
             (_, None | Some(Control::Call { .. })) => Some(node.clone()),
             (_, Some(control)) => {
                 let control = control.map_bodies(|body| Ok(body.without_observers())).or_raise();
                 Some(Node { op: operation(control), ..node.clone() })
             }
         };
-        Self {
-            nodes: self.nodes.iter().filter_map(quiet).collect(),
-            last_uses: Default::default(),
-            ..self.clone()
-        }
+        Self { nodes: self.nodes.iter().filter_map(quiet).collect(), last_uses: Default::default(), ..self.clone() }
     }
 }

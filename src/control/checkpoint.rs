@@ -37,9 +37,7 @@ impl Construct for Checkpoint {
     }
 
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
-        checkpointed(&|| {
-            interpreters::jvp(primals.clone(), tangents.clone(), &mut |args| self.0.replay(args))
-        })
+        checkpointed(&|| interpreters::jvp(primals.clone(), tangents.clone(), &mut |args| self.0.replay(args)))
     }
 
     fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed {

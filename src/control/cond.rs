@@ -41,8 +41,7 @@ pub fn cond<T: Tree>(pred: &Tensor, then: impl Fn() -> T, otherwise: impl Fn() -
         &mut |_| {
             let (result, _site) = (otherwise(), site.enter());
             let same = tree::check_types(first.get().expect("`then` is traced first"), &result);
-            same.map_err(|error| error.within("cond: `otherwise` must give the types that `then` gives"))
-                .or_raise();
+            same.map_err(|error| error.within("cond: `otherwise` must give the types that `then` gives")).or_raise();
             result.leaves()
         },
     );
@@ -100,8 +99,7 @@ impl Cond {
         };
         let (values, masks) = self.map(pred, pull, |(values, masks), [a, b]| {
             let reached = either(&present(&a.0), &present(&b.0));
-            let is_whole =
-                |at: usize| [a, b].iter().all(|(values, masks)| values[at].is_some() && masks[at].is_none());
+            let is_whole = |at: usize| [a, b].iter().all(|(values, masks)| values[at].is_some() && masks[at].is_none());
             let masks = masks.into_iter().enumerate().map(|(at, mask)| {
                 let all_or_nothing = || Tensor::scalar(values[at].is_some()).expand(primals[at].sizes());
                 (reached[at] && !is_whole(at)).then(|| mask.unwrap_or_else(all_or_nothing))
@@ -120,9 +118,8 @@ impl Construct for Cond {
     }
 
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
-        let push = |body: &Graph| {
-            interpreters::jvp(primals[1..].into(), tangents[1..].into(), &mut |args| body.replay(args))
-        };
+        let push =
+            |body: &Graph| interpreters::jvp(primals[1..].into(), tangents[1..].into(), &mut |args| body.replay(args));
         self.map(&primals[0], push, |(results, tangents), [a, b]| {
             let tangents = fill(tangents, &results, &either(&present(&a.1), &present(&b.1)));
             (results, tangents)
@@ -135,8 +132,7 @@ impl Construct for Cond {
             let (results, tape) = body.vjp(primals.clone(), &tracked);
             (results, tape.tracked_outputs())
         };
-        let (results, tracked_results) =
-            self.map(&pred, forward, |(results, _), [a, b]| (results, either(&a.1, &b.1)));
+        let (results, tracked_results) = self.map(&pred, forward, |(results, _), [a, b]| (results, either(&a.1, &b.1)));
         Reversed {
             results,
             tracked: tracked_results,
@@ -149,9 +145,7 @@ impl Construct for Cond {
     fn vmap(&self, batch: &Batch, mut args: Vec<Tensor>, mut batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         let pred = args.remove(0);
         if !batched.remove(0) {
-            let map = |body: &Graph| {
-                interpreters::vmap(batch, args.clone(), &batched, &mut |args| body.replay(args))
-            };
+            let map = |body: &Graph| interpreters::vmap(batch, args.clone(), &batched, &mut |args| body.replay(args));
             return self.map(&pred, map, |(results, batched), [a, b]| {
                 let wanted = either(&a.1, &b.1);
                 (spread(batch, results, &batched, &wanted), wanted)

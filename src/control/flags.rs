@@ -55,8 +55,7 @@ impl Graph {
 
     pub(super) fn batched_results(&self, batch: &Batch, operands: &[bool]) -> Vec<bool> {
         rehearse(self, |args| {
-            let args =
-                args.into_iter().zip(operands).map(|(arg, &batched)| arg.into_batch(!batched, batch.size));
+            let args = args.into_iter().zip(operands).map(|(arg, &batched)| arg.into_batch(!batched, batch.size));
             interpreters::vmap(batch, args.collect(), operands, &mut |args| self.replay(args)).1
         })
     }

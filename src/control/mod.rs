@@ -85,12 +85,7 @@ impl HigherOrder for Flow {
         self.with_construct(|construct| construct.vjp(primals, tracked))
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        args: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         self.with_construct(|construct| construct.vmap(batch, args, batched))
     }
 

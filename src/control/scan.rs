@@ -64,27 +64,12 @@ pub fn for_loop<C: Tree>(steps: usize, init: &C, step: impl Fn(&Tensor, &C) -> C
 
 #[track_caller]
 fn common_length<X: Tree>(xs: &X) -> Size {
-    let (leaves, name) =
-        (xs.leaves(), |at: usize| format!("xs {}", tree::paths(xs)[at]).trim_end().to_owned());
-    let Some(first) = leaves.first() else {
-        raise!(Transform, "scan: xs has no tensor, so no length; use `for_loop`")
-    };
+    let (leaves, name) = (xs.leaves(), |at: usize| format!("xs {}", tree::paths(xs)[at]).trim_end().to_owned());
+    let Some(first) = leaves.first() else { raise!(Transform, "scan: xs has no tensor, so no length; use `for_loop`") };
     for (at, leaf) in leaves.iter().enumerate() {
-        require!(
-            leaf.ndim() > 0,
-            Shape,
-            "scan: {} is {}, which has no dimension to go along",
-            name(at),
-            leaf.ty()
-        );
+        require!(leaf.ndim() > 0, Shape, "scan: {} is {}, which has no dimension to go along", name(at), leaf.ty());
         let (found, expected) = (leaf.size(0), first.size(0));
-        require!(
-            found == expected,
-            Shape,
-            "scan: {} has length {found}, but {} has {expected}",
-            name(at),
-            name(0)
-        );
+        require!(found == expected, Shape, "scan: {} has length {found}, but {} has {expected}", name(at), name(0));
     }
     first.size(0)
 }
@@ -102,8 +87,7 @@ impl Course {
         let (site, carries, output) = (Site::here(), init.leaves(), Template::new());
         let count = carries.len();
         let results = self.bind(carries, xs.leaves(), &mut |mut args| {
-            let result =
-                step(&tree::with_leaves(init, front(&mut args, count)), &tree::with_leaves(xs, args));
+            let result = step(&tree::with_leaves(init, front(&mut args, count)), &tree::with_leaves(xs, args));
             let _site = site.enter();
             require_same_carry(self.name, init, &result.0);
             output.flatten(&result)
@@ -114,27 +98,19 @@ impl Course {
     #[track_caller]
     fn bind(self, init: Vec<Tensor>, xs: Vec<Tensor>, step: Flat) -> Vec<Tensor> {
         let entries = xs.iter().map(|x| x.example_ty().owned());
-        let body =
-            Body::trace(types_of(&init).into_iter().chain(entries).collect(), step).with_hooks_hoisted();
+        let body = Body::trace(types_of(&init).into_iter().chain(entries).collect(), step).with_hooks_hoisted();
         let _site = Site::here().enter();
         let draws = Generator::draws_of(&body.graph);
         if draws != 0 {
             let Generator { seed, counter } = Generator::reserve(draws * self.length);
             let mut results = self.bind([vec![counter], init].concat(), xs, &mut |mut args| {
                 let counter = args.remove(0);
-                [vec![&counter + draws], Generator { seed: seed.clone(), counter }.supply(|| body.call(args))]
-                    .concat()
+                [vec![&counter + draws], Generator { seed: seed.clone(), counter }.supply(|| body.call(args))].concat()
             });
             return results.split_off(1);
         }
         let (captures, carries) = (body.captures.len(), init.len());
-        let scan = Scan {
-            body: Arc::new(body.graph),
-            length: self.length,
-            captures,
-            carries,
-            reverse: self.reverse,
-        };
+        let scan = Scan { body: Arc::new(body.graph), length: self.length, captures, carries, reverse: self.reverse };
         operation(Control::Scan(scan)).bind([body.captures, init, xs].concat())
     }
 }
@@ -159,33 +135,21 @@ impl Scan {
     }
 
     /// The same loop backwards. It carries the cotangents of the carries, and the sums for the captures.
-    fn pull_back(
-        &self,
-        primals: &[Tensor],
-        history: &[Tensor],
-        tracked: &[bool],
-        cotangents: Optional,
-    ) -> Optional {
+    fn pull_back(&self, primals: &[Tensor], history: &[Tensor], tracked: &[bool], cotangents: Optional) -> Optional {
         let mut given = present(&cotangents);
-        let reached = settle(&mut given, 0..self.carries, self.captures, |given| {
-            self.body.with_cotangents(tracked, given)
-        });
+        let reached =
+            settle(&mut given, 0..self.carries, self.captures, |given| self.body.with_cotangents(tracked, given));
         let ((captures, init, xs), reached) = (self.parts(primals.to_vec()), self.parts(reached));
         let (of_last, of_ys) = self.halves(cotangents);
-        let start =
-            (fill(vec![None; self.captures], &captures, &reached.0), fill(of_last, &init, &reached.1));
+        let start = (fill(vec![None; self.captures], &captures, &reached.0), fill(of_last, &init, &reached.1));
 
         let backwards = Course { reverse: !self.reverse, ..self.course() };
         let ((of_captures, of_init), of_xs) =
             backwards.run(&start, &(history.to_vec(), xs, of_ys), &|(sums, of_next), (carry, x, of_y)| {
-                let (operands, cotangents) =
-                    ([&captures[..], carry, x].concat(), [&of_next[..], of_y].concat());
+                let (operands, cotangents) = ([&captures[..], carry, x].concat(), [&of_next[..], of_y].concat());
                 let (of_captures, of_carry, of_x) =
                     self.parts(applied(self.body.pull_back(operands, tracked, unmasked(cotangents))));
-                (
-                    (accumulate(sums, of_captures), fill(of_carry, carry, &reached.1)),
-                    fill(of_x, x, &reached.2),
-                )
+                ((accumulate(sums, of_captures), fill(of_carry, carry, &reached.1)), fill(of_x, x, &reached.2))
             });
         [of_captures, of_init, of_xs].concat()
     }
@@ -208,13 +172,12 @@ impl Construct for Scan {
             outputs.iter_mut().zip(ys).for_each(|(output, y)| output.push(y));
             carry = next;
         }
-        let stacked =
-            outputs.into_iter().zip(self.body.output_types().skip(self.carries)).map(|(mut ys, ty)| {
-                if self.reverse {
-                    ys.reverse();
-                }
-                if ys.is_empty() { ty.zeros().into_batch(false, Size::ZERO) } else { Tensor::stack(&ys, 0) }
-            });
+        let stacked = outputs.into_iter().zip(self.body.output_types().skip(self.carries)).map(|(mut ys, ty)| {
+            if self.reverse {
+                ys.reverse();
+            }
+            if ys.is_empty() { ty.zeros().into_batch(false, Size::ZERO) } else { Tensor::stack(&ys, 0) }
+        });
         carry.into_iter().chain(stacked).collect()
     }
 
@@ -242,9 +205,8 @@ impl Construct for Scan {
             (next, (y, carry.clone()))
         });
         let this = self.clone();
-        let pullback = Box::new(move |cotangents| {
-            unmasked(this.pull_back(&primals, &history, &tracked, applied(cotangents)))
-        });
+        let pullback =
+            Box::new(move |cotangents| unmasked(this.pull_back(&primals, &history, &tracked, applied(cotangents))));
         Reversed { results: [last, ys].concat(), tracked: tracked_results, pullback }
     }
 
@@ -254,11 +216,7 @@ impl Construct for Scan {
         let (captures, init, xs) = self.parts(spread(batch, args, &given, &batched));
         // A loop goes along dimension 0, where the batch is too.
         let swap = |tensors: Vec<Tensor>, batched: &[bool]| -> Vec<Tensor> {
-            tensors
-                .into_iter()
-                .zip(batched)
-                .map(|(x, &batched)| if batched { x.transpose(0, 1) } else { x })
-                .collect()
+            tensors.into_iter().zip(batched).map(|(x, &batched)| if batched { x.transpose(0, 1) } else { x }).collect()
         };
         let xs = swap(xs, &batched[self.captures + self.carries..]);
         let (last, ys) = self.course().run(&init, &xs, &|carry, x| {

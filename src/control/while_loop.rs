@@ -4,8 +4,7 @@
 //! of carries inside itself. So each rule here transforms a loop together with its way back, if it has one.
 
 use super::bodies::{
-    accumulate, applied, fill, front, guard, require_predicate, require_same_carry, share_captures, spread,
-    unmasked,
+    accumulate, applied, fill, front, guard, require_predicate, require_same_carry, share_captures, spread, unmasked,
 };
 use super::flags::{present, settle};
 use super::{Construct, Optional, operation};
@@ -66,8 +65,7 @@ fn run<C: Tree, A: Tree>(
         return (tree::with_leaves(init, bind_while(carries, vec![], vec![test, step])), None);
     };
     let back = Body::trace(types_of(&[carries.clone(), adjoints.leaves()].concat()), &mut |mut args| {
-        back(&tree::with_leaves(init, front(&mut args, carries.len())), &tree::with_leaves(adjoints, args))
-            .leaves()
+        back(&tree::with_leaves(init, front(&mut args, carries.len())), &tree::with_leaves(adjoints, args)).leaves()
     });
     let results = bind_while(carries.clone(), adjoints.leaves(), vec![test, step, back]);
     (tree::with_leaves(init, carries), Some(tree::with_leaves(adjoints, results)))
@@ -94,19 +92,18 @@ fn bind_seeded(init: Vec<Tensor>, adjoints: Vec<Tensor>, bodies: &[Body]) -> Vec
     let draws_before =
         |at: usize| bodies[..at].iter().fold(Size::ZERO, |sum, body| sum + Generator::draws_of(&body.graph));
     let seeded = bodies.iter().enumerate().map(|(at, body)| {
-        let inputs = std::iter::once(counter.ty().owned())
-            .chain(body.graph.input_types().skip(body.captures.len()).cloned());
+        let inputs =
+            std::iter::once(counter.ty().owned()).chain(body.graph.input_types().skip(body.captures.len()).cloned());
         Body::trace(inputs.collect(), &mut |mut args| {
             let counter = args.remove(0);
-            let results = Generator { seed: seed.clone(), counter: &counter + draws_before(at) }
-                .supply(|| body.call(args));
+            let results =
+                Generator { seed: seed.clone(), counter: &counter + draws_before(at) }.supply(|| body.call(args));
             let is_step = at == 1;
             is_step.then(|| counter + draws_before(bodies.len())).into_iter().chain(results).collect()
         })
     });
     let gives_carries = bodies.len() == 2;
-    bind_while([vec![counter.clone()], init].concat(), adjoints, seeded.collect())
-        .split_off(gives_carries.into())
+    bind_while([vec![counter.clone()], init].concat(), adjoints, seeded.collect()).split_off(gives_carries.into())
 }
 
 impl While {
@@ -138,9 +135,7 @@ impl While {
         back: &dyn Fn(&Graph, &C, &A) -> A,
     ) -> (C, Option<A>) {
         match &self.back {
-            Some(body) => {
-                run(init, test, step, Some((adjoints, &|carry, adjoints| back(body, carry, adjoints))))
-            }
+            Some(body) => run(init, test, step, Some((adjoints, &|carry, adjoints| back(body, carry, adjoints)))),
             None => run(init, test, step, None),
         }
     }
@@ -155,12 +150,10 @@ impl While {
         }
         let mut given = present(&cotangents);
         let carries = 0..given.len();
-        let reached = self.parts(settle(&mut given, carries, self.captures, |given| {
-            self.step.with_cotangents(tracked, given)
-        }));
+        let reached =
+            self.parts(settle(&mut given, carries, self.captures, |given| self.step.with_cotangents(tracked, given)));
         let (captures, init, _) = self.parts(primals.to_vec());
-        let start =
-            (fill(vec![None; self.captures], &captures, &reached.0), fill(cotangents, &init, &reached.1));
+        let start = (fill(vec![None; self.captures], &captures, &reached.0), fill(cotangents, &init, &reached.1));
 
         let (test, step) = (self.test.without_observers(), self.step.without_observers());
         let with = |carry: &Vec<Tensor>| [&captures[..], carry].concat();
@@ -171,8 +164,7 @@ impl While {
         };
         let (test, step) =
             (|carry: &_| test.replay(with(carry)).remove(0), |carry: &_| step.vjp(with(carry), tracked).0);
-        let (of_captures, of_init) =
-            run(&init, &test, &step, Some((&start, &back))).1.expect("there is a way back");
+        let (of_captures, of_init) = run(&init, &test, &step, Some((&start, &back))).1.expect("there is a way back");
         [of_captures, of_init].concat()
     }
 
@@ -182,11 +174,8 @@ impl While {
         let (captures, init, adjoints) = self.parts(spread(batch, args, given, &batched));
         let (captures_batched, all) = (&batched[..self.captures], vec![true; batched.len() + 1]);
         // Inside a body, no capture shows whether it is being differentiated.
-        let differentiated: Vec<_> = captures
-            .iter()
-            .zip(captures_batched)
-            .map(|(x, &batched)| batched || x.is_differentiated())
-            .collect();
+        let differentiated: Vec<_> =
+            captures.iter().zip(captures_batched).map(|(x, &batched)| batched || x.is_differentiated()).collect();
         let captures = spread(batch, captures, captures_batched, &differentiated);
         let batched = [&differentiated, &batched[self.captures..]].concat();
 
@@ -199,8 +188,7 @@ impl While {
                 .map(|(new, old)| goes_on.by_example(new, old))
                 .collect()
         };
-        let first =
-            self.test.vmap(batch, [&captures[..], &init].concat(), &batched[..self.state()], &all).remove(0);
+        let first = self.test.vmap(batch, [&captures[..], &init].concat(), &batched[..self.state()], &all).remove(0);
         let ((_, last), adjoints) = self.rebuilt(
             (&(first, init), &adjoints),
             &|(goes_on, _)| batch.restricted_to(goes_on).active_mask().any(),
@@ -208,9 +196,7 @@ impl While {
                 let next = advance(&self.step, goes_on, carry, carry);
                 (advance(&self.test, goes_on, &next, std::slice::from_ref(goes_on)).remove(0), next)
             },
-            &|back, (goes_on, carry), adjoints| {
-                advance(back, goes_on, &[&carry[..], adjoints].concat(), adjoints)
-            },
+            &|back, (goes_on, carry), adjoints| advance(back, goes_on, &[&carry[..], adjoints].concat(), adjoints),
         );
         adjoints.unwrap_or(last)
     }
@@ -224,10 +210,8 @@ impl Construct for While {
         for step in 0.. {
             // A loop that has gone on this long hands the rest of its work to compiled code.
             if step == LEAST_COMPILED_STEPS
-                && let Some(results) = run_compiled(
-                    operation(Control::While(self.clone())),
-                    &with([&carry[..], &adjoints].concat()),
-                )
+                && let Some(results) =
+                    run_compiled(operation(Control::While(self.clone())), &with([&carry[..], &adjoints].concat()))
             {
                 *(if self.back.is_some() { &mut adjoints } else { &mut carry }) = results;
                 break;
@@ -277,8 +261,7 @@ impl Construct for While {
         );
         let (results, tracked_results) = adjoints.map_or((last, flags.1), |adjoints| (adjoints, flags.2));
         let this = self.clone();
-        let pullback =
-            Box::new(move |cotangents| unmasked(this.pull_back(&primals, &tracked, applied(cotangents))));
+        let pullback = Box::new(move |cotangents| unmasked(this.pull_back(&primals, &tracked, applied(cotangents))));
         Reversed { results, tracked: tracked_results, pullback }
     }
 
@@ -297,9 +280,7 @@ impl Construct for While {
             (&init, &adjoints),
             &|carry| self.test.vmap(batch, [&captures[..], carry].concat(), state, &[false]).remove(0),
             &|carry| self.step.vmap(batch, [&captures[..], carry].concat(), state, &wanted.1),
-            &|back, carry, adjoints| {
-                back.vmap(batch, [&captures[..], carry, adjoints].concat(), &batched, &wanted.2)
-            },
+            &|back, carry, adjoints| back.vmap(batch, [&captures[..], carry, adjoints].concat(), &batched, &wanted.2),
         );
         adjoints.map_or((last, wanted.1), |adjoints| (adjoints, wanted.2))
     }

@@ -31,9 +31,8 @@ pub(super) fn mover(dtype: DType, combine: Combine) -> Mover {
 unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, tile: &Tile<2>) {
     let put = |place: &mut T, value: T| *place = if ADDS { place.plus(value) } else { value };
     let (len, tile) = (tile.columns.len, *tile);
-    let is_transposed = tile.columns.strides[0] == 1
-        && tile.columns.strides[1].unsigned_abs() > SQUARE
-        && tile.rows.strides[1] == 1;
+    let is_transposed =
+        tile.columns.strides[0] == 1 && tile.columns.strides[1].unsigned_abs() > SQUARE && tile.rows.strides[1] == 1;
     if is_transposed && len.min(tile.rows.len) >= SQUARE {
         // SAFETY: the caller vouches for the tile.
         return unsafe { move_squares::<T, ADDS>(target, source, tile) };
@@ -48,9 +47,7 @@ unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const
                 #[inline(always)]
                 || {
                     for (to, from) in rows {
-                        let pairs = slice::from_raw_parts_mut(to, len)
-                            .iter_mut()
-                            .zip(slice::from_raw_parts(from, len));
+                        let pairs = slice::from_raw_parts_mut(to, len).iter_mut().zip(slice::from_raw_parts(from, len));
                         pairs.for_each(|(place, &value)| put(place, value));
                     }
                 },
@@ -66,8 +63,7 @@ unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const
             ),
             [to_step, from_step] => {
                 for (to, from) in rows {
-                    (0..len as isize)
-                        .for_each(|i| put(&mut *to.offset(i * to_step), *from.offset(i * from_step)));
+                    (0..len as isize).for_each(|i| put(&mut *to.offset(i * to_step), *from.offset(i * from_step)));
                 }
             }
         }
@@ -97,8 +93,7 @@ unsafe fn move_squares<T: Number, const ADDS: bool>(target: *mut u8, source: *co
                         .cast::<[T; SQUARE]>()
                         .read();
                 }
-                (source, part.offsets[1], part.columns.strides[1]) =
-                    (square.as_ptr().cast(), 0, SQUARE as isize);
+                (source, part.offsets[1], part.columns.strides[1]) = (square.as_ptr().cast(), 0, SQUARE as isize);
             }
             move_tile::<T, ADDS>(target, source, &part);
         }
@@ -135,8 +130,7 @@ pub(super) fn transfer(target: &mut Array, part: &Layout, source: &Array, combin
 fn separating_axis(axes: &Axes<2>) -> Option<usize> {
     let stride = |at: usize| axes[at].strides[0].unsigned_abs();
     let widest = (0..axes.len()).max_by_key(|&at| stride(at))?;
-    let reach: usize =
-        (0..axes.len()).filter(|&at| at != widest).map(|at| stride(at) * (axes[at].len - 1)).sum();
+    let reach: usize = (0..axes.len()).filter(|&at| at != widest).map(|at| stride(at) * (axes[at].len - 1)).sum();
     let source_stride = axes[widest].strides[1].unsigned_abs();
     // Sharing out the source's innermost axis would have every thread read every cache line.
     (stride(widest) > reach && (source_stride != 1 || axes.len() == 1 || axes[widest].len >= SQUARE * SQUARE))

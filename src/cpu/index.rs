@@ -20,9 +20,7 @@ pub(super) fn find_entry(integers: &Array, test: impl Fn(i64) -> bool) -> Result
 
 fn check(index: &Array, dim: usize, size: usize) -> Result<()> {
     match find_entry(index, |entry| !usize::try_from(entry).is_ok_and(|entry| entry < size))? {
-        Some(entry) => {
-            Err(error!(Index, "index {entry} is out of range for dimension {dim}, of size {size}"))
-        }
+        Some(entry) => Err(error!(Index, "index {entry} is out of range for dimension {dim}, of size {size}")),
         None => Ok(()),
     }
 }
@@ -57,9 +55,7 @@ impl Walk {
                     columns.clone().for_each(|i| visit(alongside + i, indexed + i));
                 }
                 [a, b, c] => {
-                    columns
-                        .clone()
-                        .for_each(|i| visit(alongside + i * b, indexed + i * c + pointed(entry + i * a)));
+                    columns.clone().for_each(|i| visit(alongside + i * b, indexed + i * c + pointed(entry + i * a)));
                 }
             }
         }

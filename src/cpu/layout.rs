@@ -44,8 +44,7 @@ impl Layout {
     /// Every place shows the first element of the storage.
     #[inline]
     pub fn uniform(shape: &[usize]) -> Self {
-        let strides =
-            [0; 4].get(..shape.len()).map_or_else(|| Strides::from_elem(0, shape.len()), short_list);
+        let strides = [0; 4].get(..shape.len()).map_or_else(|| Strides::from_elem(0, shape.len()), short_list);
         Self::new(shape, strides, 0)
     }
 
@@ -86,8 +85,7 @@ impl Layout {
 
     #[inline]
     pub fn is_row_major(&self) -> bool {
-        let next =
-            |expected, (len, stride)| (len == 1 || stride == expected).then(|| expected * len as isize);
+        let next = |expected, (len, stride)| (len == 1 || stride == expected).then(|| expected * len as isize);
         self.dims().rev().try_fold(1, next).is_some() || self.count() == 0
     }
 
@@ -99,8 +97,7 @@ impl Layout {
         let steps = self.dims().filter(|&(len, _)| len > 1).map(|(len, stride)| (stride.unsigned_abs(), len));
         let mut steps: SmallVec<[_; 4]> = steps.collect();
         steps.sort_unstable();
-        let reach =
-            |reach, &(stride, len): &(usize, usize)| (stride > reach).then(|| reach + stride * (len - 1));
+        let reach = |reach, &(stride, len): &(usize, usize)| (stride > reach).then(|| reach + stride * (len - 1));
         steps.iter().try_fold(0, reach).is_none()
     }
 

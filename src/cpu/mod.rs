@@ -50,20 +50,13 @@ pub(crate) fn run(
 }
 
 /// Runs a primitive that has one result, of this dtype and shape.
-fn run_single(
-    primitive: &Primitive,
-    operands: &mut [Cow<Array>],
-    dtype: DType,
-    shape: &[usize],
-) -> Result<Array> {
+fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, shape: &[usize]) -> Result<Array> {
     if let Some(kernel) = elementwise_kernel(primitive, operands, shape)? {
         return elementwise::map(kernel, operands, dtype, shape);
     }
     match (primitive, operands) {
         (&Primitive::Full(value, _), []) => Ok(Array::full(value, shape)),
-        (Primitive::Iota(_), []) => {
-            Array::build(shape, |all| all.iter_mut().zip(0_i64..).for_each(|(x, i)| *x = i))
-        }
+        (Primitive::Iota(_), []) => Array::build(shape, |all| all.iter_mut().zip(0_i64..).for_each(|(x, i)| *x = i)),
         (Primitive::Eye(..), []) => identity(dtype, shape),
         (&Primitive::SizeOf(size), []) => Ok(Array::scalar(Scalar::I64(layout::length(size)? as i64))),
         (Primitive::Detach, [x]) => Ok(Array::clone(x)),
@@ -96,11 +89,7 @@ fn run_single(
 
 /// The kernel of an elementwise primitive. A power or a remainder depends on its last operand's data.
 #[inline]
-fn elementwise_kernel(
-    primitive: &Primitive,
-    operands: &[Cow<Array>],
-    shape: &[usize],
-) -> Result<Option<Kernel>> {
+fn elementwise_kernel(primitive: &Primitive, operands: &[Cow<Array>], shape: &[usize]) -> Result<Option<Kernel>> {
     let Some(last) = operands.last() else { return Ok(None) };
     let general = Kernel::of(primitive, last.dtype());
     match primitive {
@@ -108,11 +97,7 @@ fn elementwise_kernel(
             Ok(Kernel::power(last.first()).or(general))
         }
         Primitive::Binary(Binary::Remainder) if last.dtype() == DType::I64 && !shape.contains(&0) => {
-            ensure!(
-                index::find_entry(last, |divisor| divisor == 0)?.is_none(),
-                Value,
-                "an integer divisor is 0"
-            );
+            ensure!(index::find_entry(last, |divisor| divisor == 0)?.is_none(), Value, "an integer divisor is 0");
             Ok(general)
         }
         _ => Ok(general),

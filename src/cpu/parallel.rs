@@ -160,12 +160,7 @@ pub(crate) fn parallel_ranges(count: usize, work: usize, task: &(dyn Fn(Range<us
 }
 
 /// Gives `task` each row of `len` elements with its index. A row costs as much as `work` additions.
-pub(crate) fn parallel_rows<T: Send>(
-    rows: &mut [T],
-    len: usize,
-    work: usize,
-    task: &(dyn Fn(usize, &mut [T]) + Sync),
-) {
+pub(crate) fn parallel_rows<T: Send>(rows: &mut [T], len: usize, work: usize, task: &(dyn Fn(usize, &mut [T]) + Sync)) {
     let start = Address::new(rows.as_mut_ptr());
     parallel_ranges(rows.len().checked_div(len).unwrap_or(0), work, &|range| {
         for row in range {

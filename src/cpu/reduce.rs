@@ -76,8 +76,7 @@ fn reduce_dim(fold: Fold, x: &Array, dim: usize) -> Result<Array> {
     parallel_ranges(parts * tiles.count(), tiles.size() * len.min(PART), &|range| {
         for task in range {
             let (part, mut tile) = (task / tiles.count(), tiles.get(task % tiles.count()));
-            Axis { len: parts, strides: [kept.strides[dim], step * PART as isize] }
-                .advance(&mut tile.offsets, part);
+            Axis { len: parts, strides: [kept.strides[dim], step * PART as isize] }.advance(&mut tile.offsets, part);
             // SAFETY: the tile and its terms follow the layouts, and each result is in one task.
             unsafe { fold(to.get(), from.get(), &tile, PART.min(len - part * PART), step) };
         }
@@ -106,13 +105,7 @@ macro_rules! combiners {
 }
 combiners!(Sum plus, Prod times, Max larger, Min smaller);
 
-unsafe fn fold_tile<T: Number, C: Combiner>(
-    to: *mut u8,
-    from: *const u8,
-    tile: &Tile<2>,
-    count: usize,
-    step: isize,
-) {
+unsafe fn fold_tile<T: Number, C: Combiner>(to: *mut u8, from: *const u8, tile: &Tile<2>, count: usize, step: isize) {
     let Axis { len, strides: [to_step, from_step] } = tile.columns;
     let is_along = count >= SHORT && (step == 1 || len == 1);
     let totals = &mut [T::ZERO; WIDTH][..len];
@@ -139,9 +132,7 @@ unsafe fn fold_along<T: Number, C: Combiner>(first: *const T, count: usize, step
         match (step, count) {
             (1, 256..) => fold_adjacent::<T, C, 32>(slice::from_raw_parts(first, count)),
             (1, 8..) => fold_adjacent::<T, C, 8>(slice::from_raw_parts(first, count)),
-            (_, ..=RUN) => {
-                (1..count as isize).fold(*first, |total, i| C::combine(total, *first.offset(i * step)))
-            }
+            (_, ..=RUN) => (1..count as isize).fold(*first, |total, i| C::combine(total, *first.offset(i * step))),
             _ => {
                 let half = (count / 2).next_multiple_of(RUN);
                 let rest = fold_along::<T, C>(first.offset(half as isize * step), count - half, step);

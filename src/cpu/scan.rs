@@ -11,11 +11,7 @@ const WIDTH: usize = 64;
 
 /// `y[0] = first[0]` and `y[i] = step(y[i - 1], place of i)`, for a row-major `first`. The state is wide,
 /// so that a long `f32` sum does not stall.
-fn scan<T: Number>(
-    first: &Array,
-    dim: usize,
-    step: impl Fn(T::Wide, usize) -> T::Wide + Sync,
-) -> Result<Array> {
+fn scan<T: Number>(first: &Array, dim: usize, step: impl Fn(T::Wide, usize) -> T::Wide + Sync) -> Result<Array> {
     let (len, inner) = (first.shape()[dim], first.shape()[dim + 1..].iter().product::<usize>());
     let (slab, start) = (len * inner, first.as_slice::<T>());
     Array::build(first.shape(), |result: &mut [T]| {

@@ -10,15 +10,14 @@ use super::math::integer::threefry;
 use crate::ErrorKind;
 use crate::error::Result;
 use crate::ir::{
-    Binary, Combine, Contraction, Cumulative, Cut, DType, Dims, Labels, Primitive, Reduction, Scalar, Size,
-    TypeRef, Unary, View, Window, sizes,
+    Binary, Combine, Contraction, Cumulative, Cut, DType, Dims, Labels, Primitive, Reduction, Scalar, Size, TypeRef,
+    Unary, View, Window, sizes,
 };
 
 const CASES: i64 = 150;
 
 fn try_run(primitive: Primitive, mut operands: Vec<Cow<Array>>) -> Result<Array> {
-    let types: Vec<_> =
-        operands.iter().map(|x| TypeRef { dtype: x.dtype(), shape: sizes(x.shape()) }).collect();
+    let types: Vec<_> = operands.iter().map(|x| TypeRef { dtype: x.dtype(), shape: sizes(x.shape()) }).collect();
     let results = primitive.infer(&types)?;
     Ok(super::run(&primitive, &mut operands, &results)?.remove(0))
 }
@@ -96,10 +95,8 @@ impl Random {
 
     /// Entries in `0..end`, row-major or permuted, and now and then reversed, spaced or broadcast.
     fn array(&mut self, shape: &[usize], dtype: DType, end: usize) -> Array {
-        let order =
-            if self.below(2) == 0 { self.shuffled(0..shape.len()) } else { (0..shape.len()).collect() };
-        let steps: Vec<isize> =
-            order.iter().map(|_| [0, -1, 2].get(self.below(12)).copied().unwrap_or(1)).collect();
+        let order = if self.below(2) == 0 { self.shuffled(0..shape.len()) } else { (0..shape.len()).collect() };
+        let steps: Vec<isize> = order.iter().map(|_| [0, -1, 2].get(self.below(12)).copied().unwrap_or(1)).collect();
         let stored: Dims =
             order.iter().zip(&steps).map(|(&dim, step)| (shape[dim] * step.unsigned_abs()).max(1)).collect();
         let entries = (0..stored.iter().product()).map(|_: usize| self.below(end) as i64).collect();
@@ -162,16 +159,11 @@ fn reductions_and_scans_follow_their_definitions() {
     for_each_case(|random, dtype| {
         let (x, dim) = random.array_and_dim(dtype, 70_000);
         let dims: Dims = (0..x.shape().len()).filter(|&other| other == dim || random.below(3) == 0).collect();
-        let reduced: Dims =
-            (0..x.shape().len()).map(|at| if dims.contains(&at) { x.shape()[at] } else { 1 }).collect();
+        let reduced: Dims = (0..x.shape().len()).map(|at| if dims.contains(&at) { x.shape()[at] } else { 1 }).collect();
         let terms = |place: &[usize]| -> Vec<f64> {
-            places(&reduced)
-                .map(|step| at(&x, &step.iter().zip(place).map(|(a, b)| a + b).collect::<Dims>()))
-                .collect()
+            places(&reduced).map(|step| at(&x, &step.iter().zip(place).map(|(a, b)| a + b).collect::<Dims>())).collect()
         };
-        assert_each(&run(Primitive::Reduce(Reduction::Sum, dims.clone()), &[&x]), |place| {
-            terms(place).iter().sum()
-        });
+        assert_each(&run(Primitive::Reduce(Reduction::Sum, dims.clone()), &[&x]), |place| terms(place).iter().sum());
         if !x.is_empty() {
             let largest = run(Primitive::Reduce(Reduction::Max, dims), &[&x]);
             assert_each(&largest, |place| terms(place).into_iter().fold(0.0, f64::max));
@@ -180,8 +172,7 @@ fn reductions_and_scans_follow_their_definitions() {
             });
         }
         let sums = run(Primitive::Cumulative(Cumulative::Sum, dim), &[&x]);
-        let before =
-            |place: &[usize]| place[dim].checked_sub(1).map_or(0.0, |i| at(&sums, &with(place, dim, i)));
+        let before = |place: &[usize]| place[dim].checked_sub(1).map_or(0.0, |i| at(&sums, &with(place, dim, i)));
         assert_each(&sums, |place| before(place) + at(&x, place));
     });
 }
@@ -212,25 +203,19 @@ fn gather_scatter_and_argsort_follow_their_definitions() {
         assert_each(&sorted, |place| at(&x, &with(place, dim, at(&order, place) as usize)));
         let key = |place: &[usize]| (-at(&sorted, place), at(&order, place));
         assert!(
-            places(x.shape())
-                .all(|place| place[dim] == 0 || key(&with(&place, dim, place[dim] - 1)) < key(&place))
+            places(x.shape()).all(|place| place[dim] == 0 || key(&with(&place, dim, place[dim] - 1)) < key(&place))
         );
 
         let shape = with(x.shape(), dim, x.shape()[dim].min(14));
-        let (index, source) =
-            (random.array(&shape, DType::I64, x.shape()[dim].max(1)), random.array(&shape, dtype, 5));
+        let (index, source) = (random.array(&shape, DType::I64, x.shape()[dim].max(1)), random.array(&shape, dtype, 5));
         for combine in [Combine::Set, Combine::Add] {
-            assert_each(
-                &run(Primitive::Scatter { dim, combine, in_place: false }, &[&x, &index, &source]),
-                |place| {
-                    let hits = (0..shape[dim])
-                        .map(|i| with(place, dim, i))
-                        .filter(|from| at(&index, from) == place[dim] as f64);
-                    hits.fold(at(&x, place), |old, from| {
-                        at(&source, &from) + if combine == Combine::Add { old } else { 0.0 }
-                    })
-                },
-            );
+            assert_each(&run(Primitive::Scatter { dim, combine, in_place: false }, &[&x, &index, &source]), |place| {
+                let hits =
+                    (0..shape[dim]).map(|i| with(place, dim, i)).filter(|from| at(&index, from) == place[dim] as f64);
+                hits.fold(at(&x, place), |old, from| {
+                    at(&source, &from) + if combine == Combine::Add { old } else { 0.0 }
+                })
+            });
         }
     });
 }
@@ -245,13 +230,10 @@ fn contractions_follow_their_definition() {
         let [lhs, rhs, out] = [0, 1, 2].map(|list| -> Labels {
             random.shuffled((0..rank as u8).filter(|&label| missing[usize::from(label)] != list)).into()
         });
-        let pick = |labels: &Labels, all: &[usize]| -> Dims {
-            labels.iter().map(|&label| all[usize::from(label)]).collect()
-        };
-        let (a, b) =
-            (random.array(&pick(&lhs, &lengths), dtype, 4), random.array(&pick(&rhs, &lengths), dtype, 4));
-        let summed: Dims =
-            lengths.iter().zip(&missing).map(|(&len, &list)| if list == 2 { len } else { 1 }).collect();
+        let pick =
+            |labels: &Labels, all: &[usize]| -> Dims { labels.iter().map(|&label| all[usize::from(label)]).collect() };
+        let (a, b) = (random.array(&pick(&lhs, &lengths), dtype, 4), random.array(&pick(&rhs, &lengths), dtype, 4));
+        let summed: Dims = lengths.iter().zip(&missing).map(|(&len, &list)| if list == 2 { len } else { 1 }).collect();
         let labels = Contraction { lhs: lhs.clone(), rhs: rhs.clone(), out: out.clone() };
         assert_each(&run(Primitive::Contract(labels), &[&a, &b]), |place| {
             let terms = places(&summed).map(|mut all| {
@@ -275,8 +257,7 @@ fn adding_through_windows_is_the_transpose_of_reading_them() {
         let weights = random.array(read.shape(), dtype, 4);
         let add = Primitive::Update { path: vec![windows], combine: Combine::Add, in_place: false };
         let added = run(add, &[&Array::full(Scalar::zero(dtype), &shape), &weights]);
-        let dot =
-            |a: &Array, b: &Array| places(a.shape()).map(|place| at(a, &place) * at(b, &place)).sum::<f64>();
+        let dot = |a: &Array, b: &Array| places(a.shape()).map(|place| at(a, &place) * at(b, &place)).sum::<f64>();
         assert_eq!(dot(&added, &x), dot(&weights, &read));
     });
 }
@@ -284,16 +265,11 @@ fn adding_through_windows_is_the_transpose_of_reading_them() {
 #[test]
 fn an_update_reaches_through_a_reshape_that_needs_a_copy() {
     let range = Cut::Range { start: Size::ONE, len: 2.into(), step: 1 };
-    let path = vec![
-        View::Permute([1, 0][..].into()),
-        View::Reshape(sizes(&[6]).into()),
-        View::Slice([range][..].into()),
-    ];
-    let (base, value) =
-        (Array::from_vec((0..6_i64).collect(), &[2, 3]), Array::from_vec(vec![10_i64, 20], &[2]));
+    let path =
+        vec![View::Permute([1, 0][..].into()), View::Reshape(sizes(&[6]).into()), View::Slice([range][..].into())];
+    let (base, value) = (Array::from_vec((0..6_i64).collect(), &[2, 3]), Array::from_vec(vec![10_i64, 20], &[2]));
     for (combine, expected) in [(Combine::Set, [0, 20, 2, 10, 4, 5]), (Combine::Add, [0, 21, 2, 13, 4, 5])] {
-        let updated =
-            run(Primitive::Update { path: path.clone(), combine, in_place: false }, &[&base, &value]);
+        let updated = run(Primitive::Update { path: path.clone(), combine, in_place: false }, &[&base, &value]);
         assert_eq!(updated.to_vec::<i64>().unwrap(), expected);
     }
 }
@@ -311,9 +287,7 @@ fn a_small_selection_leaves_its_base_writable_in_place() {
 #[test]
 fn failures_that_depend_on_data_have_their_kinds() {
     let kind = |primitive, operands: &[&Array]| {
-        try_run(primitive, operands.iter().map(|&x| Cow::Borrowed(x)).collect())
-            .err()
-            .map(|error| error.kind())
+        try_run(primitive, operands.iter().map(|&x| Cow::Borrowed(x)).collect()).err().map(|error| error.kind())
     };
     let [x, high, low] = [[0_i64, 1], [0, 2], [-1, 0]].map(|entries| Array::from_vec(entries.to_vec(), &[2]));
     let scatter = Primitive::Scatter { dim: 0, combine: Combine::Set, in_place: true };

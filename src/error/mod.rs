@@ -57,13 +57,7 @@ struct Details {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details {
-            kind,
-            operation: None,
-            message: message.into(),
-            location: None,
-            source: None,
-        }))
+        Self(Box::new(Details { kind, operation: None, message: message.into(), location: None, source: None }))
     }
 
     fn wrapping(kind: ErrorKind, source: Source) -> Self {

@@ -25,12 +25,7 @@ impl Site {
     #[inline]
     #[track_caller]
     pub fn here() -> Self {
-        SITE.get().unwrap_or(Self {
-            location: Location::caller(),
-            batch_dims: 0,
-            first_example: 0,
-            backward: false,
-        })
+        SITE.get().unwrap_or(Self { location: Location::caller(), batch_dims: 0, first_example: 0, backward: false })
     }
 
     /// For operations whose leading dimensions are no longer the batch's.

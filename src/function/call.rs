@@ -22,12 +22,7 @@ pub(super) trait Rules: Send + Sync + 'static {
     fn setup(&self, needs_grad: &[bool], inputs: &[Tensor], outputs: &[Tensor]) -> Saved;
     fn backward(&self, saved: &Saved, grads: Derivatives) -> Derivatives;
     fn jvp(&self, saved: &Saved, tangents: Derivatives) -> Derivatives;
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        inputs: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>);
+    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>);
     fn resize(self: Arc<Self>, resize: Resize) -> Result<Arc<dyn Rules>>;
 }
 
@@ -98,20 +93,13 @@ impl HigherOrder for Call {
     }
 
     fn record(self: Arc<Self>, args: &[Tensor]) -> (Op, Types) {
-        if let Some(forward) =
-            self.forward_graph().filter(|forward| forward.input_types().eq(&types_of(args)))
-        {
+        if let Some(forward) = self.forward_graph().filter(|forward| forward.input_types().eq(&types_of(args))) {
             return (Op::higher_order(self.clone()), forward.output_types().cloned().collect());
         }
         let Body { graph, captures } = Body::trace(types_of(args), &mut |inputs| self.rules.forward(inputs));
         self.refuse_captured(&captures);
         if let Some(fake) = captures.first() {
-            raise!(
-                Transform,
-                "{}::forward captured the fake tensor {}; pass it as an input",
-                self.name(),
-                fake.ty()
-            );
+            raise!(Transform, "{}::forward captured the fake tensor {}; pass it as an input", self.name(), fake.ty());
         }
         require!(
             Site::here().first_example == 0 || super::Generator::draws_of(&graph) == 0,
@@ -128,8 +116,7 @@ impl HigherOrder for Call {
         let needs_grad: Vec<_> = tangents.iter().map(Option::is_some).collect();
         let (outputs, saved) = self.clone().call_and_save(primals, &needs_grad);
         let has_derivative = saved.differentiable.contains(&true);
-        let tangents =
-            if has_derivative { self.rules.jvp(&saved, tangents) } else { vec![None; outputs.len()] };
+        let tangents = if has_derivative { self.rules.jvp(&saved, tangents) } else { vec![None; outputs.len()] };
         (outputs, tangents)
     }
 
@@ -143,12 +130,7 @@ impl HigherOrder for Call {
         Reversed { results, tracked, pullback }
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        args: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         self.rules.clone().vmap(batch, args, batched)
     }
 
@@ -213,12 +195,7 @@ impl Rules for Loaded {
         self.refuse("jvp")
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        inputs: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         vmapify(self, batch, inputs, batched)
     }
 

@@ -26,17 +26,12 @@ use crate::tree::{self, Tree};
 /// # Panics
 /// With the error that `f` returns, or if its result does not have the types of `like`.
 #[track_caller]
-pub fn callback<X: Tree, Y: Tree>(
-    input: &X,
-    like: &Y,
-    f: impl Fn(&X) -> Result<Y> + Send + Sync + 'static,
-) -> Y {
+pub fn callback<X: Tree, Y: Tree>(input: &X, like: &Y, f: impl Fn(&X) -> Result<Y> + Send + Sync + 'static) -> Y {
     let (structure, result) = (tree::skeleton(input), signature(like));
     let run = move |leaves, types: &[Type]| {
         let output = f(&tree::with_leaves(&structure, leaves))?;
         let like = tree::with_leaves(&result, types.iter().cloned().map(Type::fake));
-        tree::check_types(&like, &output)
-            .map_err(|error| error.within("its result is not as `like` says"))?;
+        tree::check_types(&like, &output).map_err(|error| error.within("its result is not as `like` says"))?;
         Ok(output.leaves())
     };
     let operation = Callback { run: Arc::new(run), results: types_of(&like.leaves()) };
@@ -61,9 +56,7 @@ pub fn lift<T: Element, U: Element, const N: usize>(
     let f = Arc::new(f);
     move |args| {
         let (f, like) = (f.clone(), Tensor::fake(shape(args.map(Tensor::shape)), U::DTYPE));
-        callback(&args.map(Tensor::clone), &like, move |args| {
-            Ok(f(args.each_ref().map(Tensor::to_array))?.into())
-        })
+        callback(&args.map(Tensor::clone), &like, move |args| Ok(f(args.each_ref().map(Tensor::to_array))?.into()))
     }
 }
 
@@ -79,8 +72,7 @@ struct Callback {
 
 impl Callback {
     fn result_types(&self, active: &Tensor) -> Types {
-        let batched =
-            |ty: &Type| Type { dtype: ty.dtype, shape: Shape::from([active.sizes(), &ty.shape].concat()) };
+        let batched = |ty: &Type| Type { dtype: ty.dtype, shape: Shape::from([active.sizes(), &ty.shape].concat()) };
         self.results.iter().map(batched).collect()
     }
 
@@ -98,17 +90,13 @@ impl Callback {
         };
         let example = |at: usize| self.run_each(&active.at(at), args.iter().map(|arg| arg.at(at)).collect());
         let examples: Vec<_> = (0..count).map(example).collect();
-        let stacked = |at: usize| {
-            Tensor::stack(&examples.iter().map(|results| results[at].clone()).collect::<Vec<_>>(), 0)
-        };
+        let stacked =
+            |at: usize| Tensor::stack(&examples.iter().map(|results| results[at].clone()).collect::<Vec<_>>(), 0);
         (0..self.results.len()).map(stacked).collect()
     }
 
     fn refuse_derivative() -> ! {
-        raise!(
-            MissingRule,
-            "callback has no derivative; wrap it in a `Function` with rules, or `detach` its input"
-        )
+        raise!(MissingRule, "callback has no derivative; wrap it in a `Function` with rules, or `detach` its input")
     }
 }
 
@@ -121,10 +109,7 @@ impl HigherOrder for Callback {
         let active = args.remove(0);
         let results = self.run_each(&active, args);
         // What it captured of a running transform has no way out but as data.
-        results
-            .into_iter()
-            .map(|result| Tensor::from_array(result.export().or_raise().into_owned()))
-            .collect()
+        results.into_iter().map(|result| Tensor::from_array(result.export().or_raise().into_owned())).collect()
     }
 
     fn record(self: Arc<Self>, args: &[Tensor]) -> (Op, Types) {
@@ -147,12 +132,7 @@ impl HigherOrder for Callback {
         }
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        args: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         let mut args: Vec<_> =
             args.into_iter().zip(batched).map(|(arg, batched)| arg.into_batch(batched, batch.size)).collect();
         if let Some(active) = &batch.active {

@@ -38,11 +38,7 @@ impl GraphFunction {
     /// If `backward` does not take all results of `forward`, or does not give one for each of its inputs.
     pub fn new(forward: Graph, backward: Graph, outputs: usize) -> Result<Self> {
         let (takes, gives) = (forward.inputs.len(), forward.outputs.len());
-        ensure!(
-            outputs <= gives,
-            Shape,
-            "GraphFunction: forward gives {gives} values, fewer than {outputs} outputs"
-        );
+        ensure!(outputs <= gives, Shape, "GraphFunction: forward gives {gives} values, fewer than {outputs} outputs");
         let found = (backward.inputs.len(), backward.outputs.len());
         ensure!(
             found == (gives, takes),
@@ -86,8 +82,7 @@ impl FromGraphs {
 
     fn known_as<'a>(&self, at: usize, inputs: &'a [Tensor], results: &'a [Tensor]) -> Option<&'a Tensor> {
         let forward = &self.0.graphs[0];
-        let mut known =
-            forward.inputs.iter().zip(inputs).chain(forward.outputs[..self.0.outputs].iter().zip(results));
+        let mut known = forward.inputs.iter().zip(inputs).chain(forward.outputs[..self.0.outputs].iter().zip(results));
         known.find(|(var, _)| **var == forward.outputs[at]).map(|(_, value)| value)
     }
 }
@@ -105,47 +100,31 @@ impl Function for FromGraphs {
 
     fn setup_context(&self, setup: &mut Setup, inputs: &Vec<Tensor>, results: &Vec<Tensor>) -> Self::Saved {
         setup.set_materialize_grads(false);
-        let repeats =
-            (self.0.outputs..results.len()).filter(|&at| self.known_as(at, inputs, results).is_some());
-        self.0
-            .non_differentiable
-            .iter()
-            .copied()
-            .chain(repeats)
-            .for_each(|at| setup.mark_non_differentiable(at));
+        let repeats = (self.0.outputs..results.len()).filter(|&at| self.known_as(at, inputs, results).is_some());
+        self.0.non_differentiable.iter().copied().chain(repeats).for_each(|at| setup.mark_non_differentiable(at));
         (inputs.clone(), results.clone())
     }
 
     fn backward(&self, ctx: &Context<Self::Saved>, grads: &Vec<Tensor>) -> Result<Vec<Tensor>> {
         let ([forward, backward], (inputs, results)) = (&*self.0.graphs, ctx.saved());
         let (of_outputs, of_saved) = grads.split_at(self.0.outputs);
-        let cotangents = of_outputs
-            .iter()
-            .zip(results)
-            .map(|(g, y)| if g.is_symbolic_zero() { y.zeros_like() } else { g.clone() });
+        let cotangents =
+            of_outputs.iter().zip(results).map(|(g, y)| if g.is_symbolic_zero() { y.zeros_like() } else { g.clone() });
         let by_rule = backward.run(&cotangents.chain(self.saved_values(ctx.saved())).collect::<Vec<_>>())?;
         if of_saved.iter().all(Tensor::is_symbolic_zero) {
             return Ok(by_rule);
         }
         let repeats_itself = Generator::draws_of(forward) == 0;
-        ensure!(
-            repeats_itself,
-            MissingRule,
-            "a forward graph that draws random numbers has only a first gradient"
-        );
+        ensure!(repeats_itself, MissingRule, "a forward graph that draws random numbers has only a first gradient");
         let (_, tape) = interpreters::vjp(inputs.clone(), &vec![true; inputs.len()], &mut |inputs| {
             crate::error::OrRaise::or_raise(forward.run(&inputs)).split_off(self.0.outputs)
         });
-        let by_saved = tape.pull_back_once(
-            of_saved.iter().map(|g| (!g.is_symbolic_zero()).then(|| g.clone().into())).collect(),
-        );
-        let total =
-            by_rule.into_iter().zip(by_saved).zip(inputs).map(
-                |((by_rule, by_saved), input)| match by_saved {
-                    Some(by_saved) => by_rule.sum_to_size(input.sizes()) + by_saved.applied(),
-                    None => by_rule,
-                },
-            );
+        let by_saved =
+            tape.pull_back_once(of_saved.iter().map(|g| (!g.is_symbolic_zero()).then(|| g.clone().into())).collect());
+        let total = by_rule.into_iter().zip(by_saved).zip(inputs).map(|((by_rule, by_saved), input)| match by_saved {
+            Some(by_saved) => by_rule.sum_to_size(input.sizes()) + by_saved.applied(),
+            None => by_rule,
+        });
         Ok(total.collect())
     }
 }

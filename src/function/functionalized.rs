@@ -33,12 +33,7 @@ impl Rules for Functionalized {
         functionalize(self.remove_views, || self.inner.jvp(saved, tangents))
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        inputs: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         functionalize(self.remove_views, || self.inner.clone().vmap(batch, inputs, batched))
     }
 

@@ -55,14 +55,9 @@ pub(super) fn reduce_to_input(
     if let Some(target) = example_shape {
         let (&size, example) = examples.sizes().split_first().expect("there is a batch dimension");
         let is_broadcast = View::Expand(example.into()).shape(target).is_ok();
-        ensure!(
-            is_broadcast,
-            Shape,
-            "reductify: an example's gradient {example:?} is not a broadcast of {target:?}"
-        );
+        ensure!(is_broadcast, Shape, "reductify: an example's gradient {example:?} is not a broadcast of {target:?}");
         let surplus = vec![Size::ONE; example.len() - target.len()];
-        let [padded, reduced]: [Shape; 2] =
-            [&surplus[..], &[]].map(|ones| [&[size], ones, target].concat().into());
+        let [padded, reduced]: [Shape; 2] = [&surplus[..], &[]].map(|ones| [&[size], ones, target].concat().into());
         examples = examples.sum_to_size(padded).reshape(reduced);
     }
     Ok(examples.movedim(0, input_dim))

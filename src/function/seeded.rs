@@ -7,9 +7,7 @@ use super::call::{self, Call, Derivatives, Resize, Rules, Saved};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::{Binary, Primitive, Size};
-use crate::tensor::{
-    Batch, Interpreter, Level, Op, OpKind, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock,
-};
+use crate::tensor::{Batch, Interpreter, Level, Op, OpKind, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock};
 
 /// A stretch of the generator's stream, as data.
 #[derive(Clone)]
@@ -104,20 +102,11 @@ impl Rules for Seeded {
     }
 
     /// The function's own rule does the batching, so it gets one state that stands for all the examples'.
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        inputs: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         let randomness = if batched[0] { Randomness::Different } else { Randomness::Same };
         let generator = Generator { seed: inputs[0].sum(), counter: inputs[1].sum() };
         generator.supply(|| {
-            self.0.clone().vmap(
-                &Batch { randomness, ..batch.clone() },
-                inputs[2..].into(),
-                batched[2..].into(),
-            )
+            self.0.clone().vmap(&Batch { randomness, ..batch.clone() }, inputs[2..].into(), batched[2..].into())
         })
     }
 

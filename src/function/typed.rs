@@ -68,32 +68,19 @@ impl<F: Function> Typed<F> {
         transposed: impl FnOnce() -> Option<Derivatives>,
     ) -> Result<Derivatives> {
         found.or_else(|| F::TRANSPOSE_MISSING_RULE.then(transposed)?).ok_or_else(|| {
-            error!(
-                MissingRule,
-                "the rule is missing; write it, or write the other and set `TRANSPOSE_MISSING_RULE`"
-            )
+            error!(MissingRule, "the rule is missing; write it, or write the other and set `TRANSPOSE_MISSING_RULE`")
         })
     }
 
     /// The user's own batching rule. `None` if there is none.
-    fn try_vmap(
-        &self,
-        batch: &Batch,
-        inputs: &[Tensor],
-        batched: &[bool],
-    ) -> Result<Option<(Vec<Tensor>, Vec<bool>)>> {
-        let info =
-            VmapInfo { batch_size: batch.size.get().unwrap_or_default(), randomness: batch.randomness };
+    fn try_vmap(&self, batch: &Batch, inputs: &[Tensor], batched: &[bool]) -> Result<Option<(Vec<Tensor>, Vec<bool>)>> {
+        let info = VmapInfo { batch_size: batch.size.get().unwrap_or_default(), randomness: batch.randomness };
         let in_dims: Vec<_> = batched.iter().map(|&batched| batched.then_some(0)).collect();
         let input = tree::with_leaves(&self.input, inputs.to_vec());
         let Some((output, out_dims)) = if_present(self.function.vmap(&info, &in_dims, &input))? else {
             return Ok(None);
         };
-        ensure!(
-            !F::GENERATE_VMAP_RULE,
-            Transform,
-            "it has both this rule and `GENERATE_VMAP_RULE`; keep one"
-        );
+        ensure!(!F::GENERATE_VMAP_RULE, Transform, "it has both this rule and `GENERATE_VMAP_RULE`; keep one");
         ensure!(
             batch.size.get().is_some(),
             Transform,
@@ -118,11 +105,7 @@ impl<S: Tree> State<S> {
 
     fn spelled_out(&self, derivatives: Derivatives, types: &[Type]) -> Vec<Tensor> {
         let absent = |ty: &Type| if self.setup.materialize { ty.zeros() } else { Tensor::symbolic_zero() };
-        derivatives
-            .into_iter()
-            .zip(types)
-            .map(|(derivative, ty)| derivative.unwrap_or_else(|| absent(ty)))
-            .collect()
+        derivatives.into_iter().zip(types).map(|(derivative, ty)| derivative.unwrap_or_else(|| absent(ty))).collect()
     }
 }
 
@@ -136,8 +119,7 @@ fn fit_each<T: Tree>(
 ) -> Result<Derivatives> {
     // Static values have no derivative, so they may differ; the places of the leaves may not.
     if !primal.same_structure(returned) && tree::paths(primal) != tree::paths(returned) {
-        tree::check_structure(primal, returned)
-            .map_err(|error| error.within("its result has the wrong structure"))?;
+        tree::check_structure(primal, returned).map_err(|error| error.within("its result has the wrong structure"))?;
     }
     let fitted = returned.leaves().into_iter().enumerate().map(|(at, leaf)| {
         let is_present = wanted[at] && !leaf.is_symbolic_zero();
@@ -149,22 +131,12 @@ fn fit_each<T: Tree>(
 
 fn fit_gradient(gradient: Tensor, input: &Type) -> Result<Tensor> {
     let is_broadcast = View::Expand(gradient.sizes().into()).shape(&input.shape).is_ok();
-    ensure!(
-        is_broadcast,
-        Shape,
-        "the gradient is {}, which cannot be summed down to its input {input}",
-        gradient.ty()
-    );
+    ensure!(is_broadcast, Shape, "the gradient is {}, which cannot be summed down to its input {input}", gradient.ty());
     Ok(gradient.to_dtype(input.dtype).sum_to_size(&input.shape))
 }
 
 fn fit_tangent(tangent: Tensor, output: &Type) -> Result<Tensor> {
-    ensure!(
-        *tangent.sizes() == *output.shape,
-        Shape,
-        "the tangent is {}, but its output is {output}",
-        tangent.ty()
-    );
+    ensure!(*tangent.sizes() == *output.shape, Shape, "the tangent is {}, but its output is {output}", tangent.ty());
     Ok(tangent.to_dtype(output.dtype))
 }
 
@@ -180,10 +152,8 @@ fn transpose(
     let (_, tape) = interpreters::vjp(types.iter().map(Type::zeros).collect(), variables, &mut |args| {
         let args = args.into_iter().zip(variables).map(|(arg, varies)| varies.then_some(arg));
         let Some(results) = rule(args.collect()).or_raise() else { return vec![] };
-        let weighted = results
-            .into_iter()
-            .zip(&weights)
-            .filter_map(|(y, weight)| Some((y?, Some(weight.clone()?.into()))));
+        let weighted =
+            results.into_iter().zip(&weights).filter_map(|(y, weight)| Some((y?, Some(weight.clone()?.into()))));
         let (results, weights) = weighted.unzip();
         seeds = Some(weights);
         results
@@ -191,18 +161,9 @@ fn transpose(
     Some(tape.pull_back_once(seeds?).into_iter().map(|g| g.map(Cotangent::applied)).collect())
 }
 
-fn batches_in_front(
-    outputs: Vec<Tensor>,
-    out_dims: &[Option<usize>],
-    size: Size,
-) -> Result<(Vec<Tensor>, Vec<bool>)> {
+fn batches_in_front(outputs: Vec<Tensor>, out_dims: &[Option<usize>], size: Size) -> Result<(Vec<Tensor>, Vec<bool>)> {
     let count = outputs.len();
-    ensure!(
-        out_dims.len() == count,
-        Transform,
-        "it gave {} out_dims for {count} output leaves",
-        out_dims.len()
-    );
+    ensure!(out_dims.len() == count, Transform, "it gave {} out_dims for {count} output leaves", out_dims.len());
     let moved = outputs.into_iter().zip(out_dims).enumerate().map(|(at, (output, &dim))| {
         let Some(dim) = dim else { return Ok((output, false)) };
         let ty = output.ty();
@@ -229,21 +190,14 @@ impl<F: Function> Rules for Typed<F> {
     }
 
     fn setup(&self, needs_grad: &[bool], inputs: &[Tensor], outputs: &[Tensor]) -> Saved {
-        let mut setup =
-            Setup { needs_input_grad: needs_grad.into(), non_differentiable: vec![], materialize: true };
-        let (input, output) =
-            (tree::with_leaves(&self.input, inputs.to_vec()), self.output.fill(outputs.to_vec()));
-        let saved =
-            self.run("setup_context", || Ok(self.function.setup_context(&mut setup, &input, &output)));
+        let mut setup = Setup { needs_input_grad: needs_grad.into(), non_differentiable: vec![], materialize: true };
+        let (input, output) = (tree::with_leaves(&self.input, inputs.to_vec()), self.output.fill(outputs.to_vec()));
+        let saved = self.run("setup_context", || Ok(self.function.setup_context(&mut setup, &input, &output)));
 
         let mut differentiable: Vec<_> = outputs.iter().map(|output| output.dtype().is_float()).collect();
         for &leaf in &setup.non_differentiable {
             let (name, count) = (&self.name, outputs.len());
-            require!(
-                leaf < count,
-                Index,
-                "{name}::setup_context marked output leaf {leaf}, but there are {count}"
-            );
+            require!(leaf < count, Index, "{name}::setup_context marked output leaf {leaf}, but there are {count}");
             differentiable[leaf] = false;
         }
         let (inputs, outputs) = (types_of(inputs), types_of(outputs));
@@ -253,8 +207,7 @@ impl<F: Function> Rules for Typed<F> {
 
     fn backward(&self, saved: &Saved, grads: Derivatives) -> Derivatives {
         let State::<F::Saved> { inputs, setup, .. } = saved.state();
-        let transposed =
-            || transpose(inputs, &setup.needs_input_grad, &|t| self.try_jvp(saved, t), grads.clone());
+        let transposed = || transpose(inputs, &setup.needs_input_grad, &|t| self.try_jvp(saved, t), grads.clone());
         self.run("backward", || Self::or_transposed(self.try_backward(saved, grads.clone())?, transposed))
     }
 
@@ -265,12 +218,7 @@ impl<F: Function> Rules for Typed<F> {
         self.run("jvp", || Self::or_transposed(self.try_jvp(saved, tangents.clone())?, transposed))
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        inputs: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         if !F::GENERATE_VMAP_RULE && !batched.contains(&true) {
             let outputs = call::apply(self, inputs);
             let batched = vec![false; outputs.len()];

@@ -41,8 +41,7 @@ pub(super) fn vmapify(
     let outputs_batched = batched.contains(&true) || randomness == Randomness::Different;
     // A mask that differs in an outer batch would make outputs differ there too, so it goes only where needed.
     let active = active.clone().filter(|_| outputs_batched);
-    let rules =
-        Vmapified { inner, batched, outputs_batched, first, randomness, is_guarded: active.is_some() };
+    let rules = Vmapified { inner, batched, outputs_batched, first, randomness, is_guarded: active.is_some() };
     let active = active.unwrap_or_else(|| Tensor::ones([size], DType::Bool));
     let outputs = call::apply(Arc::new(rules), [vec![active], inputs].concat());
     let batched = vec![outputs_batched; outputs.len()];
@@ -70,8 +69,7 @@ impl Vmapified {
         let State { inner, batched } = saved.state();
         let (active, tensors) = saved.tensors.split_first().expect("setup saved the mask");
         let batch = self.batch(active);
-        let present =
-            given.iter().zip(given_batched).filter_map(|(given, &batched)| Some((given.clone()?, batched)));
+        let present = given.iter().zip(given_batched).filter_map(|(given, &batched)| Some((given.clone()?, batched)));
         let (args, batched): (Vec<_>, Vec<_>) =
             tensors.iter().cloned().zip(batched.iter().copied()).chain(present).unzip();
 
@@ -101,8 +99,7 @@ impl Rules for Vmapified {
 
     fn forward(&self, mut inputs: Vec<Tensor>) -> Vec<Tensor> {
         let batch = self.batch(&inputs.remove(0));
-        let (outputs, batched) =
-            vmap(&batch, inputs, &self.batched, &mut |example| self.inner.forward(example));
+        let (outputs, batched) = vmap(&batch, inputs, &self.batched, &mut |example| self.inner.forward(example));
         outputs
             .into_iter()
             .zip(batched)
@@ -114,11 +111,10 @@ impl Rules for Vmapified {
         let (active, inputs) = inputs.split_first().expect("the mask comes first");
         let batched = [self.batched.clone(), self.for_outputs(outputs.len())].concat();
         let mut inner = None;
-        let (tensors, batched) =
-            vmap(&self.batch(active), [inputs, outputs].concat(), &batched, &mut |example| {
-                let (inputs, outputs) = example.split_at(inputs.len());
-                std::mem::take(&mut inner.insert(self.inner.setup(&needs_grad[1..], inputs, outputs)).tensors)
-            });
+        let (tensors, batched) = vmap(&self.batch(active), [inputs, outputs].concat(), &batched, &mut |example| {
+            let (inputs, outputs) = example.split_at(inputs.len());
+            std::mem::take(&mut inner.insert(self.inner.setup(&needs_grad[1..], inputs, outputs)).tensors)
+        });
         let inner = inner.expect("vmap has called the function");
         let differentiable = inner.differentiable.clone();
         Saved {
@@ -130,31 +126,17 @@ impl Rules for Vmapified {
 
     fn backward(&self, saved: &Saved, grads: Derivatives) -> Derivatives {
         let outputs = self.for_outputs(grads.len());
-        let grads = self.map_rule(
-            |saved, grads| self.inner.backward(saved, grads),
-            saved,
-            (grads, &outputs),
-            &self.batched,
-        );
+        let grads =
+            self.map_rule(|saved, grads| self.inner.backward(saved, grads), saved, (grads, &outputs), &self.batched);
         [vec![None], grads].concat()
     }
 
     fn jvp(&self, saved: &Saved, mut tangents: Derivatives) -> Derivatives {
         let (tangents, outputs) = (tangents.split_off(1), self.for_outputs(saved.differentiable.len()));
-        self.map_rule(
-            |saved, tangents| self.inner.jvp(saved, tangents),
-            saved,
-            (tangents, &self.batched),
-            &outputs,
-        )
+        self.map_rule(|saved, tangents| self.inner.jvp(saved, tangents), saved, (tangents, &self.batched), &outputs)
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        inputs: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         vmapify(self, batch, inputs, batched)
     }
 

@@ -105,9 +105,7 @@ impl Control {
             ensure!(fits, Shape, "{}: the operands {operands:?} do not fit its bodies", self.name());
             Ok(())
         };
-        let maps = |body: &Graph, from: &[Type], to: &[Type]| {
-            body.input_types().eq(from) && body.output_types().eq(to)
-        };
+        let maps = |body: &Graph, from: &[Type], to: &[Type]| body.input_types().eq(from) && body.output_types().eq(to);
         let results_of = |body: &Graph| body.output_types().cloned().collect::<Types>();
         let predicate = [Type::new(DType::Bool, &[])];
         match self {
@@ -120,17 +118,11 @@ impl Control {
             Self::Scan(Scan { body, length, captures, carries, .. }) => {
                 let shared = captures.saturating_add(*carries);
                 fits(shared <= body.inputs.len() && *carries <= body.outputs.len())?;
-                let stacked =
-                    |ty: &Type| Type { dtype: ty.dtype, shape: [&[*length], &ty.shape[..]].concat().into() };
-                let stack_from =
-                    |first, (at, ty): (usize, &Type)| if at < first { ty.clone() } else { stacked(ty) };
+                let stacked = |ty: &Type| Type { dtype: ty.dtype, shape: [&[*length], &ty.shape[..]].concat().into() };
+                let stack_from = |first, (at, ty): (usize, &Type)| if at < first { ty.clone() } else { stacked(ty) };
                 let expected = body.input_types().enumerate().map(|entry| stack_from(shared, entry));
-                let results: Types =
-                    body.output_types().enumerate().map(|entry| stack_from(*carries, entry)).collect();
-                fits(
-                    expected.eq(operands.iter().cloned())
-                        && results[..*carries] == operands[*captures..shared],
-                )?;
+                let results: Types = body.output_types().enumerate().map(|entry| stack_from(*carries, entry)).collect();
+                fits(expected.eq(operands.iter().cloned()) && results[..*carries] == operands[*captures..shared])?;
                 results.iter().try_for_each(|ty| crate::ir::element_count(&ty.shape).map(drop))?;
                 Ok(results)
             }

@@ -113,9 +113,7 @@ impl Op {
     pub(crate) fn has_effect(&self) -> bool {
         match (self.primitive(), self.control()) {
             (Some(primitive), _) => matches!(primitive, Primitive::Reserve(_)),
-            (_, Some(control)) => {
-                control.bodies().any(|(_, body)| body.nodes.iter().any(|node| node.op.has_effect()))
-            }
+            (_, Some(control)) => control.bodies().any(|(_, body)| body.nodes.iter().any(|node| node.op.has_effect())),
             (None, None) => true,
         }
     }

@@ -26,10 +26,7 @@ impl Graph {
         let (names, indent) = (self.names(), "    ".repeat(depth));
         let uses = |vars: &[Var]| vars.iter().map(|&var| &*names[var]).collect::<Vec<_>>().join(", ");
         let definitions = |vars: &[Var]| {
-            vars.iter()
-                .map(|&var| format!("{}: {}", names[var], self.types[var]))
-                .collect::<Vec<_>>()
-                .join(", ")
+            vars.iter().map(|&var| format!("{}: {}", names[var], self.types[var])).collect::<Vec<_>>().join(", ")
         };
         writeln!(f, "{indent}{title}({}):", definitions(&self.inputs))?;
         for (var, _) in self.constants.iter().filter(|(var, _)| names[*var].starts_with('c')) {
@@ -37,13 +34,7 @@ impl Graph {
         }
         for node in &self.nodes {
             let equals = if node.results.is_empty() { "" } else { " = " };
-            write!(
-                f,
-                "{indent}    {}{equals}{}({})",
-                definitions(&node.results),
-                node.label(),
-                uses(&node.operands)
-            )?;
+            write!(f, "{indent}    {}{equals}{}({})", definitions(&node.results), node.label(), uses(&node.operands))?;
             match node.location().filter(|_| f.alternate()) {
                 Some(location) => writeln!(f, "  // {location}")?,
                 None => writeln!(f)?,

@@ -18,8 +18,7 @@ impl Graph {
         let misfit = |error: Error| error.within("running a graph").at(location);
         let inputs = self.wrappings[0].split_like(inputs).map_err(misfit)?;
         let values = self.match_signature(&inputs).map_err(misfit)?;
-        let resized =
-            self.symbols.as_ref().map(|symbols| self.resize(&|size| symbols.substitute(size, &values)));
+        let resized = self.symbols.as_ref().map(|symbols| self.resize(&|size| symbols.substitute(size, &values)));
         let resized = resized.transpose().map_err(misfit)?;
         catch(|| self.wrappings[1].join(resized.as_ref().unwrap_or(self).replay(inputs)))
     }
@@ -32,11 +31,7 @@ impl Graph {
         let mut values: Vec<(Size, Size)> = vec![];
         for (at, (expected, found)) in self.input_types().zip(inputs.iter().map(Tensor::ty)).enumerate() {
             ensure!(expected.dtype == found.dtype, DType, "input {at} is {found}, but must be {expected}");
-            ensure!(
-                expected.shape.len() == found.shape.len(),
-                Shape,
-                "input {at} is {found}, but must be {expected}"
-            );
+            ensure!(expected.shape.len() == found.shape.len(), Shape, "input {at} is {found}, but must be {expected}");
             for (dim, (&size, &length)) in expected.shape.iter().zip(found.shape).enumerate() {
                 let mismatch = match values.iter().find(|(symbol, _)| *symbol == size) {
                     Some(&(_, value)) => (value != length).then(|| format!("{size}, which is {value}")),
@@ -47,10 +42,7 @@ impl Graph {
                     None => (size != length).then(|| size.to_string()),
                 };
                 if let Some(size) = mismatch {
-                    return Err(error!(
-                        Shape,
-                        "input {at} has size {length} in dimension {dim}, but must have {size}"
-                    ));
+                    return Err(error!(Shape, "input {at} has size {length} in dimension {dim}, but must have {size}"));
                 }
             }
         }
@@ -86,16 +78,14 @@ impl Graph {
         for (var, value) in self.inputs.iter().copied().zip(inputs).chain(self.constants.iter().cloned()) {
             values[var] = Some(value);
         }
-        let read =
-            |values: &[Option<Tensor>], var: usize| values[var].clone().expect("it was defined earlier");
+        let read = |values: &[Option<Tensor>], var: usize| values[var].clone().expect("it was defined earlier");
         for (at, Node { op, operands, results, site, .. }) in self.nodes.iter().enumerate() {
             let args = operands.iter().map(|&var| read(&values, var)).collect();
             for &var in operands.iter().filter(|&&var| last_uses[var] == at) {
                 values[var] = None;
             }
-            let _site = site
-                .map_or(outer, |site| Site { batch_dims: site.batch_dims + outer.batch_dims, ..site })
-                .enter();
+            let _site =
+                site.map_or(outer, |site| Site { batch_dims: site.batch_dims + outer.batch_dims, ..site }).enter();
             for (&var, result) in results.iter().zip(bind_all(op, args)) {
                 values[var] = (last_uses[var] > at).then_some(result);
             }

@@ -129,11 +129,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Hooked<F, Args> {
 
 /// The same value with a gradient of its own, which holds only what flows through this call.
 fn alias(x: &Tensor) -> Tensor {
-    if x.dtype().is_float() {
-        bind(Primitive::View(View::Reshape(x.sizes().into())), [x.clone()])
-    } else {
-        x.clone()
-    }
+    if x.dtype().is_float() { bind(Primitive::View(View::Reshape(x.sizes().into())), [x.clone()]) } else { x.clone() }
 }
 
 /// One call's hooks, and the types of its arguments and output.
@@ -151,14 +147,11 @@ impl<Args: Tree, Out: Tree> Call<Args, Out> {
         for (registration, hook) in self.entries.iter().map(|entry| &**entry) {
             match hook {
                 Hook::Pre(hook) if stage == Stage::Outputs => {
-                    of_output =
-                        run_hook(registration, &self.output, || hook(&of_output)).unwrap_or(of_output);
+                    of_output = run_hook(registration, &self.output, || hook(&of_output)).unwrap_or(of_output);
                 }
                 Hook::Full(hook) if stage != Stage::Outputs => {
-                    of_args =
-                        run_hook(registration, &self.args, || hook(&of_args, &of_output)).unwrap_or(of_args);
-                    let is_allowed =
-                        stage == Stage::Inputs || of_args.leaves().iter().all(Tensor::is_symbolic_zero);
+                    of_args = run_hook(registration, &self.args, || hook(&of_args, &of_output)).unwrap_or(of_args);
+                    let is_allowed = stage == Stage::Inputs || of_args.leaves().iter().all(Tensor::is_symbolic_zero);
                     require!(
                         is_allowed,
                         Transform,
@@ -168,10 +161,6 @@ impl<Args: Tree, Out: Tree> Call<Args, Out> {
                 Hook::Pre(_) | Hook::Full(_) => {}
             }
         }
-        (of_args, of_output)
-            .leaves()
-            .into_iter()
-            .map(|leaf| (!leaf.is_symbolic_zero()).then_some(leaf))
-            .collect()
+        (of_args, of_output).leaves().into_iter().map(|leaf| (!leaf.is_symbolic_zero()).then_some(leaf)).collect()
     }
 }

@@ -33,10 +33,7 @@ impl Tensor {
     /// assert_eq!(vmap(grad(f)).call(&tensor![1.0, 5.0]), tensor![2.0, 3.0]);
     /// ```
     #[track_caller]
-    pub fn register_hook(
-        &self,
-        hook: impl Fn(&Tensor) -> Option<Tensor> + Send + Sync + 'static,
-    ) -> RemovableHandle {
+    pub fn register_hook(&self, hook: impl Fn(&Tensor) -> Option<Tensor> + Send + Sync + 'static) -> RemovableHandle {
         let registration = Registration::new(Arc::new(Version::default()));
         registration.version.watch_after_trace();
         let handle = RemovableHandle(registration.clone());
@@ -57,11 +54,8 @@ fn run_hook<T: Tree>(registration: &Registration, like: &T, hook: impl FnOnce() 
         let _own_lines = Site::leave();
         hook()?
     };
-    let blame =
-        |error: crate::Error| error.within(format_args!("{registration} must keep the gradient's types"));
-    tree::check_derivative(like, &replacement)
-        .map_err(|error| blame(error).at(registration.location))
-        .or_raise();
+    let blame = |error: crate::Error| error.within(format_args!("{registration} must keep the gradient's types"));
+    tree::check_derivative(like, &replacement).map_err(|error| blame(error).at(registration.location)).or_raise();
     Some(replacement)
 }
 

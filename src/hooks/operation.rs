@@ -24,11 +24,8 @@ struct Mapped {
 impl Mapped {
     fn edit(&self, stage: Stage, gradients: Gradients, context: &[Tensor]) -> Gradients {
         let (active, context) = context.split_last().expect("the mask comes last");
-        let batch = Batch {
-            size: active.size(0),
-            active: self.is_guarded.then(|| active.clone()),
-            ..self.batch.clone()
-        };
+        let batch =
+            Batch { size: active.size(0), active: self.is_guarded.then(|| active.clone()), ..self.batch.clone() };
         let operands = gradients.iter().cloned().chain(context.iter().cloned().map(Some)).zip(&self.batched);
         let (args, batched): (Vec<_>, Vec<_>) =
             operands.filter_map(|(operand, &batched)| Some((operand?, batched))).unzip();
@@ -36,8 +33,7 @@ impl Mapped {
         let mut edited = Gradients::new();
         let (results, batched) = interpreters::vmap(&batch, args, &batched, &mut |example| {
             let mut example = example.into_iter();
-            let gradients =
-                gradients.iter().map(|gradient| gradient.as_ref().and_then(|_| example.next())).collect();
+            let gradients = gradients.iter().map(|gradient| gradient.as_ref().and_then(|_| example.next())).collect();
             edited = (self.inner.edit)(stage, gradients, example.as_slice());
             edited.iter().flatten().cloned().collect()
         });
@@ -69,11 +65,7 @@ impl HigherOrder for GradientHook {
         (Op::higher_order(self), Types::new())
     }
 
-    fn jvp(
-        self: Arc<Self>,
-        primals: Vec<Tensor>,
-        _: Vec<Option<Tensor>>,
-    ) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
+    fn jvp(self: Arc<Self>, primals: Vec<Tensor>, _: Vec<Option<Tensor>>) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
         (Op::higher_order(self).bind(primals), vec![])
     }
 
@@ -81,17 +73,11 @@ impl HigherOrder for GradientHook {
         unreachable!("grad puts a hook on its tape instead")
     }
 
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        mut args: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>) {
+    fn vmap(self: Arc<Self>, batch: &Batch, mut args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         args.push(batch.active_mask());
         let (is_guarded, batch) = (batch.active.is_some(), Batch { active: None, ..batch.clone() });
         let mapped = Mapped { inner: (*self).clone(), batch, is_guarded, batched };
-        let edit =
-            Arc::new(move |stage, gradients, context: &[Tensor]| mapped.edit(stage, gradients, context));
+        let edit = Arc::new(move |stage, gradients, context: &[Tensor]| mapped.edit(stage, gradients, context));
         bind_hook(Self { edit, ..(*self).clone() }, args);
         (vec![], vec![])
     }

@@ -74,23 +74,13 @@ impl Gmres {
 
     /// As [`root`](super::root).
     #[track_caller]
-    pub fn root<X: Tree, P: Tree>(
-        self,
-        theta: &P,
-        residual: impl Fn(&X, &P) -> X,
-        solver: impl Fn(&P) -> X,
-    ) -> X {
+    pub fn root<X: Tree, P: Tree>(self, theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
         solution(Equation::Root, LinearSolver::MatrixFree(self), &|x| residual(x, theta), &|| solver(theta))
     }
 
     /// As [`fixed_point`](super::fixed_point).
     #[track_caller]
-    pub fn fixed_point<X: Tree, P: Tree>(
-        self,
-        theta: &P,
-        step: impl Fn(&X, &P) -> X,
-        solver: impl Fn(&P) -> X,
-    ) -> X {
+    pub fn fixed_point<X: Tree, P: Tree>(self, theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
         solution(Equation::FixedPoint, LinearSolver::MatrixFree(self), &|x| step(x, theta), &|| solver(theta))
     }
 
@@ -102,9 +92,8 @@ impl Gmres {
 
     fn iterate(self, operator: Operator, rhs: &Tensor) -> Tensor {
         let tolerance = self.tolerance.unwrap_or(if rhs.dtype() == DType::F32 { 1e-5 } else { 1e-10 });
-        let go_on = |residual: &Tensor, steps: &Tensor| {
-            residual.norm().gt(tolerance).logical_and(steps.lt(self.max_steps))
-        };
+        let go_on =
+            |residual: &Tensor, steps: &Tensor| residual.norm().gt(tolerance).logical_and(steps.lt(self.max_steps));
         let scale = rhs.norm();
         let unit_rhs = rhs / scale.equal(0.0).if_else(1.0, &scale);
         let start = (rhs.zeros_like(), unit_rhs.clone(), Tensor::scalar(0_i64));
@@ -115,8 +104,7 @@ impl Gmres {
                 let end = while_loop(
                     &Search::new(x, residual, first, self.restart),
                     |search| {
-                        go_on(&search.residual, &search.steps)
-                            .logical_and((&search.steps - first).lt(self.restart))
+                        go_on(&search.residual, &search.steps).logical_and((&search.steps - first).lt(self.restart))
                     },
                     |search| search.advance(operator, &(&search.steps - first)),
                 );

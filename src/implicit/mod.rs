@@ -73,12 +73,7 @@ impl Equation {
 }
 
 #[track_caller]
-fn solution<X: Tree>(
-    equation: Equation,
-    linear: LinearSolver,
-    f: &dyn Fn(&X) -> X,
-    solver: &dyn Fn() -> X,
-) -> X {
+fn solution<X: Tree>(equation: Equation, linear: LinearSolver, f: &dyn Fn(&X) -> X, solver: &dyn Fn() -> X) -> X {
     let _caller = Caller::enter();
     let (name, template) = (equation.name(), Template::new());
     let found = template.fill(without_derivatives(&mut || template.flatten(&solver())));
@@ -90,10 +85,8 @@ fn solution<X: Tree>(
     let residual = |x: &Tensor| {
         let value = f(&found.unravel(x));
         let fits = tree::check_types(&found, &value);
-        fits.map_err(|error| {
-            error.within(format_args!("{name}: the equation must give the solution's types"))
-        })
-        .or_raise();
+        fits.map_err(|error| error.within(format_args!("{name}: the equation must give the solution's types")))
+            .or_raise();
         match equation {
             Equation::Root => value.ravel(),
             Equation::FixedPoint => value.ravel() - x,

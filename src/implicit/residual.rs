@@ -30,11 +30,7 @@ impl Residual {
         let (carriers, captures) = theta.split_at(self.dynamic.len());
         let current = |size| Ok(self.dynamic.get_index_of(&size).map_or(size, |at| carriers[at].size(0)));
         let resized = (!carriers.is_empty()).then(|| self.graph.resize(&current).or_raise());
-        resized
-            .as_ref()
-            .unwrap_or(&self.graph)
-            .replay(captures.iter().chain([x]).cloned().collect())
-            .remove(0)
+        resized.as_ref().unwrap_or(&self.graph).replay(captures.iter().chain([x]).cloned().collect()).remove(0)
     }
 }
 

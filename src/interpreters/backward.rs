@@ -77,8 +77,7 @@ impl Tape {
         pages: impl DoubleEndedIterator<Item: IntoIterator<Item: Borrow<Entry>, IntoIter: DoubleEndedIterator>>,
         cotangents: Vec<Option<Cotangent>>,
     ) -> Vec<Option<Cotangent>> {
-        let mut sums: Vec<Accumulator> =
-            std::iter::repeat_with(Accumulator::default).take(self.types.len()).collect();
+        let mut sums: Vec<Accumulator> = std::iter::repeat_with(Accumulator::default).take(self.types.len()).collect();
         let mut pending = Pending::new();
         self.give(&mut sums, &self.outputs, &mut cotangents.into_iter().map(|g| g.map(Into::into)).collect());
         for page in pages.rev() {
@@ -102,11 +101,7 @@ impl Tape {
         let mut contributions = match rule {
             Rule::Primitive(primitive, primals) => {
                 let keep_masks = results[0].is_some_and(|slot| rules::passes_mask(primitive, &sums[slot]));
-                rules::vjp(
-                    primitive,
-                    primals,
-                    listed(results.iter().map(|&slot| total(sums, slot, keep_masks))),
-                )
+                rules::vjp(primitive, primals, listed(results.iter().map(|&slot| total(sums, slot, keep_masks))))
             }
             Rule::Pullback(pullback) => {
                 let cotangents = pullback(results.iter().map(|&slot| total(sums, slot, true)).collect());

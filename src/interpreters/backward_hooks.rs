@@ -125,12 +125,8 @@ pub(crate) fn rehearsal<T>(pass: impl FnOnce() -> T) -> T {
 /// If no backward pass is running.
 #[track_caller]
 pub fn queue_callback(callback: impl FnOnce() + 'static) {
-    let queued =
-        QUEUES.with_borrow_mut(|queues| queues.last_mut().map(|queue| queue.push_back(Box::new(callback))));
+    let queued = QUEUES.with_borrow_mut(|queues| queues.last_mut().map(|queue| queue.push_back(Box::new(callback))));
     if queued.is_none() {
-        raise!(
-            Transform,
-            "queue_callback: no backward pass is running; call it from a hook or a custom `backward`"
-        );
+        raise!(Transform, "queue_callback: no backward pass is running; call it from a hook or a custom `backward`");
     }
 }

@@ -69,13 +69,7 @@ impl Interpreter for Grad {
                 };
                 let mut results = bind_all(op, args);
                 primals.keep(&results);
-                self.record(
-                    level,
-                    Rule::Primitive(primitive.clone(), primals),
-                    operands,
-                    &mut results,
-                    |_| true,
-                );
+                self.record(level, Rule::Primitive(primitive.clone(), primals), operands, &mut results, |_| true);
                 results
             }
             OpKind::HigherOrder(operation) => {

@@ -18,10 +18,7 @@ impl Tensor {
 impl Batch {
     /// The same batch, with only those active that also pass `test`.
     pub fn restricted_to(&self, test: &Tensor) -> Self {
-        Self {
-            active: Some(self.active.as_ref().map_or_else(|| test.clone(), |active| active & test)),
-            ..self.clone()
-        }
+        Self { active: Some(self.active.as_ref().map_or_else(|| test.clone(), |active| active & test)), ..self.clone() }
     }
 
     pub fn active_mask(&self) -> Tensor {

@@ -14,11 +14,7 @@ struct Jvp {
 }
 
 /// Runs `f`, and gives its results with their tangents. `None` is a zero.
-pub(crate) fn jvp(
-    primals: Vec<Tensor>,
-    tangents: Vec<Option<Tensor>>,
-    f: Flat,
-) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
+pub(crate) fn jvp(primals: Vec<Tensor>, tangents: Vec<Option<Tensor>>, f: Flat) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
     Jvp { tangent_trace: None }.run(primals, tangents, f)
 }
 
@@ -28,23 +24,16 @@ pub(crate) fn linearize(primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec
     let mut results = vec![];
     let graph = trace_with_level(Purpose::Tangents, types, &mut |level, tangents| {
         let tangents = tangents.into_iter().zip(tracked).map(|(tangent, tracked)| tracked.then_some(tangent));
-        let (values, tangents) =
-            Jvp { tangent_trace: Some(level.clone()) }.run(primals.clone(), tangents.collect(), f);
+        let (values, tangents) = Jvp { tangent_trace: Some(level.clone()) }.run(primals.clone(), tangents.collect(), f);
         results = values;
-        results
-            .iter()
-            .zip(tangents)
-            .map(|(value, tangent)| tangent.unwrap_or_else(|| value.zeros_like()))
-            .collect()
+        results.iter().zip(tangents).map(|(value, tangent)| tangent.unwrap_or_else(|| value.zeros_like())).collect()
     });
     (results, graph)
 }
 
 fn pair(level: &Arc<Level>, primal: Tensor, tangent: Option<Tensor>) -> Tensor {
     match tangent {
-        Some(tangent) if primal.dtype().is_float() => {
-            level.wrap(primal.ty().owned(), Payload::Dual(primal, tangent))
-        }
+        Some(tangent) if primal.dtype().is_float() => level.wrap(primal.ty().owned(), Payload::Dual(primal, tangent)),
         _ => primal,
     }
 }
@@ -58,15 +47,9 @@ fn split(level: &Level, tensor: Tensor) -> (Tensor, Option<Tensor>) {
 }
 
 impl Jvp {
-    fn run(
-        self,
-        primals: Vec<Tensor>,
-        tangents: Vec<Option<Tensor>>,
-        f: Flat,
-    ) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
+    fn run(self, primals: Vec<Tensor>, tangents: Vec<Option<Tensor>>, f: Flat) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
         Level::scope(self, |level, _| {
-            let args =
-                primals.into_iter().zip(tangents).map(|(primal, tangent)| pair(level, primal, tangent));
+            let args = primals.into_iter().zip(tangents).map(|(primal, tangent)| pair(level, primal, tangent));
             f(args.collect()).into_iter().map(|result| split(level, result)).unzip()
         })
     }
@@ -92,8 +75,7 @@ impl Interpreter for Jvp {
             OpKind::HigherOrder(operation) => {
                 let (results, tangents) = operation.clone().jvp(primals.to_vec(), tangents.into_vec());
                 // A loop or branch computes primals and tangents in one operation, which the trace then took.
-                let is_traced =
-                    self.tangent_trace.as_ref().is_some_and(|trace| results.iter().any(|y| trace.owns(y)));
+                let is_traced = self.tangent_trace.as_ref().is_some_and(|trace| results.iter().any(|y| trace.owns(y)));
                 (if is_traced { bind_all(op, primals) } else { results.into() }, tangents.into())
             }
         };

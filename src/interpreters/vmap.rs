@@ -7,8 +7,8 @@ use crate::error::{OrRaise, Site, raise};
 use crate::ir::{Binary, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
-    Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind,
-    bind_all, lock,
+    Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all,
+    lock,
 };
 
 struct Vmap {
@@ -69,11 +69,9 @@ pub(crate) fn vmap_in_chunks(
     let (mut parts, mut varies): (Vec<Vec<Tensor>>, Vec<bool>) = Default::default();
     for first in (0..size).step_by(chunk_size) {
         let len = chunk_size.min(size - first);
-        let cut =
-            |(arg, &batched): (&Tensor, &bool)| if batched { arg.narrow(0, first, len) } else { arg.clone() };
+        let cut = |(arg, &batched): (&Tensor, &bool)| if batched { arg.narrow(0, first, len) } else { arg.clone() };
         let chunk = Batch { size: len.into(), first, ..batch.clone() };
-        let (results, flags) =
-            run(chunk, &mut draws, args.iter().zip(batched).map(cut).collect(), batched, f);
+        let (results, flags) = run(chunk, &mut draws, args.iter().zip(batched).map(cut).collect(), batched, f);
         parts.resize_with(results.len(), Vec::new);
         varies.resize(results.len(), false);
         for (at, (result, batched)) in results.into_iter().zip(flags).enumerate() {
@@ -81,18 +79,11 @@ pub(crate) fn vmap_in_chunks(
             varies[at] |= batched;
         }
     }
-    let join =
-        |(parts, &varies): (Vec<Tensor>, &bool)| if varies { Tensor::cat(&parts, 0) } else { parts[0].at(0) };
+    let join = |(parts, &varies): (Vec<Tensor>, &bool)| if varies { Tensor::cat(&parts, 0) } else { parts[0].at(0) };
     (parts.into_iter().zip(&varies).map(join).collect(), varies)
 }
 
-fn run(
-    batch: Batch,
-    draws: &mut Draws,
-    args: Vec<Tensor>,
-    batched: &[bool],
-    f: Flat,
-) -> (Vec<Tensor>, Vec<bool>) {
+fn run(batch: Batch, draws: &mut Draws, args: Vec<Tensor>, batched: &[bool], f: Flat) -> (Vec<Tensor>, Vec<bool>) {
     (draws.reserved.next, draws.before_calls.next) = (0, 0);
     Level::scope(Vmap { batch, draws: Mutex::new(std::mem::take(draws)) }, |level, vmap| {
         let args = args.into_iter().zip(batched).map(|(arg, &batched)| wrap(level, arg, batched));
@@ -131,8 +122,7 @@ impl Vmap {
         if self.batch.randomness == Randomness::Different {
             // Negative, so that an example's seed is never the key of a draw, which has a counter here.
             let examples = -(Tensor::iota(self.batch.size) + (self.batch.first + 1));
-            state[0] =
-                wrap(level, bind(Primitive::Binary(Binary::Threefry), [state[0].clone(), examples]), true);
+            state[0] = wrap(level, bind(Primitive::Binary(Binary::Threefry), [state[0].clone(), examples]), true);
         }
         state
     }
@@ -158,8 +148,7 @@ impl Interpreter for Vmap {
                 // Below this level the shapes are no longer the user's, so a misfit must be caught here.
                 primitive.infer_for(&args).or_raise();
                 let site = Site::here();
-                let _site =
-                    Site { batch_dims: site.batch_dims + 1, first_example: self.batch.first, ..site }.enter();
+                let _site = Site { batch_dims: site.batch_dims + 1, first_example: self.batch.first, ..site }.enter();
                 let mut batched = Flags::new();
                 for arg in &mut args {
                     batched.push(unwrap(level, arg));
@@ -179,11 +168,7 @@ impl Interpreter for Vmap {
                 if !is_first_chunk {
                     now.restore();
                 }
-                results
-                    .into_iter()
-                    .zip(batched)
-                    .map(|(result, batched)| wrap(level, result, batched))
-                    .collect()
+                results.into_iter().zip(batched).map(|(result, batched)| wrap(level, result, batched)).collect()
             }
         }
     }

@@ -117,8 +117,7 @@ impl Layout {
                 if self.big_endian {
                     bytes.reverse();
                 }
-                let too_large =
-                    || error!(Format, "the u64 at position {} does not fit an i64", elements.len());
+                let too_large = || error!(Format, "the u64 at position {} does not fit an i64", elements.len());
                 elements.push(decode(*bytes).ok_or_else(too_large)?);
             }
         }
@@ -137,9 +136,7 @@ impl Layout {
     }
 
     fn reserve<T>(&self, elements: &mut Vec<T>, more: usize) -> Result<()> {
-        elements
-            .try_reserve(more)
-            .map_err(|_| error!(Shape, "there is no memory for the shape {:?}", self.shape))
+        elements.try_reserve(more).map_err(|_| error!(Shape, "there is no memory for the shape {:?}", self.shape))
     }
 }
 

@@ -57,12 +57,7 @@ impl<'a> Parser<'a> {
         error!(Format, "the header is malformed: expected {wanted} at {found:?}")
     }
 
-    fn sequence(
-        &mut self,
-        open: &str,
-        close: &str,
-        mut item: impl FnMut(&mut Self) -> Result<()>,
-    ) -> Result<()> {
+    fn sequence(&mut self, open: &str, close: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.expect(open)?;
         while !self.accept(close) {
             item(self)?;
@@ -133,8 +128,5 @@ fn unsupported(descr: &str, code: &str) -> Error {
         Some('f') => "floats of extended precision",
         _ => "elements of an unknown type",
     };
-    error!(
-        Format,
-        "it holds {contents} (dtype {descr:?}); save booleans, integers or floats of up to 64 bits"
-    )
+    error!(Format, "it holds {contents} (dtype {descr:?}); save booleans, integers or floats of up to 64 bits")
 }

@@ -41,8 +41,7 @@ fn read_archive(reader: impl Read + Seek, _length: u64) -> Result<IndexMap<Strin
         let mut entry = archive.by_index(index).map_err(archive_error)?;
         let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
         let length = entry.size();
-        let tensor =
-            read_entry(&mut entry, length).map_err(|error| error.within(format_args!("`{name}`")))?;
+        let tensor = read_entry(&mut entry, length).map_err(|error| error.within(format_args!("`{name}`")))?;
         tensors.insert(name, tensor);
     }
     Ok(tensors)

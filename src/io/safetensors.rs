@@ -78,14 +78,11 @@ fn pick(mut stored: IndexMap<String, Tensor>, wanted: &IndexMap<String, Tensor>)
     let mut take = |name: &String| {
         let dotted = name.strip_prefix('[').unwrap_or(name).replace('[', ".").replace(']', "");
         let tensor = stored.swap_remove(name).or_else(|| stored.swap_remove(&dotted));
-        tensor
-            .ok_or_else(|| error!(Format, "it has no tensor `{name}`; `read_safetensors` shows what it has"))
+        tensor.ok_or_else(|| error!(Format, "it has no tensor `{name}`; `read_safetensors` shows what it has"))
     };
     let leaves = wanted.keys().map(&mut take).collect::<Result<_>>()?;
     match stored.keys().next() {
-        Some(name) => {
-            Err(error!(Format, "the tree has no leaf for `{name}`; `read_safetensors` reads any file"))
-        }
+        Some(name) => Err(error!(Format, "the tree has no leaf for `{name}`; `read_safetensors` reads any file")),
         None => Ok(leaves),
     }
 }
@@ -101,11 +98,7 @@ fn read_tensors(reader: &mut dyn Read, length: u64) -> Result<IndexMap<String, T
     let header: Metadata = serde_json::from_slice(&take_bytes(&mut reader, header_bytes)?)
         .map_err(|error| error!(Format, "the header is malformed: {error}"))?;
     let (promised, held) = (header.data_len() as u64, reader.limit());
-    ensure!(
-        promised <= held,
-        Format,
-        "the file is cut off: its header promises {promised} bytes, but it holds {held}"
-    );
+    ensure!(promised <= held, Format, "the file is cut off: its header promises {promised} bytes, but it holds {held}");
     ensure!(promised == held, Format, "the file has {} bytes after its last tensor", held - promised);
 
     let mut entries: Vec<_> = header.tensors().into_iter().collect();
@@ -145,8 +138,7 @@ fn write_tensors(mut arrays: IndexMap<String, Array>, writer: &mut dyn Write) ->
     ensure!(!arrays.contains_key("__metadata__"), Value, "the format reserves the name `__metadata__`");
     // Widest first, so that each array is aligned for readers that map the file.
     arrays.sort_by_cached_key(|_, array| Reverse(array.dtype().size_in_bytes()));
-    let mut header =
-        header(&arrays).ok_or_else(|| error!(Shape, "the tensors are too large for one file"))?;
+    let mut header = header(&arrays).ok_or_else(|| error!(Shape, "the tensors are too large for one file"))?;
     header.resize(header.len().next_multiple_of(8), b' ');
     writer.write_all(&(header.len() as u64).to_le_bytes())?;
     writer.write_all(&header)?;
@@ -165,10 +157,7 @@ fn header(arrays: &IndexMap<String, Array>) -> Option<Vec<u8>> {
         };
         let bytes = Layout::plain(array.dtype().into(), array.shape()).bytes().ok()?;
         let end = start.checked_add(bytes.try_into().ok()?)?;
-        entries.push((
-            name.clone(),
-            TensorInfo { dtype, shape: array.shape().into(), data_offsets: (start, end) },
-        ));
+        entries.push((name.clone(), TensorInfo { dtype, shape: array.shape().into(), data_offsets: (start, end) }));
         start = end;
     }
     serde_json::to_vec(&Metadata::new(None, entries).ok()?).ok()

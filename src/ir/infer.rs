@@ -60,11 +60,7 @@ impl TypeRef<'_> {
 
     #[inline]
     fn same_dtype(self, other: Self) -> Result<()> {
-        ensure!(
-            self.dtype == other.dtype,
-            DType,
-            "{self} and {other} differ in dtype; convert one with `to_dtype`"
-        );
+        ensure!(self.dtype == other.dtype, DType, "{self} and {other} differ in dtype; convert one with `to_dtype`");
         Ok(())
     }
 
@@ -152,26 +148,19 @@ impl Primitive {
                 Type { dtype: DType::Bool, shape: broadcast(a.shape, b.shape)? }
             }
             (Self::Select, [mask, a, b]) => {
-                ensure!(
-                    mask.dtype == DType::Bool,
-                    DType,
-                    "the mask is {mask}, not bool; make one by comparing"
-                );
+                ensure!(mask.dtype == DType::Bool, DType, "the mask is {mask}, not bool; make one by comparing");
                 a.same_dtype(*b)?;
                 Type { dtype: a.dtype, shape: broadcast(mask.shape, &broadcast(a.shape, b.shape)?)? }
             }
             (&Self::Cast(dtype), [x]) => x.with_dtype(dtype),
             (Self::Detach, [x]) => x.owned(),
 
-            (Self::View(view) | Self::Copy(view), [x]) => {
-                Type { dtype: x.dtype, shape: view.shape(x.shape)? }
-            }
+            (Self::View(view) | Self::Copy(view), [x]) => Type { dtype: x.dtype, shape: view.shape(x.shape)? },
             (Self::Update { path, combine, .. }, [base, value]) => {
                 base.same_dtype(*value)?;
                 let overlaps = *combine == Combine::Set && path.iter().any(|view| view.may_overlap());
                 ensure!(!overlaps, Value, "cannot assign through a view that shows an element twice");
-                let part =
-                    path.iter().try_fold(Shape::from_slice(base.shape), |shape, view| view.shape(&shape))?;
+                let part = path.iter().try_fold(Shape::from_slice(base.shape), |shape, view| view.shape(&shape))?;
                 ensure!(*part == *value.shape, Shape, "cannot write {value} to a part of shape {part:?}");
                 base.owned()
             }
@@ -192,11 +181,7 @@ impl Primitive {
             (&Self::Scatter { dim, .. }, [base, index, source]) => {
                 base.same_dtype(*source)?;
                 base.same_but_along(index.among(INTEGER)?, dim)?;
-                ensure!(
-                    index.shape == source.shape,
-                    Shape,
-                    "the index is {index}, but the source is {source}"
-                );
+                ensure!(index.shape == source.shape, Shape, "the index is {index}, but the source is {source}");
                 base.owned()
             }
 
@@ -233,11 +218,7 @@ fn reduced(reduction: Reduction, dims: &[usize], x: TypeRef) -> Result<Type> {
     let mut result = x.with_dtype(if gives_index { DType::I64 } else { x.dtype });
     let takes_empty = has_identity || result.dtype == DType::Bool;
     for &dim in dims {
-        ensure!(
-            x.size(dim)? != 0 || takes_empty,
-            Shape,
-            "dimension {dim} of {x} is empty, so it has no extreme"
-        );
+        ensure!(x.size(dim)? != 0 || takes_empty, Shape, "dimension {dim} of {x} is empty, so it has no extreme");
         result.shape[dim] = Size::ONE;
     }
     Ok(result)
@@ -247,25 +228,19 @@ fn contracted(contraction: &Contraction, a: TypeRef, b: TypeRef) -> Result<Type>
     let Contraction { lhs, rhs, out } = contraction;
     a.among(NUMBERS)?.same_dtype(b)?;
     let lists = [lhs, rhs, out];
-    let is_distinct =
-        |labels: &[u8]| labels.iter().enumerate().all(|(at, label)| !labels[..at].contains(label));
+    let is_distinct = |labels: &[u8]| labels.iter().enumerate().all(|(at, label)| !labels[..at].contains(label));
     let is_shared = |label| lists.iter().filter(|labels| labels.contains(label)).count() >= 2;
     let is_valid = lists.iter().all(|labels| is_distinct(labels) && labels.iter().all(is_shared));
     ensure!(is_valid, Value, "{contraction:?} is not a contraction");
 
     let mismatch = || error!(Shape, "{a} and {b} do not fit {contraction:?}");
-    let size_in =
-        |labels: &[u8], x: TypeRef, label| labels.iter().position(|l| l == label).map(|dim| x.shape[dim]);
+    let size_in = |labels: &[u8], x: TypeRef, label| labels.iter().position(|l| l == label).map(|dim| x.shape[dim]);
     let fits = (lhs.len(), rhs.len()) == (a.shape.len(), b.shape.len())
-        && lhs
-            .iter()
-            .zip(a.shape)
-            .all(|(label, &size)| size_in(rhs, b, label).is_none_or(|other| other == size));
+        && lhs.iter().zip(a.shape).all(|(label, &size)| size_in(rhs, b, label).is_none_or(|other| other == size));
     if !fits {
         return Err(mismatch());
     }
-    let shape =
-        out.iter().map(|label| size_in(lhs, a, label).or(size_in(rhs, b, label)).ok_or_else(mismatch));
+    let shape = out.iter().map(|label| size_in(lhs, a, label).or(size_in(rhs, b, label)).ok_or_else(mismatch));
     Ok(Type { dtype: a.dtype, shape: shape.collect::<Result<_>>()? })
 }
 

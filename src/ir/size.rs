@@ -170,8 +170,7 @@ pub(crate) fn sizes(lengths: &[usize]) -> &[Size] {
 /// The product of the sizes. It fails on overflow even beside a 0, so that strides cannot overflow.
 #[inline]
 pub(crate) fn element_count(shape: &[Size]) -> Result<Size> {
-    let nonzero =
-        shape.iter().filter(|&&size| size != 0).try_fold(Size::ONE, |count, &size| count.checked_mul(size));
+    let nonzero = shape.iter().filter(|&&size| size != 0).try_fold(Size::ONE, |count, &size| count.checked_mul(size));
     let count = nonzero.map_err(|error| error.within(format_args!("the shape {shape:?} is too large")))?;
     Ok(if shape.contains(&Size::ZERO) { Size::ZERO } else { count })
 }

@@ -137,9 +137,7 @@ impl Symbols {
 
     pub fn intern(&self, expression: Polynomial) -> Result<Size> {
         if let Some(value) = expression.as_constant() {
-            return usize::try_from(value)
-                .map_err(|_| error!(Shape, "a size came out as {value}"))
-                .and_then(Size::new);
+            return usize::try_from(value).map_err(|_| error!(Shape, "a size came out as {value}")).and_then(Size::new);
         }
         let mut contents = self.contents();
         let is_declared = expression.0.keys().flatten().all(|&symbol| symbol < contents.names.len());
@@ -176,9 +174,7 @@ impl Symbols {
     }
 
     fn owner_of(size: Size) -> Option<Arc<Self>> {
-        ACTIVE.with_borrow(|tables| {
-            tables.iter().find(|table| size.handle() >> INDEX_BITS == table.id).cloned()
-        })
+        ACTIVE.with_borrow(|tables| tables.iter().find(|table| size.handle() >> INDEX_BITS == table.id).cloned())
     }
 
     /// Arithmetic on two sizes, of which at least one is dynamic.
@@ -204,11 +200,7 @@ impl Symbols {
         let (constant, products): (Vec<_>, Vec<_>) = expression.terms().partition(|term| term.0.is_empty());
         let terms = products.into_iter().chain(constant).map(|(symbols, coefficient)| {
             let scale = (coefficient != 1 || symbols.is_empty()).then(|| coefficient.to_string());
-            scale
-                .into_iter()
-                .chain(symbols.iter().map(|&symbol| names[symbol].clone()))
-                .collect::<Vec<_>>()
-                .join("*")
+            scale.into_iter().chain(symbols.iter().map(|&symbol| names[symbol].clone())).collect::<Vec<_>>().join("*")
         });
         terms.collect::<Vec<_>>().join(" + ").replace("+ -", "- ")
     }

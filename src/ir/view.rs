@@ -66,11 +66,7 @@ impl View {
     pub fn shape(&self, from: &[Size]) -> Result<Shape> {
         match self {
             Self::Reshape(to) => {
-                ensure!(
-                    element_count(from)? == element_count(to)?,
-                    Shape,
-                    "cannot reshape {from:?} to {to:?}"
-                );
+                ensure!(element_count(from)? == element_count(to)?, Shape, "cannot reshape {from:?} to {to:?}");
                 Ok(to.clone())
             }
             Self::Expand(to) => {
@@ -80,17 +76,12 @@ impl View {
                 Ok(to.clone())
             }
             Self::Permute(dims) => {
-                let is_permutation =
-                    dims.len() == from.len() && (0..from.len()).all(|dim| dims.contains(&dim));
+                let is_permutation = dims.len() == from.len() && (0..from.len()).all(|dim| dims.contains(&dim));
                 ensure!(is_permutation, Dim, "{dims:?} does not name each dimension of {from:?} once");
                 Ok(dims.iter().map(|&dim| from[dim]).collect())
             }
             Self::Slice(cuts) => {
-                ensure!(
-                    cuts.len() == from.len(),
-                    Shape,
-                    "{cuts:?} does not have one entry for each of {from:?}"
-                );
+                ensure!(cuts.len() == from.len(), Shape, "{cuts:?} does not have one entry for each of {from:?}");
                 cuts.iter().zip(from).filter_map(|(cut, &size)| cut.size(size).transpose()).collect()
             }
             Self::Diagonal => {
@@ -102,8 +93,7 @@ impl View {
                 let (kept, covered) = from.split_at(from.len() - windows.len());
                 let counts = windows.iter().zip(covered).map(|(window, &size)| window.count(size));
                 let sizes = windows.iter().map(|window| Size::new(window.size));
-                let shape =
-                    kept.iter().copied().map(Ok).chain(counts).chain(sizes).collect::<Result<Shape>>()?;
+                let shape = kept.iter().copied().map(Ok).chain(counts).chain(sizes).collect::<Result<Shape>>()?;
                 element_count(&shape)?;
                 Ok(shape)
             }
@@ -170,14 +160,9 @@ impl Window {
             Some(gaps) => Size::new(gaps)?.checked_mul(Size::new(dilation)?)?.checked_add(Size::ONE)?,
             None => Size::ZERO,
         };
-        ensure!(
-            !span.exceeds(size),
-            Shape,
-            "a window that spans {span} entries does not fit into size {size}"
-        );
+        ensure!(!span.exceeds(size), Shape, "a window that spans {span} entries does not fit into size {size}");
         let room = size.checked_sub(span)?;
-        let steps =
-            room.get().map_or_else(|| room.exact_div(Size::new(step)?), |room| Size::new(room / step))?;
+        let steps = room.get().map_or_else(|| room.exact_div(Size::new(step)?), |room| Size::new(room / step))?;
         steps.checked_add(Size::ONE)
     }
 }

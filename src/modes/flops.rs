@@ -33,8 +33,7 @@ impl Mode for FlopCounter {
     fn dispatch(&self, op: &Op, args: &[Tensor]) -> Result<Vec<Tensor>> {
         let results = op.apply(args)?;
         let on_floats = args.iter().any(|arg| arg.dtype().is_float());
-        let cost =
-            op.primitive().filter(|_| on_floats).map_or(0.0, |primitive| cost(primitive, args, &results[0]));
+        let cost = op.primitive().filter(|_| on_floats).map_or(0.0, |primitive| cost(primitive, args, &results[0]));
         if cost > 0.0 {
             let counts = &mut lock(&self.0);
             let count = counts.entry(op.name().into()).or_default();
@@ -58,9 +57,7 @@ fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
         Unary(_) | Derivative(..) | Binary(_) => count(result),
         Reduce(..) | Cumulative(..) => count(&args[0]),
         Recurrence(_) => 2.0 * count(result),
-        Update { combine: Combine::Add, .. } | Scatter { combine: Combine::Add, .. } => {
-            count(&args[args.len() - 1])
-        }
+        Update { combine: Combine::Add, .. } | Scatter { combine: Combine::Add, .. } => count(&args[args.len() - 1]),
         Contract(Contraction { lhs, out, .. }) => {
             let summed = lhs.iter().zip(args[0].sizes()).filter(|(label, _)| !out.contains(label));
             2.0 * count(result) * summed.map(|(_, size)| length(size)).product::<f64>()

@@ -27,8 +27,7 @@ impl OpLog {
 
 impl Mode for OpLog {
     fn dispatch(&self, op: &Op, args: &[Tensor]) -> Result<Vec<Tensor>> {
-        let types =
-            |tensors: &[Tensor]| tensors.iter().map(|x| x.ty().to_string()).collect::<Vec<_>>().join(", ");
+        let types = |tensors: &[Tensor]| tensors.iter().map(|x| x.ty().to_string()).collect::<Vec<_>>().join(", ");
         let results = op.apply(args);
         let outcome = results.as_deref().map_or_else(|_| "error".into(), types);
         lock(&self.0).push(format!("{op}({}) -> {outcome}", types(args)));

@@ -31,15 +31,11 @@ impl Mode for NanCheck {
 }
 
 fn check(op: &Op, args: &[Tensor], result: &Tensor) -> Result<()> {
-    let is_elementwise = matches!(
-        op.primitive(),
-        Some(Primitive::Unary(_) | Primitive::Binary(_) | Primitive::Derivative(..))
-    );
+    let is_elementwise =
+        matches!(op.primitive(), Some(Primitive::Unary(_) | Primitive::Binary(_) | Primitive::Derivative(..)));
     let inherited = |arg: &Tensor| if is_elementwise { arg.isnan() } else { arg.isnan().any() };
-    let born = args
-        .iter()
-        .filter(|arg| arg.dtype().is_float())
-        .fold(result.isnan(), |born, arg| born & !inherited(arg));
+    let born =
+        args.iter().filter(|arg| arg.dtype().is_float()).fold(result.isnan(), |born, arg| born & !inherited(arg));
     let (name, site) = (op.name().to_owned(), Site::here());
     match born.as_array() {
         Some(_) => report(&name, site, &born),

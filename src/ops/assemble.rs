@@ -44,16 +44,8 @@ impl Tensor {
         operation("stack", &[], || {
             let first = first_of(tensors).ty();
             for (at, other) in tensors.iter().map(Self::ty).enumerate() {
-                require!(
-                    other.shape == first.shape,
-                    Shape,
-                    "tensor 0 is {first}, but tensor {at} is {other}"
-                );
-                require!(
-                    other.dtype == first.dtype,
-                    DType,
-                    "tensor 0 is {first}, but tensor {at} is {other}"
-                );
+                require!(other.shape == first.shape, Shape, "tensor 0 is {first}, but tensor {at} is {other}");
+                require!(other.dtype == first.dtype, DType, "tensor 0 is {first}, but tensor {at} is {other}");
             }
             Self::cat(&tensors.iter().map(|tensor| tensor.unsqueeze(dim)).collect::<Vec<_>>(), dim)
         })
@@ -74,8 +66,7 @@ impl Tensor {
             let (sizes, dim) = (resolve_shape(sizes).or_raise(), self.position(dim.signed()));
             let (total, size) = (sizes.iter().fold(Size::ZERO, |total, &len| total + len), self.sizes()[dim]);
             require!(total == size, Shape, "the sizes {sizes:?} add up to {total}, not {size}");
-            let starts =
-                sizes.iter().scan(Size::ZERO, |next, &len| Some(std::mem::replace(next, *next + len)));
+            let starts = sizes.iter().scan(Size::ZERO, |next, &len| Some(std::mem::replace(next, *next + len)));
             starts.zip(&sizes).map(|(start, &len)| self.clone().narrowed(dim, start, len)).collect()
         })
     }
@@ -165,21 +156,14 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn pad(&self, widths: impl AsRef<[isize]>, value: impl Operand) -> Self {
-        operation("pad", &[self], || {
-            self.padded(widths.as_ref(), Value::of(value).into_elements(self.dtype()))
-        })
+        operation("pad", &[self], || self.padded(widths.as_ref(), Value::of(value).into_elements(self.dtype())))
     }
 
     fn padded(&self, widths: &[isize], value: Self) -> Self {
         let (pairs, unpaired) = widths.as_chunks();
         require!(unpaired.is_empty(), Value, "the widths {widths:?} are not in pairs");
-        require!(
-            pairs.len() <= self.ndim(),
-            Shape,
-            "the widths {widths:?} are for more dimensions than there are"
-        );
-        let (mut kept, mut place) =
-            (Cuts::from_elem(Cut::All, self.ndim()), Cuts::from_elem(Cut::All, self.ndim()));
+        require!(pairs.len() <= self.ndim(), Shape, "the widths {widths:?} are for more dimensions than there are");
+        let (mut kept, mut place) = (Cuts::from_elem(Cut::All, self.ndim()), Cuts::from_elem(Cut::All, self.ndim()));
         let mut shape = Shape::from_slice(self.sizes());
         let added = |width: isize| Size::from(width.max(0).unsigned_abs());
         let cropped = |width: isize| added(width.saturating_neg());
@@ -191,11 +175,7 @@ impl Tensor {
             place[dim] = run(added(before), size - lost, shape[dim]);
         }
         let inner = self.clone().with_cuts(kept);
-        if *shape == *inner.sizes() {
-            inner
-        } else {
-            value.expand(shape).updated(vec![View::Slice(place)], inner)
-        }
+        if *shape == *inner.sizes() { inner } else { value.expand(shape).updated(vec![View::Slice(place)], inner) }
     }
 
     /// This tensor, with `value` for the part that `path` shows.
@@ -229,15 +209,11 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn diag_embed_at(&self, offset: isize, dim1: impl Dim, dim2: impl Dim) -> Self {
-        operation("diag_embed_at", &[self], || {
-            self.embedded(offset).movedim([-2, -1], [dim1.signed(), dim2.signed()])
-        })
+        operation("diag_embed_at", &[self], || self.embedded(offset).movedim([-2, -1], [dim1.signed(), dim2.signed()]))
     }
 
     fn embedded(&self, offset: isize) -> Self {
-        let &[ref batch @ .., len] = self.sizes() else {
-            raise!(Shape, "it takes a vector or a batch of them")
-        };
+        let &[ref batch @ .., len] = self.sizes() else { raise!(Shape, "it takes a vector or a batch of them") };
         let (skipped, mut path) = (Size::from(offset.unsigned_abs()), vec![View::Diagonal]);
         let side = len + skipped;
         if offset != 0 {
@@ -299,9 +275,7 @@ impl Tensor {
 
     /// `keeps` compares each column with the column in which the edge meets each row.
     fn triangle(&self, diagonal: isize, keeps: fn(Self, Self) -> Self) -> Self {
-        let &[.., rows, columns] = self.sizes() else {
-            raise!(Shape, "it takes a matrix or a batch of them")
-        };
+        let &[.., rows, columns] = self.sizes() else { raise!(Shape, "it takes a matrix or a batch of them") };
         let edge = Self::iota(rows).unsqueeze(1) + (diagonal as i64).min(i64::MAX / 2);
         keeps(Self::iota(columns), edge).if_else(self, false)
     }

@@ -21,9 +21,7 @@ pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
 #[track_caller]
 fn compare(name: &str, comparison: Comparison, a: Value, b: Value) -> Tensor {
     let dtype = a.common_dtype(&b, name);
-    operation(name, &[], || {
-        bind(Primitive::Compare(comparison), [a.into_tensor(dtype), b.into_tensor(dtype)])
-    })
+    operation(name, &[], || bind(Primitive::Compare(comparison), [a.into_tensor(dtype), b.into_tensor(dtype)]))
 }
 
 #[track_caller]
@@ -107,9 +105,7 @@ impl Tensor {
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
         match Value::of(exponent) {
-            Value::Number(two) if self.dtype().is_float() && two.cast(DType::F64) == Scalar::F64(2.0) => {
-                self.square()
-            }
+            Value::Number(two) if self.dtype().is_float() && two.cast(DType::F64) == Scalar::F64(2.0) => self.square(),
             exponent => binary(Binary::Pow, Value::of(self), exponent),
         }
     }
@@ -160,11 +156,7 @@ impl Tensor {
     pub fn masked_fill(&self, mask: &Self, value: impl Operand) -> Self {
         operation("masked_fill", &[self, mask], || {
             let filled = mask.if_else(Value::of(value).into_elements(self.dtype()), self);
-            require!(
-                filled.sizes() == self.sizes(),
-                Shape,
-                "the mask and the value must broadcast to the tensor"
-            );
+            require!(filled.sizes() == self.sizes(), Shape, "the mask and the value must broadcast to the tensor");
             filled
         })
     }

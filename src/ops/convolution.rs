@@ -105,47 +105,29 @@ impl<const N: usize> Sliding<N> {
         require!(is_positive, Value, "the stride {stride:?} and the dilation {dilation:?} must be positive");
         require!(!sizes.contains(&0), Value, "the kernel cannot be empty");
         let widths = padding.iter().rev().flat_map(|&width| [width.try_into().unwrap_or(isize::MAX); 2]);
-        let windows =
-            (0..N).map(|dim| Window { size: sizes[dim], step: stride[dim], dilation: dilation[dim] });
+        let windows = (0..N).map(|dim| Window { size: sizes[dim], step: stride[dim], dilation: dilation[dim] });
         x.pad(widths.collect::<Vec<_>>(), outside).viewed(View::Windows(windows.collect()))
     }
 }
 
 impl<const N: usize> Conv<N> {
     fn apply(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
-        require!(
-            weight.ndim() == N + 2,
-            Shape,
-            "the weight must have outputs, inputs and {N} spatial dimensions"
-        );
+        require!(weight.ndim() == N + 2, Shape, "the weight must have outputs, inputs and {N} spatial dimensions");
         require!(self.groups > 0, Value, "there must be at least one group");
         let kernel_size = std::array::from_fn(|dim| {
-            weight
-                .size(2 + dim)
-                .get()
-                .unwrap_or_else(|| raise!(Shape, "the size of the kernel cannot be dynamic"))
+            weight.size(2 + dim).get().unwrap_or_else(|| raise!(Shape, "the size of the kernel cannot be dynamic"))
         });
         let windows = self.sliding.windows(x, kernel_size, 0.0);
         let (batch, groups) = (x.ndim() - N - 1, Size::from(self.groups));
         let (channels, outputs, inputs) = (x.size(batch), weight.size(0), weight.size(1));
-        require!(
-            channels == inputs * groups,
-            Shape,
-            "the weight takes {} channels, not {channels}",
-            inputs * groups
-        );
-        require!(
-            outputs.exact_div(groups).is_ok(),
-            Shape,
-            "{outputs} outputs do not split into {groups} groups"
-        );
+        require!(channels == inputs * groups, Shape, "the weight takes {} channels, not {channels}", inputs * groups);
+        require!(outputs.exact_div(groups).is_ok(), Shape, "{outputs} outputs do not split into {groups} groups");
 
         // The labels are the dimensions of the windows, with two more for the groups and the outputs.
         let (input, group, output) = (batch, windows.ndim(), windows.ndim() + 1);
         let (places, taps) = (input + 1..input + 1 + N, input + 1 + N..group);
         let mut left = Labelled { labels: labels(0..windows.ndim()), tensor: windows };
-        let mut right =
-            Labelled { labels: labels([output, input].into_iter().chain(taps)), tensor: weight.clone() };
+        let mut right = Labelled { labels: labels([output, input].into_iter().chain(taps)), tensor: weight.clone() };
         let mut out = labels((0..batch).chain([output]).chain(places));
         if self.groups > 1 {
             for (operand, dim) in [(&mut left, batch), (&mut right, 0)] {
@@ -158,12 +140,7 @@ impl<const N: usize> Conv<N> {
 
         let Some(bias) = bias else { return y };
         y.require_dtype_of(bias);
-        require!(
-            bias.sizes() == [outputs],
-            Shape,
-            "the bias is {}, but there are {outputs} outputs",
-            bias.ty()
-        );
+        require!(bias.sizes() == [outputs], Shape, "the bias is {}, but there are {outputs} outputs", bias.ty());
         y + bias.reshape([outputs].into_iter().chain([Size::ONE; N]).collect::<Shape>())
     }
 }

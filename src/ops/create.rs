@@ -73,11 +73,7 @@ impl Tensor {
         let build = || {
             let count = Size::new(data.len())?;
             let shape = shape.lengths().holding(count)?;
-            ensure!(
-                element_count(&shape)? == count,
-                Shape,
-                "{count} elements do not fill the shape {shape:?}"
-            );
+            ensure!(element_count(&shape)? == count, Shape, "{count} elements do not fill the shape {shape:?}");
             let lengths = known(&shape).ok_or_else(|| error!(Shape, "{shape:?} has a dynamic size"))?;
             Ok(Self::from_array(Array::from_vec(data, lengths)))
         };

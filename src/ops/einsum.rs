@@ -43,18 +43,14 @@ pub fn einsum(equation: &str, operands: &[&Tensor]) -> Tensor {
         let (inputs, output) = parse(equation, operands);
         let sizes = sizes_of_labels(&inputs, operands);
         operands.iter().for_each(|operand| operands[0].require_dtype_of(operand));
-        let mut terms: Vec<_> =
-            operands.iter().zip(inputs).map(|(x, labels)| without_repeats(x, labels)).collect();
+        let mut terms: Vec<_> = operands.iter().zip(inputs).map(|(x, labels)| without_repeats(x, labels)).collect();
         let planner = Planner { sizes, output: set_of(&output) };
         while terms.len() > 1 {
-            let (first, second) =
-                planner.next_pair(&terms.iter().map(|term| set_of(&term.labels)).collect::<Vec<_>>());
+            let (first, second) = planner.next_pair(&terms.iter().map(|term| set_of(&term.labels)).collect::<Vec<_>>());
             let (b, a) = (terms.remove(second), terms.remove(first));
-            let is_needed =
-                |label: &u8| output.contains(label) || terms.iter().any(|term| term.labels.contains(label));
+            let is_needed = |label: &u8| output.contains(label) || terms.iter().any(|term| term.labels.contains(label));
             let labels = a.labels.iter().chain(b.labels.iter().filter(|label| !a.labels.contains(label)));
-            let kept =
-                if terms.is_empty() { output.clone() } else { labels.copied().filter(is_needed).collect() };
+            let kept = if terms.is_empty() { output.clone() } else { labels.copied().filter(is_needed).collect() };
             terms.push(a.contract(b, kept));
         }
         let last = terms.remove(0).without(|label, _| !output.contains(&label));
@@ -73,22 +69,15 @@ fn parse(equation: &str, operands: &[&Tensor]) -> (Vec<Labels>, Labels) {
     let read = |(term, operand): (&str, &&Tensor)| {
         let letters = term.replacen("...", "", 1).len();
         let labels = labels_of(term, operand.ndim().saturating_sub(letters));
-        require!(
-            labels.len() == operand.ndim(),
-            Shape,
-            "\"{term}\" does not fit the rank of {}",
-            operand.ty()
-        );
+        require!(labels.len() == operand.ndim(), Shape, "\"{term}\" does not fit the rank of {}", operand.ty());
         labels
     };
     let inputs: Vec<Labels> = left.split(',').zip(operands).map(read).collect();
     let uses = |label: u8| inputs.iter().flatten().filter(|&&used| used == label).count();
     let unnamed = (0..ELLIPSIS_LABELS).filter(|&label| uses(label) > 0).count();
     let once = (ELLIPSIS_LABELS..=b'z').filter(|&label| uses(label) == 1);
-    let output = right.map_or_else(
-        || labels_of("...", unnamed).into_iter().chain(once).collect(),
-        |term| labels_of(term, unnamed),
-    );
+    let output = right
+        .map_or_else(|| labels_of("...", unnamed).into_iter().chain(once).collect(), |term| labels_of(term, unnamed));
     for (at, &label) in output.iter().enumerate() {
         let letter = char::from(label);
         require!(uses(label) > 0, Value, "the result of \"{equation}\" has {letter}, which no operand has");
@@ -127,8 +116,7 @@ fn sizes_of_labels(inputs: &[Labels], operands: &[&Tensor]) -> BTreeMap<u8, Size
 fn without_repeats(operand: &Tensor, mut labels: Labels) -> Labelled {
     let mut tensor = operand.clone();
     let repeat = |labels: &[u8]| {
-        (0..labels.len())
-            .find_map(|second| Some((labels[..second].iter().position(|&l| l == labels[second])?, second)))
+        (0..labels.len()).find_map(|second| Some((labels[..second].iter().position(|&l| l == labels[second])?, second)))
     };
     while let Some((first, second)) = repeat(&labels) {
         let (letter, a, b) = (char::from(labels[first]), tensor.size(first), tensor.size(second));

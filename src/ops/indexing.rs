@@ -37,9 +37,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn scatter(&self, dim: impl Dim, index: &Self, source: &Self) -> Self {
-        operation("scatter", &[self, index, source], || {
-            self.scattered(dim.signed(), index, source, Combine::Set)
-        })
+        operation("scatter", &[self, index, source], || self.scattered(dim.signed(), index, source, Combine::Set))
     }
 
     /// As [`scatter`](Self::scatter), but adds the source, so that repeated indices accumulate.
@@ -50,9 +48,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn scatter_add(&self, dim: impl Dim, index: &Self, source: &Self) -> Self {
-        operation("scatter_add", &[self, index, source], || {
-            self.scattered(dim.signed(), index, source, Combine::Add)
-        })
+        operation("scatter_add", &[self, index, source], || self.scattered(dim.signed(), index, source, Combine::Add))
     }
 
     pub(super) fn scattered(&self, dim: isize, index: &Self, source: &Self, combine: Combine) -> Self {
@@ -68,11 +64,7 @@ impl Tensor {
         index.require_index();
         require!(index.ndim() == self.ndim(), Shape, "the index must have as many dimensions as the tensor");
         let cuts = self.sizes().iter().zip(index.sizes()).enumerate().map(|(at, (&size, &len))| {
-            require!(
-                at == dim || !len.exceeds(size),
-                Shape,
-                "the index is larger than the tensor in dimension {at}"
-            );
+            require!(at == dim || !len.exceeds(size), Shape, "the index is larger than the tensor in dimension {at}");
             if at == dim { Cut::All } else { run(0.into(), len, size) }
         });
         cuts.collect()
@@ -93,9 +85,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index_select(&self, dim: impl Dim, index: &Self) -> Self {
-        operation("index_select", &[self, index], || {
-            self.gather(dim, &self.spread_index(dim.signed(), index))
-        })
+        operation("index_select", &[self, index], || self.gather(dim, &self.spread_index(dim.signed(), index)))
     }
 
     /// This tensor with entry `i` of `source` added to entry `index[i]`, along `dim`. Repeats accumulate.
@@ -111,12 +101,7 @@ impl Tensor {
     pub fn index_add(&self, dim: impl Dim, index: &Self, source: &Self) -> Self {
         operation("index_add", &[self, index, source], || {
             let index = self.spread_index(dim.signed(), index);
-            require!(
-                source.sizes() == index.sizes(),
-                Shape,
-                "the source must have the shape {:?}",
-                index.sizes()
-            );
+            require!(source.sizes() == index.sizes(), Shape, "the source must have the shape {:?}", index.sizes());
             self.scatter_add(dim, &index, source)
         })
     }

@@ -68,11 +68,7 @@ impl Tensor {
             self.require_dtype_of(rhs);
             let PseudoInverse { left, core, right } = PseudoInverse::of(self);
             rhs.as_columns(|rhs| {
-                require!(
-                    rhs.size(-2) == self.size(-2),
-                    Shape,
-                    "the two sides differ in their number of rows"
-                );
+                require!(rhs.size(-2) == self.size(-2), Shape, "the two sides differ in their number of rows");
                 right.matmul(&core.solve(&left.t().matmul(rhs)))
             })
         })

@@ -87,8 +87,7 @@ impl Tensor {
     pub fn solve_triangular(&self, rhs: &Self, system: Triangular) -> Self {
         operation("solve_triangular", &[self, rhs], || {
             let Triangular { upper, unit, right } = system;
-            let (order, kind) =
-                (self.order(), if upper == right { Linalg::SolveLower } else { Linalg::SolveUpper });
+            let (order, kind) = (self.order(), if upper == right { Linalg::SolveLower } else { Linalg::SolveUpper });
             let a = if unit { Self::identity(order, DType::Bool).if_else(true, self) } else { self.clone() };
             // x a = b is aᵀ xᵀ = bᵀ.
             let flipped = |x: &Self| if right && x.ndim() > 1 { x.t() } else { x.clone() };

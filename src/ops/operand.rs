@@ -92,12 +92,7 @@ impl Value {
                 (left, right) if left == right || b.is_symbolic_zero() => left,
                 (_, right) if a.is_symbolic_zero() => right,
                 (left, right) if left.is_float() && right.is_float() => {
-                    raise!(
-                        DType,
-                        "{name}: {} and {} differ in dtype; convert one with `to_dtype`",
-                        a.ty(),
-                        b.ty()
-                    )
+                    raise!(DType, "{name}: {} and {} differ in dtype; convert one with `to_dtype`", a.ty(), b.ty())
                 }
                 (left, right) => higher(left, right),
             },
@@ -125,11 +120,7 @@ impl Value {
             (true, true) => is_number || own == dtype,
             _ => higher(own, dtype) == dtype,
         };
-        require!(
-            fits,
-            DType,
-            "cannot put {own} values into a tensor of {dtype}; convert one with `to_dtype`"
-        );
+        require!(fits, DType, "cannot put {own} values into a tensor of {dtype}; convert one with `to_dtype`");
         self.into_tensor(dtype)
     }
 }

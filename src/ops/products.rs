@@ -24,8 +24,7 @@ impl Labelled {
     /// Sums over the dimensions whose label and size are `unwanted`.
     pub fn without(self, unwanted: impl Fn(u8, Size) -> bool) -> Self {
         let Self { tensor, labels } = self;
-        let dims: Dims =
-            (0..labels.len()).filter(|&dim| unwanted(labels[dim], tensor.sizes()[dim])).collect();
+        let dims: Dims = (0..labels.len()).filter(|&dim| unwanted(labels[dim], tensor.sizes()[dim])).collect();
         let labels = (0..labels.len()).filter(|dim| !dims.contains(dim)).map(|dim| labels[dim]).collect();
         let has_terms = dims.iter().any(|&dim| tensor.sizes()[dim] != 1);
         Self { tensor: if has_terms { tensor.sum_dim(&dims) } else { tensor.squeezed(&dims) }, labels }
@@ -33,9 +32,8 @@ impl Labelled {
 
     /// The sum of products over the labels that are not in `out`. A size of 1 broadcasts.
     pub fn contract(self, other: Self, out: Labels) -> Self {
-        let broadcasts = |to: &Self, label, size| {
-            size == 1 && to.dim_of(label).is_some_and(|dim| to.tensor.sizes()[dim] != 1)
-        };
+        let broadcasts =
+            |to: &Self, label, size| size == 1 && to.dim_of(label).is_some_and(|dim| to.tensor.sizes()[dim] != 1);
         let a = self.without(|label, size| broadcasts(&other, label, size));
         let b = other.without(|label, size| broadcasts(&a, label, size));
         let a = a.without(|label, _| !out.contains(&label) && !b.labels.contains(&label));
@@ -44,17 +42,14 @@ impl Labelled {
         // Numbered by first appearance, so that equal contractions are spelt alike.
         let mut seen = a.labels.clone();
         seen.extend(b.labels.iter().copied().filter(|label| !a.labels.contains(label)));
-        let numbered =
-            |list: &[u8]| labels(list.iter().filter_map(|label| seen.iter().position(|l| l == label)));
-        let contraction =
-            Contraction { lhs: numbered(&a.labels), rhs: numbered(&b.labels), out: numbered(&out) };
+        let numbered = |list: &[u8]| labels(list.iter().filter_map(|label| seen.iter().position(|l| l == label)));
+        let contraction = Contraction { lhs: numbered(&a.labels), rhs: numbered(&b.labels), out: numbered(&out) };
         Self { tensor: bind(Primitive::Contract(contraction), [a.tensor, b.tensor]), labels: out }
     }
 }
 
 pub(super) fn labels(numbers: impl IntoIterator<Item = usize>) -> Labels {
-    let label =
-        |number: usize| number.try_into().unwrap_or_else(|_| raise!(Shape, "there are too many dimensions"));
+    let label = |number: usize| number.try_into().unwrap_or_else(|_| raise!(Shape, "there are too many dimensions"));
     numbers.into_iter().map(label).collect()
 }
 
@@ -79,8 +74,7 @@ impl Tensor {
             require!(columns == rows, Shape, "the left has {columns} columns, but the right has {rows} rows");
             let batch = broadcast(&a[..batch_a], &b[..batch_b]).or_raise().len();
 
-            let (row, inner, column) =
-                ((a.len() > 1).then_some(batch), batch + 1, (b.len() > 1).then_some(batch + 2));
+            let (row, inner, column) = ((a.len() > 1).then_some(batch), batch + 1, (b.len() > 1).then_some(batch + 2));
             let left = Labelled::new(self, labels((batch - batch_a..batch).chain(row).chain([inner])));
             let right = Labelled::new(other, labels((batch - batch_b..batch).chain([inner]).chain(column)));
             left.contract(right, labels((0..batch).chain(row).chain(column))).tensor
@@ -99,11 +93,7 @@ impl Tensor {
     #[track_caller]
     pub fn dot(&self, other: &Self) -> Self {
         operation("dot", &[self, other], || {
-            require!(
-                self.ndim() == 1 && self.sizes() == other.sizes(),
-                Shape,
-                "it takes two vectors of one length"
-            );
+            require!(self.ndim() == 1 && self.sizes() == other.sizes(), Shape, "it takes two vectors of one length");
             self.matmul(other)
         })
     }
@@ -121,9 +111,7 @@ impl Tensor {
     pub fn outer(&self, other: &Self) -> Self {
         operation("outer", &[self, other], || {
             require!(self.ndim() == 1 && other.ndim() == 1, Shape, "it takes two vectors");
-            Labelled::new(self, labels([0]))
-                .contract(Labelled::new(other, labels([1])), labels([0, 1]))
-                .tensor
+            Labelled::new(self, labels([0])).contract(Labelled::new(other, labels([1])), labels([0, 1])).tensor
         })
     }
 
@@ -147,11 +135,7 @@ impl Tensor {
     }
 
     fn paired(&self, other: &Self, dims: &[usize], other_dims: &[usize]) -> Self {
-        require!(
-            dims.len() == other_dims.len(),
-            Dim,
-            "the dimensions {dims:?} and {other_dims:?} do not pair up"
-        );
+        require!(dims.len() == other_dims.len(), Dim, "the dimensions {dims:?} and {other_dims:?} do not pair up");
         let (left, mut right) = (labels(0..self.ndim()), labels(self.ndim()..self.ndim() + other.ndim()));
         for (&dim, &other_dim) in dims.iter().zip(other_dims) {
             let agree = self.sizes()[dim] == other.sizes()[other_dim];

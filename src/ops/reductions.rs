@@ -74,12 +74,7 @@ impl Tensor {
     /// Runs the user's reduction `name`, whose `steps` get ascending dimensions and leave them with size 1.
     #[inline]
     #[track_caller]
-    pub(super) fn reduction(
-        &self,
-        name: &str,
-        dims: impl Axes,
-        steps: impl Fn(&Self, &[usize]) -> Self,
-    ) -> Self {
+    pub(super) fn reduction(&self, name: &str, dims: impl Axes, steps: impl Fn(&Self, &[usize]) -> Self) -> Self {
         self.reduction_over(name, &dims.list(), &steps)
     }
 
@@ -95,11 +90,7 @@ impl Tensor {
 
     /// Reduces ascending dimensions to size 1.
     pub(super) fn reduced(&self, reduction: Reduction, dims: &[usize]) -> Self {
-        if dims.is_empty() {
-            self.clone()
-        } else {
-            bind(Primitive::Reduce(reduction, dims.into()), [self.clone()])
-        }
+        if dims.is_empty() { self.clone() } else { bind(Primitive::Reduce(reduction, dims.into()), [self.clone()]) }
     }
 
     /// How many elements go into each result of a reduction.
@@ -146,8 +137,7 @@ impl Tensor {
             return self.clone();
         }
         View::Expand(self.sizes().into()).shape(&shape).or_raise();
-        let target =
-            |dim: usize| (dim + shape.len()).checked_sub(self.ndim()).map_or(Size::ONE, |at| shape[at]);
+        let target = |dim: usize| (dim + shape.len()).checked_sub(self.ndim()).map_or(Size::ONE, |at| shape[at]);
         let dims: Dims = (0..self.ndim()).filter(|&dim| self.sizes()[dim] != target(dim)).collect();
         self.counted().reduced(Reduction::Sum, &dims).with_shape(shape)
     }

@@ -54,11 +54,7 @@ impl Tensor {
     pub fn topk(&self, k: usize, dim: impl Dim, largest: bool) -> (Self, Self) {
         operation("topk", &[self], || {
             let size = self.size(dim);
-            require!(
-                size.get().is_none_or(|size| k <= size),
-                Value,
-                "k is {k}, but there are {size} entries"
-            );
+            require!(size.get().is_none_or(|size| k <= size), Value, "k is {k}, but there are {size} entries");
             let order = self.argsort(dim, largest).narrow(dim, 0, k);
             (self.gather(dim, &order), order)
         })
@@ -102,11 +98,7 @@ impl Tensor {
     pub fn interp(&self, xp: &Self, fp: &Self) -> Self {
         operation("interp", &[self, xp, fp], || {
             let is_table = xp.ndim() == 1 && xp.sizes() == fp.sizes() && xp.size(0) != Size::ZERO;
-            require!(
-                is_table,
-                Shape,
-                "the knots and their values must be vectors of one length, and not empty"
-            );
+            require!(is_table, Shape, "the knots and their values must be vectors of one length, and not empty");
             let dtype = [self, xp, fp].map(Self::dtype).into_iter().find(|dtype| dtype.is_float());
             let as_float = |x: &Self| match dtype {
                 Some(dtype) if !x.dtype().is_float() => x.to_dtype(dtype),

@@ -102,8 +102,7 @@ impl Tensor {
                     factor.ty()
                 );
             }
-            let standard =
-                self.standardized(&(self.ndim() - shape.len()..self.ndim()).collect::<Dims>(), eps);
+            let standard = self.standardized(&(self.ndim() - shape.len()..self.ndim()).collect::<Dims>(), eps);
             let weighted = weight.into_iter().fold(standard, |x, weight| x * weight);
             bias.into_iter().fold(weighted, |x, bias| x + bias)
         })

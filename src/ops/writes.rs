@@ -122,11 +122,7 @@ impl ViewMut<'_> {
 
     fn divide(&mut self, divisor: Tensor) {
         let dtype = divisor.dtype();
-        require!(
-            dtype.is_float(),
-            DType,
-            "a tensor of {dtype} cannot hold a quotient; convert it with `to_dtype`"
-        );
+        require!(dtype.is_float(), DType, "a tensor of {dtype} cannot hold a quotient; convert it with `to_dtype`");
         self.store(self.read() / divisor, Combine::Set);
     }
 }
@@ -256,9 +252,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index_copy_(&mut self, dim: impl Dim, index: &Self, value: impl Operand) {
-        operation("index_copy_", &[], || {
-            self.write_entries(dim.signed(), index, Value::of(value), Combine::Set)
-        });
+        operation("index_copy_", &[], || self.write_entries(dim.signed(), index, Value::of(value), Combine::Set));
     }
 
     /// As [`index_copy_`](Self::index_copy_), but adds the value, so that repeated indices accumulate.
@@ -271,9 +265,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index_add_(&mut self, dim: impl Dim, index: &Self, value: impl Operand) {
-        operation("index_add_", &[], || {
-            self.write_entries(dim.signed(), index, Value::of(value), Combine::Add)
-        });
+        operation("index_add_", &[], || self.write_entries(dim.signed(), index, Value::of(value), Combine::Add));
     }
 
     /// [`scatter`](Self::scatter) as a write, where the value broadcasts to the shape of the index.
@@ -286,9 +278,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn scatter_(&mut self, dim: impl Dim, index: &Self, value: impl Operand) {
-        operation("scatter_", &[], || {
-            self.write_elements(dim.signed(), index, Value::of(value), Combine::Set)
-        });
+        operation("scatter_", &[], || self.write_elements(dim.signed(), index, Value::of(value), Combine::Set));
     }
 
     /// [`scatter_add`](Self::scatter_add) as a write, where the value broadcasts to the shape of the index.
@@ -301,9 +291,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn scatter_add_(&mut self, dim: impl Dim, index: &Self, value: impl Operand) {
-        operation("scatter_add_", &[], || {
-            self.write_elements(dim.signed(), index, Value::of(value), Combine::Add)
-        });
+        operation("scatter_add_", &[], || self.write_elements(dim.signed(), index, Value::of(value), Combine::Add));
     }
 
     fn write_entries(&mut self, dim: isize, index: &Self, value: Value, combine: Combine) {

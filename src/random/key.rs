@@ -62,11 +62,7 @@ impl Key {
     /// 64 random bits for each element, whose counter is its position in row-major order.
     pub(super) fn bits(&self, shape: &[Size]) -> Tensor {
         let keys = self.0.sizes();
-        require!(
-            keys.is_empty(),
-            Shape,
-            "this is a batch of {keys:?} keys; `vmap` or `scan` over it, or use `fork`"
-        );
+        require!(keys.is_empty(), Shape, "this is a batch of {keys:?} keys; `vmap` or `scan` over it, or use `fork`");
         threefry(&self.0, Tensor::iota(element_count(shape).or_raise()).reshape(shape))
     }
 }

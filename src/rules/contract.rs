@@ -12,22 +12,14 @@ fn contract([lhs, rhs, out]: [&Labels; 3], a: &Tensor, b: &Tensor) -> Tensor {
     bind(Primitive::Contract(contraction), [a.clone(), b.clone()])
 }
 
-pub(super) fn jvp(
-    Contraction { lhs, rhs, out }: &Contraction,
-    primals: &Primals,
-    tangents: Tangents,
-) -> Tensor {
+pub(super) fn jvp(Contraction { lhs, rhs, out }: &Contraction, primals: &Primals, tangents: Tangents) -> Tensor {
     add_terms([
         tangents[0].as_ref().map(|da| contract([lhs, rhs, out], da, primals.operand(1))),
         tangents[1].as_ref().map(|db| contract([lhs, rhs, out], primals.operand(0), db)),
     ])
 }
 
-pub(super) fn vjp(
-    Contraction { lhs, rhs, out }: &Contraction,
-    primals: &Primals,
-    cotangent: &Tensor,
-) -> Contributions {
+pub(super) fn vjp(Contraction { lhs, rhs, out }: &Contraction, primals: &Primals, cotangent: &Tensor) -> Contributions {
     smallvec![
         primals.is_tracked(0).then(|| contract([out, rhs, lhs], cotangent, primals.operand(1)).into()),
         primals.is_tracked(1).then(|| contract([lhs, out, rhs], primals.operand(0), cotangent).into()),

@@ -43,9 +43,8 @@ impl Cotangent {
             return self;
         }
         let added = from.len() - shape.len();
-        let dims: Dims = (0..from.len())
-            .filter(|&dim| from[dim] != 1 && (dim < added || shape[dim - added] == 1))
-            .collect();
+        let dims: Dims =
+            (0..from.len()).filter(|&dim| from[dim] != 1 && (dim < added || shape[dim - added] == 1)).collect();
         if dims.is_empty() {
             return self.rearrange(|g| g.reshape(shape));
         }
@@ -112,8 +111,7 @@ impl Accumulator {
     }
 
     fn add_to_sum(&mut self, ty: &Type, term: Contribution) {
-        let everywhere_in =
-            |mask: Option<Tensor>| mask.map(|mask| Support { path: vec![], mask: Some(mask) });
+        let everywhere_in = |mask: Option<Tensor>| mask.map(|mask| Support { path: vec![], mask: Some(mask) });
         let (sum, mut support) = match std::mem::take(self) {
             Self::Zero => (ty.zeros(), Some(vec![])),
             Self::Single(first) => {
@@ -125,15 +123,12 @@ impl Accumulator {
         let (part, sum) = match term {
             Contribution::Whole(term) => (everywhere_in(term.mask.clone()), sum + term.applied()),
             Contribution::Through(view, term) => {
-                let part = support
-                    .is_some()
-                    .then(|| Support { path: vec![(*view).clone()], mask: term.mask.clone() });
+                let part = support.is_some().then(|| Support { path: vec![(*view).clone()], mask: term.mask.clone() });
                 (part, add_through(sum, vec![*view], term.applied()))
             }
-            Contribution::Scattered { dim, index, value } => (
-                None,
-                bind(Primitive::Scatter { dim, combine: Combine::Add, in_place: false }, [sum, index, value]),
-            ),
+            Contribution::Scattered { dim, index, value } => {
+                (None, bind(Primitive::Scatter { dim, combine: Combine::Add, in_place: false }, [sum, index, value]))
+            }
         };
         match (&mut support, part) {
             (Some(parts), Some(part)) => parts.push(part),
@@ -149,8 +144,7 @@ impl Accumulator {
             Self::Single(total) if keep_mask => total,
             Self::Single(total) => total.applied().into(),
             Self::Sum { sum, support } => {
-                let support =
-                    support.filter(|parts| keep_mask && parts.iter().any(|part| part.mask.is_some()));
+                let support = support.filter(|parts| keep_mask && parts.iter().any(|part| part.mask.is_some()));
                 Cotangent { mask: support.map(|parts| join(parts, sum.sizes())), value: sum }
             }
         })

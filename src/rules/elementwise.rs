@@ -16,8 +16,8 @@ pub(super) fn unary_reads(function: Unary) -> Option<Reads> {
         Neg => Reads::NOTHING,
         Relu | Sqrt | Exp | Exp2 | Tan | Tanh | Erfinv => Reads::NOTHING.and_results(),
         Sigmoid => Reads::EVERYTHING,
-        Abs | Square | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Asin | Acos | Atan | Sinh | Cosh
-        | Asinh | Acosh | Atanh | Erf | Erfc | Lgamma | Softplus => Reads::OPERANDS,
+        Abs | Square | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Asin | Acos | Atan | Sinh | Cosh | Asinh
+        | Acosh | Atanh | Erf | Erfc | Lgamma | Softplus => Reads::OPERANDS,
     })
 }
 
@@ -177,13 +177,8 @@ pub(super) fn select_jvp(primals: &Primals, mut tangents: Tangents) -> Tensor {
 
 pub(super) fn select_vjp(primals: &Primals, cotangent: &Cotangent) -> Contributions {
     let mask = primals.operand(0);
-    let share =
-        |by: usize, mask: &Tensor| cotangent.clone().only_where(mask).sum_to(&primals.ty(by).shape).into();
-    smallvec![
-        None,
-        primals.is_tracked(1).then(|| share(1, mask)),
-        primals.is_tracked(2).then(|| share(2, &!mask))
-    ]
+    let share = |by: usize, mask: &Tensor| cotangent.clone().only_where(mask).sum_to(&primals.ty(by).shape).into();
+    smallvec![None, primals.is_tracked(1).then(|| share(1, mask)), primals.is_tracked(2).then(|| share(2, &!mask))]
 }
 
 /// Broadcasting aligns last dimensions, so a batch of lower rank needs 1s after its batch dimension.

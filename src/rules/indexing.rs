@@ -18,21 +18,12 @@ pub(super) fn gather_vjp(dim: usize, primals: &Primals, cotangent: Tensor) -> Co
     smallvec![Some(Contribution::Scattered { dim, index: primals.operand(1).clone(), value: cotangent })]
 }
 
-pub(super) fn scatter_vjp(
-    dim: usize,
-    combine: Combine,
-    primals: &Primals,
-    cotangent: Tensor,
-) -> Contributions {
+pub(super) fn scatter_vjp(dim: usize, combine: Combine, primals: &Primals, cotangent: Tensor) -> Contributions {
     let index = primals.operand(1);
     let by_source = primals.is_tracked(2).then(|| {
         let gathered = gather(dim, &cotangent, index);
         let may_collide = combine == Combine::Set && index.sizes()[dim] != 1;
-        if may_collide {
-            survivors(dim, index, &primals.ty(0).shape).if_else(gathered, 0.0)
-        } else {
-            gathered
-        }
+        if may_collide { survivors(dim, index, &primals.ty(0).shape).if_else(gathered, 0.0) } else { gathered }
     });
     let by_base = primals.is_tracked(0).then(|| match combine {
         Combine::Add => cotangent,
@@ -43,8 +34,7 @@ pub(super) fn scatter_vjp(
 
 /// Which entries of a scatter no later entry overwrites.
 fn survivors(dim: usize, index: &Tensor, base: &[Size]) -> Tensor {
-    let along: Shape =
-        (dim..index.ndim()).map(|at| if at == dim { index.sizes()[dim] } else { Size::ONE }).collect();
+    let along: Shape = (dim..index.ndim()).map(|at| if at == dim { index.sizes()[dim] } else { Size::ONE }).collect();
     let positions = Tensor::iota(along[0]).reshape(&along[..]).expand(index.sizes());
     let last_writer = scatter(dim, Tensor::zeros(base, DType::I64), index, positions.clone());
     gather(dim, &last_writer, index).equal(positions)

@@ -45,9 +45,9 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
         Select | Derivative(..) | Reduce(Reduction::Prod, _) => Reads::operand(0),
         Gather(_) | Scatter { .. } => Reads::operand(1),
         Contract(_) => Reads::other_factor(tracked),
-        Reduce(Reduction::Max | Reduction::Min, _)
-        | Cumulative(self::Cumulative::Prod, _)
-        | Recurrence(_) => Reads::operand(0).and_results(),
+        Reduce(Reduction::Max | Reduction::Min, _) | Cumulative(self::Cumulative::Prod, _) | Recurrence(_) => {
+            Reads::operand(0).and_results()
+        }
         Linalg(_) => Reads::EVERYTHING,
     })
 }
@@ -92,8 +92,7 @@ fn linear_jvp(primitive: &Primitive, primals: &Primals, tangents: Tangents) -> T
 pub(crate) fn passes_mask(primitive: &Primitive, cotangent: &Accumulator) -> bool {
     use Primitive::*;
     match primitive {
-        Unary(_) | Derivative(..) | Binary(_) | Select | Cast(_) | View(_) | Copy(_) | Cat(_)
-        | Reduce(..) => true,
+        Unary(_) | Derivative(..) | Binary(_) | Select | Cast(_) | View(_) | Copy(_) | Cat(_) | Reduce(..) => true,
         // Joining masks costs as much as the whole base, which a loop of element writes cannot afford.
         Update { path, .. } => path.is_empty() || matches!(cotangent, Accumulator::Single(_)),
         _ => false,
@@ -163,9 +162,7 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         }
         Cat(dim) => on_whole_batch(Cat(dim + 1), args),
         Gather(dim) => on_whole_batch(Gather(dim + 1), args),
-        Scatter { dim, combine, in_place } => {
-            on_whole_batch(Scatter { dim: dim + 1, combine, in_place }, args)
-        }
+        Scatter { dim, combine, in_place } => on_whole_batch(Scatter { dim: dim + 1, combine, in_place }, args),
         Reduce(reduction, ref dims) => {
             on_whole_batch(Reduce(reduction, dims.iter().map(|dim| dim + 1).collect()), args)
         }

@@ -48,15 +48,10 @@ impl Primals {
     #[inline(always)]
     pub fn of(primitive: &Primitive, args: &[Tensor], tracked: &[bool]) -> Option<Self> {
         let reads = super::reads(primitive, tracked)?;
-        let mut primals =
-            Self { operands: SmallVec::new(), results: SmallVec::new(), reads_results: reads.results };
+        let mut primals = Self { operands: SmallVec::new(), results: SmallVec::new(), reads_results: reads.results };
         for (at, (arg, &tracked)) in args.iter().zip(tracked).enumerate() {
             let is_read = reads.operands >> at.min(7) & 1 == 1;
-            primals.operands.push(Operand {
-                ty: arg.ty().owned(),
-                value: is_read.then(|| arg.clone()),
-                tracked,
-            });
+            primals.operands.push(Operand { ty: arg.ty().owned(), value: is_read.then(|| arg.clone()), tracked });
         }
         Some(primals)
     }

@@ -29,9 +29,7 @@ pub(super) fn cumulative_jvp(kind: Cumulative, dim: usize, primals: &Primals, ta
     match kind {
         Cumulative::Sum => tangent.cumsum(dim),
         // dy[i] = x[i] dy[i - 1] + y[i - 1] dx[i]
-        Cumulative::Prod => {
-            recurrence(dim, primals.operand(0), delayed(dim, primals.result(0), 1.0) * tangent)
-        }
+        Cumulative::Prod => recurrence(dim, primals.operand(0), delayed(dim, primals.result(0), 1.0) * tangent),
     }
 }
 

@@ -4,9 +4,7 @@
 use approx::relative_eq;
 use smallvec::smallvec;
 
-use crate::ir::{
-    Binary, Combine, Comparison, Contraction, Cumulative, Cut, Family, Linalg, Primitive, Reduction,
-};
+use crate::ir::{Binary, Combine, Comparison, Contraction, Cumulative, Cut, Family, Linalg, Primitive, Reduction};
 use crate::ir::{Scalar, Unary, View, Window, sizes};
 use crate::prelude::*;
 use crate::random::Key;
@@ -45,9 +43,7 @@ fn elementwise_cases() -> Vec<Case> {
             };
             cases.push(case(Primitive::Unary(function), &[(values, shape)]));
         }
-        cases.extend(
-            Family::ALL.iter().map(|&family| case(Primitive::Derivative(family, 1), &[(POSITIVE, shape)])),
-        );
+        cases.extend(Family::ALL.iter().map(|&family| case(Primitive::Derivative(family, 1), &[(POSITIVE, shape)])));
         cases.push(case(Primitive::Cast(DType::F64), &[(ANY, shape)]));
         cases.push(case(Primitive::Cast(DType::I64), &[(ANY, shape)]));
     }
@@ -60,9 +56,7 @@ fn elementwise_cases() -> Vec<Case> {
             };
             cases.push(case(Primitive::Binary(function), &[(values, a), (values, b)]));
         }
-        cases.extend(
-            Comparison::ALL.iter().map(|&test| case(Primitive::Compare(test), &[(ANY, a), (ANY, b)])),
-        );
+        cases.extend(Comparison::ALL.iter().map(|&test| case(Primitive::Compare(test), &[(ANY, a), (ANY, b)])));
         cases.push(case(Primitive::Select, &[(Mask, a), (ANY, b), (ANY, a)]));
     }
     cases
@@ -88,20 +82,17 @@ fn moving_cases() -> Vec<Case> {
         for combine in
             [Combine::Add, Combine::Set].into_iter().filter(|&how| how == Combine::Add || !view.may_overlap())
         {
-            let update =
-                Primitive::Update { path: vec![view.clone()], combine, in_place: combine == Combine::Set };
+            let update = Primitive::Update { path: vec![view.clone()], combine, in_place: combine == Combine::Set };
             cases.push(case(update, &[(ANY, shape), (ANY, &part)]));
         }
-        cases
-            .extend([Primitive::View, Primitive::Copy].map(|kind| case(kind(view.clone()), &[(ANY, shape)])));
+        cases.extend([Primitive::View, Primitive::Copy].map(|kind| case(kind(view.clone()), &[(ANY, shape)])));
     }
     for (base, index) in [(&[2, 3], &[2, 4]), (&[2, 3], &[2, 0]), (&[0, 3], &[0, 1])] {
         cases.push(case(Primitive::Cat(1), &[(ANY, base), (ANY, index), (ANY, base)]));
         cases.push(case(Primitive::Gather(1), &[(ANY, base), (Below(3), index)]));
         let scatter = |combine| Primitive::Scatter { dim: 1, combine, in_place: false };
         cases.extend(
-            [Combine::Set, Combine::Add]
-                .map(|how| case(scatter(how), &[(ANY, base), (Below(3), index), (ANY, index)])),
+            [Combine::Set, Combine::Add].map(|how| case(scatter(how), &[(ANY, base), (Below(3), index), (ANY, index)])),
         );
     }
     cases
@@ -115,13 +106,11 @@ fn along_cases() -> Vec<Case> {
             let gives_index = matches!(reduction, Reduction::ArgMax | Reduction::ArgMin);
             let dims = if gives_index { smallvec![1] } else { smallvec![1, 2] };
             cases.extend(
-                (has_identity || shape[1] > 0)
-                    .then(|| case(Primitive::Reduce(reduction, dims), &[(ANY, shape)])),
+                (has_identity || shape[1] > 0).then(|| case(Primitive::Reduce(reduction, dims), &[(ANY, shape)])),
             );
         }
         cases.extend(
-            [Cumulative::Sum, Cumulative::Prod]
-                .map(|kind| case(Primitive::Cumulative(kind, 1), &[(ANY, shape)])),
+            [Cumulative::Sum, Cumulative::Prod].map(|kind| case(Primitive::Cumulative(kind, 1), &[(ANY, shape)])),
         );
         cases.push(case(Primitive::Recurrence(1), &[(ANY, shape), (ANY, shape)]));
         cases.push(case(Primitive::Argsort { dim: 1, descending: true }, &[(ANY, shape)]));
@@ -153,10 +142,8 @@ fn matrix_cases() -> Vec<Case> {
         }
     }
     for shape in [&[3, 2], &[2, 3]] {
-        cases.extend(
-            [Linalg::Qr, Linalg::Svd]
-                .map(|operation| case(Primitive::Linalg(operation), &[(Regular, shape)])),
-        );
+        cases
+            .extend([Linalg::Qr, Linalg::Svd].map(|operation| case(Primitive::Linalg(operation), &[(Regular, shape)])));
     }
     cases
 }
@@ -216,9 +203,7 @@ fn picked(all: &[Tensor], positions: &[usize]) -> Vec<Tensor> {
 }
 
 fn replaced(all: &[Tensor], positions: &[usize], values: &[Tensor]) -> Vec<Tensor> {
-    (0..all.len())
-        .map(|at| positions.iter().position(|&p| p == at).map_or(&all[at], |i| &values[i]).clone())
-        .collect()
+    (0..all.len()).map(|at| positions.iter().position(|&p| p == at).map_or(&all[at], |i| &values[i]).clone()).collect()
 }
 
 fn inner_product(a: &[Tensor], b: &[Tensor]) -> Tensor {
@@ -293,16 +278,9 @@ fn check(cases: Vec<Case>) {
             };
             check_batching(&both_modes, &examples, &format!("derivatives of {context}"));
 
-            let batch = x
-                .zip_leaves(&picked(&examples[1], &varied), |a, b| Tensor::stack(&[a.clone(), b.clone()], 0));
+            let batch = x.zip_leaves(&picked(&examples[1], &varied), |a, b| Tensor::stack(&[a.clone(), b.clone()], 0));
             let mapped = vmap(|x: &Vec<Tensor>| of(&examples[0], x));
-            check_derivatives(
-                &|batch| mapped.call(batch),
-                &batch,
-                1,
-                &mut source,
-                &format!("vmap of {context}"),
-            );
+            check_derivatives(&|batch| mapped.call(batch), &batch, 1, &mut source, &format!("vmap of {context}"));
         }
     }
 }

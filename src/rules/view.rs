@@ -26,22 +26,14 @@ pub(super) fn vjp(view: &View, primals: &Primals, cotangent: Cotangent) -> Contr
         View::Permute(dims) => {
             cotangent.rearrange(|g| read(&[View::Permute(inverse_permutation(dims))], g.clone())).into()
         }
-        View::Slice(_) | View::Diagonal | View::Windows(_) => {
-            Contribution::Through(Box::new(view.clone()), cotangent)
-        }
+        View::Slice(_) | View::Diagonal | View::Windows(_) => Contribution::Through(Box::new(view.clone()), cotangent),
     }
 }
 
 /// The value gets what the path shows of the cotangent. What it replaced gets nothing.
-pub(super) fn update_vjp(
-    path: &[View],
-    combine: Combine,
-    primals: &Primals,
-    cotangent: Cotangent,
-) -> Contributions {
+pub(super) fn update_vjp(path: &[View], combine: Combine, primals: &Primals, cotangent: Cotangent) -> Contributions {
     let by_value = primals.is_tracked(1).then(|| cotangent.rearrange(|g| read(path, g.clone())).into());
-    let erase =
-        |g| bind(Primitive::Update { path: path.into(), combine, in_place: false }, [g, primals.zeros(1)]);
+    let erase = |g| bind(Primitive::Update { path: path.into(), combine, in_place: false }, [g, primals.zeros(1)]);
     let by_base = match combine {
         _ if !primals.is_tracked(0) => None,
         Combine::Add => Some(cotangent),
@@ -78,9 +70,7 @@ pub(super) fn batch_path(path: &[View], size: Size, example: &[Size]) -> Vec<Vie
         batched.push(match view {
             View::Reshape(to) => View::Reshape(prefixed(size, to)),
             View::Expand(to) => View::Expand(prefixed(size, to)),
-            View::Permute(dims) => {
-                View::Permute([0].into_iter().chain(dims.iter().map(|dim| dim + 1)).collect())
-            }
+            View::Permute(dims) => View::Permute([0].into_iter().chain(dims.iter().map(|dim| dim + 1)).collect()),
             View::Slice(cuts) => View::Slice([Cut::All].into_iter().chain(cuts.iter().copied()).collect()),
             View::Diagonal | View::Windows(_) => view.clone(),
         });

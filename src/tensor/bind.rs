@@ -102,9 +102,7 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
             SavedStack::expose(Some(level));
             return ModeStack::dispatch(op, &args);
         }
-        if has_wrapper
-            && (matches!(takes, Takes::Records { .. }) || args.iter().any(|x| x.wraps_tensor_of(level)))
-        {
+        if has_wrapper && (matches!(takes, Takes::Records { .. }) || args.iter().any(|x| x.wraps_tensor_of(level))) {
             SavedStack::expose(Some(level));
             return wrapper::dispatch(op, args);
         }
@@ -159,8 +157,7 @@ fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
         return Ok(generator::reserve(draws.get().unwrap_or_default()));
     }
     let mut arrays: SmallVec<[Cow<Array>; 3]> = listed(args.iter_mut().filter_map(Tensor::lend_array));
-    let results =
-        cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name()))?;
+    let results = cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name()))?;
     Ok(listed(results.into_iter().map(Tensor::from_array)))
 }
 

@@ -98,9 +98,7 @@ impl Version {
     }
 
     fn record(self: &Arc<Self>, seen: Option<u64>) {
-        RECORDING.with_borrow_mut(|recording| {
-            recording.iter_mut().for_each(|all| all.0.push((self.clone(), seen)))
-        });
+        RECORDING.with_borrow_mut(|recording| recording.iter_mut().for_each(|all| all.0.push((self.clone(), seen))));
     }
 }
 

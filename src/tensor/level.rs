@@ -174,11 +174,9 @@ impl Tensor {
     #[inline]
     pub(super) fn has_ended_derivative_level(&self) -> Option<&Tensor> {
         match self.repr() {
-            Repr::Boxed(Boxed {
-                level,
-                payload: Payload::Taped(primal, _) | Payload::Dual(primal, _),
-                ..
-            }) => (!level.is_alive()).then_some(primal),
+            Repr::Boxed(Boxed { level, payload: Payload::Taped(primal, _) | Payload::Dual(primal, _), .. }) => {
+                (!level.is_alive()).then_some(primal)
+            }
             _ => None,
         }
     }
@@ -196,8 +194,7 @@ impl Tensor {
     pub(crate) fn layers(&self) -> impl Iterator<Item = &Tensor> {
         std::iter::successors(Some(self), |tensor| match tensor.repr() {
             Repr::Boxed(Boxed {
-                payload: Payload::Taped(x, _) | Payload::Dual(x, _) | Payload::Batched(x),
-                ..
+                payload: Payload::Taped(x, _) | Payload::Dual(x, _) | Payload::Batched(x), ..
             }) => Some(x),
             _ => None,
         })
@@ -206,9 +203,7 @@ impl Tensor {
     /// Whether a running `grad` or `jvp` tracks this tensor.
     pub(crate) fn is_differentiated(&self) -> bool {
         self.layers().any(|layer| match layer.repr() {
-            Repr::Boxed(Boxed { level, payload: Payload::Taped(..) | Payload::Dual(..), .. }) => {
-                level.is_alive()
-            }
+            Repr::Boxed(Boxed { level, payload: Payload::Taped(..) | Payload::Dual(..), .. }) => level.is_alive(),
             Repr::Wrapper(_, wrapper) => wrapper.inner().iter().any(Self::is_differentiated),
             _ => false,
         })

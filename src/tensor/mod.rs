@@ -145,11 +145,7 @@ impl Tensor {
     #[track_caller]
     pub fn shape(&self) -> &[usize] {
         let Some(lengths) = ir::known(self.sizes()) else {
-            raise!(
-                Transform,
-                "shape: {} has a dynamic size; use `size(dim)`, which can be symbolic",
-                self.ty()
-            );
+            raise!(Transform, "shape: {} has a dynamic size; use `size(dim)`, which can be symbolic", self.ty());
         };
         lengths
     }

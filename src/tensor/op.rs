@@ -53,22 +53,13 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
     fn record(self: Arc<Self>, args: &[Tensor]) -> (Op, Types);
 
     /// The results and their tangents. `None` is a zero.
-    fn jvp(
-        self: Arc<Self>,
-        primals: Vec<Tensor>,
-        tangents: Vec<Option<Tensor>>,
-    ) -> (Vec<Tensor>, Vec<Option<Tensor>>);
+    fn jvp(self: Arc<Self>, primals: Vec<Tensor>, tangents: Vec<Option<Tensor>>) -> (Vec<Tensor>, Vec<Option<Tensor>>);
 
     /// `tracked` tells which operands need a cotangent.
     fn vjp(self: Arc<Self>, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed;
 
     /// The results, and which of them are batched. A batch dimension is always dimension 0.
-    fn vmap(
-        self: Arc<Self>,
-        batch: &Batch,
-        args: Vec<Tensor>,
-        batched: Vec<bool>,
-    ) -> (Vec<Tensor>, Vec<bool>);
+    fn vmap(self: Arc<Self>, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>);
 
     /// The same operation, with no write and perhaps no view in its code.
     fn functionalize(self: Arc<Self>, remove_views: bool) -> Op;
@@ -157,8 +148,7 @@ impl Op {
         let (expected, found) = (primitive.infer_for(args)?, types_of(&results));
         let same_shapes = expected.iter().map(|ty| &ty.shape).eq(found.iter().map(|ty| &ty.shape));
         let kind = if same_shapes { ErrorKind::DType } else { ErrorKind::Shape };
-        let misfit =
-            || Error::new(kind, format!("it gave {found:?} for `{self}`, which must give {expected:?}"));
+        let misfit = || Error::new(kind, format!("it gave {found:?} for `{self}`, which must give {expected:?}"));
         if *expected == *found { Ok(results.into()) } else { Err(misfit()) }
     }
 
@@ -212,8 +202,7 @@ impl Op {
 
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let attributes: Vec<_> =
-            self.attributes().iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let attributes: Vec<_> = self.attributes().iter().map(|(name, value)| format!("{name}={value}")).collect();
         f.write_str(self.name())?;
         if attributes.is_empty() { Ok(()) } else { write!(f, "{{{}}}", attributes.join(", ")) }
     }

@@ -17,9 +17,7 @@ impl Tensor {
         match self.repr() {
             Repr::Dense(array) => Ok(Cow::Borrowed(array)),
             Repr::Wrapper(_, wrapper) => Ok(Cow::Owned(wrapper.dense().data()?.into_owned())),
-            Repr::Fake(ty) => {
-                Err(error!(Transform, "the fake tensor {ty} has no data; it is only for `trace`"))
-            }
+            Repr::Fake(ty) => Err(error!(Transform, "the fake tensor {ty} has no data; it is only for `trace`")),
             Repr::Boxed(boxed @ Boxed { level, ty, payload }) => match payload {
                 Payload::Taped(primal, _) | Payload::Dual(primal, _) => primal.data(),
                 _ if !level.is_alive() => Err(boxed.out_of_reach()),
@@ -119,11 +117,8 @@ impl Tensor {
     /// Whether the types are equal and `test` holds for each pair of elements.
     #[track_caller]
     fn all_pairs<T: Element>(&self, other: &Self, test: impl Fn(&T, &T) -> bool) -> bool {
-        let read = |x: &Self| {
-            x.data().and_then(|data| data.to_vec::<T>()).map_err(|error| error.within("comparing"))
-        };
-        self.ty() == other.ty()
-            && read(self).or_raise().iter().zip(&read(other).or_raise()).all(|(a, b)| test(a, b))
+        let read = |x: &Self| x.data().and_then(|data| data.to_vec::<T>()).map_err(|error| error.within("comparing"));
+        self.ty() == other.ty() && read(self).or_raise().iter().zip(&read(other).or_raise()).all(|(a, b)| test(a, b))
     }
 }
 
@@ -175,9 +170,7 @@ impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Ok(data) = self.data() else {
             let transform = self.layers().find_map(|layer| match layer.repr() {
-                Repr::Boxed(Boxed { level, payload: Payload::Batched(_) | Payload::Traced(_), .. }) => {
-                    Some(level)
-                }
+                Repr::Boxed(Boxed { level, payload: Payload::Batched(_) | Payload::Traced(_), .. }) => Some(level),
                 _ => None,
             });
             return match transform {

@@ -50,9 +50,8 @@ pub(super) fn dispatch(op: &Op, args: Tensors) -> Tensors {
             let handled = wrapper
                 .dispatch(op, &args)
                 .and_then(|given| given.map(|given| op.check_results(&args, given)).transpose());
-            if let Some(results) = handled
-                .map_err(|error| error.within(format_args!("the wrapper {}", wrapper.name())))
-                .or_raise()
+            if let Some(results) =
+                handled.map_err(|error| error.within(format_args!("the wrapper {}", wrapper.name()))).or_raise()
             {
                 return results;
             }
@@ -80,9 +79,7 @@ impl Wrapping {
     /// Replaces each wrapper by its inner tensors, to any depth.
     pub fn split(mut tensors: Vec<Tensor>) -> (Vec<Tensor>, Self) {
         let mut places = vec![];
-        while let Some((at, wrapper)) =
-            tensors.iter().enumerate().find_map(|(at, x)| Some((at, x.wrapped()?)))
-        {
+        while let Some((at, wrapper)) = tensors.iter().enumerate().find_map(|(at, x)| Some((at, x.wrapped()?))) {
             let inner = wrapper.inner();
             let template = wrapper.around(inner.iter().map(|x| x.ty().owned().fake()).collect()).into();
             places.push(Place { at, template, count: inner.len() });
@@ -105,11 +102,7 @@ impl Wrapping {
             return Ok(tensors.into());
         }
         let (inner, wrapping) = Self::split(tensors.into());
-        ensure!(
-            wrapping == *self,
-            Shape,
-            "the inputs are not wrappers of the types and metadata that were traced"
-        );
+        ensure!(wrapping == *self, Shape, "the inputs are not wrappers of the types and metadata that were traced");
         Ok(inner)
     }
 }

@@ -83,14 +83,9 @@ impl Layout {
         let Self::Each(entries) = self else { return Ok(()) };
         let count = entries.len();
         let tuple = if place.is_empty() { "the tuple".into() } else { format!("the tuple at {place:?}") };
-        let parts = children(place).ok_or_else(|| {
-            error!(Transform, "{tuple} stands for one tensor; give that a dimension or `None`")
-        })?;
-        ensure!(
-            parts == count,
-            Transform,
-            "{tuple} has {count} entries for {parts} parts; give one for each"
-        );
+        let parts = children(place)
+            .ok_or_else(|| error!(Transform, "{tuple} stands for one tensor; give that a dimension or `None`"))?;
+        ensure!(parts == count, Transform, "{tuple} has {count} entries for {parts} parts; give one for each");
         for (at, entry) in entries.iter().enumerate() {
             place.push(at);
             entry.check(place, children)?;

@@ -52,11 +52,7 @@ impl<A: Tree> Loss for (Tensor, Aux<A>) {
 #[track_caller]
 pub(super) fn materialize(cotangents: Vec<Option<Cotangent>>, types: &[Type]) -> Vec<Tensor> {
     let _site = Site::here().enter();
-    cotangents
-        .into_iter()
-        .zip(types)
-        .map(|(g, ty)| g.map_or_else(|| ty.zeros(), Cotangent::applied))
-        .collect()
+    cotangents.into_iter().zip(types).map(|(g, ty)| g.map_or_else(|| ty.zeros(), Cotangent::applied)).collect()
 }
 
 /// The gradient of the first result of `f`, and all its results.
@@ -71,11 +67,7 @@ pub(super) fn gradient(transform: &str, variables: Variables, f: Flat) -> (Vec<T
         "{transform}: the function must return a scalar, but returned {loss}; reduce it with `sum` or `mean`, \
          or use `jacrev`"
     );
-    require!(
-        loss.dtype.is_float(),
-        DType,
-        "{transform}: the function returned {loss}, which has no derivative"
-    );
+    require!(loss.dtype.is_float(), DType, "{transform}: the function returned {loss}, which has no derivative");
     let seed = Tensor::from_scalar(Scalar::one(loss.dtype));
     let cotangents = backward_pass(|| tape.pull_back_once(vec![Some(seed.into())]));
     (materialize(cotangents, &types), results)
@@ -88,8 +80,7 @@ where
 {
     let (chosen, variables) = Chosen::<Args, W>::new(transform, args);
     let output = Template::new();
-    let (gradients, results) =
-        gradient(transform, variables, &mut |x| output.flatten(&f.invoke(&chosen.args_with(x))));
+    let (gradients, results) = gradient(transform, variables, &mut |x| output.flatten(&f.invoke(&chosen.args_with(x))));
     (chosen.fill(gradients), output.fill(results))
 }
 

@@ -24,8 +24,7 @@ impl<'a> Basis<'a> {
     fn new(types: &'a [Type], takes_part: &[bool]) -> Self {
         let mut size = Size::ZERO;
         let spans = types.iter().zip(takes_part).map(|(ty, &takes_part)| {
-            let span =
-                (takes_part && ty.dtype.is_float()).then(|| (size, element_count(&ty.shape).or_raise()))?;
+            let span = (takes_part && ty.dtype.is_float()).then(|| (size, element_count(&ty.shape).or_raise()))?;
             size = size + span.1;
             Some(span)
         });
@@ -38,21 +37,14 @@ impl<'a> Basis<'a> {
         let dtype = first.map_or(DType::F64, |at| self.types[at].dtype);
         let positions = || Tensor::iota(self.size);
         // Chunks make their own rows, so that the whole identity matrix never exists.
-        let rows =
-            if chunk_size.is_some() { positions() } else { bind(Primitive::Eye(self.size, dtype), []) };
-        vmap_in_chunks(
-            &Batch::new(self.size, Randomness::Same),
-            chunk_size,
-            vec![rows],
-            &[true],
-            &mut |row| {
-                let row = if chunk_size.is_some() { positions().equal(&row[0]) } else { row[0].clone() };
-                let part = |(span, ty): (&Option<(Size, Size)>, &Type)| {
-                    span.map(|(start, len)| row.narrow(0, start, len).reshape(&ty.shape).to_dtype(ty.dtype))
-                };
-                f(self.spans.iter().zip(self.types).map(part).collect())
-            },
-        )
+        let rows = if chunk_size.is_some() { positions() } else { bind(Primitive::Eye(self.size, dtype), []) };
+        vmap_in_chunks(&Batch::new(self.size, Randomness::Same), chunk_size, vec![rows], &[true], &mut |row| {
+            let row = if chunk_size.is_some() { positions().equal(&row[0]) } else { row[0].clone() };
+            let part = |(span, ty): (&Option<(Size, Size)>, &Type)| {
+                span.map(|(start, len)| row.narrow(0, start, len).reshape(&ty.shape).to_dtype(ty.dtype))
+            };
+            f(self.spans.iter().zip(self.types).map(part).collect())
+        })
     }
 
     /// From a result for every direction along `dim`, those for tensor `at`, laid out in its shape.
@@ -101,8 +93,7 @@ fn forward(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
     });
     let mut mapped = mapped.into_iter().zip(batched);
     // A custom function may mark as batched what is the same in every direction.
-    let results =
-        mapped.by_ref().take(wanted().len()).map(|(y, batched)| if batched { y.at(0) } else { y }).collect();
+    let results = mapped.by_ref().take(wanted().len()).map(|(y, batched)| if batched { y.at(0) } else { y }).collect();
     let rows = mapped.map(|(tangents, batched)| {
         let columns = tangents.into_batch(batched, basis.size).movedim(0, -1);
         (0..inputs.len()).map(|at| basis.block(at, &columns, columns.ndim() - 1)).collect()
@@ -218,13 +209,11 @@ impl<F: Func<Args, Output: Loss>, Args: Tree, W: Wrt<Args>> Func<Args> for Hessi
         let (output, tracked) = (Template::new(), variables.tracked.clone());
         let gradient_and_results = &mut |primals| {
             let f = &mut |x| output.flatten(&self.f.invoke(&chosen.args_with(x)));
-            let (gradients, results) =
-                gradient("hessian", Variables { primals, tracked: tracked.clone() }, f);
+            let (gradients, results) = gradient("hessian", Variables { primals, tracked: tracked.clone() }, f);
             [gradients, results].concat()
         };
         let wanted = || [nested_leaves(&chosen.part), vec![false; output.get().leaves().len()]].concat();
-        let Jacobian { mut results, rows } =
-            forward(variables, self.chunk_size, gradient_and_results, &wanted);
+        let Jacobian { mut results, rows } = forward(variables, self.chunk_size, gradient_and_results, &wanted);
         let output = output.fill(results.split_off(tracked.len()));
         output.with(nest(&chosen.fill(results), rows, &chosen))
     }

@@ -85,9 +85,8 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
             return entry;
         }
         let template = Template::new();
-        let traced = Traced::of(&signature, &mut |leaves| {
-            template.flatten(&self.f.invoke(&tree::with_leaves(args, leaves)))
-        });
+        let traced =
+            Traced::of(&signature, &mut |leaves| template.flatten(&self.f.invoke(&tree::with_leaves(args, leaves))));
         let entry = Entry::new(Box::new((interpreters::signature(args), template)), traced);
         self.cache.insert(entry, &signature, &|latest| {
             tree::check_structure(&trees::<F, Args>(latest).0, args).map(|()| tree::argument_paths(args))

@@ -20,8 +20,7 @@ fn variables<X: Tree>(transform: &str, x: &X) -> Variables {
 #[track_caller]
 fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<Option<Tensor>> {
     let fits = tree::check_derivative(primal, direction);
-    fits.map_err(|error| error.within(format_args!("the {role} must have the types of its primal")))
-        .or_raise();
+    fits.map_err(|error| error.within(format_args!("the {role} must have the types of its primal"))).or_raise();
     direction.leaves().into_iter().map(|leaf| (!leaf.is_symbolic_zero()).then_some(leaf)).collect()
 }
 
@@ -39,14 +38,12 @@ fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<Option<Tens
 pub fn jvp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, tangent: &X) -> (Y, Y) {
     let _caller = Caller::enter();
     let Variables { primals, tracked } = variables("jvp", x);
-    let tangents =
-        directions("tangent", x, tangent).into_iter().zip(tracked).map(|(t, tracked)| t.filter(|_| tracked));
+    let tangents = directions("tangent", x, tangent).into_iter().zip(tracked).map(|(t, tracked)| t.filter(|_| tracked));
     let output = Template::new();
     let (values, tangents) = interpreters::jvp(primals, tangents.collect(), &mut |leaves| {
         output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),)))
     });
-    let tangents =
-        output.fill(values.iter().zip(tangents).map(|(y, dy)| dy.unwrap_or_else(|| y.zeros_like())));
+    let tangents = output.fill(values.iter().zip(tangents).map(|(y, dy)| dy.unwrap_or_else(|| y.zeros_like())));
     (output.fill(values), tangents)
 }
 
@@ -65,9 +62,8 @@ pub fn vjp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y, Linea
     let _caller = Caller::enter();
     let Variables { primals, tracked } = variables("vjp", x);
     let (types, output) = (types_of(&primals), Template::new());
-    let (values, tape) = interpreters::vjp(primals, &tracked, &mut |leaves| {
-        output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),)))
-    });
+    let (values, tape) =
+        interpreters::vjp(primals, &tracked, &mut |leaves| output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),))));
     let y = output.fill(values);
     let pullback = Linear::new("cotangent", &y, x, move |cotangents| {
         let cotangents = cotangents.into_iter().map(|g| g.map(Into::into)).collect();
@@ -100,11 +96,7 @@ pub fn linearize<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y,
     let y = output.fill(values);
     let pushforward = Linear::new("tangent", x, &y, move |tangents| {
         graph.replay(
-            tangents
-                .into_iter()
-                .zip(graph.input_types())
-                .map(|(t, ty)| t.unwrap_or_else(|| ty.zeros()))
-                .collect(),
+            tangents.into_iter().zip(graph.input_types()).map(|(t, ty)| t.unwrap_or_else(|| ty.zeros())).collect(),
         )
     });
     (y, pushforward)

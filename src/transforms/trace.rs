@@ -81,19 +81,16 @@ fn record(inputs: Vec<Type>, dynamic: &[Dynamic], f: Flat) -> Graph {
     }
     let symbols = Symbols::current().unwrap_or_else(Symbols::new);
     let _symbols = symbols.enter();
-    let inputs =
-        open_sizes(&inputs, dynamic, &symbols).map_err(|error| error.within("trace: dynamic")).or_raise();
+    let inputs = open_sizes(&inputs, dynamic, &symbols).map_err(|error| error.within("trace: dynamic")).or_raise();
     Graph { symbols: Some(symbols), ..interpreters::trace(Purpose::Graph, inputs, f) }
 }
 
 fn open_sizes(examples: &[Type], dynamic: &[Dynamic], symbols: &Symbols) -> Result<Vec<Type>> {
     let (mut inputs, mut declared) = (examples.to_vec(), IndexMap::new());
     for &Dynamic { leaf, dim, ref name } in dynamic {
-        let example = examples
-            .get(leaf)
-            .ok_or_else(|| error!(Transform, "there is no leaf {leaf} among {examples:?}"))?;
-        let at = resolve_dim(dim, example.shape.len())
-            .map_err(|error| error.within(format_args!("leaf {leaf}")))?;
+        let example =
+            examples.get(leaf).ok_or_else(|| error!(Transform, "there is no leaf {leaf} among {examples:?}"))?;
+        let at = resolve_dim(dim, example.shape.len()).map_err(|error| error.within(format_args!("leaf {leaf}")))?;
         let found = example.shape[at];
         ensure!(inputs[leaf].shape[at] == found, Dim, "dimension {dim} of leaf {leaf} is named twice");
         if !declared.contains_key(name) {

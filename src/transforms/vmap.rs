@@ -68,11 +68,8 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Vmap<F, Args> {
 
     fn invoke(&self, args: &Args) -> F::Output {
         let mut leaves = args.leaves();
-        let in_dims = self
-            .in_dims
-            .of_leaves(args, leaves.len())
-            .map_err(|error| error.within("vmap: in_dims"))
-            .or_raise();
+        let in_dims =
+            self.in_dims.of_leaves(args, leaves.len()).map_err(|error| error.within("vmap: in_dims")).or_raise();
         let size = move_batches_to_front(&mut leaves, &in_dims, &|| tree::argument_paths(args));
         let batched: Vec<_> = in_dims.iter().map(Option::is_some).collect();
 
@@ -120,22 +117,13 @@ fn move_batches_to_front(leaves: &mut [Tensor], in_dims: &[Option<isize>], paths
         }
     }
     let Some((size, _)) = batch else {
-        raise!(
-            Transform,
-            "vmap: nothing is mapped, so there is no batch size; give a tensor a dimension in `in_dims`"
-        );
+        raise!(Transform, "vmap: nothing is mapped, so there is no batch size; give a tensor a dimension in `in_dims`");
     };
     size
 }
 
 #[track_caller]
-fn place_batches(
-    results: &mut [Tensor],
-    batched: &[bool],
-    size: Size,
-    out_dims: &[Option<isize>],
-    paths: Paths,
-) {
+fn place_batches(results: &mut [Tensor], batched: &[bool], size: Size, out_dims: &[Option<isize>], paths: Paths) {
     let _site = Site::here().enter();
     for (at, result) in results.iter_mut().enumerate() {
         let name = || format!("the result {}", paths()[at]).trim_end().to_owned();

@@ -25,11 +25,7 @@ pub(crate) fn unravel(like: &[Tensor], flat: &Tensor) -> Vec<Tensor> {
     operation("unravel", &[flat], || {
         let counts: Vec<_> = like.iter().map(count).collect();
         let total = counts.iter().fold(Size::ZERO, |total, &count| total + count);
-        require!(
-            flat.sizes() == [total],
-            Shape,
-            "the tree takes a vector of {total} elements, as `ravel` gives"
-        );
+        require!(flat.sizes() == [total], Shape, "the tree takes a vector of {total} elements, as `ravel` gives");
         let parts = flat.split(counts, 0).into_iter().zip(like);
         parts.map(|(part, leaf)| restored(&part.reshape(leaf.sizes()), leaf)).collect()
     })

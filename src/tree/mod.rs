@@ -149,8 +149,5 @@ pub(crate) fn skeleton<T: Tree>(tree: &T) -> T {
 /// As `check_types`, for a tangent or gradient of `primal`, any leaf of which may be the symbolic zero.
 pub(crate) fn check_derivative<T: Tree>(primal: &T, derivative: &T) -> crate::error::Result<()> {
     check_structure(primal, derivative)?;
-    check_types(
-        primal,
-        &primal.zip_leaves(derivative, |x, d| if d.is_symbolic_zero() { x } else { d }.clone()),
-    )
+    check_types(primal, &primal.zip_leaves(derivative, |x, d| if d.is_symbolic_zero() { x } else { d }.clone()))
 }

@@ -34,10 +34,7 @@ fn leaves_know_their_places() {
     assert_eq!(argument_paths(&arguments)[..2], ["argument 0", "argument 1, 0.layers[0].weight"]);
     assert_eq!(frozen(&arguments), [false, false, true]);
     assert_eq!(leaf_steps(&arguments)[2], [1, 0, 0, 0, 1]);
-    assert_eq!(
-        [&[][..], &[0], &[1, 0, 0, 0]].map(|at| child_counts(&arguments, at)),
-        [Some(2), None, Some(3)]
-    );
+    assert_eq!([&[][..], &[0], &[1, 0, 0, 0]].map(|at| child_counts(&arguments, at)), [Some(2), None, Some(3)]);
     assert_eq!(paths(&Tensor::scalar(0.0)), [""]);
 }
 
@@ -54,9 +51,7 @@ fn a_difference_is_named_with_both_sides() {
     let message = |a, b| check_structure(&a, &b).unwrap_err().to_string();
     assert!(message(net(&[0.5]), net(&[0.25])).ends_with("`0.layers[0].rate`: expected 0.5, but found 0.25"));
     assert!(message(net(&[0.5]), net(&[])).ends_with("`0.layers`: expected 1 entry, but found 0 entries"));
-    assert!(
-        message(net(&[]), Net::Empty).ends_with("expected the variant Residual, but found the variant Empty")
-    );
+    assert!(message(net(&[]), Net::Empty).ends_with("expected the variant Residual, but found the variant Empty"));
     assert!(net(&[f64::NAN]).same_structure(&net(&[f64::NAN])));
 
     let error = check_types(&layer(0.5), &Layer { weight: Tensor::scalar(1i64), ..layer(0.5) }).unwrap_err();
@@ -85,8 +80,5 @@ fn raveling_keeps_shapes_and_dtypes() {
     assert_eq!(tree.0.ravel(), tensor![1.5_f32, 2.0]);
     assert_eq!(Vec::<Tensor>::new().unravel(&().ravel()), []);
     let error = catch(|| tree.unravel(&tensor![1.0])).unwrap_err();
-    assert!(
-        error.to_string().starts_with("unravel(f64[1]): the tree takes a vector of 3 elements"),
-        "{error}"
-    );
+    assert!(error.to_string().starts_with("unravel(f64[1]): the tree takes a vector of 3 elements"), "{error}");
 }

@@ -27,8 +27,7 @@ fn evaluate(case: &Case, inputs: &[Tensor]) -> Fields {
         moving.iter().zip(floats).for_each(|(&at, x)| inputs[at] = x.clone());
         pick(&operations::apply(case, &inputs), &weighted)
     };
-    let (at, tangents, cotangents) =
-        (pick(inputs, &moving), case.tensors("tangents"), case.tensors("cotangents"));
+    let (at, tangents, cotangents) = (pick(inputs, &moving), case.tensors("tangents"), case.tensors("cotangents"));
     let gradient = |floats: &Vec<Tensor>| vjp(f, floats).1.call(&cotangents);
     let (first, forward_over_reverse) = jvp(gradient, &at, &tangents);
     vec![outputs, jvp(f, &at, &tangents).1, first, forward_over_reverse, vjp(gradient, &at).1.call(&tangents)]
@@ -51,8 +50,7 @@ fn assert_agree(case: &Case, actual: &Fields, expected: &Fields) {
         assert_eq!(actual[at].len(), expected[at].len(), "the number of {field}");
         for (got, want) in actual[at].iter().zip(&expected[at]) {
             let agrees = (got.dtype(), got.shape()) == (want.dtype(), want.shape())
-                && (got == want
-                    || got.dtype().is_float() && got.to_vec().into_iter().zip(want.to_vec()).all(is_near));
+                && (got == want || got.dtype().is_float() && got.to_vec().into_iter().zip(want.to_vec()).all(is_near));
             assert!(agrees, "{field} is\n{got:?}\nand not\n{want:?}");
         }
     }

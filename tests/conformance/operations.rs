@@ -166,17 +166,13 @@ fn conv<const N: usize>(case: &Case) -> Conv<N> {
 }
 
 fn network_layer(case: &Case, x: &Tensor, rest: &[Tensor]) -> Option<Tensor> {
-    let pool = || {
-        Pool::new(case.counts("kernel_size")).stride(case.counts("stride")).padding(case.counts("padding"))
-    };
+    let pool = || Pool::new(case.counts("kernel_size")).stride(case.counts("stride")).padding(case.counts("padding"));
     Some(match case.op() {
         "conv1d" => x.conv1d(&rest[0], rest.get(1), conv(case)),
         "conv2d" => x.conv2d(&rest[0], rest.get(1), conv(case)),
         "avg_pool2d" => x.avg_pool2d(pool()),
         "max_pool2d" => x.max_pool2d(pool().dilation(case.counts("dilation"))),
-        "layer_norm" => {
-            x.layer_norm(case.ints("normalized_shape"), rest.first(), rest.get(1), case.number("eps"))
-        }
+        "layer_norm" => x.layer_norm(case.ints("normalized_shape"), rest.first(), rest.get(1), case.number("eps")),
         "cross_entropy" => x.cross_entropy(&rest[0]),
         _ => return None,
     })

@@ -113,8 +113,7 @@ fn a_flipped_element_fails_the_checksum_of_an_archive() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("flipped.npz");
     let mut bytes = fs::read(fixture("little.npz"))?;
-    let at =
-        bytes.windows(8).position(|window| window == 2.5_f64.to_le_bytes()).expect("the scalar is there");
+    let at = bytes.windows(8).position(|window| window == 2.5_f64.to_le_bytes()).expect("the scalar is there");
     bytes[at] ^= 1;
     fs::write(&path, bytes)?;
     assert_fails(io::read_npz(&path), ErrorKind::Format, "`scalar`: the file is damaged");
@@ -157,11 +156,7 @@ fn safetensors_go_back_into_a_tree() -> Result<()> {
     let read = |like: Model| io::read_safetensors_like(&path, &like);
     assert_fails(read(sized(&[2, 1, 1])), ErrorKind::Format, "no tensor `layers[2].bias`");
     assert_fails(read(sized(&[2])), ErrorKind::Format, "no leaf for `layers[1].bias`");
-    assert_fails(
-        read(sized(&[2, 4])),
-        ErrorKind::Shape,
-        "expected f32[4] at `layers[1].bias`, but found f32[1]",
-    );
+    assert_fails(read(sized(&[2, 4])), ErrorKind::Shape, "expected f32[4] at `layers[1].bias`, but found f32[1]");
     Ok(())
 }
 
@@ -174,11 +169,7 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() -> Result<()> {
     assert_fails(io::write_npz(&path, &unreadable), ErrorKind::Transform, "`layers[1].bias`");
     let inner = |key: &str| BTreeMap::from([(key.to_owned(), tensor![1.0])]);
     let clashing = BTreeMap::from([("a".to_owned(), inner("b.c")), ("a.b".to_owned(), inner("c"))]);
-    assert_fails(
-        io::write_safetensors(&path, &clashing),
-        ErrorKind::Value,
-        "two leaves have the path `a.b.c`",
-    );
+    assert_fails(io::write_safetensors(&path, &clashing), ErrorKind::Value, "two leaves have the path `a.b.c`");
     assert_fails(io::write_npy(folder.path(), &tensor![1.0]), ErrorKind::Io, "not a regular file");
     assert_eq!((fs::read_to_string(&path)?, fs::read_dir(folder.path())?.count()), ("old".into(), 1));
     Ok(())

@@ -50,12 +50,7 @@ impl Function for Square {
         Ok(self.slope(Fault::Jvp, ctx.saved()) * tangent)
     }
 
-    fn vmap(
-        &self,
-        _: &VmapInfo,
-        in_dims: &[Option<usize>],
-        x: &Tensor,
-    ) -> Result<(Tensor, Vec<Option<usize>>)> {
+    fn vmap(&self, _: &VmapInfo, in_dims: &[Option<usize>], x: &Tensor) -> Result<(Tensor, Vec<Option<usize>>)> {
         let y = self.detach_if(Fault::VmapDerivatives, x).square();
         Ok((if self.0 == Fault::VmapValues { y.flip(0) } else { y }, in_dims.to_vec()))
     }
@@ -97,11 +92,7 @@ fn a_wrong_rule_is_named_with_its_entry_and_both_values() {
             1,
             "in `f`, the derivative of (output)[0] by (argument 0, weight)[1] is 4.5 in forward mode, but ",
         ),
-        (
-            Fault::Backward,
-            1,
-            "in `f`, the derivative of (output)[0] by (argument 0, weight)[1] is 4.5 in reverse mode",
-        ),
+        (Fault::Backward, 1, "in `f`, the derivative of (output)[0] by (argument 0, weight)[1] is 4.5 in reverse mode"),
         (
             Fault::DetachedInput,
             2,
@@ -132,12 +123,6 @@ fn options_choose_what_is_tested() -> Result<()> {
     check(squared(Fault::Jvp)).tolerance(0.5).call(&model())?;
 
     let near_the_edge = Tensor::scalar(1e-7);
-    assert!(
-        check(Tensor::log)
-            .call(&near_the_edge)
-            .unwrap_err()
-            .to_string()
-            .contains("NaN by finite differences")
-    );
+    assert!(check(Tensor::log).call(&near_the_edge).unwrap_err().to_string().contains("NaN by finite differences"));
     check(Tensor::log).step(1e-12).call(&near_the_edge)
 }

@@ -51,9 +51,6 @@ impl<T> Log<T> {
 /// As `assert_raises`, for an error that is returned.
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T, Error>, kind: ErrorKind, part: &str) {
-    assert!(
-        result.as_ref().err().is_none_or(|error| error.location().is_some()),
-        "the error has no location"
-    );
+    assert!(result.as_ref().err().is_none_or(|error| error.location().is_some()), "the error has no location");
     assert_raises(kind, &[part], || result.unwrap_or_else(|error| error.raise()));
 }

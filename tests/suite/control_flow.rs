@@ -69,8 +69,7 @@ fn a_while_loop_draws_afresh_and_its_gradient_sees_the_same_draws() {
 #[test]
 fn a_guard_protects_against_a_bad_index_and_a_singular_matrix() {
     let table = tensor![10.0, 20.0];
-    let look_up =
-        |i: &Tensor| cond(&i.lt(2), || table.index_select(0, &i.unsqueeze(0)).sum(), || Tensor::scalar(0.0));
+    let look_up = |i: &Tensor| cond(&i.lt(2), || table.index_select(0, &i.unsqueeze(0)).sum(), || Tensor::scalar(0.0));
     assert_close(&vmap(look_up).call(&tensor![7_i64, 1]), &tensor![0.0, 20.0]);
     assert_close(&vmap(vmap(look_up)).call(&tensor![[7_i64, 9], [0, 5]]), &tensor![[0.0, 0.0], [10.0, 0.0]]);
     assert_eq!(vmap(look_up).call(&Tensor::zeros([0], DType::I64)).shape(), [0]);
@@ -81,9 +80,8 @@ fn a_guard_protects_against_a_bad_index_and_a_singular_matrix() {
 
 #[test]
 fn no_gradient_leaks_between_examples_or_from_an_unused_capture() {
-    let shared = |w: &Tensor| {
-        vmap(|x: &Tensor| cond(&x.ge(0.0), || (w * x).sqrt(), || w * x)).call(&tensor![1.0, -1.0]).sum()
-    };
+    let shared =
+        |w: &Tensor| vmap(|x: &Tensor| cond(&x.ge(0.0), || (w * x).sqrt(), || w * x)).call(&tensor![1.0, -1.0]).sum();
     assert_eq!(grad(shared).call(&Tensor::scalar(0.0)), Tensor::scalar(f64::INFINITY));
 
     let computed_outside = |x: &Tensor| {
@@ -144,8 +142,7 @@ fn loops_of_no_steps_and_of_dynamic_length() {
 #[test]
 fn a_carry_that_does_not_depend_on_the_input_is_not_differentiated() {
     // The slope of the root is infinite at 0, so a zero tangent for the clock would give NaN.
-    let f =
-        |x: &Tensor| for_loop(2, &(Tensor::scalar(0.0), x.clone()), |_, (t, y)| (t + 1.0, y + t.sqrt())).1;
+    let f = |x: &Tensor| for_loop(2, &(Tensor::scalar(0.0), x.clone()), |_, (t, y)| (t + 1.0, y + t.sqrt())).1;
     let one = Tensor::scalar(1.0);
     assert_eq!([grad(f).call(&one), jvp(f, &one, &one).1], [one.clone(), one]);
 }
@@ -153,11 +150,7 @@ fn a_carry_that_does_not_depend_on_the_input_is_not_differentiated() {
 #[test]
 fn a_long_chain_of_branches_is_transformed_in_polynomial_time() {
     fn piecewise(piece: usize, x: &Tensor) -> Tensor {
-        if piece == 30 {
-            x.clone()
-        } else {
-            cond(&x.lt(piece), || x.square() * piece, || piecewise(piece + 1, x))
-        }
+        if piece == 30 { x.clone() } else { cond(&x.lt(piece), || x.square() * piece, || piecewise(piece + 1, x)) }
     }
     let curvature = vmap(hessian(|x: &Tensor| piecewise(1, x)));
     assert_close(&curvature.call(&tensor![0.5, 27.5, 99.0]), &tensor![2.0, 56.0, 0.0]);

@@ -1,8 +1,6 @@
 //! What a custom function's rules may do, and the errors for what they may not.
 
-use gradstack::{
-    Context, ErrorKind, GraphFunction, Randomness, Result, Setup, VmapInfo, callback, prelude::*, random,
-};
+use gradstack::{Context, ErrorKind, GraphFunction, Randomness, Result, Setup, VmapInfo, callback, prelude::*, random};
 
 use crate::common::{Log, assert_close, assert_raises};
 
@@ -111,25 +109,13 @@ impl<const GENERATED: bool> Function for Scale<GENERATED> {
     fn backward(&self, _: &Context<()>, _: &Vec<Tensor>) -> Result<Vec<Tensor>> {
         Ok(vec![])
     }
-    fn vmap(
-        &self,
-        _: &VmapInfo,
-        _: &[Option<usize>],
-        xs: &Vec<Tensor>,
-    ) -> Result<(Vec<Tensor>, Vec<Option<usize>>)> {
+    fn vmap(&self, _: &VmapInfo, _: &[Option<usize>], xs: &Vec<Tensor>) -> Result<(Vec<Tensor>, Vec<Option<usize>>)> {
         Ok((vec![xs[0].slice(s![self.dropped..])], self.out_dims.clone()))
     }
 }
 
-fn scale<const GENERATED: bool>(
-    x: &Tensor,
-    by: &Tensor,
-    out_dims: &[Option<usize>],
-    dropped: isize,
-) -> Tensor {
-    Scale::<GENERATED> { by: by.clone(), out_dims: out_dims.into(), dropped }
-        .apply(&vec![x.clone()])
-        .remove(0)
+fn scale<const GENERATED: bool>(x: &Tensor, by: &Tensor, out_dims: &[Option<usize>], dropped: isize) -> Tensor {
+    Scale::<GENERATED> { by: by.clone(), out_dims: out_dims.into(), dropped }.apply(&vec![x.clone()]).remove(0)
 }
 
 /// Has no rule at all.
@@ -149,8 +135,7 @@ impl Function for Bare {
 #[test]
 fn batching_rules_are_checked() {
     let (xs, one) = (tensor![1.0, 2.0], Tensor::scalar(1.0));
-    let by_hand =
-        |dims: &[Option<usize>], dropped| vmap(|x: &Tensor| scale::<false>(x, &one, dims, dropped)).call(&xs);
+    let by_hand = |dims: &[Option<usize>], dropped| vmap(|x: &Tensor| scale::<false>(x, &one, dims, dropped)).call(&xs);
     assert_raises(ErrorKind::Transform, &["Scale<false>::vmap", "0 out_dims"], || by_hand(&[], 0));
     assert_raises(ErrorKind::Dim, &["Scale<false>::vmap", "out_dims has 1"], || by_hand(&[Some(1)], 0));
     assert_raises(ErrorKind::Shape, &["Scale<false>::vmap", "size 2"], || by_hand(&[Some(0)], 1));
@@ -165,18 +150,14 @@ fn batching_rules_are_checked() {
 fn a_derivative_rule_is_missed_only_when_it_is_needed() {
     let one = Tensor::scalar(1.0);
     assert_eq!(grad(|x: &Tensor| (x * 2.0, Aux(Bare.apply(x)))).call(&one).0, Tensor::scalar(2.0));
-    assert_raises(ErrorKind::MissingRule, &["Bare::backward"], || {
-        grad(|x: &Tensor| Bare.apply(x)).call(&one)
-    });
+    assert_raises(ErrorKind::MissingRule, &["Bare::backward"], || grad(|x: &Tensor| Bare.apply(x)).call(&one));
     assert_raises(ErrorKind::Shape, &["::backward", "structure"], || {
         grad(|x: &Tensor| scale::<false>(x, &one, &[], 0)).call(&one)
     });
     let foreign = |x: &Tensor| callback(x, x, |x| Ok(x.clone()));
     assert_raises(ErrorKind::MissingRule, &["callback"], || grad(foreign).call(&one));
     assert_raises(ErrorKind::MissingRule, &["callback"], || jvp(foreign, &one, &one));
-    assert_raises(ErrorKind::Shape, &["callback", "like"], || {
-        callback(&one, &tensor![1.0], |x| Ok(x.clone()))
-    });
+    assert_raises(ErrorKind::Shape, &["callback", "like"], || callback(&one, &tensor![1.0], |x| Ok(x.clone())));
 }
 
 #[test]
@@ -215,8 +196,7 @@ impl Function for Noisy {
 fn a_forward_that_draws_obeys_vmap_and_repeats_when_recomputed() {
     let (ones, noisy) = (tensor![1.0, 1.0], |x: &Tensor| Noisy.apply(x).0);
     assert_raises(ErrorKind::Transform, &["randomness"], || vmap(noisy).call(&ones));
-    let unbatched =
-        vmap(|_: &Tensor| noisy(&Tensor::scalar(1.0))).randomness(Randomness::Different).call(&ones);
+    let unbatched = vmap(|_: &Tensor| noisy(&Tensor::scalar(1.0))).randomness(Randomness::Different).call(&ones);
     assert!(unbatched.at(0) != unbatched.at(1));
 
     let looped = |x: &Tensor| for_loop(3, x, |_, y| noisy(y));
@@ -231,13 +211,9 @@ fn a_forward_that_draws_obeys_vmap_and_repeats_when_recomputed() {
 fn a_function_of_two_graphs_works_under_every_transform() {
     let x = Tensor::scalar(2.0);
     let forward = trace(|x: &Tensor| (x.pow(3), x + 1.0, x.clone(), 3.0 * x)).call(&x);
-    let backward =
-        trace(|g: &Tensor, unused: &Tensor, x: &Tensor, slope: &Tensor| 10.0 * g * x * slope + unused);
+    let backward = trace(|g: &Tensor, unused: &Tensor, x: &Tensor, slope: &Tensor| 10.0 * g * x * slope + unused);
     let backward = backward.call(&x, &x, &x, &x);
-    assert_eq!(
-        GraphFunction::new(forward.clone(), forward.clone(), 2).err().map(|e| e.kind()),
-        Some(ErrorKind::Shape)
-    );
+    assert_eq!(GraphFunction::new(forward.clone(), forward.clone(), 2).err().map(|e| e.kind()), Some(ErrorKind::Shape));
     let cube = GraphFunction::new(forward, backward, 2).unwrap().non_differentiable(&[1]);
     let f = |x: &Tensor| Tensor::stack(&cube.apply(std::slice::from_ref(x)), 0).sum();
     let xs = tensor![1.0, 2.0];
@@ -249,8 +225,7 @@ fn a_function_of_two_graphs_works_under_every_transform() {
 
 #[test]
 fn chunks_change_no_draw_of_a_forward() {
-    let (ones, noisy) =
-        (Tensor::ones([5], DType::F64), |x: &Tensor| Noisy.apply(x).0 + random::rand([], DType::F64));
+    let (ones, noisy) = (Tensor::ones([5], DType::F64), |x: &Tensor| Noisy.apply(x).0 + random::rand([], DType::F64));
     for randomness in [Randomness::Same, Randomness::Different] {
         let mapped = |size| vmap(noisy).randomness(randomness).chunk_size(size);
         let [whole, chunked] = [5, 2].map(|size| {

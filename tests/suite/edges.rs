@@ -92,11 +92,7 @@ fn softmax_and_cross_entropy_take_infinities_and_wide_gaps() {
     assert_value(&|x| x.cross_entropy(&Tensor::scalar(0)), &wide, &[2e5]);
     assert_slopes(&|x| x.cross_entropy(&Tensor::scalar(0)), &wide, &[-1.0, 1.0]);
     assert_value(&|x| x.softmax(0), &tensor![-INF, -INF], &[NAN, NAN]);
-    assert_curvature(
-        |t| (t * tensor![1.0, 0.0, 1.0] + tensor![0.0, 0.0, -INF]).log_softmax(0).at(0),
-        0.0,
-        -0.25,
-    );
+    assert_curvature(|t| (t * tensor![1.0, 0.0, 1.0] + tensor![0.0, 0.0, -INF]).log_softmax(0).at(0), 0.0, -0.25);
 }
 
 #[test]

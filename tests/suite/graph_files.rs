@@ -185,9 +185,7 @@ fn a_filter_reaches_into_bodies_both_ways() -> Result<()> {
 #[test]
 fn locations_are_saved_only_on_request() -> Result<()> {
     let graph = trace(|x: &Tensor| x.sin()).call(&tensor![1.0]);
-    assert!(
-        format!("{graph:#}").contains(file!()) && !format!("{:#}", round_trip(&graph)?).contains(file!())
-    );
+    assert!(format!("{graph:#}").contains(file!()) && !format!("{:#}", round_trip(&graph)?).contains(file!()));
     let keep = GraphOptions::default().keep_metadata(|key| key == "location");
     let bytes = graph.to_bytes_with(&keep)?;
     let loaded = Graph::from_bytes(&bytes)?;
@@ -205,8 +203,7 @@ fn hooks_are_dropped_and_reported() -> Result<()> {
     };
     let reports = Arc::new(Mutex::new(Vec::new()));
     let sink = reports.clone();
-    let options =
-        GraphOptions::default().on_dropped_hook(move |path| sink.lock().unwrap().push(path.to_owned()));
+    let options = GraphOptions::default().on_dropped_hook(move |path| sink.lock().unwrap().push(path.to_owned()));
     let loaded = Graph::from_bytes(&trace(hooked).call(&Tensor::scalar(1.0)).to_bytes_with(&options)?)?;
     assert!(matches!(&reports.lock().unwrap()[..], [report] if report.starts_with("graph.nodes[0](hook)")));
     assert_eq!(grad(as_function(&loaded)).call(&Tensor::scalar(1.0)), Tensor::scalar(2.0));

@@ -53,8 +53,7 @@ fn a_hook_that_a_body_puts_on_an_outer_tensor_sees_its_whole_gradient() {
         x.register_hook(|g| Some(g.square()));
         x * 3.0
     };
-    let slope =
-        |f: &dyn Fn(&Tensor) -> Tensor| grad(|x: &Tensor| f(x) + x).call(&Tensor::scalar(1.0)).item::<f64>();
+    let slope = |f: &dyn Fn(&Tensor) -> Tensor| grad(|x: &Tensor| f(x) + x).call(&Tensor::scalar(1.0)).item::<f64>();
     assert_eq!([slope(&tripled), slope(&|x| checkpoint(tripled).call(x))], [16.0; 2]);
     assert_eq!(slope(&|x| for_loop(2, &x.zeros_like(), |_, sum| sum + tripled(x))), 49.0);
     assert_eq!(slope(&|x| while_loop(&x.zeros_like(), |sum| sum.lt(5.0), |sum| sum + tripled(x))), 49.0);
@@ -193,9 +192,7 @@ fn full_hooks_fire_without_inputs_but_not_when_the_pass_misses_them() {
 fn a_full_hook_of_the_wrong_structure_gives_both_counts() {
     let layer = hooked(|xs: &Vec<Tensor>| &xs[0] * &xs[1]);
     layer.register_full_hook(|(grads,), _| Some((grads[..1].to_vec(),)));
-    assert_raises(ErrorKind::Shape, &["the hook", "2", "1"], || {
-        grad(&layer).call(&vec![Tensor::scalar(1.0); 2])
-    });
+    assert_raises(ErrorKind::Shape, &["the hook", "2", "1"], || grad(&layer).call(&vec![Tensor::scalar(1.0); 2]));
 }
 
 #[test]

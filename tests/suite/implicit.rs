@@ -117,27 +117,14 @@ fn a_traced_gradient_saves_and_takes_any_size() -> Result<()> {
 fn failures_are_loud() {
     let (zero, shift) = (Tensor::scalar(0.0), Tensor::eye(8, DType::F64).roll(1, 0));
     let square = |x: &Tensor, a: &Tensor| x.square() - a;
-    let stalled =
-        |rhs: &Tensor| linear_solution(Gmres::default().restart(4).max_steps(20), &shift, rhs).at(0);
+    let stalled = |rhs: &Tensor| linear_solution(Gmres::default().restart(4).max_steps(20), &shift, rhs).at(0);
     let noisy = |x: &Tensor, _: &Tensor| x + random::randn([], DType::F64);
     let cases: [(&dyn Fn() -> Tensor, _, _); 7] = [
-        (
-            &|| grad(|a: &Tensor| implicit::root(a, square, Tensor::sqrt)).call(&zero),
-            ErrorKind::Linalg,
-            "singular",
-        ),
-        (
-            &|| grad(|a: &Tensor| Gmres::default().root(a, square, Tensor::sqrt)).call(&zero),
-            ErrorKind::Linalg,
-            "NaN",
-        ),
+        (&|| grad(|a: &Tensor| implicit::root(a, square, Tensor::sqrt)).call(&zero), ErrorKind::Linalg, "singular"),
+        (&|| grad(|a: &Tensor| Gmres::default().root(a, square, Tensor::sqrt)).call(&zero), ErrorKind::Linalg, "NaN"),
         (&|| vmap(grad(stalled)).call(&shift), ErrorKind::Linalg, "did not converge: after 20 steps"),
         (&|| jit(grad(stalled)).call(&shift.at(0)), ErrorKind::Linalg, "did not converge: after 20 steps"),
-        (
-            &|| implicit::root(&zero, |x: &Tensor, _| x.expand([2]), Tensor::sqrt),
-            ErrorKind::Shape,
-            "found f64[2]",
-        ),
+        (&|| implicit::root(&zero, |x: &Tensor, _| x.expand([2]), Tensor::sqrt), ErrorKind::Shape, "found f64[2]"),
         (&|| implicit::root(&zero, square, |_| Tensor::scalar(0)), ErrorKind::DType, "must be floats"),
         (&|| implicit::root(&zero, noisy, Tensor::sqrt), ErrorKind::Transform, "give it a `Key`"),
     ];

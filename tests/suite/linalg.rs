@@ -51,9 +51,7 @@ fn factors_multiply_back_at_every_size_rank_and_scale() {
         let a = normal(1, &[rows, columns]);
         let low_rank = normal(2, &[rows, 2]).matmul(&normal(3, &[2, columns]));
         let leading_zeros = a.pad([-1, 0], 0.0).pad([1, 0], 0.0);
-        for matrix in
-            [&a * 1e300, &a * 1e-300, a.zeros_like(), a.ones_like(), low_rank, leading_zeros, a.flip(..)]
-        {
+        for matrix in [&a * 1e300, &a * 1e-300, a.zeros_like(), a.ones_like(), low_rank, leading_zeros, a.flip(..)] {
             assert_factorisations(&matrix);
         }
     }
@@ -250,11 +248,7 @@ fn the_exponential_is_accurate_for_large_and_lopsided_matrices() {
     let (w, v) = a.eigh();
     assert_near(&a.matrix_exp(), &(&v * w.exp()).matmul(&v.t()), 1e-12);
     for scale in [1e-100, 1.0, 1e100] {
-        assert_near(
-            &jvp(Tensor::matrix_exp, &a, &(&a * scale)).1,
-            &(a.matmul(&a.matrix_exp()) * scale),
-            1e-12,
-        );
+        assert_near(&jvp(Tensor::matrix_exp, &a, &(&a * scale)).1, &(a.matmul(&a.matrix_exp()) * scale), 1e-12);
     }
     assert_curvature(|t| (t * eye(2)).matrix_exp().trace(), 0.0, 2.0);
 }

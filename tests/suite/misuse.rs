@@ -24,9 +24,7 @@ fn batches_that_do_not_fit() {
     let (two, three) = (tensor![1.0, 2.0], tensor![1.0, 2.0, 3.0]);
     let add = || vmap(|a: &Tensor, b: &Tensor| a + b);
     refused(ErrorKind::Transform, &["argument 1", "size 3", "size 2"], || add().call(&two, &three));
-    refused(ErrorKind::Transform, &["in_dims", "3 entries", "2 parts"], || {
-        add().in_dims((0, 0, 0)).call(&two, &two)
-    });
+    refused(ErrorKind::Transform, &["in_dims", "3 entries", "2 parts"], || add().in_dims((0, 0, 0)).call(&two, &two));
     refused(ErrorKind::Transform, &["in_dims", "one tensor"], || add().in_dims((0, (0, 0))).call(&two, &two));
     refused(ErrorKind::Dim, &["argument 0", "no dimension 1"], || add().in_dims(1).call(&two, &two));
     refused(ErrorKind::Transform, &["nothing is mapped"], || add().in_dims(None).call(&two, &two));
@@ -47,9 +45,7 @@ fn derivatives_that_do_not_exist() {
     let mut model = Model { weights: vec![x.clone()], steps: Tensor::scalar(3_i64) };
     assert_eq!(grad(loss).wrt(Arg::<1>).call(&x, &model).steps, Tensor::scalar(0_i64));
     model.weights.push(tensor![1_i64]);
-    refused(ErrorKind::DType, &["argument 1, weights[1]", "frozen"], || {
-        grad(loss).wrt(Arg::<1>).call(&x, &model)
-    });
+    refused(ErrorKind::DType, &["argument 1, weights[1]", "frozen"], || grad(loss).wrt(Arg::<1>).call(&x, &model));
 }
 
 #[test]
@@ -66,12 +62,8 @@ fn reading_what_has_no_one_value() {
     let (x, read) = (tensor![1.0], |x: &Tensor| Tensor::scalar(x.item::<f64>()));
     refused(ErrorKind::Transform, &["vmap", "cond"], || vmap(read).call(&x));
     refused(ErrorKind::Transform, &["cond", "callback"], || trace(read).call(&x));
-    refused(ErrorKind::Transform, &["detach"], || {
-        grad(|x: &Tensor| Tensor::scalar(x.to_vec::<f64>()[0])).call(&x)
-    });
-    refused(ErrorKind::Transform, &["size(dim)"], || {
-        trace(|x: &Tensor| x.shape()[0]).dynamic(0, 0, "n").call(&x)
-    });
+    refused(ErrorKind::Transform, &["detach"], || grad(|x: &Tensor| Tensor::scalar(x.to_vec::<f64>()[0])).call(&x));
+    refused(ErrorKind::Transform, &["size(dim)"], || trace(|x: &Tensor| x.shape()[0]).dynamic(0, 0, "n").call(&x));
 }
 
 /// The argument that `transform` gave to a function which kept it.
@@ -95,8 +87,7 @@ fn tensors_that_outlive_their_transform() {
 
 #[test]
 fn another_thread_never_takes_a_tracked_tensor_for_a_constant() {
-    let elsewhere =
-        |x: &Tensor| std::thread::scope(|threads| threads.spawn(|| catch(|| x.sin())).join().unwrap());
+    let elsewhere = |x: &Tensor| std::thread::scope(|threads| threads.spawn(|| catch(|| x.sin())).join().unwrap());
     let f = |x: &Tensor| elsewhere(x).unwrap_or_else(|error| error.raise());
     refused(ErrorKind::Transform, &["another thread"], || grad(f).call(&Tensor::scalar(1.0)));
 }
@@ -112,9 +103,7 @@ fn branches_and_carries_that_differ() {
     refused(ErrorKind::Shape, &["while_loop", "carry"], || while_loop(&x, |x| x.sum().gt(0.0), Tensor::sum));
     let narrowed = |_: &Tensor, before: &Model| model(before.weights[0].to_dtype(DType::F32));
     refused(ErrorKind::DType, &["for_loop", "weights[0]"], || for_loop(2, &model(x.clone()), narrowed));
-    refused(ErrorKind::Shape, &["scan", "length 1"], || {
-        scan(&(), &(x.clone(), tensor![1.0]), |_, _| ((), ()))
-    });
+    refused(ErrorKind::Shape, &["scan", "length 1"], || scan(&(), &(x.clone(), tensor![1.0]), |_, _| ((), ())));
     refused(ErrorKind::Transform, &["for_loop"], || scan(&x, &(), |x, _| (x.clone(), ())));
 }
 

@@ -64,8 +64,7 @@ fn suspending_and_panicking_restore_the_stack() {
             assert_eq!(modes::without_top_mode(names), ["a"]);
             assert!(modes::without_modes(|| names().is_empty() && modes::is_in_mode()));
             let panicking = Handler(|_: &Op, _: &[Tensor]| std::panic::resume_unwind(Box::new(names())));
-            let payload =
-                std::panic::catch_unwind(|| with_mode(panicking, || tensor![1.0].sin())).unwrap_err();
+            let payload = std::panic::catch_unwind(|| with_mode(panicking, || tensor![1.0].sin())).unwrap_err();
             assert_eq!(*payload.downcast::<Vec<String>>().unwrap(), ["a", "b"]);
             assert_eq!(names(), ["a", "b"]);
             assert!(!std::thread::spawn(modes::is_in_mode).join().unwrap());
@@ -77,9 +76,8 @@ fn suspending_and_panicking_restore_the_stack() {
 
 #[test]
 fn trace_records_what_a_mode_does() {
-    let cosine_for_sine = Handler(
-        |op: &Op, args: &[Tensor]| if op.name() == "sin" { Ok(vec![args[0].cos()]) } else { op.apply(args) },
-    );
+    let cosine_for_sine =
+        Handler(|op: &Op, args: &[Tensor]| if op.name() == "sin" { Ok(vec![args[0].cos()]) } else { op.apply(args) });
     let graph = with_mode(cosine_for_sine, || trace(Tensor::sin).call(&tensor![0.0]));
     assert_eq!(graph.run(&[tensor![0.0]]).unwrap(), [tensor![1.0]]);
 }
@@ -111,18 +109,15 @@ fn an_op_tells_its_attributes_and_aliasing() {
 #[test]
 fn a_nan_born_in_the_backward_pass_is_traced_to_the_forward_line() {
     let (line, f) = (line!(), |x: &Tensor| x.sqrt().square());
-    let error = assert_raises(ErrorKind::Value, &["backward"], || {
-        with_mode(NanCheck, || grad(f).call(&Tensor::scalar(0.0)))
-    });
+    let error =
+        assert_raises(ErrorKind::Value, &["backward"], || with_mode(NanCheck, || grad(f).call(&Tensor::scalar(0.0))));
     assert_eq!(error.location().map(|at| at.line()), Some(line));
 }
 
 #[test]
 fn nan_check_names_the_example() {
     let (xs, f) = (tensor![[1.0, 1.0], [1.0, 1.0], [1.0, 0.0]], |x: &Tensor| x.sqrt().square().sum());
-    let blames = |part, run: &dyn Fn() -> Tensor| {
-        assert_raises(ErrorKind::Value, &[part], || with_mode(NanCheck, run))
-    };
+    let blames = |part, run: &dyn Fn() -> Tensor| assert_raises(ErrorKind::Value, &[part], || with_mode(NanCheck, run));
     blames("example 2,", &|| vmap(grad(f)).call(&xs));
     blames("example 2,", &|| vmap(grad(f)).chunk_size(2).call(&xs));
     blames("example 2,", &|| grad(|xs: &Tensor| vmap(f).call(xs).sum()).call(&xs));
@@ -143,9 +138,7 @@ fn nan_check_passes_what_makes_no_nan() {
 #[test]
 fn flops_are_counted_forwards_and_backwards_without_data() {
     let (flops, w) = (FlopCounter::default(), Tensor::fake([5, 3], DType::F32));
-    with_mode(flops.clone(), || {
-        grad(|x: &Tensor| x.matmul(&w).sum()).call(&Tensor::fake([7, 5], DType::F32))
-    });
+    with_mode(flops.clone(), || grad(|x: &Tensor| x.matmul(&w).sum()).call(&Tensor::fake([7, 5], DType::F32)));
     assert_eq!((flops.by_op()["contract"], flops.total()), (2 * 210, 2 * 210 + 21));
 }
 

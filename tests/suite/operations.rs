@@ -81,15 +81,7 @@ fn interp_is_linear_in_each_piece_and_level_outside() {
 
     let (step, heights) = (tensor![0.0, 1.0, 1.0], tensor![0.0, 1.0, 5.0]);
     assert_eq!(tensor![1.0, 2.0].interp(&step, &heights), tensor![5.0, 5.0]);
-    assert!(
-        grad(total)
-            .wrt(All)
-            .call(&tensor![1.0, 2.0], &step, &heights)
-            .ravel()
-            .isfinite()
-            .all()
-            .item::<bool>()
-    );
+    assert!(grad(total).wrt(All).call(&tensor![1.0, 2.0], &step, &heights).ravel().isfinite().all().item::<bool>());
     assert_eq!(tensor![[-1, 0, 1]].interp(&tensor![0], &tensor![7.0_f32]), Tensor::full([1, 3], 7.0_f32));
     assert!(tensor![f64::NAN].interp(&xp, &fp).isnan().item::<bool>());
 }
@@ -122,14 +114,10 @@ fn einsum_orders_a_chain_so_that_no_matrix_product_is_formed() {
 
         let (a, x) = (tensor![[1, 1], [1, 0]], tensor![1, 0]);
         assert_eq!(chain(&a, &x), (0..matrices).fold(x.clone(), |x, _| a.matmul(&x)));
-        let graph =
-            trace(chain).call(&Tensor::fake([100, 100], DType::F64), &Tensor::fake([100], DType::F64));
+        let graph = trace(chain).call(&Tensor::fake([100, 100], DType::F64), &Tensor::fake([100], DType::F64));
         assert_eq!(graph.ops().filter(|op| op.name() == "contract").count(), matrices);
-        let products = graph
-            .to_string()
-            .lines()
-            .filter(|line| line.contains("contract") && line.contains("[100, 100]"))
-            .count();
+        let products =
+            graph.to_string().lines().filter(|line| line.contains("contract") && line.contains("[100, 100]")).count();
         assert_eq!(products, 0, "{graph}");
     }
 }
@@ -178,9 +166,7 @@ fn an_error_names_the_users_operation_and_shapes() {
         (Shape, "-2 is not a possible size", &|x| x.reshape([-2, 3])),
         (Shape, "too large", &|x| x.expand([1_usize << 40, 1 << 40, 2, 3])),
         (Shape, "not a possible size", &|x| x.pad([isize::MAX, 0], 0.0)),
-        (Shape, "stack: tensor 0 is f64[2, 3], but tensor 1 is f64[3, 2]", &|x| {
-            Tensor::stack(&[x.clone(), x.t()], 0)
-        }),
+        (Shape, "stack: tensor 0 is f64[2, 3], but tensor 1 is f64[3, 2]", &|x| Tensor::stack(&[x.clone(), x.t()], 0)),
         (Shape, "inv(f64[2, 3]): it takes a square matrix", &|x| x.inv()),
         (Shape, "lstsq(f64[2, 3], f64[3])", &|x| x.lstsq(&x.at(0))),
         (Shape, "`j` has the sizes 3 and 2", &|x| einsum("ij,jk", &[x, x])),

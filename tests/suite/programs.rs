@@ -111,8 +111,7 @@ impl Program {
 
 impl Arbitrary for Program {
     fn arbitrary(g: &mut Gen) -> Self {
-        (0..1 + below(g, 3))
-            .fold(Self::draw(g, 2), |program, _| Self::Under(Transform::draw(g), Box::new(program)))
+        (0..1 + below(g, 3)).fold(Self::draw(g, 2), |program, _| Self::Under(Transform::draw(g), Box::new(program)))
     }
 
     fn shrink(&self) -> Box<dyn Iterator<Item = Self>> {
@@ -202,34 +201,28 @@ fn transformed(transform: Transform, f: Binary, a: &Tensor, b: &Tensor) -> Tenso
         Transform::Linearize => linearize(of_pair, &pair).1.call(&direction),
         Transform::Vmap { a: maps_a, b: maps_b, dim, chunked } => {
             let batch = |x: &Tensor, maps: bool| if maps { examples(x, dim) } else { x.clone() };
-            let mapped =
-                vmap(f).in_dims((maps_a.then_some(dim as isize), maps_b.then_some(dim as isize))).out_dims(1);
+            let mapped = vmap(f).in_dims((maps_a.then_some(dim as isize), maps_b.then_some(dim as isize))).out_dims(1);
             let mapped = if chunked { mapped.chunk_size(2) } else { mapped };
             mapped.call(&batch(a, maps_a), &batch(b, maps_b)).matmul(&weights())
         }
         Transform::Functionalize { remove_views: true } => functionalize(f).remove_views().call(a, b),
         Transform::Functionalize { remove_views: false } => functionalize(f).call(a, b),
-        Transform::Replay => {
-            trace(f).call(a, b).run(&pair.leaves()).unwrap_or_else(|error| error.raise()).remove(0)
-        }
+        Transform::Replay => trace(f).call(a, b).run(&pair.leaves()).unwrap_or_else(|error| error.raise()).remove(0),
         Transform::Checkpoint => checkpoint(f).call(a, b),
         Transform::Jit => jit(f).call(a, b),
     }
 }
 
 fn by_definition(transform: Transform, f: Binary, a: &Tensor, b: &Tensor) -> Tensor {
-    let along = |da: Tensor, db: Tensor| {
-        jvp(|(a, b): &(Tensor, Tensor)| f(a, b), &(a.clone(), b.clone()), &(da, db)).1
-    };
+    let along = |da: Tensor, db: Tensor| jvp(|(a, b): &(Tensor, Tensor)| f(a, b), &(a.clone(), b.clone()), &(da, db)).1;
     let each = |entry: &dyn Fn(usize) -> Tensor| Tensor::stack(&(0..N).map(entry).collect::<Vec<_>>(), -1);
     match transform {
-        Transform::Grad => each(&|i| {
-            along(Tensor::eye(N, DType::F64).at(i), -Tensor::eye(N, DType::F64).at(i)).dot(&weights())
-        }),
+        Transform::Grad => {
+            each(&|i| along(Tensor::eye(N, DType::F64).at(i), -Tensor::eye(N, DType::F64).at(i)).dot(&weights()))
+        }
         Transform::Jvp | Transform::Linearize => along(b.clone(), weights()),
         Transform::Vmap { a: maps_a, b: maps_b, .. } => {
-            let example =
-                |x: &Tensor, maps: bool, i: usize| if maps { examples(x, 0).at(i) } else { x.clone() };
+            let example = |x: &Tensor, maps: bool, i: usize| if maps { examples(x, 0).at(i) } else { x.clone() };
             each(&|i| f(&example(a, maps_a, i), &example(b, maps_b, i))).matmul(&weights())
         }
         _ => f(a, b),
@@ -252,12 +245,7 @@ impl Program {
             }
             Self::For(_) => for_loop(2, a, |i, x| body(x, &(b / (i + 1))).tanh()),
             Self::While(_) => {
-                while_loop(
-                    &(a.clone(), Tensor::scalar(0.0)),
-                    |state| state.1.lt(1.0),
-                    |state| tick(&body, state, b),
-                )
-                .0
+                while_loop(&(a.clone(), Tensor::scalar(0.0)), |state| state.1.lt(1.0), |state| tick(&body, state, b)).0
             }
             Self::Under(transform, _) => transformed(*transform, &body, a, b),
         }
@@ -301,9 +289,7 @@ fn agrees(program: &Program, run: impl FnOnce(&Tensor, &Tensor) -> Tensor) -> Te
     let (a, b) = inputs();
     let expected = program.reference(&a, &b);
     match catch(|| run(&a, &b)) {
-        Ok(found) if relative_eq!(found, expected, epsilon = 1e-9, max_relative = 1e-9) => {
-            TestResult::passed()
-        }
+        Ok(found) if relative_eq!(found, expected, epsilon = 1e-9, max_relative = 1e-9) => TestResult::passed(),
         Err(error) if error.kind() == ErrorKind::MissingRule && program.reverses_a_while_twice(0) => {
             TestResult::discard()
         }
@@ -312,11 +298,7 @@ fn agrees(program: &Program, run: impl FnOnce(&Tensor, &Tensor) -> Tensor) -> Te
 }
 
 fn holds(seed: u64, cases: u64, property: fn(Program) -> TestResult) {
-    QuickCheck::new()
-        .rng(Gen::from_size_and_seed(100, seed))
-        .tests(cases)
-        .min_tests_passed(cases)
-        .quickcheck(property);
+    QuickCheck::new().rng(Gen::from_size_and_seed(100, seed)).tests(cases).min_tests_passed(cases).quickcheck(property);
 }
 
 #[test]

@@ -75,8 +75,7 @@ fn each_order_is_equally_likely() {
 
 #[test]
 fn a_seed_repeats_the_sequence() {
-    let draw =
-        || (random::rand([4], DType::F32), random::randint([4], 0..1000), random::bernoulli([64], 0.5));
+    let draw = || (random::rand([4], DType::F32), random::randint([4], 0..1000), random::bernoulli([64], 0.5));
     random::manual_seed(9);
     let (first, second) = (draw(), draw());
     assert!(first.0 != second.0 && first.1 != second.1 && first.2 != second.2);
@@ -86,9 +85,8 @@ fn a_seed_repeats_the_sequence() {
 
 #[test]
 fn mapping_over_split_keys_is_the_loop_over_forked_ones() {
-    let draw = |key: &Key| {
-        (key.normal([2], DType::F64), key.integers([], 0..1 << 40), key.permutation(5), key.split(2))
-    };
+    let draw =
+        |key: &Key| (key.normal([2], DType::F64), key.integers([], 0..1 << 40), key.permutation(5), key.split(2));
     let key = Key::new(10);
     let mapped = vmap(draw).call(&key.split(3));
     let compiled = jit(vmap(draw)).call(&key.split(3));
@@ -112,11 +110,7 @@ fn misuse_is_named_at_the_callers_line() {
     for (result, kind, start) in [
         (catch(|| random::randn([2], DType::I64)), ErrorKind::DType, "randn: it gives f32 or f64"),
         (catch(|| random::randint([2], 3..3)), ErrorKind::Value, "randint: the range 3..3 is empty"),
-        (
-            catch(|| key.split(2).uniform([2], DType::F64)),
-            ErrorKind::Shape,
-            "uniform: this is a batch of [2] keys",
-        ),
+        (catch(|| key.split(2).uniform([2], DType::F64)), ErrorKind::Shape, "uniform: this is a batch of [2] keys"),
         (catch(|| key.bernoulli([2], tensor![[0.5], [0.5]])), ErrorKind::Shape, "bernoulli: "),
     ] {
         assert_fails(result, kind, start);

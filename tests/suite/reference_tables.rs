@@ -7,8 +7,7 @@ use serde_json::Value;
 
 fn cases(file: &str) -> Vec<Value> {
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/custom-functions");
-    let path =
-        std::env::var_os("GRADSTACK_FUNCTION_TABLES").map_or(fixtures.into(), PathBuf::from).join(file);
+    let path = std::env::var_os("GRADSTACK_FUNCTION_TABLES").map_or(fixtures.into(), PathBuf::from).join(file);
     let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     let cases: Vec<_> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(!cases.is_empty(), "{} holds no case", path.display());
@@ -39,13 +38,7 @@ fn reference_tables_of_reductify() {
     for case in cases("reductify.jsonl") {
         let target = (!case["target_shape"].is_null()).then(|| list(&case["target_shape"], number));
         let (grad_dim, input_dim) = (optional(&case["grad_bdim"]), optional(&case["input_bdim"]));
-        match reductify(
-            &tensor(&case["grad"]),
-            grad_dim,
-            input_dim,
-            number(&case["batch_size"]),
-            target.as_deref(),
-        ) {
+        match reductify(&tensor(&case["grad"]), grad_dim, input_dim, number(&case["batch_size"]), target.as_deref()) {
             Ok(result) => {
                 assert!(case["error"].is_null(), "{} was not rejected", case["id"]);
                 assert_eq!(result.is_symbolic_zero(), case["result"].is_null(), "{}", case["id"]);
@@ -245,10 +238,7 @@ fn run(innermost: Program, stack: &[Value], args: &[Tensor]) -> Vec<Tensor> {
 }
 
 /// Runs every case, with `inside` around the function and `outside` around the whole stack.
-fn check_functions(
-    inside: fn(Program, &[Tensor]) -> Vec<Tensor>,
-    outside: fn(Program, &[Tensor]) -> Vec<Tensor>,
-) {
+fn check_functions(inside: fn(Program, &[Tensor]) -> Vec<Tensor>, outside: fn(Program, &[Tensor]) -> Vec<Tensor>) {
     for case in cases("functions.jsonl") {
         let function = |args: &[Tensor]| inside(&|args| apply(case["fn"].as_str().unwrap(), args), args);
         let program = |args: &[Tensor]| run(&function, case["stack"].as_array().unwrap(), args);

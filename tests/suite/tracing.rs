@@ -41,10 +41,7 @@ fn tracing_runs_no_kernel_and_a_replay_blames_the_traced_line() {
 #[test]
 fn a_function_knows_when_it_is_captured() {
     let (x, flag) = (tensor![1.0], |x: &Tensor| x * is_tracing());
-    assert_eq!(
-        [flag(&x), vmap(flag).call(&x), linearize(flag, &x).0],
-        [tensor![0.0], tensor![0.0], tensor![0.0]]
-    );
+    assert_eq!([flag(&x), vmap(flag).call(&x), linearize(flag, &x).0], [tensor![0.0], tensor![0.0], tensor![0.0]]);
     assert_eq!(trace(vmap(flag)).call(&x).run(std::slice::from_ref(&x)).unwrap(), [x]);
 }
 
@@ -70,9 +67,6 @@ fn a_linearized_function_runs_no_primal_work_again() {
     let (value, slope) = linearize(f, &x);
     assert_close(&value, &f(&x));
     assert_close(&with_mode(log.clone(), || slope.call(&t)), &jvp(f, &x, &t).1);
-    assert!(
-        !log.lines().iter().any(|line| ["sin", "cos", "exp"].iter().any(|op| line.starts_with(op))),
-        "{log}"
-    );
+    assert!(!log.lines().iter().any(|line| ["sin", "cos", "exp"].iter().any(|op| line.starts_with(op))), "{log}");
     assert_close(&jacrev(&slope).call(&t), &jacfwd(f).call(&x));
 }

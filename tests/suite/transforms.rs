@@ -108,9 +108,7 @@ fn an_error_names_the_users_line_and_shapes() {
 #[test]
 fn functions_take_eight_arguments_and_can_be_stored_and_lent() {
     type T = Tensor;
-    let f = |a: &T, b: &T, c: &T, d: &T, e: &T, f: &T, g: &T, h: &T| {
-        [a, b, c, d, e, f, g].into_iter().sum::<T>() * h
-    };
+    let f = |a: &T, b: &T, c: &T, d: &T, e: &T, f: &T, g: &T, h: &T| [a, b, c, d, e, f, g].into_iter().sum::<T>() * h;
     let (x, xs) = (Tensor::scalar(2.0), tensor![1.0, 2.0]);
     let slopes = vmap(grad(f).wrt((Arg::<7>, Arg::<0>))).in_dims((None, None, None, None, None, None, 0, 0));
     assert_eq!(slopes.clone().call(&x, &x, &x, &x, &x, &x, &xs, &xs), (tensor![13.0, 14.0], xs.clone()));
@@ -128,8 +126,7 @@ fn functions_take_eight_arguments_and_can_be_stored_and_lent() {
 #[test]
 fn batch_dimensions_follow_trees_as_deep_as_wanted() {
     let lines = Line { w: tensor![[1.0, 2.0], [3.0, 4.0]], b: Tensor::scalar(0.5) };
-    let f =
-        |line: &Line, scale: &usize| (line.w.sum() * *scale, Line { w: line.w.clone(), b: &line.b * 2.0 });
+    let f = |line: &Line, scale: &usize| (line.w.sum() * *scale, Line { w: line.w.clone(), b: &line.b * 2.0 });
     let (sums, line) = vmap(f).in_dims(((1, None), None)).out_dims((0, (-1, None))).call(&lines, &10);
     assert_eq!([sums, line.w, line.b], [tensor![40.0, 60.0], lines.w, Tensor::scalar(1.0)]);
 }
@@ -145,9 +142,6 @@ fn jacobians_of_trees_agree_in_both_modes_and_in_chunks() {
         assert_eq!(jacfwd(f).chunk_size(size).wrt(All).call(&line, &x).0.leaves(), blocks.leaves());
     }
     let (by, aux) = hessian(|a: &Tensor, b: &Tensor| ((a * b).sum(), Aux(b.clone()))).wrt(All).call(&x, &sum);
-    assert_eq!(
-        [by.0.1, by.1.0, by.1.1, aux],
-        [tensor![1.0, 1.0], tensor![1.0, 1.0], Tensor::scalar(0.0), sum]
-    );
+    assert_eq!([by.0.1, by.1.0, by.1.1, aux], [tensor![1.0, 1.0], tensor![1.0, 1.0], Tensor::scalar(0.0), sum]);
     assert_eq!(jacfwd(Tensor::sum).call(&Tensor::zeros([0], DType::F32)).shape(), [0]);
 }

@@ -57,14 +57,12 @@ fn transforms_work_through_a_wrapper_and_its_inner_tensors() {
     assert_close(&grad(|x: &Tensor| x.square().sum()).call(&example()), &tensor![4.0, 8.0, 12.0]);
     assert_close(&vmap(Tensor::square).call(&example()), &tensor![4.0, 16.0, 36.0]);
 
-    let by_scale =
-        |s: &Tensor| (-scaled(tensor![1.0, 2.0], s, "m") * s).sum() + scaled(tensor![5.0], s, "m").sum();
+    let by_scale = |s: &Tensor| (-scaled(tensor![1.0, 2.0], s, "m") * s).sum() + scaled(tensor![5.0], s, "m").sum();
     assert_close(&vmap(grad(by_scale)).call(&tensor![1.0, 2.0]), &tensor![-1.0, -7.0]);
     let returned = vmap(|s: &Tensor| scaled(tensor![1.0, 2.0], s, "m")).call(&tensor![1.0, 3.0]);
     assert_close(&returned, &tensor![[1.0, 2.0], [3.0, 6.0]]);
-    let in_loop = |s: &Tensor| {
-        for_loop(2, &scaled(tensor![1.0], s, "m"), |_, x| x * scaled(tensor![1.0], s, "m")).sum()
-    };
+    let in_loop =
+        |s: &Tensor| for_loop(2, &scaled(tensor![1.0], s, "m"), |_, x| x * scaled(tensor![1.0], s, "m")).sum();
     assert_close(&grad(in_loop).call(&Tensor::scalar(2.0)), &Tensor::scalar(12.0));
 }
 

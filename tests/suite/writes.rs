@@ -27,15 +27,9 @@ fn each_operator_writes_with_broadcasting_and_promotion() {
 
 #[test]
 fn a_write_reaches_the_tensor_through_any_chain_of_views() {
-    assert_eq!(
-        after(|x| x.slice_mut(s![.., ..;-2]).assign(tensor![8, 9])),
-        tensor![[9.0, 1.0, 8.0], [9.0, 4.0, 8.0]]
-    );
+    assert_eq!(after(|x| x.slice_mut(s![.., ..;-2]).assign(tensor![8, 9])), tensor![[9.0, 1.0, 8.0], [9.0, 4.0, 8.0]]);
     assert_eq!(after(|x| x.view_mut().diagonal().sub_(1)), tensor![[-1.0, 1.0, 2.0], [3.0, 3.0, 5.0]]);
-    assert_eq!(
-        after(|x| x.view_mut().select(1, -1).at(0).div_(4)),
-        tensor![[0.0, 1.0, 0.5], [3.0, 4.0, 5.0]]
-    );
+    assert_eq!(after(|x| x.view_mut().select(1, -1).at(0).div_(4)), tensor![[0.0, 1.0, 0.5], [3.0, 4.0, 5.0]]);
     let by_columns = |x: &mut Tensor| x.view_mut().permute([1, 0]).reshape([-1]).slice(s![1..4]).mul_(10);
     assert_eq!(after(by_columns), tensor![[0.0, 10.0, 2.0], [30.0, 40.0, 5.0]]);
     let masked = |x: &mut Tensor| x.view_mut().at(1).masked_fill_(&tensor![true, false, true], 0);
@@ -63,10 +57,7 @@ fn writes_by_index_overwrite_or_accumulate() {
     assert_eq!(after(|x| x.index_copy_(1, &twice, tensor![7, 8])), tensor![[0.0, 1.0, 8.0], [3.0, 4.0, 8.0]]);
     assert_eq!(after(|x| x.index_add_(1, &twice, 1)), tensor![[0.0, 1.0, 4.0], [3.0, 4.0, 7.0]]);
     assert_eq!(after(|x| x.scatter_(0, &tensor![[1, 0]], 9)), tensor![[0.0, 9.0, 2.0], [9.0, 4.0, 5.0]]);
-    assert_eq!(
-        after(|x| x.scatter_add_(-1, &tensor![[0], [1]], 1)),
-        tensor![[1.0, 1.0, 2.0], [3.0, 5.0, 5.0]]
-    );
+    assert_eq!(after(|x| x.scatter_add_(-1, &tensor![[0], [1]], 1)), tensor![[1.0, 1.0, 2.0], [3.0, 5.0, 5.0]]);
 }
 
 #[test]
@@ -122,9 +113,8 @@ fn every_write_is_a_mutation_with_the_derivatives_of_its_pure_form() {
         let computed = |(x, v): &(Tensor, Tensor)| pure(&x.square(), v).sin();
         assert!(trace(written).call(&at).ops().any(|op| op.is_mutation()));
         assert_close(&jacfwd(jacrev(written)).call(&at).ravel(), &jacfwd(jacrev(computed)).call(&at).ravel());
-        let into_plain = |f: &dyn Fn(&(Tensor, Tensor)) -> Tensor| {
-            vmap(|v: &Tensor| f(&(grid(), v.clone()))).call(&values)
-        };
+        let into_plain =
+            |f: &dyn Fn(&(Tensor, Tensor)) -> Tensor| vmap(|v: &Tensor| f(&(grid(), v.clone()))).call(&values);
         assert_close(&into_plain(&written), &into_plain(&computed));
     }
 }

@@ -56,8 +56,7 @@ impl Backend {
     /// The back end that was asked for, or else by the environment. One that is not available gives way
     /// to the fastest that is.
     pub(crate) fn resolve(asked: Option<Self>) -> Result<Self> {
-        static VARIABLE: LazyLock<String> =
-            LazyLock::new(|| std::env::var("GRADSTACK_BACKEND").unwrap_or_default());
+        static VARIABLE: LazyLock<String> = LazyLock::new(|| std::env::var("GRADSTACK_BACKEND").unwrap_or_default());
         let asked = match asked {
             None if !VARIABLE.is_empty() => Some(Self::named(&VARIABLE)?),
             asked => asked,
@@ -67,9 +66,7 @@ impl Backend {
 
     fn named(name: &str) -> Result<Self> {
         let found = ALL.into_iter().find(|backend| backend.to_string().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| {
-            error!(Value, "GRADSTACK_BACKEND is {name:?}; set it to avx512, avx2 or interpreter")
-        })
+        found.ok_or_else(|| error!(Value, "GRADSTACK_BACKEND is {name:?}; set it to avx512, avx2 or interpreter"))
     }
 }
 

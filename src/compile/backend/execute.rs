@@ -82,8 +82,7 @@ impl<'a> Frame<'a> {
 
     fn view(&self, part: &Strided) -> Array {
         let array = self.arrays[part.buffer].as_ref().expect("the buffer is alive");
-        let bytes =
-            self.addresses[part.buffer].get().addr().wrapping_sub(array.as_ptr().addr()).cast_signed();
+        let bytes = self.addresses[part.buffer].get().addr().wrapping_sub(array.as_ptr().addr()).cast_signed();
         part.of(array, bytes / array.dtype().size_in_bytes() as isize)
     }
 
@@ -161,8 +160,7 @@ impl Scan {
     fn run(&self, operands: Vec<Array>) -> Outcome {
         let Steps { length, carries, xs, .. } = self.steps;
         let mut frame = Frame::new(&self.body)?;
-        let mut strides: Vec<_> =
-            (carries..carries + xs).map(|x| (x, operands[x].layout().strides[0])).collect();
+        let mut strides: Vec<_> = (carries..carries + xs).map(|x| (x, operands[x].layout().strides[0])).collect();
         operands.into_iter().enumerate().for_each(|(buffer, operand)| frame.set(buffer, operand));
         for y in &self.body.outputs[carries..] {
             frame.allocate(y.buffer, length)?;
@@ -222,8 +220,7 @@ impl Scan {
         }
         let (shared, failure) = (&frame.addresses, OnceLock::new());
         let all_held = all_in_parallel(launch.tasks(), &|tile| {
-            let Ok(private) = Buffer::new(2 * bytes + CACHE_LINE, 1).map_err(|error| failure.set(error))
-            else {
+            let Ok(private) = Buffer::new(2 * bytes + CACHE_LINE, 1).map_err(|error| failure.set(error)) else {
                 return false;
             };
             let private = private.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));

@@ -25,11 +25,7 @@ impl Interpreted {
     /// A register is used again after the last reader of its value. Constants and accumulators keep theirs.
     pub fn new(kernel: &Kernel) -> Self {
         let mut last_readers = vec![0; kernel.insts.len()];
-        kernel
-            .insts
-            .iter()
-            .enumerate()
-            .for_each(|(at, inst)| inst.for_each_arg(|arg| last_readers[arg] = at));
+        kernel.insts.iter().enumerate().for_each(|(at, inst)| inst.for_each_arg(|arg| last_readers[arg] = at));
         let mut this = Self { steps: vec![], constants: vec![], reductions: vec![], registers: 0 };
         let (mut assigned, mut free) = (Vec::with_capacity(last_readers.len()), vec![]);
         for (at, &inst) in kernel.insts.iter().enumerate() {
@@ -93,11 +89,8 @@ impl<'a, T: Float> Machine<'a, T> {
     }
 
     fn level(&mut self, depth: usize) -> bool {
-        let reductions =
-            if depth == self.kernel.first_reduced() { &self.program.reductions[..] } else { &[] };
-        reductions
-            .iter()
-            .for_each(|&((fold, ..), register)| self.fill(register, fold.identity(self.kernel.is_wide)));
+        let reductions = if depth == self.kernel.first_reduced() { &self.program.reductions[..] } else { &[] };
+        reductions.iter().for_each(|&((fold, ..), register)| self.fill(register, fold.identity(self.kernel.is_wide)));
         let held = if depth < self.kernel.loops.len() {
             self.sweep(depth)
         } else {
@@ -156,8 +149,7 @@ impl<'a, T: Float> Machine<'a, T> {
     fn pass(&mut self) -> bool {
         let (file, width, lanes) = (self.registers.as_mut_ptr(), self.width, self.lanes);
         // SAFETY: the register exists, and is not the one that the instruction writes.
-        let read =
-            |register: u32| unsafe { slice::from_raw_parts(file.add(register as usize * width), lanes) };
+        let read = |register: u32| unsafe { slice::from_raw_parts(file.add(register as usize * width), lanes) };
         for &(inst, register) in &self.program.steps {
             // SAFETY: the register exists, and is none of the instruction's arguments.
             let out = unsafe { slice::from_raw_parts_mut(file.add(register * width), lanes) };
@@ -196,9 +188,7 @@ impl Memory {
         // SAFETY: there is an element for each lane in use: see `Machine`.
         unsafe {
             match self.stride {
-                _ if self.is_bool => {
-                    out.iter_mut().enumerate().for_each(|(lane, x)| *x = mask(*at(lane) != 0))
-                }
+                _ if self.is_bool => out.iter_mut().enumerate().for_each(|(lane, x)| *x = mask(*at(lane) != 0)),
                 0 => out.fill(*self.start.cast()),
                 _ if is_dense => out.copy_from_slice(slice::from_raw_parts(self.start.cast(), count)),
                 _ => out.iter_mut().enumerate().for_each(|(lane, x)| *x = *at(lane).cast()),
@@ -208,10 +198,8 @@ impl Memory {
 
     #[inline(always)]
     fn store<T: Float>(&self, values: &[T], add: bool) {
-        let lanes = values
-            .iter()
-            .enumerate()
-            .map(|(lane, &x)| (self.start.wrapping_offset(lane as isize * self.stride), x));
+        let lanes =
+            values.iter().enumerate().map(|(lane, &x)| (self.start.wrapping_offset(lane as isize * self.stride), x));
         // SAFETY: as in `load`, and nothing else uses these elements.
         unsafe {
             if self.is_bool {

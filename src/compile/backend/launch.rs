@@ -43,8 +43,7 @@ impl Launch {
         let sizes: Vec<usize> = kernel.loops.iter().map(|each| each.size).collect();
         let counts = cuts.map(|cut| cut.map_or(1, |cut| sizes[cut.along].div_ceil(cut.length)));
         let streams = bases.into_iter().zip(&kernel.streams).map(|(base, stream)| {
-            let [tile, chunk] =
-                cuts.map(|cut| cut.map_or(0, |cut| stream.strides[cut.along] * cut.length as isize));
+            let [tile, chunk] = cuts.map(|cut| cut.map_or(0, |cut| stream.strides[cut.along] * cut.length as isize));
             (base, [tile, base.chunk_stride.unwrap_or(chunk)])
         });
         let mut routine = |are_last: [bool; 2]| {
@@ -90,8 +89,7 @@ impl Launch {
     #[inline]
     pub(super) unsafe fn run_task(&self, index: usize, buffers: &[Address<u8>]) -> bool {
         let (tile, chunk) = (index % self.counts[0], index / self.counts[0]);
-        let routine =
-            &self.routines[usize::from(tile + 1 == self.counts[0])][usize::from(chunk + 1 == self.counts[1])];
+        let routine = &self.routines[usize::from(tile + 1 == self.counts[0])][usize::from(chunk + 1 == self.counts[1])];
         let pointer = |(base, steps): &(Base, [isize; 2])| {
             buffers[base.buffer].at(base.offset + tile as isize * steps[0] + chunk as isize * steps[1])
         };

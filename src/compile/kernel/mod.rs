@@ -158,9 +158,7 @@ impl Inst {
 
     pub fn place(self) -> Option<usize> {
         match self {
-            Self::Load { place } | Self::Store { place, .. } | Self::Reduce { place, .. } => {
-                Some(place as usize)
-            }
+            Self::Load { place } | Self::Store { place, .. } | Self::Reduce { place, .. } => Some(place as usize),
             Self::Const(_) | Self::Apply(..) | Self::Require(_) => None,
         }
     }

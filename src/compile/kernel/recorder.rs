@@ -49,11 +49,7 @@ impl Recorder {
     }
 
     pub fn number(&self, value: Scalar) -> Reg {
-        self.push(Inst::Const(if value == Scalar::Bool(true) {
-            true_bits(self.is_wide)
-        } else {
-            value.to_bits()
-        }))
+        self.push(Inst::Const(if value == Scalar::Bool(true) { true_bits(self.is_wide) } else { value.to_bits() }))
     }
 
     pub(super) fn known(&self, reg: Reg, dtype: DType) -> Option<Scalar> {
@@ -102,8 +98,8 @@ impl Recorder {
         let mut total = None;
         for &(value, factor) in terms {
             let term = factor.map_or(value, |factor| binary(self, Binary::Mul, value, factor));
-            let is_product = factor.is_some_and(|factor| term != value && term != factor)
-                && self.known(term, dtype).is_none();
+            let is_product =
+                factor.is_some_and(|factor| term != value && term != factor) && self.known(term, dtype).is_none();
             total = Some(match (total, factor) {
                 (Some(total), Some(factor)) if is_product && self.known(total, dtype).is_none() => {
                     self.apply(Opcode::MulAdd, &[value, factor, total])
@@ -135,9 +131,7 @@ impl Recorder {
             let due = std::iter::from_fn(|| sinks.next_if(|&(after, _)| after as usize == reg));
             for mut inst in [inst].into_iter().chain(due.map(|(_, sink)| sink)) {
                 inst.args_mut().for_each(|arg| *arg = renumbered[*arg as usize]);
-                if let Inst::Load { place } | Inst::Store { place, .. } | Inst::Reduce { place, .. } =
-                    &mut inst
-                {
+                if let Inst::Load { place } | Inst::Store { place, .. } | Inst::Reduce { place, .. } = &mut inst {
                     places.push(self.places[*place as usize].clone());
                     *place = places.len() as u32 - 1;
                 }

@@ -53,9 +53,7 @@ pub(in crate::compile) fn assign(plan: &mut Plan) -> Result<()> {
 
     // For each step, the temporaries that it starts and ends.
     let mut changes = vec![(vec![], vec![]); plan.steps.len()];
-    for (buffer, (first, last)) in
-        lives.into_iter().enumerate().filter_map(|(buffer, life)| Some((buffer, life?)))
-    {
+    for (buffer, (first, last)) in lives.into_iter().enumerate().filter_map(|(buffer, life)| Some((buffer, life?))) {
         let home = plan.buffers[buffer].home;
         if let Home::Scratch(_) = home {
             changes[first].0.push(buffer);
@@ -76,8 +74,7 @@ pub(in crate::compile) fn assign(plan: &mut Plan) -> Result<()> {
             let buffer = &mut plan.buffers[id];
             let bytes = buffer.span.len().checked_mul(buffer.dtype.size_in_bytes()).and_then(padded);
             let range = bytes.and_then(|bytes| Some((scratch.take(bytes)?, bytes)));
-            ranges[id] =
-                range.ok_or_else(|| error!(Shape, "cannot allocate {} elements", buffer.span.len()))?;
+            ranges[id] = range.ok_or_else(|| error!(Shape, "cannot allocate {} elements", buffer.span.len()))?;
             buffer.home = Home::Scratch(ranges[id].0);
         }
         ended.into_iter().for_each(|id| scratch.give_back(ranges[id].0, ranges[id].1));

@@ -42,15 +42,8 @@ impl Classes {
             if let Kind::Update { place, .. } = &node.kind {
                 this.relate(&node.shape, first, place, first + node.shape.len());
             }
-            for (at, arg) in
-                node.args.iter().enumerate().filter(|(_, arg)| connects(&program.nodes[arg.node], node))
-            {
-                this.relate(
-                    &program.nodes[arg.node].shape,
-                    this.firsts[arg.node],
-                    arg,
-                    first + node.first_axis(at),
-                );
+            for (at, arg) in node.args.iter().enumerate().filter(|(_, arg)| connects(&program.nodes[arg.node], node)) {
+                this.relate(&program.nodes[arg.node].shape, this.firsts[arg.node], arg, first + node.first_axis(at));
             }
         }
         // Parents have lower numbers, so this leaves each dimension with its root.
@@ -87,8 +80,7 @@ impl Classes {
                 let (a, b) = (self.find(own + dim), self.find(seen + axis));
                 self.parents[a.max(b)] = a.min(b);
             } else {
-                self.broken
-                    .push((size, view.along(dim).map(|(axis, _)| seen + axis).chain([own + dim]).collect()));
+                self.broken.push((size, view.along(dim).map(|(axis, _)| seen + axis).chain([own + dim]).collect()));
             }
         }
     }

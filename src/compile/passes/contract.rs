@@ -70,10 +70,8 @@ impl Builder {
     pub fn contract(&mut self, labels: &Contraction, a: &Access, b: &Access) -> Access {
         let summed = labels.lhs.iter().filter(|label| !labels.out.contains(label));
         let all: Labels = labels.out.iter().chain(summed).copied().collect();
-        let find =
-            |x: &Access, own: &Labels, label| own.iter().position(|&l| l == label).map(|at| x.axes[at]);
-        let size =
-            |label| find(a, &labels.lhs, label).or(find(b, &labels.rhs, label)).map_or(1, |axis| axis.size);
+        let find = |x: &Access, own: &Labels, label| own.iter().position(|&l| l == label).map(|at| x.axes[at]);
+        let size = |label| find(a, &labels.lhs, label).or(find(b, &labels.rhs, label)).map_or(1, |axis| axis.size);
         let spread = |x: &Access, own| {
             x.with_axes(all.iter().map(|&label| find(x, own, label).unwrap_or(Axis::broadcast(size(label)))))
         };
@@ -83,8 +81,7 @@ impl Builder {
     /// The result lacks the reduced dimensions.
     pub fn reduce(&mut self, reduction: Reduction, x: &Access, dims: &[usize]) -> Access {
         let kept = (0..x.axes.len()).filter(|dim| !dims.contains(dim));
-        let (x, kept) =
-            (x.pick(&kept.chain(dims.iter().copied()).collect::<Dims>()), x.axes.len() - dims.len());
+        let (x, kept) = (x.pick(&kept.chain(dims.iter().copied()).collect::<Dims>()), x.axes.len() - dims.len());
         match reduction {
             Reduction::Sum => self.sum_of_products(&[&x], kept),
             _ => self.reduced(reduction, &[&x], kept),
@@ -94,16 +91,12 @@ impl Builder {
     fn sum_of_products(&mut self, factors: &[&Access], kept: usize) -> Access {
         spanning(factors, kept, |factors, shape| {
             let (mut factors, kept) = (factors.into_vec(), shape.len());
-            if let Some(zero) =
-                factors.iter().find(|factor| self.is_zero(factor) && self.liberty >= Liberty::Zeros)
-            {
+            if let Some(zero) = factors.iter().find(|factor| self.is_zero(factor) && self.liberty >= Liberty::Zeros) {
                 return zero.with_axes([]).expand(shape);
             }
             self.cancel_identities(&mut factors, kept);
-            let reordered =
-                [false, true].into_iter().find_map(|nested| self.reordered(&factors, kept, nested));
-            reordered
-                .unwrap_or_else(|| self.reduced(Reduction::Sum, &factors.iter().collect::<Vec<_>>(), kept))
+            let reordered = [false, true].into_iter().find_map(|nested| self.reordered(&factors, kept, nested));
+            reordered.unwrap_or_else(|| self.reduced(Reduction::Sum, &factors.iter().collect::<Vec<_>>(), kept))
         })
     }
 
@@ -113,11 +106,9 @@ impl Builder {
             let cancels = |(at, factor): (usize, &Access)| {
                 self.identity_matrices.contains(&factor.node).then_some(())?;
                 let size = self.program.nodes[factor.node].shape[0];
-                let summed =
-                    |dim| Some((at, dim, factor.aligned_axis(dim, size).filter(|&axis| axis >= kept)?));
+                let summed = |dim| Some((at, dim, factor.aligned_axis(dim, size).filter(|&axis| axis >= kept)?));
                 let stays_apart = |&(_, dim, axis): &(usize, usize, usize)| {
-                    let walks_once =
-                        |other: &Access| factor.along(1 - dim).all(|(with, _)| !other.axes[with].moves());
+                    let walks_once = |other: &Access| factor.along(1 - dim).all(|(with, _)| !other.axes[with].moves());
                     factors
                         .iter()
                         .enumerate()
@@ -219,15 +210,12 @@ impl Builder {
     fn open_products(&self, factors: &mut Vec<Access>) -> Option<f64> {
         let mut work = None;
         while factors.len() < MOST_FACTORS && factors[0].axes.len() < Set::BITS as usize / 2 {
-            let found =
-                factors.iter().enumerate().find_map(|(at, x)| Some((at, self.products.get(&x.node)?)));
+            let found = factors.iter().enumerate().find_map(|(at, x)| Some((at, self.products.get(&x.node)?)));
             let Some((at, operands)) = found else { break };
             let product = factors.remove(at);
             let rank = product.start.len();
             let summed = &operands[0].axes[rank..];
-            factors
-                .iter_mut()
-                .for_each(|x| x.axes.extend(summed.iter().map(|axis| Axis::broadcast(axis.size))));
+            factors.iter_mut().for_each(|x| x.axes.extend(summed.iter().map(|axis| Axis::broadcast(axis.size))));
             factors.extend(operands.iter().map(|operand| product.through_product(operand)));
             *work.get_or_insert(0.0) += operands[0].axes.iter().map(|axis| axis.size as f64).product::<f64>();
         }
@@ -258,20 +246,18 @@ impl Builder {
         let dtype = self.program.dtype(&factors[0]);
         let is_wide = sides.rows.min(sides.columns) > WIDEST_PRODUCT && sides.depth > WIDEST_PRODUCT;
         let depends = |axis: usize| factors.iter().all(|factor| factor.axes[axis].moves());
-        let product =
-            if (is_wide || !self.emits_products) && (shape.len()..factors[0].axes.len()).all(depends) {
-                let labels = |factor| members(moving(factor)).map(|axis| axis as u8).collect();
-                let labels = Contraction {
-                    lhs: labels(&factors[0]),
-                    rhs: labels(&factors[1]),
-                    out: (0..shape.len() as u8).collect(),
-                };
-                let operands: Args =
-                    factors.iter().map(|x| x.pick(&members(moving(x)).collect::<Dims>())).collect();
-                self.eager_one(&Primitive::Contract(labels), &operands, dtype, shape)
-            } else {
-                self.node(Kind::Product, dtype, shape, factors.clone())
+        let product = if (is_wide || !self.emits_products) && (shape.len()..factors[0].axes.len()).all(depends) {
+            let labels = |factor| members(moving(factor)).map(|axis| axis as u8).collect();
+            let labels = Contraction {
+                lhs: labels(&factors[0]),
+                rhs: labels(&factors[1]),
+                out: (0..shape.len() as u8).collect(),
             };
+            let operands: Args = factors.iter().map(|x| x.pick(&members(moving(x)).collect::<Dims>())).collect();
+            self.eager_one(&Primitive::Contract(labels), &operands, dtype, shape)
+        } else {
+            self.node(Kind::Product, dtype, shape, factors.clone())
+        };
         self.products.insert(product.node, factors);
         product
     }

@@ -86,8 +86,7 @@ impl<'a> Fusion<'a> {
             Kind::Map(_) => true,
             Kind::Reduce(_) => !others.contains(&false),
             Kind::Update { place, .. } => node.shape.iter().enumerate().all(|(dim, &size)| {
-                place.aligned_axis(dim, size).is_some()
-                    || (own[dim] && place.along(dim).all(|(axis, _)| others[axis]))
+                place.aligned_axis(dim, size).is_some() || (own[dim] && place.along(dim).all(|(axis, _)| others[axis]))
             }),
             _ => false,
         }
@@ -127,10 +126,7 @@ impl<'a> Fusion<'a> {
         let is_in_memory = matches!(node.kind, Kind::Update { .. })
             && !self.is_inline(reader)
             && (at == 0 || self.must_be_in_place(reader));
-        if !node.fuses()
-            || is_in_memory
-            || !self.is_inline(arg.node)
-            || self.is_wide[reader] != self.is_wide[arg.node]
+        if !node.fuses() || is_in_memory || !self.is_inline(arg.node) || self.is_wide[reader] != self.is_wide[arg.node]
         {
             return None;
         }
@@ -201,10 +197,8 @@ impl<'a> Fusion<'a> {
                 continue;
             }
             let least = node.args.iter().map(|arg| overwritten[arg.node]).max().unwrap_or(0);
-            let results =
-                self.readers[id].iter().filter(|_| is_call).flat_map(|&(result, _)| &self.readers[result]);
-            let deepest =
-                self.readers[id].iter().chain(results).filter_map(|&(reader, _)| self.depth(reader)).max();
+            let results = self.readers[id].iter().filter(|_| is_call).flat_map(|&(result, _)| &self.readers[result]);
+            let deepest = self.readers[id].iter().chain(results).filter_map(|&(reader, _)| self.depth(reader)).max();
             if !deepest.is_some_and(|depth| depth >= least && self.join_readers(id, depth)) {
                 let in_order = if is_call && node.pinned { next_pinned_call } else { 0 };
                 self.start(id, deepest.map_or(0, |depth| depth + 1).max(least).max(in_order));
@@ -222,9 +216,8 @@ impl<'a> Fusion<'a> {
     /// Joins the group of the readers at this depth, if they are in one and want the same placement.
     fn join_readers(&mut self, id: Id, depth: usize) -> bool {
         let earliest = self.readers[id].iter().filter(|&&(reader, _)| self.depth(reader) == Some(depth));
-        let mut wishes = earliest.map(|&(reader, at)| {
-            self.group_of[reader].zip(self.placement_for(reader, &self.placements[reader], at))
-        });
+        let mut wishes = earliest
+            .map(|&(reader, at)| self.group_of[reader].zip(self.placement_for(reader, &self.placements[reader], at)));
         let Some(Some((group, placement))) = wishes.next() else { return false };
         wishes.all(|wish| wish.is_some_and(|wish| (wish.0, &wish.1) == (group, &placement)))
             && self.join(id, group, &placement)
@@ -240,11 +233,8 @@ impl<'a> Fusion<'a> {
         let placement = self.completed(id, placement);
         for depth in least_depth.. {
             let next = self.groups.len();
-            let group = if node.fuses() {
-                *self.by_loops.entry((depth, sizes.clone(), is_wide)).or_insert(next)
-            } else {
-                next
-            };
+            let group =
+                if node.fuses() { *self.by_loops.entry((depth, sizes.clone(), is_wide)).or_insert(next) } else { next };
             if group == next {
                 self.groups.push(Group {
                     nodes: vec![],
@@ -286,8 +276,7 @@ impl<'a> Fusion<'a> {
         if !gains || Some(depth) == self.depth(id) {
             return;
         }
-        let (Some(group), Some(pairs)) = (self.group_of[producer(latest[0])], self.edge(id, latest[0]))
-        else {
+        let (Some(group), Some(pairs)) = (self.group_of[producer(latest[0])], self.edge(id, latest[0])) else {
             return;
         };
         let mut placement = Placement::from_elem(None, self.unrolled[id].len());

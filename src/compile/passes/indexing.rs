@@ -44,8 +44,7 @@ impl Builder {
         }
         let index = self.checked(index, size);
         let iota = self.iota(size)?;
-        let along =
-            |(at, axis): (usize, &Axis)| if at == dim { iota.axes[0] } else { Axis::broadcast(axis.size) };
+        let along = |(at, axis): (usize, &Axis)| if at == dim { iota.axes[0] } else { Axis::broadcast(axis.size) };
         let positions = iota.with_axes(base.axes.iter().enumerate().map(along));
         Ok(Some((0..len).fold(base.clone(), |old, at| {
             let is_here = self.compare(Comparison::Eq, &repeated(&index, dim, at, size), &positions);

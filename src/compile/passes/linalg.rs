@@ -12,8 +12,7 @@ type Matrix = Vec<Vec<Access>>;
 
 fn entries(matrix: &Access) -> Matrix {
     let (rows, columns) = (matrix.axes.len() - 2, matrix.axes.len() - 1);
-    let row =
-        |i| (0..matrix.axes[columns].size).map(|j| matrix.narrow(rows, i, 1).narrow(columns, j, 1)).collect();
+    let row = |i| (0..matrix.axes[columns].size).map(|j| matrix.narrow(rows, i, 1).narrow(columns, j, 1)).collect();
     (0..matrix.axes[rows].size).map(row).collect()
 }
 

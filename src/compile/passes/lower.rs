@@ -48,8 +48,7 @@ impl Lowering<'_> {
     /// view whose axes are the loops.
     fn at(&self, id: Id, view: &Access, first: usize, point: &[usize]) -> Access {
         let mut element = view.with_axes(self.group.sizes.iter().map(|&size| Axis::broadcast(size)));
-        for ((&axis, along), &entry) in view.axes.iter().zip(&self.fusion.placements[id][first..]).zip(point)
-        {
+        for ((&axis, along), &entry) in view.axes.iter().zip(&self.fusion.placements[id][first..]).zip(point) {
             match *along {
                 Some(along) => element.axes[along] = axis,
                 None => element.advance(axis, entry),
@@ -139,12 +138,10 @@ impl Lowering<'_> {
         let (node, extent) = (&self.program.nodes[id], self.unrolled_extent(id));
         let rank = node.shape.len();
         for (axis, along) in self.fusion.placements[id][rank..][..place.axes.len()].iter().enumerate() {
-            self.recorder.overlapping |=
-                along.map_or(0, |along| u64::from(place.overlaps_along(axis)) << along);
+            self.recorder.overlapping |= along.map_or(0, |along| u64::from(place.overlaps_along(axis)) << along);
         }
         for point in points(&extent[rank..]) {
-            let (value, place) =
-                (self.read(id, 1, &point), Access { node: id, ..self.at(id, place, rank, &point) });
+            let (value, place) = (self.read(id, 1, &point), Access { node: id, ..self.at(id, place, rank, &point) });
             if node.is_product() {
                 let factor = self.read(id, 2, &point);
                 self.recorder.reduce(Fold::Sum, place, (value, Some(factor)), add);

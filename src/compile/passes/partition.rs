@@ -18,12 +18,9 @@ pub(in crate::compile) fn weights(program: &Program) -> Vec<Weights> {
     for (id, node) in program.nodes.iter().enumerate().filter(|(_, node)| node.is_computed()) {
         let bytes = (node.count() as u64).saturating_mul(node.dtype.size_in_bytes() as u64);
         let own = &classes.of_node(id)[..node.shape.len()];
-        own.iter()
-            .chain(own.first())
-            .for_each(|&class| weights[class] = weights[class].saturating_add(bytes));
+        own.iter().chain(own.first()).for_each(|&class| weights[class] = weights[class].saturating_add(bytes));
     }
-    let of_node = |(id, rank): (usize, usize)| {
-        classes.of_node(id)[..rank].iter().map(|&class| weights[class]).collect()
-    };
+    let of_node =
+        |(id, rank): (usize, usize)| classes.of_node(id)[..rank].iter().map(|&class| weights[class]).collect();
     program.nodes.iter().map(|node| node.shape.len()).enumerate().map(of_node).collect()
 }

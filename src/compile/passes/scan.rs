@@ -61,8 +61,7 @@ impl Builder {
         invariant.set(&graph.inputs[..captures], args.iter().cloned());
         let mut builder = self.nested();
         builder.site = self.site;
-        let mut body =
-            Body { builder, varying: Values::new(graph), captured: FxHashMap::default(), captures: vec![] };
+        let mut body = Body { builder, varying: Values::new(graph), captured: FxHashMap::default(), captures: vec![] };
         // What is empty is the same in every step.
         for &var in &graph.inputs[captures..] {
             let (dtype, shape) = (graph.types[var].dtype, lengths(&graph.types[var]));
@@ -88,8 +87,7 @@ impl Builder {
         let is_empty = |ty: &Type| lengths(ty).contains(&0);
         let filled: Types = types.iter().filter(|ty| !is_empty(ty)).cloned().collect();
         let (operands, pinned) = ([initial, xs, body.captures].concat(), program.is_pinned());
-        let mut results =
-            self.call(Callee::Scan { body: program, steps }, &operands, &filled, pinned).into_iter();
+        let mut results = self.call(Callee::Scan { body: program, steps }, &operands, &filled, pinned).into_iter();
         let result = |ty: &Type| match is_empty(ty) {
             true => self.empty(ty.dtype, lengths(ty)),
             false => Ok(results.next().expect("it was among the call's results")),

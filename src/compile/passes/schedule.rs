@@ -68,13 +68,7 @@ impl<'a> Survey<'a> {
             let (value, is_read) = (&values[place.node], matches!(inst, Inst::Load { .. }));
             let new = || {
                 let strides = value.storage.as_ref().map(|storage| storage.view(place).layout.strides);
-                Use {
-                    place,
-                    count: 0.0,
-                    is_read,
-                    strides,
-                    size: value.shape.iter().product::<usize>() as f64,
-                }
+                Use { place, count: 0.0, is_read, strides, size: value.shape.iter().product::<usize>() as f64 }
             };
             uses.entry((place.node, &place.axes)).or_insert_with(new).count += 1.0;
             for (about, axis) in loops.iter_mut().zip(&place.axes) {
@@ -96,11 +90,7 @@ impl<'a> Survey<'a> {
 
     fn is_packed(&self, each: &Use, lane: usize) -> bool {
         let is_reused = self.passes() * each.count >= LEAST_REUSE * each.size;
-        self.may_pack
-            && each.is_read
-            && is_reused
-            && self.is_strided(each, lane)
-            && each.place.axes[lane].step == 1
+        self.may_pack && each.is_read && is_reused && self.is_strided(each, lane) && each.place.axes[lane].step == 1
     }
 
     /// The operands that are worth copying first, each with the dimension that goes innermost.
@@ -113,8 +103,7 @@ impl<'a> Survey<'a> {
     fn scattered_cost(&self, lane: usize) -> f64 {
         let cost = |each: &Use| {
             let visited = |at: &usize| each.is_read || !self.loops[*at].is_reduced;
-            let visits: f64 =
-                (0..self.loops.len()).filter(visited).map(|at| self.body.sizes[at] as f64).product();
+            let visits: f64 = (0..self.loops.len()).filter(visited).map(|at| self.body.sizes[at] as f64).product();
             ELEMENT * if self.is_packed(each, lane) { each.size } else { visits * each.count }
         };
         self.uses.iter().filter(|each| self.is_strided(each, lane)).map(cost).sum()
@@ -128,9 +117,9 @@ impl<'a> Survey<'a> {
             self.uses.iter().all(|each| match &each.strides {
                 Some(strides) => strides[at] == strides[lane] * length as isize,
                 // An open layout can follow, unless the loops are windows of one dimension.
-                None => [at, lane]
-                    .iter()
-                    .all(|&axis| !each.place.axes[axis].moves() || !each.place.overlaps_along(axis)),
+                None => {
+                    [at, lane].iter().all(|&axis| !each.place.axes[axis].moves() || !each.place.overlaps_along(axis))
+                }
             })
         };
         while let Some(next) = others.iter().position(|&at| continues(at, length)) {
@@ -145,9 +134,7 @@ impl<'a> Survey<'a> {
             * ELEMENT
             * self.uses.iter().filter(|each| !each.is_read).map(|each| each.count).sum::<f64>();
         let pass = self.body.insts.len() as f64 * ARITHMETIC + self.body.places.len() as f64 * VECTOR;
-        let run = length.div_ceil(lanes) as f64 * pass
-            + LOOP
-            + if self.loops[lane].is_reduced { 0.0 } else { tail };
+        let run = length.div_ceil(lanes) as f64 * pass + LOOP + if self.loops[lane].is_reduced { 0.0 } else { tail };
         self.passes() / length as f64 * run + self.folding_cost(lane) + self.scattered_cost(lane)
     }
 
@@ -160,13 +147,9 @@ impl<'a> Survey<'a> {
 
     /// For each loop of a product, which of its two operands move along it.
     fn movers(&self) -> Vec<[bool; 2]> {
-        let mut operands = self
-            .body
-            .insts
-            .iter()
-            .filter_map(|inst| matches!(inst, Inst::Load { .. }).then(|| inst.place()).flatten());
-        let [a, b] =
-            [(); 2].map(|()| &self.body.places[operands.next().expect("a product has two operands")]);
+        let mut operands =
+            self.body.insts.iter().filter_map(|inst| matches!(inst, Inst::Load { .. }).then(|| inst.place()).flatten());
+        let [a, b] = [(); 2].map(|()| &self.body.places[operands.next().expect("a product has two operands")]);
         a.axes.iter().zip(&b.axes).map(|(a, b)| [a.moves(), b.moves()]).collect()
     }
 
@@ -213,10 +196,7 @@ impl<'a> Survey<'a> {
         let movers = if is_product { self.movers() } else { vec![[true; 2]; self.body.sizes.len()] };
         let divided = self.divided();
         let volume = |test: &dyn Fn(usize) -> bool| -> usize {
-            (0..movers.len())
-                .filter(|&at| test(at) && divided != Some(at))
-                .map(|at| self.body.sizes[at])
-                .product()
+            (0..movers.len()).filter(|&at| test(at) && divided != Some(at)).map(|at| self.body.sizes[at]).product()
         };
         let depth = volume(&|at| self.loops[at].is_reduced).min(LONGEST_SUM_IN_PRODUCT);
         let side = |at: usize| match movers[at] {

@@ -47,24 +47,18 @@ pub(in crate::compile) fn register_tile(
     };
     let most = target.registers * 3 / 4;
     // Two products a cycle, two loads a cycle, and four cycles until a sum can be added to again.
-    let step =
-        |a: usize, b: usize| if a * b == 0 { 0.0 } else { ((a * b).max(a + b + 2).max(8)) as f64 / 2.0 };
+    let step = |a: usize, b: usize| if a * b == 0 { 0.0 } else { ((a * b).max(a + b + 2).max(8)) as f64 / 2.0 };
     let mut best = (f64::INFINITY, Dims::new());
-    for (p, q) in
-        side([true, false]).into_iter().flat_map(|p| side([false, true]).into_iter().map(move |q| (p, q)))
-    {
+    for (p, q) in side([true, false]).into_iter().flat_map(|p| side([false, true]).into_iter().map(move |q| (p, q))) {
         let (m, n) = (p.map_or(1, units), q.map_or(1, units));
         // The vectors of one operand stay in registers while the other's elements pass by.
-        let limit = |along, units: usize| {
-            units.min(if along == Some(lane) { target.registers / 16 + 2 } else { most })
-        };
+        let limit = |along, units: usize| units.min(if along == Some(lane) { target.registers / 16 + 2 } else { most });
         for (a, b) in (1..=limit(p, m)).flat_map(|a| (1..=limit(q, n).min(most / a)).map(move |b| (a, b))) {
             let row = |a| (n / b) as f64 * step(a, b) + step(a, n % b);
             // Fewer loads decide a tie, and vectors that end inside a cache line have it fetched twice.
-            let splits =
-                |along, count: usize, all: usize| along == Some(lane) && count % 2 == 1 && count < all;
-            let loads = 1e-3 * (a + b) as f64 / (a * b) as f64
-                + if splits(p, a, m) || splits(q, b, n) { 0.03 } else { 0.0 };
+            let splits = |along, count: usize, all: usize| along == Some(lane) && count % 2 == 1 && count < all;
+            let loads =
+                1e-3 * (a + b) as f64 / (a * b) as f64 + if splits(p, a, m) || splits(q, b, n) { 0.03 } else { 0.0 };
             let cycles = ((m / a) as f64 * row(a) + row(m % a)) / (m * n) as f64 + loads;
             if cycles < best.0 {
                 let unroll = |at| {
@@ -88,8 +82,7 @@ pub(in crate::compile) fn interleave(kernel: &mut Kernel, is_product: bool, targ
     if is_product {
         let moves = |place: usize, at: usize| kernel.streams[kernel.places[place].stream].strides[at] != 0;
         let movers: Vec<_> = (0..kernel.loops.len()).map(|at| [moves(0, at), moves(1, at)]).collect();
-        let (sizes, is_reduced): (Dims, Vec<_>) =
-            kernel.loops.iter().map(|each| (each.size, each.is_reduced)).unzip();
+        let (sizes, is_reduced): (Dims, Vec<_>) = kernel.loops.iter().map(|each| (each.size, each.is_reduced)).unzip();
         let (_, unrolls) = register_tile(&sizes, &movers, &is_reduced, kernel.lane, target);
         return kernel.loops.iter_mut().zip(unrolls).for_each(|(each, unroll)| each.unroll = unroll);
     }
@@ -122,8 +115,7 @@ pub(in crate::compile) fn interleave(kernel: &mut Kernel, is_product: bool, targ
 /// take several of them from each line.
 fn transposed(kernel: &Kernel) -> Option<usize> {
     let bytes = if kernel.is_wide { 8 } else { 4 };
-    let mut scattered =
-        kernel.streams.iter().filter(|stream| stream.strides[kernel.lane].unsigned_abs() >= CACHE_LINE);
+    let mut scattered = kernel.streams.iter().filter(|stream| stream.strides[kernel.lane].unsigned_abs() >= CACHE_LINE);
     scattered.find_map(|stream| (0..kernel.first_reduced()).find(|&at| stream.strides[at] == bytes))
 }
 
@@ -161,8 +153,7 @@ pub(in crate::compile) fn chunks(
         return cut(kernel, heaviest, pieces.max(shared).next_multiple_of(2), target);
     }
     // A product that is only a little too long is not worth a second kernel.
-    let along =
-        reduced.rev().max_by_key(|&at| steps(at)).filter(|_| pieces > if is_product { 3 } else { 1 })?;
+    let along = reduced.rev().max_by_key(|&at| steps(at)).filter(|_| pieces > if is_product { 3 } else { 1 })?;
     cut(kernel, along, pieces.min(steps(along).div_ceil(2)), target)
 }
 
@@ -175,8 +166,7 @@ pub(in crate::compile) fn task_count(kernel: &Kernel, repeats: usize, target: Ta
         Inst::Load { .. } | Inst::Store { .. } => 2,
         _ => 1,
     };
-    let passes =
-        |at: usize| kernel.loops[at].size.div_ceil(if at == kernel.lane { target.lanes } else { 1 }) as f64;
+    let passes = |at: usize| kernel.loops[at].size.div_ceil(if at == kernel.lane { target.lanes } else { 1 }) as f64;
     let passes: f64 = (0..kernel.loops.len()).map(passes).product();
     let tasks = passes * repeats as f64 * kernel.insts.iter().map(work).sum::<usize>() as f64 / TASK_WORK;
     // A scan's tiles are few and wide, but small enough for their carries to stay in a cache.
@@ -190,12 +180,7 @@ pub(in crate::compile) fn task_count(kernel: &Kernel, repeats: usize, target: Ta
 }
 
 /// The heaviest of the loops that this many tasks can share evenly, or else the one that comes closest.
-pub(in crate::compile) fn tiles(
-    kernel: &Kernel,
-    loops: &[About],
-    tasks: usize,
-    target: Target,
-) -> Option<Cut> {
+pub(in crate::compile) fn tiles(kernel: &Kernel, loops: &[About], tasks: usize, target: Target) -> Option<Cut> {
     let pieces = |at: usize| kernel.loops[at].size.div_ceil(block(kernel, at, target));
     let merit = |&at: &usize| (pieces(at).min(tasks).min(TASKS_PER_THREAD), loops[at].weight);
     let along = (0..kernel.first_reduced()).rev().filter(|&at| !loops[at].overlaps).max_by_key(merit)?;

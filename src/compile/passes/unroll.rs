@@ -15,9 +15,8 @@ const MOST_TERMS: usize = 1024;
 
 /// The dimensions of a node's extent that it sums, or along which it reads a constant or repeats a result.
 fn wanted(program: &Program, node: &Node) -> Dims {
-    let is_trailing = |shape: &[usize], dim: usize| {
-        shape[dim] <= TINY || shape[dim..].iter().all(|&size| size <= LONGEST_UNROLLED)
-    };
+    let is_trailing =
+        |shape: &[usize], dim: usize| shape[dim] <= TINY || shape[dim..].iter().all(|&size| size <= LONGEST_UNROLLED);
     let mut wanted = Dims::new();
     for (position, arg) in node.args.iter().enumerate() {
         let (source, shape) = (&program.nodes[arg.node], arg.shape());

@@ -47,9 +47,8 @@ fn sliced(x: &Access, cuts: &[Cut]) -> Access {
 fn windowed(x: &Access, windows: &[Window], shape: &[usize]) -> Access {
     let (kept, covered) = x.axes.split_at(x.axes.len() - windows.len());
     let each = || covered.iter().zip(windows);
-    let counts = each()
-        .zip(&shape[kept.len()..])
-        .map(|((axis, window), &count)| axis.strided(count, window.step as isize));
+    let counts =
+        each().zip(&shape[kept.len()..]).map(|((axis, window), &count)| axis.strided(count, window.step as isize));
     let entries = each().map(|(axis, window)| axis.strided(window.size, window.dilation as isize));
     x.with_axes(kept.iter().copied().chain(counts).chain(entries))
 }
@@ -61,8 +60,7 @@ fn shape_of(view: &View, x: &Access) -> Dims {
 
 /// The finest shape of which both `a` and `b` are splittings.
 fn merged_shape(a: &[usize], b: &[usize]) -> Dims {
-    let boundaries =
-        |shape: &[usize]| -> Dims { (1..=shape.len()).map(|end| shape[..end].iter().product()).collect() };
+    let boundaries = |shape: &[usize]| -> Dims { (1..=shape.len()).map(|end| shape[..end].iter().product()).collect() };
     let (mut shared, others) = (boundaries(a), boundaries(b));
     shared.retain(|boundary| others.contains(boundary));
     shared.iter().scan(1, |last, &boundary| Some(boundary / std::mem::replace(last, boundary))).collect()
@@ -111,9 +109,8 @@ impl Builder {
     /// `base`, with `value` put into or added to the part that `path` shows, if index arithmetic can say where.
     pub fn update(&mut self, base: &Access, path: &[View], value: &Access, add: bool) -> Option<Access> {
         let shape = base.shape();
-        let follow = |whole: Access| {
-            path.iter().try_fold(whole, |part, view| viewed(&part, view, &shape_of(view, &part)))
-        };
+        let follow =
+            |whole: Access| path.iter().try_fold(whole, |part, view| viewed(&part, view, &shape_of(view, &part)));
         let is_plain = |place: &Access| place.axes.iter().all(|axis| axis.moves() || axis.size == 1);
         if let Some(place) = follow(Access::whole(0, &shape)) {
             return is_plain(&place).then(|| self.put(base, &place, value, add));

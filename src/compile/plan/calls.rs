@@ -13,15 +13,12 @@ use crate::ir::Dims;
 impl Planner<'_> {
     pub fn call(&mut self, id: Id, Call { callee, site }: Call) -> Result<()> {
         let args = &self.program.nodes[id].args;
-        let mut function =
-            |program| Ok::<_, crate::Error>(plan(program, Signature::Function, self.library)?.0);
+        let mut function = |program| Ok::<_, crate::Error>(plan(program, Signature::Function, self.library)?.0);
         let (mut operands, mut layouts) = (None, vec![]);
         let task = match callee {
             Callee::Primitive(primitive, types) => Task::Primitive(primitive, types),
             Callee::Effect(op) => Task::Effect(op),
-            Callee::Cond { then, otherwise } => {
-                Task::Cond { then: function(then)?, otherwise: function(otherwise)? }
-            }
+            Callee::Cond { then, otherwise } => Task::Cond { then: function(then)?, otherwise: function(otherwise)? },
             Callee::While { test, step, back, captures } => {
                 let back = back.map(|back| function(*back)).transpose()?;
                 Task::While { test: function(test)?, step: function(step)?, back, captures }
@@ -69,8 +66,7 @@ impl Planner<'_> {
             operands.push(operand);
         }
         let outputs = body.outputs.iter().map(|output| preferred(&output.shape())).collect();
-        let (body, has_independent_tiles) =
-            plan(body, Signature::Step { steps, inputs, outputs }, self.library)?;
+        let (body, has_independent_tiles) = plan(body, Signature::Step { steps, inputs, outputs }, self.library)?;
         Ok((Scan { body, steps, has_independent_tiles }, operands))
     }
 }

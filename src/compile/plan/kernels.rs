@@ -70,9 +70,10 @@ impl Planner<'_> {
         let lane = survey.lane(is_product);
         for (node, dim) in survey.packs(lane) {
             let packed = self.packed(node, dim);
-            let reads = body.places.iter_mut().filter(|place| {
-                place.node == node && place.axes[lane] == Axis { dim, step: 1, ..place.axes[lane] }
-            });
+            let reads = body
+                .places
+                .iter_mut()
+                .filter(|place| place.node == node && place.axes[lane] == Axis { dim, step: 1, ..place.axes[lane] });
             reads.for_each(|place| place.node = packed);
         }
         let survey = Survey::new(&body, &self.values, target, false);
@@ -85,8 +86,7 @@ impl Planner<'_> {
         let tasks = tile::task_count(&kernel, repeats, target);
         let chunks = tile::chunks(&kernel, &loops, tasks, is_product, target);
         let count = chunks.map_or(1, |Cut { along, length }| kernel.loops[along].size.div_ceil(length));
-        let partials =
-            if count > 1 { self.divert_to_partials(&body, &kernel, &mut bases, count) } else { vec![] };
+        let partials = if count > 1 { self.divert_to_partials(&body, &kernel, &mut bases, count) } else { vec![] };
         let tiles = tile::tiles(&kernel, &loops, tasks.div_ceil(count), target);
         let launch = Launch::new(kernel, bases, [tiles, chunks], tasks > 1, self.library);
         self.step(Action::Launch { launch, label });
@@ -167,10 +167,9 @@ impl Planner<'_> {
         let mut lane = order.iter().position(|&at| at == lane).unwrap_or_default();
         for inner in (1..loops.len()).rev() {
             let outer = inner - 1;
-            let in_step =
-                |stream: &Stream| stream.strides[outer] == stream.strides[inner] * loops[inner].size as isize;
-            let are_alike = about[outer].is_reduced == about[inner].is_reduced
-                && about[outer].overlaps == about[inner].overlaps;
+            let in_step = |stream: &Stream| stream.strides[outer] == stream.strides[inner] * loops[inner].size as isize;
+            let are_alike =
+                about[outer].is_reduced == about[inner].is_reduced && about[outer].overlaps == about[inner].overlaps;
             if outer != lane && are_alike && streams.iter().all(in_step) {
                 loops[inner].size *= loops[outer].size;
                 loops.remove(outer);
@@ -179,11 +178,7 @@ impl Planner<'_> {
                 lane -= usize::from(lane > outer);
             }
         }
-        (
-            Kernel { insts: body.insts[..].into(), is_wide: body.is_wide, loops, lane, places, streams },
-            bases,
-            about,
-        )
+        (Kernel { insts: body.insts[..].into(), is_wide: body.is_wide, loops, lane, places, streams }, bases, about)
     }
 
     /// Has each of `count` chunks put its reductions into a row of a temporary. Gives each temporary,
@@ -195,9 +190,9 @@ impl Planner<'_> {
         bases: &mut [Base],
         count: usize,
     ) -> Vec<(Fold, Access, Id)> {
-        let reductions = kernel.reductions().map(|(fold, place, _)| {
-            (fold, body.places[place as usize].node, kernel.places[place as usize].stream)
-        });
+        let reductions = kernel
+            .reductions()
+            .map(|(fold, place, _)| (fold, body.places[place as usize].node, kernel.places[place as usize].stream));
         let divert = |(fold, total, stream): (Fold, Id, usize)| {
             let Layout { mut shape, mut strides, .. } =
                 self.located(&Access::whole(total, &self.values[total].shape)).layout;

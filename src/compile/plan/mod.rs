@@ -91,11 +91,9 @@ impl Action {
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
             Self::Launch { launch, .. } => launch.buffers().collect(),
-            Self::Call { operands, results, .. } => operands
-                .iter()
-                .map(|operand| operand.buffer)
-                .chain(results.iter().flatten().copied())
-                .collect(),
+            Self::Call { operands, results, .. } => {
+                operands.iter().map(|operand| operand.buffer).chain(results.iter().flatten().copied()).collect()
+            }
         }
     }
 

@@ -66,9 +66,7 @@ pub(in crate::compile) fn plan(
     let mut planner = Planner::new(&program, &fusion, library, demands, &signature);
     for (at, group) in fusion.groups.iter().enumerate() {
         match program.nodes[group.nodes[0]].kind {
-            Kind::Call(call) => {
-                planner.call(group.nodes[0], calls[call].take().expect("a call has one node"))?
-            }
+            Kind::Call(call) => planner.call(group.nodes[0], calls[call].take().expect("a call has one node"))?,
             _ => planner.group(at, group),
         }
     }
@@ -117,9 +115,7 @@ fn claim_outputs(program: &mut Program, signature: &Signature) -> FxHashMap<Id, 
         program.nodes.iter().enumerate().rev().filter(|(_, node)| matches!(node.kind, Kind::Update { .. }))
     {
         let (view, base) = (&node.args[0], &program.nodes[node.args[0].node]);
-        if let Some(layout) =
-            demands.get(&id).filter(|_| base.is_computed() && view.is_permutation_of(&base.shape))
-        {
+        if let Some(layout) = demands.get(&id).filter(|_| base.is_computed() && view.is_permutation_of(&base.shape)) {
             let layout = unpermuted(view, &base.shape, layout);
             demands.entry(view.node).or_insert(layout);
         }
@@ -224,13 +220,8 @@ impl<'a> Planner<'a> {
         let (program, fusion) = (self.program, self.fusion);
         let nodes: Vec<Id> = group.nodes.iter().copied().filter(|&id| self.prepare(at, id)).collect();
         let is_stored = |id: Id| self.is_stored(at, id);
-        let body = lower(
-            program,
-            fusion,
-            (group, &nodes),
-            Recorder::new(group.is_wide, self.library.liberty),
-            is_stored,
-        );
+        let body =
+            lower(program, fusion, (group, &nodes), Recorder::new(group.is_wide, self.library.liberty), is_stored);
         let role = match self.steps {
             _ if program.nodes[group.nodes[0]].is_product() => Role::Product,
             Some(steps)
@@ -281,8 +272,7 @@ impl<'a> Planner<'a> {
             self.keep(id, alias);
             return false;
         }
-        let fits =
-            |storage: &Strided| demand.as_ref().is_none_or(|layout| same_strides(layout, &storage.layout));
+        let fits = |storage: &Strided| demand.as_ref().is_none_or(|layout| same_strides(layout, &storage.layout));
         if let Some(storage) = self.spare_storage(group, id, base).filter(fits) {
             self.keep(id, storage);
             return true;
@@ -304,8 +294,7 @@ impl<'a> Planner<'a> {
 
     /// The storage of a value that fills all of `place`, if its elements already lie as they would there.
     fn merged_in_place(&self, place: &Access, value: &Access, shape: &[usize]) -> Option<Strided> {
-        let is_elsewhere =
-            |storage: &&Strided| !self.demands.contains_key(&value.node) && storage.layout.count() > 0;
+        let is_elsewhere = |storage: &&Strided| !self.demands.contains_key(&value.node) && storage.layout.count() > 0;
         let source = self.values[value.node].storage.as_ref().filter(is_elsewhere)?.view(value);
         let stride = |dim| {
             let (unit, _) = place.along(dim).find(|(_, axis)| axis.step == 1)?;
@@ -327,15 +316,12 @@ impl<'a> Planner<'a> {
         let is_own = matches!(self.plan.buffers[storage.buffer].home, Home::Scratch(_));
         let is_read_here = self.fusion.groups[group].nodes.iter().any(|&id| {
             let args = self.program.nodes[id].args.iter().skip(usize::from(id == update));
-            args.filter_map(|arg| self.values[arg.node].storage.as_ref())
-                .any(|other| other.buffer == storage.buffer)
+            args.filter_map(|arg| self.values[arg.node].storage.as_ref()).any(|other| other.buffer == storage.buffer)
         });
-        let is_whole = base.is_permutation_of(&node.shape)
-            && storage.layout.offset == 0
-            && !storage.layout.may_overlap();
-        let is_tight = self.plan.buffers[storage.buffer].span.len() == node.count()
-            || !self.demands.contains_key(&update);
-        (is_own && is_whole && is_tight && !is_read_here && self.last_reads[storage.buffer] == group)
-            .then_some(storage)
+        let is_whole =
+            base.is_permutation_of(&node.shape) && storage.layout.offset == 0 && !storage.layout.may_overlap();
+        let is_tight =
+            self.plan.buffers[storage.buffer].span.len() == node.count() || !self.demands.contains_key(&update);
+        (is_own && is_whole && is_tight && !is_read_here && self.last_reads[storage.buffer] == group).then_some(storage)
     }
 }

@@ -22,8 +22,7 @@ pub(super) fn label(program: &Program, nodes: &[Id]) -> String {
         };
         *counts.entry(name).or_default() += 1;
     }
-    let entry =
-        |(name, count): (&str, usize)| if count == 1 { name.into() } else { format!("{count} {name}") };
+    let entry = |(name, count): (&str, usize)| if count == 1 { name.into() } else { format!("{count} {name}") };
     counts.into_iter().map(entry).collect::<Vec<_>>().join(", ")
 }
 
@@ -51,10 +50,9 @@ impl Task {
         match self {
             Self::Primitive(..) | Self::Effect(_) => vec![],
             Self::Cond { then, otherwise } => vec![("then", then), ("otherwise", otherwise)],
-            Self::While { test, step, back, .. } => [("test", test), ("step", step)]
-                .into_iter()
-                .chain(back.iter().map(|back| ("back", back)))
-                .collect(),
+            Self::While { test, step, back, .. } => {
+                [("test", test), ("step", step)].into_iter().chain(back.iter().map(|back| ("back", back))).collect()
+            }
             Self::Scan(scan) => vec![("body", &scan.body)],
         }
     }

@@ -54,8 +54,7 @@ pub(super) fn contract(mut factors: [&Array; 2], summed: Axes<2>) -> Result<Arra
     let axis = |dim: usize| Axis { len: shape[dim], strides: factors.map(|x| x.layout().strides[dim]) };
 
     let [mut batch, mut rows, mut columns] = [[true, true], [true, false], [false, true]].map(|moves| {
-        let mut dims: Dims =
-            (0..shape.len()).filter(|&dim| axis(dim).strides.map(|step| step != 0) == moves).collect();
+        let mut dims: Dims = (0..shape.len()).filter(|&dim| axis(dim).strides.map(|step| step != 0) == moves).collect();
         dims.sort_by_key(|&dim| Reverse(axis(dim).strides.map(isize::abs).into_iter().max()));
         dims
     });
@@ -86,8 +85,7 @@ pub(super) fn contract(mut factors: [&Array; 2], summed: Axes<2>) -> Result<Arra
 /// The result's innermost dimension is `b`'s. It should be the last one, unless that one is short.
 fn is_better_transposed([a, b]: [&Array; 2]) -> bool {
     let own = |x: &Array, other: &Array| {
-        let dims = (0..x.shape().len())
-            .filter(|&dim| x.layout().strides[dim] != 0 && other.layout().strides[dim] == 0);
+        let dims = (0..x.shape().len()).filter(|&dim| x.layout().strides[dim] != 0 && other.layout().strides[dim] == 0);
         dims.fold((1, 0), |(len, _), dim| (len * x.shape()[dim], dim))
     };
     let ((m, last_of_a), (n, last_of_b)) = (own(a, b), own(b, a));

@@ -44,9 +44,8 @@ where
     T: Number + faer::traits::ComplexField,
 {
     // `faer` finds its kernels for vectors by their strides, even those that are never taken.
-    let strides = |x: Matrix, rows, columns| {
-        [(0, rows), (1, columns)].map(|(at, len)| if len == 1 { 1 } else { x.strides[at] })
-    };
+    let strides =
+        |x: Matrix, rows, columns| [(0, rows), (1, columns)].map(|(at, len)| if len == 1 { 1 } else { x.strides[at] });
     let ([c0, c1], [a0, a1], [b0, b1]) = (strides(c, m, n), strides(a, m, k), strides(b, k, n));
     // SAFETY: as for `matmul`.
     let (c, a, b) = unsafe {

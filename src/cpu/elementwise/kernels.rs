@@ -101,9 +101,9 @@ impl Kernel {
             (&Primitive::Derivative(family, order), DType::F32) => Some(derivative::<f32>(family, order)),
             (&Primitive::Derivative(family, order), DType::F64) => Some(derivative::<f64>(family, order)),
             (&Primitive::Compare(comparison), _) => Some(with_element!(dtype, T => compare::<T>(comparison))),
-            (Primitive::Select, _) => Some(
-                with_element!(dtype, T => simd!(|mask: bool, a: T, b: T| select_unpredictable(mask, a, b))),
-            ),
+            (Primitive::Select, _) => {
+                Some(with_element!(dtype, T => simd!(|mask: bool, a: T, b: T| select_unpredictable(mask, a, b))))
+            }
             (&Primitive::Cast(to), _) => {
                 Some(with_element!(dtype, T => with_element!(to, R => simd!(|x: T| x.cast::<R>()))))
             }

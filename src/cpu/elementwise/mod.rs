@@ -31,12 +31,7 @@ type Dimension = (usize, Axis<4>);
 
 /// Applies `kernel` to operands that broadcast to `shape`.
 #[inline]
-pub(super) fn map(
-    kernel: Kernel,
-    operands: &mut [Cow<Array>],
-    dtype: DType,
-    shape: &[usize],
-) -> Result<Array> {
+pub(super) fn map(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, shape: &[usize]) -> Result<Array> {
     if shape.contains(&0) {
         return Array::unfilled(dtype, shape);
     }
@@ -91,8 +86,7 @@ pub(super) fn plan(operands: &[Cow<Array>], shape: &[usize]) -> (Layout, Axes<4>
 /// That is the order of the largest operand, unless it would make the innermost loop short. Then a
 /// long dimension goes inside, and later operations inherit it: a batch of 3-vectors becomes 3 rows.
 fn loop_order(operands: &[Cow<Array>], shape: &[usize]) -> SmallVec<[Dimension; 6]> {
-    let stride =
-        |at: usize, dim| operands.get(at).map_or(0, |x| x.layout().broadcast_stride(dim, shape.len()));
+    let stride = |at: usize, dim| operands.get(at).map_or(0, |x| x.layout().broadcast_stride(dim, shape.len()));
     let mut dimensions: SmallVec<[Dimension; 6]> = (shape.iter().enumerate())
         .map(|(dim, &len)| (dim, Axis { len, strides: std::array::from_fn(|at| stride(at, dim)) }))
         .filter(|(_, axis)| axis.strides != [0; 4])
@@ -107,8 +101,7 @@ fn loop_order(operands: &[Cow<Array>], shape: &[usize]) -> SmallVec<[Dimension; 
     // An insertion sort, since broadcasting leaves some pairs without an order.
     for next in 1..dimensions.len() {
         let orders = (0..next).rev().map(|at| (at, goes_outside(&dimensions[next].1, &dimensions[at].1)));
-        let passed =
-            orders.take_while(|&(_, order)| order != Some(false)).filter(|(_, order)| order.is_some());
+        let passed = orders.take_while(|&(_, order)| order != Some(false)).filter(|(_, order)| order.is_some());
         if let Some((place, _)) = passed.last() {
             dimensions[place..=next].rotate_right(1);
         }
@@ -145,13 +138,7 @@ struct Stage([MaybeUninit<u64>; TILE]);
 ///
 /// # Safety
 /// The tiles lie within the arrays, which suit the kernel, and no other thread uses the target's.
-unsafe fn map_tiles(
-    kernel: Kernel,
-    sources: &[Source],
-    target: &Source,
-    tiles: &Tiles<4>,
-    range: Range<usize>,
-) {
+unsafe fn map_tiles(kernel: Kernel, sources: &[Source], target: &Source, tiles: &Tiles<4>, range: Range<usize>) {
     let mut stages = [const { Stage([MaybeUninit::uninit(); TILE]) }; 3];
     let mut staged = [None; 3];
     for index in range {
@@ -160,8 +147,7 @@ unsafe fn map_tiles(
         let mut inputs = [std::ptr::null(); 3];
         for (at, source) in sources.iter().enumerate() {
             let start = source.at(offsets[at]);
-            let is_adjacent =
-                columns.strides[at] == 1 && (rows.len == 1 || rows.strides[at] == columns.len as isize);
+            let is_adjacent = columns.strides[at] == 1 && (rows.len == 1 || rows.strides[at] == columns.len as isize);
             if is_adjacent && start != output {
                 inputs[at] = start.cast_const();
                 continue;

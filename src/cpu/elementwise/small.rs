@@ -15,12 +15,7 @@ const SMALL: usize = 256;
 /// Such operands always pass the shape rule. `None` leaves all other cases to it and to `run`. A function
 /// of one float is given it twice. `wrap` builds the result where it will live, which saves a copy.
 #[inline(always)]
-pub(crate) fn run_small<R>(
-    primitive: &Primitive,
-    a: &Array,
-    b: &Array,
-    wrap: impl Fn(Array) -> R,
-) -> Option<R> {
+pub(crate) fn run_small<R>(primitive: &Primitive, a: &Array, b: &Array, wrap: impl Fn(Array) -> R) -> Option<R> {
     let dtype = a.dtype();
     let is_plain = matches!(primitive, Primitive::Unary(_) | Primitive::Binary(_))
         && !matches!(primitive, Primitive::Binary(Binary::Pow))

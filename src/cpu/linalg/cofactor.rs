@@ -23,8 +23,7 @@ pub(super) fn cofactor(a: MatRef<f64>, directions: &[MatRef<f64>]) -> Result<Mat
     let Diagonalized { left, diagonal, right, sign } = Diagonalized::of(a)?;
     let (left, right) = (left.view(), right.view());
     let between = |l, e, r| Matrix::product(Matrix::product(l, e)?.view(), r);
-    let directions =
-        directions.iter().map(|&e| between(left.transpose(), e, right)).collect::<Result<Vec<_>>>()?;
+    let directions = directions.iter().map(|&e| between(left.transpose(), e, right)).collect::<Result<Vec<_>>>()?;
 
     let mut gradient = Matrix::zeros(a.nrows(), a.nrows())?;
     for_each_subset(&mut Indices::new(), directions.len() + 1, a.nrows(), &mut |minor| {
@@ -63,18 +62,11 @@ fn expand(rows: &[usize], columns: &[usize], directions: &[Matrix], weight: f64,
     let Some((direction, others)) = directions.split_first() else {
         return gradient[(rows[0], columns[0])] += weight;
     };
-    let without =
-        |list: &[usize], gone: usize| list.iter().copied().filter(|&at| at != gone).collect::<Indices>();
+    let without = |list: &[usize], gone: usize| list.iter().copied().filter(|&at| at != gone).collect::<Indices>();
     for (i, &row) in rows.iter().enumerate() {
         for (j, &column) in columns.iter().enumerate() {
             let signed = if (i + j).is_multiple_of(2) { weight } else { -weight };
-            expand(
-                &without(rows, row),
-                &without(columns, column),
-                others,
-                signed * direction[(row, column)],
-                gradient,
-            );
+            expand(&without(rows, row), &without(columns, column), others, signed * direction[(row, column)], gradient);
         }
     }
 }
@@ -93,8 +85,7 @@ impl Diagonalized {
         let (mut left, mut right) = (Matrix::identity(order)?, Matrix::identity(order)?);
         for k in 0..order {
             let places = (k..order).flat_map(|j| (k..order).map(move |i| (i, j)));
-            let (row, column) =
-                places.fold((k, k), |best, at| if a[at].abs() > a[best].abs() { at } else { best });
+            let (row, column) = places.fold((k, k), |best, at| if a[at].abs() > a[best].abs() { at } else { best });
             let pivot = a[(row, column)];
             if pivot == 0.0 {
                 break;

@@ -3,9 +3,7 @@
 use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
-use faer::linalg::evd::{
-    ComputeEigenvectors, SelfAdjointEvdParams, self_adjoint_evd, self_adjoint_evd_scratch,
-};
+use faer::linalg::evd::{ComputeEigenvectors, SelfAdjointEvdParams, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::linalg::householder::{
     apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
     apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
@@ -36,8 +34,7 @@ fn as_diagonal(column: &mut Matrix) -> DiagMut<'_, f64> {
 
 pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>) -> Result<()> {
     let order = a.nrows();
-    let mut factor =
-        Matrix::from_fn(order, order, |i, j| if i < j { 0.0 } else { a[(i, j)].midpoint(a[(j, i)]) })?;
+    let mut factor = Matrix::from_fn(order, order, |i, j| if i < j { 0.0 } else { a[(i, j)].midpoint(a[(j, i)]) })?;
     let is_definite = if order <= TINY {
         (0..order).all(|k| eliminate_symmetrically(&mut factor, k, order))
     } else {
@@ -45,11 +42,7 @@ pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>) -> Result<()> {
         let stack = MemStack::new(&mut memory);
         cholesky_in_place(factor.view_mut(), Default::default(), Par::Seq, stack, Default::default()).is_ok()
     };
-    ensure!(
-        is_definite,
-        Linalg,
-        "the matrix is not positive definite; if by rounding, add a little to its diagonal"
-    );
+    ensure!(is_definite, Linalg, "the matrix is not positive definite; if by rounding, add a little to its diagonal");
     fill(l, |i, j| if i < j { 0.0 } else { factor[(i, j)] });
     Ok(())
 }
@@ -109,12 +102,7 @@ fn orientations(vectors: &Matrix) -> Vec<f64> {
     vectors.view().col_iter().map(|column| along(column).signum()).collect()
 }
 
-pub(super) fn svd(
-    a: MatRef<f64>,
-    u: &mut MatMut<f64>,
-    s: &mut MatMut<f64>,
-    vh: &mut MatMut<f64>,
-) -> Result<()> {
+pub(super) fn svd(a: MatRef<f64>, u: &mut MatMut<f64>, s: &mut MatMut<f64>, vh: &mut MatMut<f64>) -> Result<()> {
     let ((rows, columns), rank, scale) = (a.shape(), s.nrows(), magnitude(a));
     let scaled = Matrix::scaled(a, 1.0 / scale)?;
     let [left, values, right] = checked(scaled.view(), |recursion_threshold| {
@@ -139,8 +127,7 @@ pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMu
     let scaled = Matrix::from_fn(order, order, |i, j| a[(i, j)].midpoint(a[(j, i)]) / scale)?;
     let [_, w, v] = checked(scaled.view(), |recursion_threshold| {
         let params = SelfAdjointEvdParams { recursion_threshold, ..Auto::<f64>::auto() }.into();
-        let mut memory =
-            workspace(self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, Par::Seq, params))?;
+        let mut memory = workspace(self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, Par::Seq, params))?;
         let (mut w, mut v) = (Matrix::zeros(order, 1)?, Matrix::zeros(order, order)?);
         let stack = MemStack::new(&mut memory);
         self_adjoint_evd(scaled.view(), as_diagonal(&mut w), Some(v.view_mut()), Par::Seq, stack, params)

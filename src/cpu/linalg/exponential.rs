@@ -23,8 +23,7 @@ fn log2_growth(a: MatRef<f64>) -> f64 {
     // The column sums of |a|ᵏ, over 2^log2_norm. They start small enough that no sum overflows.
     let (mut sums, mut log2_norm) = (vec![1.0 / order as f64; order], 0.0);
     let roots = (1..=5).map(|k| {
-        let next: Vec<f64> =
-            (0..order).map(|j| (0..order).map(|i| sums[i] * a[(i, j)].abs()).sum()).collect();
+        let next: Vec<f64> = (0..order).map(|j| (0..order).map(|i| sums[i] * a[(i, j)].abs()).sum()).collect();
         let largest = next.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
         sums = next.iter().map(|sum| sum / largest / order as f64).collect();
         log2_norm += largest.log2() + (order as f64).log2();
@@ -48,9 +47,7 @@ fn pade(a: &Matrix) -> Result<Matrix> {
     let series = |c: &[f64]| {
         let three_terms = |c: &[f64], at| c[0] * a2[at] + c[2] * a4[at] + c[4] * a6[at];
         let high = times(&a6, &Matrix::from_fn(order, order, |i, j| three_terms(&c[8..], (i, j)))?)?;
-        Matrix::from_fn(order, order, |i, j| {
-            high[(i, j)] + three_terms(&c[2..], (i, j)) + c[0] * f64::from(i == j)
-        })
+        Matrix::from_fn(order, order, |i, j| high[(i, j)] + three_terms(&c[2..], (i, j)) + c[0] * f64::from(i == j))
     };
     let (even, odd) = (series(&coefficients)?, times(a, &series(&coefficients[1..])?)?);
     let at_sign = |sign: f64| Matrix::from_fn(order, order, |i, j| even[(i, j)] + sign * odd[(i, j)]);

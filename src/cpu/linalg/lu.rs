@@ -35,19 +35,16 @@ impl Lu {
 
     fn factor_in_blocks(mut self) -> Result<Self> {
         let (order, mut inverse) = (self.rows.len(), self.rows.clone());
-        let mut memory =
-            workspace(lu_in_place_scratch::<usize, f64>(order, order, Par::Seq, Default::default()))?;
+        let mut memory = workspace(lu_in_place_scratch::<usize, f64>(order, order, Par::Seq, Default::default()))?;
         let (factors, stack) = (self.factors.view_mut(), MemStack::new(&mut memory));
-        let (info, _) =
-            lu_in_place(factors, &mut self.rows, &mut inverse, Par::Seq, stack, Default::default());
+        let (info, _) = lu_in_place(factors, &mut self.rows, &mut inverse, Par::Seq, stack, Default::default());
         Ok(Self { swaps: info.transposition_count, ..self })
     }
 
     fn factor_by_columns(mut self) -> Self {
         let (order, a) = (self.rows.len(), &mut self.factors);
         for k in 0..order {
-            let row =
-                (k..order).fold(k, |best, i| if a[(i, k)].abs() > a[(best, k)].abs() { i } else { best });
+            let row = (k..order).fold(k, |best, i| if a[(i, k)].abs() > a[(best, k)].abs() { i } else { best });
             if row != k {
                 a.swap_rows(row, k);
                 self.rows.swap(row, k);
@@ -76,13 +73,7 @@ impl Lu {
 
     pub fn solve(&self, b: MatRef<f64>, x: MatMut<f64>) -> Result<()> {
         ensure!(!self.is_singular(), Linalg, "the matrix is singular; `lstsq` and `pinv` take such matrices");
-        triangular::solve(
-            self.factors.view(),
-            &[Triangle::UnitLower, Triangle::Upper],
-            &|i| self.rows[i],
-            b,
-            x,
-        );
+        triangular::solve(self.factors.view(), &[Triangle::UnitLower, Triangle::Upper], &|i| self.rows[i], b, x);
         Ok(())
     }
 

@@ -21,9 +21,7 @@ pub(super) struct Matrix {
 impl Matrix {
     pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
         let mut entries = SmallVec::new();
-        entries
-            .try_reserve_exact(rows * columns)
-            .map_err(|_| error!(Shape, "cannot allocate {rows} × {columns}"))?;
+        entries.try_reserve_exact(rows * columns).map_err(|_| error!(Shape, "cannot allocate {rows} × {columns}"))?;
         entries.resize(rows * columns, 0.0);
         Ok(Self { entries, rows, columns })
     }

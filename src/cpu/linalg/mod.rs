@@ -25,15 +25,9 @@ use triangular::Triangle;
 /// Up to this order, plain loops beat the blocked algorithms.
 const TINY: usize = 8;
 
-pub(super) fn run(
-    operation: Linalg,
-    operands: &[Cow<Array>],
-    types: &[Type],
-) -> Result<SmallVec<[Array; 1]>> {
-    let operands =
-        operands.iter().map(|operand| converted(operand, DType::F64)).collect::<Result<Vec<_>>>()?;
-    let allocate =
-        |ty: &Type| Array::unfilled(DType::F64, known(&ty.shape).ok_or_else(layout::escaped_size)?);
+pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], types: &[Type]) -> Result<SmallVec<[Array; 1]>> {
+    let operands = operands.iter().map(|operand| converted(operand, DType::F64)).collect::<Result<Vec<_>>>()?;
+    let allocate = |ty: &Type| Array::unfilled(DType::F64, known(&ty.shape).ok_or_else(layout::escaped_size)?);
     let mut results = types.iter().map(allocate).collect::<Result<Vec<_>>>()?;
     if results.iter().any(|result| !result.is_empty()) {
         for_each_matrix(operation, &operands, &mut results)?;
@@ -58,8 +52,7 @@ fn for_each_matrix(operation: Linalg, operands: &[Array], results: &mut [Array])
         let failure = range.find_map(|at| {
             let inputs: SmallVec<[_; 2]> = operands.iter().map(|operand| matrix_of(operand, at)).collect();
             // SAFETY: `at` is in the batch and goes to one task, and `results` outlives the loop.
-            let mut outputs: SmallVec<[_; 3]> =
-                targets.iter().map(|target| unsafe { target.matrix(at) }).collect();
+            let mut outputs: SmallVec<[_; 3]> = targets.iter().map(|target| unsafe { target.matrix(at) }).collect();
             Some((at, apply(operation, &inputs, &mut outputs).err()?))
         });
         if let Some(failure) = failure {

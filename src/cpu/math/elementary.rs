@@ -111,8 +111,7 @@ pub(crate) fn erfinv<T: Float>(y: T) -> T {
     let w = T::ZERO - log(y.mul_add(T::ZERO - y, T::ONE));
     let root = w.sqrt();
     // The bound is the end of the fit, which only |y| = 1 passes.
-    let tail =
-        root * ERFINV_TAIL.at((y.lit(0.34375) - T::ONE / root).at_most(y.lit(y.by_width(0.094, 0.178))));
+    let tail = root * ERFINV_TAIL.at((y.lit(0.34375) - T::ONE / root).at_most(y.lit(y.by_width(0.094, 0.178))));
     y * T::select(w < y.lit(4.0), ERFINV_MIDDLE.at(w - y.lit(2.0)), tail)
 }
 

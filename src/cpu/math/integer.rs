@@ -65,8 +65,7 @@ mod tests {
 
     #[test]
     fn threefry_gives_the_known_answers_of_random123() {
-        let answer =
-            |key: u64, counter: u64| threefry(key.cast_signed(), counter.cast_signed()).cast_unsigned();
+        let answer = |key: u64, counter: u64| threefry(key.cast_signed(), counter.cast_signed()).cast_unsigned();
         assert_eq!(answer(0, 0), 0x99ba4efe_6b200159);
         assert_eq!(answer(u64::MAX, u64::MAX), 0xbb002be7_1cb996fc);
         assert_eq!(answer(0x03707344_13198a2e, 0x85a308d3_243f6a88), 0x483df7a0_c4923a9c);
@@ -80,9 +79,6 @@ mod tests {
 
     #[test]
     fn a_remainder_has_the_sign_of_the_divisor() {
-        assert_eq!(
-            [remainder(-7, 3), remainder(7, -3), remainder(-6, 3), remainder(i64::MIN, -1)],
-            [2, -2, 0, 0]
-        );
+        assert_eq!([remainder(-7, 3), remainder(7, -3), remainder(-6, 3), remainder(i64::MIN, -1)], [2, -2, 0, 0]);
     }
 }

@@ -58,16 +58,8 @@ pub(crate) fn polygamma(order: u8, x: f64) -> f64 {
 
 /// The sum of (x + k)^-(n + 1) over k ≥ 0 for a large x, by Euler and Maclaurin. For n = 0 it is -ψ(x).
 fn zeta_tail(n: f64, x: f64) -> f64 {
-    const BERNOULLI: [f64; 8] = [
-        1.0 / 6.0,
-        -1.0 / 30.0,
-        1.0 / 42.0,
-        -1.0 / 30.0,
-        5.0 / 66.0,
-        -691.0 / 2730.0,
-        7.0 / 6.0,
-        -3617.0 / 510.0,
-    ];
+    const BERNOULLI: [f64; 8] =
+        [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
     let (mut series, mut factor) = (0.5 / x, (n + 1.0) / (2.0 * x * x));
     for (k, bernoulli) in (2..).step_by(2).map(f64::from).zip(BERNOULLI) {
         series += bernoulli * factor;
@@ -81,16 +73,11 @@ fn cot_pi(order: u8, x: f64) -> f64 {
     let mut coefficients = vec![0.0, 1.0];
     for _ in 0..order {
         let slope = |power: usize| coefficients.get(power).map_or(0.0, |value| power as f64 * value);
-        let next =
-            (0..=coefficients.len()).map(|power| -PI * (slope(power + 1) + slope(power.saturating_sub(1))));
+        let next = (0..=coefficients.len()).map(|power| -PI * (slope(power + 1) + slope(power.saturating_sub(1))));
         coefficients = next.collect();
     }
     let (sin, cos) = sin_cos_pi(x);
-    coefficients
-        .into_iter()
-        .rev()
-        .reduce(|sum, coefficient| sum * (cos / sin) + coefficient)
-        .unwrap_or_default()
+    coefficients.into_iter().rev().reduce(|sum, coefficient| sum * (cos / sin) + coefficient).unwrap_or_default()
 }
 
 /// The derivative of this order of sin(πx) / πx.

@@ -32,8 +32,7 @@ fn erfinv_by_bisection(y: f64) -> f64 {
         return y / (1.0 - size * size).sqrt();
     }
     let is_short = |x| if size < 0.5 { libm::erf(x) < size } else { libm::erfc(x) > 1.0 - size };
-    let bits =
-        (0..63).rev().fold(0, |bits, bit| bits | u64::from(is_short(f64::from_bits(bits | 1 << bit))) << bit);
+    let bits = (0..63).rev().fold(0, |bits, bit| bits | u64::from(is_short(f64::from_bits(bits | 1 << bit))) << bit);
     f64::from_bits(bits + 1).copysign(y)
 }
 
@@ -53,9 +52,7 @@ fn run<T: Float>(kernel: Kernel, a: &[T], b: &[T]) -> Vec<T> {
 fn arguments<T: Float>(each: i64) -> Vec<T> {
     let bits = |stream, i| threefry(stream, i).cast_unsigned();
     let mut all: Vec<T> = (0..4 * each).map(|i| T::ZERO.with_bits(bits(0, i))).collect();
-    for (stream, scale) in
-        (1..).zip([1e-310, 1e-39, 1e-3, 0.5, 1.0, 2.0, 7.0, 40.0, 110.0, 1100.0, 1e5, 1e12])
-    {
+    for (stream, scale) in (1..).zip([1e-310, 1e-39, 1e-3, 0.5, 1.0, 2.0, 7.0, 40.0, 110.0, 1100.0, 1e5, 1e12]) {
         all.extend((0..each).map(|i| T::ZERO.lit(scale * (bits(stream, i) as f64 / 2_f64.powi(63) - 1.0))));
     }
     let extremes = [f64::MAX, f64::MIN_POSITIVE, f32::MAX.into(), f32::MIN_POSITIVE.into()];

@@ -55,8 +55,7 @@ impl Decoder<'_> {
             graph.constants.push((var, constant));
         }
         for at in 0..self.reader.take::<usize>()? {
-            let node =
-                self.node(&mut graph, nesting).map_err(|error| error.within(format_args!("node {at}")))?;
+            let node = self.node(&mut graph, nesting).map_err(|error| error.within(format_args!("node {at}")))?;
             graph.nodes.push(node);
         }
         graph.outputs = self.uses(&graph)?.into_vec();

@@ -127,13 +127,10 @@ impl<'a> Encoder<'a> {
         let ty = constant.ty().owned();
         match constant.repr() {
             Repr::Fake(_) => put!(self.writer, &FAKE, &ty),
-            Repr::Wrapper(..) => {
-                Err(error!(Format, "a wrapper tensor carries code; capture its inner tensors"))
-            }
+            Repr::Wrapper(..) => Err(error!(Format, "a wrapper tensor carries code; capture its inner tensors")),
             Repr::Dense(_) | Repr::Boxed(_) => {
                 let array = constant.export()?;
-                let bytes =
-                    Layout::plain(ty.dtype.into(), array.shape()).bytes()? + self.writer.bytes.len() as u128;
+                let bytes = Layout::plain(ty.dtype.into(), array.shape()).bytes()? + self.writer.bytes.len() as u128;
                 envelope::check_length(bytes.try_into().unwrap_or(u64::MAX))?;
                 self.writer.put(&(DENSE, ty))?;
                 write_elements(&array, &mut self.writer.bytes)
@@ -143,8 +140,7 @@ impl<'a> Encoder<'a> {
 
     fn node(&mut self, node: &'a Node, vars: &mut Numbering, nesting: usize) -> Result<()> {
         if let Some(hook) = hook_of(node) {
-            let (path, missed) =
-                (self.path(), hook.registrations.iter().filter(|hook| hook.would_be_missed()));
+            let (path, missed) = (self.path(), hook.registrations.iter().filter(|hook| hook.would_be_missed()));
             self.dropped_hooks.extend(missed.map(|hook| format!("{path} ({hook})")));
             return Ok(());
         }
@@ -153,10 +149,7 @@ impl<'a> Encoder<'a> {
             (Some(primitive), _) => put_primitive(primitive, &mut self.writer)?,
             (_, Some(control)) => self.control(control, nesting)?,
             (None, None) => {
-                return Err(error!(
-                    Format,
-                    "it runs Rust code, which no file can hold; keep it out of the trace"
-                ));
+                return Err(error!(Format, "it runs Rust code, which no file can hold; keep it out of the trace"));
             }
         }
         vars.put_uses(&node.operands, &mut self.writer)?;
@@ -178,8 +171,7 @@ impl<'a> Encoder<'a> {
             Control::Call { name, .. } => writer.put(name),
         }?;
         let mut bodies = control.bodies();
-        bodies
-            .try_for_each(|(role, body)| self.inside(Step::Body(role), |this| this.graph(body, nesting + 1)))
+        bodies.try_for_each(|(role, body)| self.inside(Step::Body(role), |this| this.graph(body, nesting + 1)))
     }
 }
 

@@ -19,11 +19,7 @@ const MAX_WEIGHT: usize = 1 << 24;
 const ITEM_WEIGHT: usize = 4;
 
 pub(super) fn check_entries(count: usize) -> Result<()> {
-    ensure!(
-        count <= MAX_ENTRIES,
-        Format,
-        "{count} dimensions, views or names are past the limit of {MAX_ENTRIES}"
-    );
+    ensure!(count <= MAX_ENTRIES, Format, "{count} dimensions, views or names are past the limit of {MAX_ENTRIES}");
     Ok(())
 }
 
@@ -89,9 +85,7 @@ impl Budget {
 
     /// For the node itself, beside its operands and results. A write works out a shape for each of its views.
     pub fn charge_node(&mut self, node: &Node, types: &[Type]) -> Result<()> {
-        if let (Some(Primitive::Update { path, .. }), Some(&base)) =
-            (node.op.primitive(), node.operands.first())
-        {
+        if let (Some(Primitive::Update { path, .. }), Some(&base)) = (node.op.primitive(), node.operands.first()) {
             self.charge(path.len() * (ITEM_WEIGHT + self.weigh(&types[base].shape)?))?;
         }
         self.charge(ITEM_WEIGHT)

@@ -102,8 +102,6 @@ impl Graph {
     /// As [`load`](Self::load), with options.
     #[track_caller]
     pub fn load_with(path: impl AsRef<Path>, options: &GraphOptions) -> Result<Self> {
-        file::read(path.as_ref(), |mut reader, length| {
-            decode::decode(&envelope::read(&mut reader, length)?, options)
-        })
+        file::read(path.as_ref(), |mut reader, length| decode::decode(&envelope::read(&mut reader, length)?, options))
     }
 }

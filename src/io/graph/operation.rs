@@ -2,9 +2,7 @@
 
 use super::wire::{Reader, Wire, Writer, put, unknown};
 use crate::error::Result;
-use crate::ir::{
-    Binary, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, Unary, View,
-};
+use crate::ir::{Binary, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, Unary, View};
 
 pub(super) fn put_primitive(primitive: &Primitive, writer: &mut Writer) -> Result<()> {
     use Primitive as P;
@@ -46,9 +44,7 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "cast" => P::Cast(reader.take()?),
         "detach" => P::Detach,
         "copy" => P::Copy(reader.take()?),
-        "update" | "write" => {
-            P::Update { path: reader.take()?, combine: reader.take()?, in_place: name == "write" }
-        }
+        "update" | "write" => P::Update { path: reader.take()?, combine: reader.take()?, in_place: name == "write" },
         "cat" => P::Cat(reader.take()?),
         "gather" => P::Gather(reader.take()?),
         "scatter" | "write_indexed" => {
@@ -59,9 +55,7 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "recurrence" => P::Recurrence(reader.take()?),
         "argsort" => P::Argsort { dim: reader.take()?, descending: reader.take()? },
         "searchsorted" => P::SearchSorted { right: reader.take()? },
-        "contract" => {
-            P::Contract(Contraction { lhs: reader.take()?, rhs: reader.take()?, out: reader.take()? })
-        }
+        "contract" => P::Contract(Contraction { lhs: reader.take()?, rhs: reader.take()?, out: reader.take()? }),
         _ if let Some(function) = member!(Unary) => P::Unary(function),
         _ if let Some(function) = member!(Binary) => P::Binary(function),
         _ if let Some(comparison) = member!(Comparison) => P::Compare(comparison),

@@ -36,10 +36,7 @@ fn load(words: impl IntoIterator<Item = Word>) -> Result<Graph> {
 /// No dynamic sizes, one input `f64[1, .., 1]`, no constants, and this many nodes to come.
 fn opening(rank: usize, nodes: usize) -> impl Iterator<Item = Word> {
     let shape = (0..rank).map(|_| Number(2));
-    [Number(0), Number(1), Text("f64"), Number(rank)]
-        .into_iter()
-        .chain(shape)
-        .chain([Number(0), Number(nodes)])
+    [Number(0), Number(1), Text("f64"), Number(rank)].into_iter().chain(shape).chain([Number(0), Number(nodes)])
 }
 
 fn unary(name: &'static str, operand: usize) -> [Word; 4] {
@@ -54,8 +51,7 @@ fn assert_refused(loaded: Result<Graph>, cause: &str) {
 
 #[test]
 fn each_node_is_checked() -> Result<()> {
-    let one_node =
-        |name, operand| load(opening(1, 1).chain(unary(name, operand)).chain([Number(1), Number(1)]));
+    let one_node = |name, operand| load(opening(1, 1).chain(unary(name, operand)).chain([Number(1), Number(1)]));
     assert_eq!(one_node("neg", 0)?.run(&[tensor![2.0]])?, [tensor![-2.0]]);
     assert_refused(one_node("neg", 1), "node 0: variable 1 is used before it is defined");
     assert_refused(one_node("logical_not", 0), "node 0: logical_not: it does not take f64[1]");
@@ -83,10 +79,7 @@ fn the_names_of_version_1_stay() -> Result<()> {
 fn the_limits_hold_against_small_files() {
     assert_refused(load(opening(65, 0)), "past the limit of 64");
     assert_refused(load(opening(1, usize::MAX)), "malformed");
-    assert_refused(
-        load(opening(64, 1 << 18).chain((0..1 << 18).flat_map(|_| unary("neg", 0)))),
-        "its weight",
-    );
+    assert_refused(load(opening(64, 1 << 18).chain((0..1 << 18).flat_map(|_| unary("neg", 0)))), "its weight");
     let nested = (0..100_000).flat_map(|_| [Text("checkpoint"), Number(0), Number(0), Number(1)]);
     assert_refused(load(opening(0, 1).chain(nested)), "nested past the limit of 32");
     let dense = [Number(0), Number(0), Number(1), Number(1), Text("f64"), Number(1), Number(1 << 50)];
@@ -133,9 +126,8 @@ impl Mode for Fuel {
 
 /// Whether all tensors are small, and each loop is short or burns fuel.
 fn is_modest(graph: &Graph) -> bool {
-    let is_small = |ty: &Type| {
-        known(&ty.shape).is_some_and(|shape| shape.iter().map(|n| n.max(&1)).product::<usize>() <= 4096)
-    };
+    let is_small =
+        |ty: &Type| known(&ty.shape).is_some_and(|shape| shape.iter().map(|n| n.max(&1)).product::<usize>() <= 4096);
     let ends = |control: &Control| match control {
         Control::Scan(Scan { length, .. }) => !length.exceeds(64.into()),
         Control::While(While { test, .. }) => test.nodes.iter().any(|node| node.op.primitive().is_some()),
@@ -169,8 +161,7 @@ fn mutants_load_and_run_without_a_panic() -> Result<()> {
         |x| while_loop(x, |y| y.sum().lt(9.0), |y| cond(&y.amax().gt(2.0), || y + 1.0, || y * 2.0)).sum(),
         |x| x.unfold(1, 2, 1).sort(-1, true).0.sum() + x.t().matmul(x).matrix_exp().slogdet().1,
     ];
-    let traced = programs
-        .map(|f| trace(grad(f)).dynamic(0, 0, "n").call(&Tensor::fake([3, 2], DType::F64)).to_bytes());
+    let traced = programs.map(|f| trace(grad(f)).dynamic(0, 0, "n").call(&Tensor::fake([3, 2], DType::F64)).to_bytes());
     let (mut loaded, mut finished) = (0, 0);
     for (seed, file) in (0..).zip(traced.into_iter().chain([Ok(VERSION_1.to_vec())])) {
         let file = file?;

@@ -68,8 +68,7 @@ pub(super) fn qr_vjp(q: &Tensor, r: &Tensor, [for_q, for_r]: [Option<&Tensor>; 2
 fn pair_divisors(values: &Tensor, sign: f64) -> Tensor {
     let (row, diagonal) = (values.unsqueeze(-2), diagonal_mask(values));
     let pairs = &row + values.unsqueeze(-1) * sign;
-    (is_noise(&pairs, &row, row.ndim() - 1) & !&diagonal)
-        .if_else(f64::NAN, diagonal.if_else(f64::INFINITY, pairs))
+    (is_noise(&pairs, &row, row.ndim() - 1) & !&diagonal).if_else(f64::NAN, diagonal.if_else(f64::INFINITY, pairs))
 }
 
 /// With p = vᵀ da v, dw is the diagonal of p, and (vᵀ dv)[i, j] = p[i, j] / (w[j] - w[i]).
@@ -79,8 +78,7 @@ pub(super) fn eigh_jvp(w: &Tensor, v: &Tensor, da: &Tensor) -> [Tensor; 2] {
 }
 
 pub(super) fn eigh_vjp(w: &Tensor, v: &Tensor, [for_w, for_v]: [Option<&Tensor>; 2]) -> Tensor {
-    let for_p =
-        add_terms([for_w.map(Tensor::diag_embed), for_v.map(|g| v.t().matmul(g) / pair_divisors(w, -1.0))]);
+    let for_p = add_terms([for_w.map(Tensor::diag_embed), for_v.map(|g| v.t().matmul(g) / pair_divisors(w, -1.0))]);
     symmetric(&v.matmul(&for_p).matmul(&v.t()))
 }
 
@@ -110,8 +108,7 @@ pub(super) fn svd_vjp([u, s, vh]: [&Tensor; 3], [for_u, for_s, for_vh]: [Option<
         symmetric(&(&turn / pair_divisors(s, -1.0))) + skew(&(turn / pair_divisors(s, 1.0)))
     };
     let (v, for_v) = (&vh.t(), for_vh.map(Tensor::t));
-    let inside =
-        [for_u.map(|g| for_p(u, g)), for_s.map(Tensor::diag_embed), for_v.as_ref().map(|g| for_p(v, g).t())];
+    let inside = [for_u.map(|g| for_p(u, g)), for_s.map(Tensor::diag_embed), for_v.as_ref().map(|g| for_p(v, g).t())];
     add_terms([
         Some(u.matmul(&add_terms(inside)).matmul(vh)),
         for_u.and_then(|g| outside(u, s, || g.clone())).map(|part| part.matmul(vh)),

@@ -14,14 +14,12 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
     let (a, result) = (primals.operand(0), |at| primals.result(at));
     let da = || tangents[0].as_ref().expect("the one operand has a tangent");
     let single = match operation {
-        Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => {
-            solve_jvp(operation, a, result(0), tangents)
-        }
+        Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => solve_jvp(operation, a, result(0), tangents),
         Linalg::Det => inner_product(&cofactor([a.clone()]), da()),
         Linalg::Slogdet => return smallvec![None, Some(inner_product(&log_det_slope(a, result(0)), da()))],
-        Linalg::Cofactor => add_terms(
-            tangents.iter().enumerate().map(|(at, e)| Some(cofactor_slope(primals, at, e.as_ref()?))),
-        ),
+        Linalg::Cofactor => {
+            add_terms(tangents.iter().enumerate().map(|(at, e)| Some(cofactor_slope(primals, at, e.as_ref()?))))
+        }
         Linalg::MatrixExp => exponential_slope(a, da()),
         Linalg::Cholesky => cholesky::jvp(result(0), da()),
         Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),

@@ -61,8 +61,7 @@ impl Traced {
             (results, of_results) = Wrapping::split(f(wrapping.join(leaves)));
             results
         };
-        let (graph, hooks) =
-            HookDependencies::of(|| interpreters::trace(Purpose::Jit, types_of(leaves), run));
+        let (graph, hooks) = HookDependencies::of(|| interpreters::trace(Purpose::Jit, types_of(leaves), run));
         Self { graph: Arc::new(graph), of_args: wrapping.clone(), of_results, hooks }
     }
 }
@@ -83,8 +82,7 @@ impl Entry {
         if let Some(executable) = self.executable.get() {
             return Ok(executable);
         }
-        let executable =
-            Executable::new(self.traced.graph.clone(), backend).map_err(|error| error.within("jit"))?;
+        let executable = Executable::new(self.traced.graph.clone(), backend).map_err(|error| error.within("jit"))?;
         Ok(self.executable.get_or_init(|| executable))
     }
 
@@ -145,16 +143,13 @@ impl Cache {
         }
         let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
         let last_use = |at: &usize| entries[*at].last_use.load(Relaxed);
-        let (latest, stalest) =
-            ((0..entries.len()).max_by_key(last_use), (0..entries.len()).min_by_key(last_use));
+        let (latest, stalest) = ((0..entries.len()).max_by_key(last_use), (0..entries.len()).min_by_key(last_use));
         let twin = entries.iter().position(|other| other.has(signature));
         match (twin, latest.map(|at| &entries[at])) {
             (Some(twin), _) if entries[twin].traced.hooks.are_current() => return entries[twin].clone(),
             (Some(_), _) => lock(&self.history).record("a hook was added or removed".into()),
             (None, Some(latest)) => match compare(latest) {
-                Ok(paths) => {
-                    lock(&self.history).record(changed_leaves(&latest.traced, &entry.traced, &paths))
-                }
+                Ok(paths) => lock(&self.history).record(changed_leaves(&latest.traced, &entry.traced, &paths)),
                 Err(difference) => lock(&self.history).record_static(&difference),
             },
             (None, None) => {}
@@ -177,10 +172,7 @@ fn changed_leaves(before: &Traced, now: &Traced, paths: &[String]) -> String {
     }
     let leaves = paths.iter().zip(before.graph.input_types().zip(now.graph.input_types()));
     let changed = leaves.filter(|(_, (old, new))| old != new);
-    changed
-        .map(|(path, (old, new))| format!("{path} was {old}, and is now {new}"))
-        .collect::<Vec<_>>()
-        .join("; ")
+    changed.map(|(path, (old, new))| format!("{path} was {old}, and is now {new}")).collect::<Vec<_>>().join("; ")
 }
 
 impl History {

@@ -28,9 +28,7 @@ fn tensors_and_gradients() {
     // ANCHOR: errors
     let error = catch(|| vmap(Tensor::dot).call(&m, &Tensor::ones([3, 2], DType::F64))).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Transform);
-    assert!(
-        error.to_string().starts_with("vmap: argument 1 has size 3 in dimension 0, but the batch has size 2")
-    );
+    assert!(error.to_string().starts_with("vmap: argument 1 has size 3 in dimension 0, but the batch has size 2"));
     // ANCHOR_END: errors
 }
 

@@ -25,10 +25,8 @@ fn kalman(x: &[Tensor]) -> Vec<Tensor> {
 fn stencil(x: &[Tensor]) -> Vec<Tensor> {
     let step = |u: &Tensor| {
         let inner = u.slice(s![1..-1, 1..-1]);
-        let around = u.slice(s![..-2, 1..-1])
-            + u.slice(s![2.., 1..-1])
-            + u.slice(s![1..-1, ..-2])
-            + u.slice(s![1..-1, 2..]);
+        let around =
+            u.slice(s![..-2, 1..-1]) + u.slice(s![2.., 1..-1]) + u.slice(s![1..-1, ..-2]) + u.slice(s![1..-1, 2..]);
         let mut next = u.clone();
         next.slice_mut(s![1..-1, 1..-1]).add_(0.1 * (around - 4.0 * &inner) - 0.01 * inner.pow(3));
         next
@@ -44,8 +42,7 @@ fn forces(x: &[Tensor]) -> Vec<Tensor> {
 
 /// The gradients of attention by the queries, keys and values of each head.
 fn attention(x: &[Tensor]) -> Vec<Tensor> {
-    let loss =
-        |q: &Tensor, k: &Tensor, v: &Tensor| (q.matmul(&k.t()) / 8.0).softmax(1).matmul(v).square().sum();
+    let loss = |q: &Tensor, k: &Tensor, v: &Tensor| (q.matmul(&k.t()) / 8.0).softmax(1).matmul(v).square().sum();
     vmap(grad(loss).wrt(All)).call(&x[0], &x[1], &x[2]).leaves()
 }
 

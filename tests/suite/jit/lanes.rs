@@ -7,8 +7,7 @@ use super::{FLOATS, check, normal};
 const SIZES: [usize; 20] = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 65, 127, 129, 257, 4099];
 
 fn awkward(dtype: DType) -> Tensor {
-    let magnitudes =
-        [0.0, 1e-310, 1e-40, 0.3, 0.5, 1.0, 1.5, 2.5, 30.0, 800.0, 3e5, 1e15, 1e30, f64::INFINITY];
+    let magnitudes = [0.0, 1e-310, 1e-40, 0.3, 0.5, 1.0, 1.5, 2.5, 30.0, 800.0, 3e5, 1e15, 1e30, f64::INFINITY];
     let values: Vec<f64> = magnitudes.iter().flat_map(|&x| [x, -x]).chain([f64::NAN]).collect();
     Tensor::from_vec(values, [29]).unwrap().to_dtype(dtype)
 }
@@ -27,12 +26,9 @@ fn elementwise_functions_give_eager_codes_very_numbers() {
         results.extend([a + b, a - b, a * b, a / b, -a, a * b + a, a.lt(b).if_else(a, b)]);
         results
     };
-    for (dtype, &backend) in
-        FLOATS.into_iter().flat_map(|dtype| Backend::available().iter().map(move |b| (dtype, b)))
-    {
+    for (dtype, &backend) in FLOATS.into_iter().flat_map(|dtype| Backend::available().iter().map(move |b| (dtype, b))) {
         let (a, b) = (awkward(dtype).unsqueeze(1).repeat([1, 29]), awkward(dtype));
-        for (at, (found, expected)) in jit(f).backend(backend).call(&a, &b).iter().zip(f(&a, &b)).enumerate()
-        {
+        for (at, (found, expected)) in jit(f).backend(backend).call(&a, &b).iter().zip(f(&a, &b)).enumerate() {
             let [found, expected] = [found, &expected].map(|x| x.to_dtype(DType::F64).to_vec::<f64>());
             let differs = found.iter().zip(&expected).find(|(x, y)| x != y && !(x.is_nan() && y.is_nan()));
             assert_eq!(differs, None, "function {at} of {dtype} on {backend}");
@@ -70,18 +66,9 @@ fn reductions_along_each_dimension_keep_nan() {
         x.slice_mut(s![5, 0]).assign(f64::NEG_INFINITY);
         check(&[x], &|x| {
             let along = |dim: usize| {
-                [
-                    x[0].sum_dim(dim),
-                    x[0].amax_dim(dim),
-                    x[0].amin_dim(dim),
-                    (&x[0] / 50.0).exp().prod_dim(dim),
-                ]
+                [x[0].sum_dim(dim), x[0].amax_dim(dim), x[0].amin_dim(dim), (&x[0] / 50.0).exp().prod_dim(dim)]
             };
-            [along(0), along(1)]
-                .concat()
-                .into_iter()
-                .chain([x[0].slice(s![6.., ..]).sum(), x[0].amax()])
-                .collect()
+            [along(0), along(1)].concat().into_iter().chain([x[0].slice(s![6.., ..]).sum(), x[0].amax()]).collect()
         });
     }
 }
@@ -90,12 +77,10 @@ fn reductions_along_each_dimension_keep_nan() {
 fn products_of_awkward_sizes_in_each_layout() {
     let sizes = [(17, 9, 33), (5, 40, 8), (64, 31, 7), (23, 1100, 19), (100, 64, 50), (260, 270, 258)];
     for (dtype, (m, k, n)) in FLOATS.into_iter().flat_map(|dtype| sizes.map(|sizes| (dtype, sizes))) {
-        let inputs =
-            [[2, m, k], [2, k, n], [2, k, m], [2, n, k]].map(|shape| normal(shape[1] as u64, &shape, dtype));
+        let inputs = [[2, m, k], [2, k, n], [2, k, m], [2, n, k]].map(|shape| normal(shape[1] as u64, &shape, dtype));
         check(&inputs, &|x| {
-            let pairs = [x[0].clone(), x[2].t()]
-                .into_iter()
-                .flat_map(|a| [a.matmul(&x[1]), a.matmul(&x[3].t().at(0)).t()]);
+            let pairs =
+                [x[0].clone(), x[2].t()].into_iter().flat_map(|a| [a.matmul(&x[1]), a.matmul(&x[3].t().at(0)).t()]);
             pairs.chain([x[0].flip(2).matmul(&x[1].slice(s![.., .., ..;2]))]).collect()
         });
     }

@@ -19,8 +19,7 @@ fn normal(seed: u64, shape: &[usize], dtype: DType) -> Tensor {
 /// Equal up to rounding, relative to the largest finite entry, with NaNs and infinities in the same places.
 fn agree(found: &Tensor, expected: &Tensor) -> bool {
     let values = |x: &Tensor| x.to_dtype(DType::F64).to_vec::<f64>();
-    let largest =
-        values(expected).into_iter().filter(|x| x.is_finite()).fold(1.0, |a: f64, b| a.max(b.abs()));
+    let largest = values(expected).into_iter().filter(|x| x.is_finite()).fold(1.0, |a: f64, b| a.max(b.abs()));
     let allowed = largest * if expected.dtype() == DType::F32 { 2e-4 } else { 1e-11 };
     let is_near = |(a, b): (f64, f64)| a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan());
     (found.dtype(), found.shape()) == (expected.dtype(), expected.shape())
@@ -38,10 +37,7 @@ fn check(inputs: &[Tensor], f: Flat) -> String {
         let compiled = jit(|inputs: &Vec<Tensor>| f(inputs)).backend(backend);
         let (found, plan) = (compiled.call(&inputs), compiled.plan(&(inputs.clone(),)));
         for (at, (found, expected)) in found.iter().zip(&expected).enumerate() {
-            assert!(
-                agree(found, expected),
-                "result {at} is\n{found:?}\nand not\n{expected:?}\nby the {plan}"
-            );
+            assert!(agree(found, expected), "result {at} is\n{found:?}\nand not\n{expected:?}\nby the {plan}");
         }
         plans.push(plan);
     }

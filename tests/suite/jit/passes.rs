@@ -28,9 +28,8 @@ fn a_checkpoint_is_not_merged_with_its_recomputation() {
 
 #[test]
 fn a_jacobians_basis_is_never_multiplied_by() {
-    let plan = check(&inputs(&[&[90], &[70, 90]]), &|x| {
-        vec![jacfwd(|v: &Tensor| x[1].matmul(&v.sin()).tanh()).call(&x[0])]
-    });
+    let plan =
+        check(&inputs(&[&[90], &[70, 90]]), &|x| vec![jacfwd(|v: &Tensor| x[1].matmul(&v.sin()).tanh()).call(&x[0])]);
     assert!(!plan.contains("product") && !plan.contains("contract") && !plan.contains("eye"), "{plan}");
 }
 
@@ -71,8 +70,7 @@ fn small_matrices_and_their_solves_become_one_loop_over_the_batch() {
         let plan = check(&inputs(&[&[101, order, order], &[101, order]]), &|x| {
             let each = |a: &Tensor, b: &Tensor| {
                 let l = (a.matmul(&a.t()) + Tensor::eye(order, DType::F64)).cholesky();
-                let y =
-                    l.t().solve_triangular(&l.solve_triangular(b, Triangular::lower()), Triangular::upper());
+                let y = l.t().solve_triangular(&l.solve_triangular(b, Triangular::lower()), Triangular::upper());
                 let shuffled = (&l + 0.1 * a).flip(0);
                 (shuffled.solve(&y), shuffled.det(), shuffled.slogdet())
             };
@@ -128,9 +126,8 @@ fn a_chain_of_writes_stays_in_one_buffer() {
 #[test]
 fn temporaries_share_memory() {
     let layers = |count: usize| {
-        let plan = check(&inputs(&[&[64, 64]]), &|x| {
-            vec![(0..count).fold(x[0].clone(), |y, _| y.matmul(&x[0]).softmax(1))]
-        });
+        let plan =
+            check(&inputs(&[&[64, 64]]), &|x| vec![(0..count).fold(x[0].clone(), |y, _| y.matmul(&x[0]).softmax(1))]);
         plan.lines().next().unwrap().to_owned()
     };
     assert_eq!(layers(5), layers(20));
@@ -141,13 +138,9 @@ fn convolutions_and_their_gradients() {
     let options = [Conv::default(), Conv::default().stride([2, 1]).padding([1, 2]).dilation([1, 2])];
     for options in options {
         check(&inputs(&[&[9, 5, 21, 20], &[18, 5, 3, 3]]), &|x| {
-            let loss = |x: &Tensor, w: &Tensor| {
-                x.conv2d(w, None, options).tanh().avg_pool2d(Pool::new([2, 2])).square().sum()
-            };
-            (
-                grad(loss).wrt(All).call(&x[0], &x[1]),
-                vmap(grad(loss).wrt(All)).in_dims((0, None)).call(&x[0], &x[1]),
-            )
+            let loss =
+                |x: &Tensor, w: &Tensor| x.conv2d(w, None, options).tanh().avg_pool2d(Pool::new([2, 2])).square().sum();
+            (grad(loss).wrt(All).call(&x[0], &x[1]), vmap(grad(loss).wrt(All)).in_dims((0, None)).call(&x[0], &x[1]))
                 .leaves()
         });
     }

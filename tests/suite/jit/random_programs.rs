@@ -40,9 +40,8 @@ fn count(x: &Tensor) -> usize {
 /// An earlier value in this shape: broadcast if that is possible, or else cut from its repeated elements.
 fn fitted(dice: &mut Dice, values: &[Tensor], shape: &[usize]) -> Tensor {
     let (x, wanted) = (dice.pick(values), shape.iter().product::<usize>());
-    catch(|| x.expand(shape)).unwrap_or_else(|_| {
-        x.reshape([-1]).repeat([wanted.div_ceil(count(&x))]).narrow(0, 0, wanted).reshape(shape)
-    })
+    catch(|| x.expand(shape))
+        .unwrap_or_else(|_| x.reshape([-1]).repeat([wanted.div_ceil(count(&x))]).narrow(0, 0, wanted).reshape(shape))
 }
 
 fn step(dice: &mut Dice, values: &[Tensor]) -> Tensor {
@@ -71,10 +70,7 @@ fn step(dice: &mut Dice, values: &[Tensor]) -> Tensor {
         16 => x.unsqueeze(0).t().matmul(&x.unsqueeze(0).cos()) / count(&x),
         17 => {
             x.diag_embed().roll(start as isize, -1)
-                + x.unsqueeze(-1)
-                    .expand([x.shape(), &x.shape()[x.ndim() - 1..]].concat())
-                    .diagonal()
-                    .unsqueeze(-2)
+                + x.unsqueeze(-1).expand([x.shape(), &x.shape()[x.ndim() - 1..]].concat()).diagonal().unsqueeze(-2)
         }
         18 => x.index_select(dim, &tensor![start as i64, 0, len as i64 - 1]),
         19 => scan(&x.at(0), &x, |carry, row| ((carry * row).sin() + 0.5, carry - row.mean())).1,

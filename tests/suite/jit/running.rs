@@ -98,9 +98,8 @@ fn scans_of_any_length_carry_swap_and_stack() {
 #[test]
 fn a_loop_may_write_to_its_carry_at_a_moving_index() {
     check(&[normal(1, &[100], DType::F64)], &|x| {
-        let step = |i: &Tensor, y: &Tensor| {
-            y.index_add(0, &(i + 1).reshape([1]), &y.index_select(0, &i.reshape([1])).sin())
-        };
+        let step =
+            |i: &Tensor, y: &Tensor| y.index_add(0, &(i + 1).reshape([1]), &y.index_select(0, &i.reshape([1])).sin());
         vec![for_loop(50, &x[0], step), x[0].clone()]
     });
 }
@@ -123,8 +122,7 @@ fn long_eager_loops_keep_their_values_and_their_nans() {
 fn results_do_not_depend_on_the_number_of_threads() {
     let x = normal(1, &[3000, 70], DType::F32);
     let run = || jit(|x: &Tensor| (x.tanh().sum_dim(0), x.t().matmul(x), x.exp().sum())).call(&x);
-    let in_pool =
-        |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(run);
+    let in_pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(run);
     assert!([1, 3, 16].into_iter().all(|threads| in_pool(threads) == run()));
 }
 

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use iced_x86::Register::{
-    self, EAX, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI,
-};
+use iced_x86::Register::{self, EAX, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;

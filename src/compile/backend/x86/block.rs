@@ -87,8 +87,7 @@ impl Block {
             Fold::All => (Opcode::And, [total, value]),
             // `Max` and `Min` keep a NaN in their second argument. All ones is a NaN too.
             Fold::Max | Fold::Min => {
-                let extreme =
-                    self.apply(if fold == Fold::Max { Opcode::Max } else { Opcode::Min }, &[value, total]);
+                let extreme = self.apply(if fold == Fold::Max { Opcode::Max } else { Opcode::Min }, &[value, total]);
                 (Opcode::Or, [extreme, self.apply(Opcode::Compare(Comparison::Ne), &[value, value])])
             }
         };

@@ -36,12 +36,9 @@ pub(super) fn intercept(asm: &mut Assembler, instruction: Instruction) -> bool {
     }
     asm.is_sound &= Encoder::new(64).encode(&instruction, 0).is_ok();
     let mnemonic = format!("{:?}", instruction.mnemonic()).to_lowercase();
-    let suffixes =
-        [("ps", 4), ("pd", 8), ("ss", 4), ("sd", 8), ("d2m", 4), ("q2m", 8), ("d", 4), ("q", 8), ("w", 2)];
-    let (name, width) = suffixes
-        .iter()
-        .find_map(|(suffix, width)| Some((mnemonic[1..].strip_suffix(suffix)?, *width)))
-        .unwrap();
+    let suffixes = [("ps", 4), ("pd", 8), ("ss", 4), ("sd", 8), ("d2m", 4), ("q2m", 8), ("d", 4), ("q", 8), ("w", 2)];
+    let (name, width) =
+        suffixes.iter().find_map(|(suffix, width)| Some((mnemonic[1..].strip_suffix(suffix)?, *width))).unwrap();
     let trap = Box::leak(Box::new(Trap { instruction, name: name.into(), width }));
 
     // The general registers go onto the stack in order, with the flags in the place of its own pointer.

@@ -28,12 +28,8 @@ pub(super) const BROADCAST: Codes = [
     EVEX_Vbroadcastss_zmm_k1z_xmmm32,
     EVEX_Vbroadcastsd_zmm_k1z_xmmm64,
 ];
-pub(super) const WIDEN_BYTES: Codes = [
-    VEX_Vpmovzxbd_ymm_xmmm64,
-    VEX_Vpmovzxbq_ymm_xmmm32,
-    EVEX_Vpmovzxbd_zmm_k1z_xmmm128,
-    EVEX_Vpmovzxbq_zmm_k1z_xmmm64,
-];
+pub(super) const WIDEN_BYTES: Codes =
+    [VEX_Vpmovzxbd_ymm_xmmm64, VEX_Vpmovzxbq_ymm_xmmm32, EVEX_Vpmovzxbd_zmm_k1z_xmmm128, EVEX_Vpmovzxbq_zmm_k1z_xmmm64];
 /// To a general register for AVX2, and to a mask register for AVX-512.
 pub(super) const TOP_BITS: Codes =
     [VEX_Vmovmskps_r32_ymm, VEX_Vmovmskpd_r32_ymm, EVEX_Vpmovd2m_kr_zmm, EVEX_Vpmovq2m_kr_zmm];
@@ -53,8 +49,7 @@ pub(super) const MUL_ADD_213: Codes = [
 ];
 
 // Only one instruction set has each of these. They are indexed by the width alone.
-pub(super) const BLEND_BY_CONSTANT: [Code; 2] =
-    [VEX_Vblendps_ymm_ymm_ymmm256_imm8, VEX_Vblendpd_ymm_ymm_ymmm256_imm8];
+pub(super) const BLEND_BY_CONSTANT: [Code; 2] = [VEX_Vblendps_ymm_ymm_ymmm256_imm8, VEX_Vblendpd_ymm_ymm_ymmm256_imm8];
 pub(super) const MASK_TO_LANES: [Code; 2] = [EVEX_Vpmovm2d_zmm_kr, EVEX_Vpmovm2q_zmm_kr];
 
 /// For `MulAdd`, it is the form that overwrites the addend.

@@ -75,10 +75,7 @@ pub(super) fn can_execute() -> bool {
 }
 
 /// A function for each kernel that has an encoding, unless executable memory is refused.
-pub(super) fn emit(
-    kernels: &mut dyn Iterator<Item = &Kernel>,
-    is_avx512: bool,
-) -> Option<Vec<Option<Function>>> {
+pub(super) fn emit(kernels: &mut dyn Iterator<Item = &Kernel>, is_avx512: bool) -> Option<Vec<Option<Function>>> {
     let mut assembler = Assembler::new(is_avx512);
     let entries: Vec<_> = kernels.map(|kernel| nest::emit(&mut assembler, kernel)).collect();
     #[cfg(test)]
@@ -109,8 +106,7 @@ impl Function {
             unsafe {
                 let table = start.byte_add(workspace::POINTERS).cast::<*mut u8>();
                 pointers.enumerate().for_each(|(at, pointer)| table.add(at).write(pointer));
-                let entry =
-                    std::mem::transmute::<*const u8, Entry>(self.module.pages.as_ptr().add(self.entry));
+                let entry = std::mem::transmute::<*const u8, Entry>(self.module.pages.as_ptr().add(self.entry));
                 entry(start, self.module.constants.as_ptr()) == 0
             }
         })

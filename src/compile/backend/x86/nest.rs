@@ -117,8 +117,7 @@ impl<'a> Nest<'a> {
     }
 
     fn sweep(&mut self, depth: usize) {
-        let (size, length) =
-            (self.kernel.loops[depth].size, self.kernel.loops[depth].unroll * self.unit(depth));
+        let (size, length) = (self.kernel.loops[depth].size, self.kernel.loops[depth].unroll * self.unit(depth));
         let (passes, rest) = (size / length, size % length);
         self.covered[depth] = length;
         match passes {
@@ -144,14 +143,10 @@ impl<'a> Nest<'a> {
     }
 
     fn repeat(&mut self, depth: usize, passes: usize, length: usize) {
-        let is_repeated =
-            |at: usize| self.kernel.loops[at].size >= 2 * self.kernel.loops[at].unroll * self.unit(at);
-        let counter =
-            (depth + 1..self.kernel.loops.len()).any(is_repeated).then(|| slot(self.counters + 8 * depth));
+        let is_repeated = |at: usize| self.kernel.loops[at].size >= 2 * self.kernel.loops[at].unroll * self.unit(at);
+        let counter = (depth + 1..self.kernel.loops.len()).any(is_repeated).then(|| slot(self.counters + 8 * depth));
         self.asm.put(Instruction::with2(Code::Mov_r64_imm64, COUNTER, passes as u64));
-        counter
-            .into_iter()
-            .for_each(|slot| self.asm.put(Instruction::with2(Code::Mov_rm64_r64, slot, COUNTER)));
+        counter.into_iter().for_each(|slot| self.asm.put(Instruction::with2(Code::Mov_rm64_r64, slot, COUNTER)));
         let (top, before) = (self.asm.position, self.ahead.clone());
         self.level(depth + 1);
         self.look_ahead(depth, length as isize);
@@ -161,9 +156,10 @@ impl<'a> Nest<'a> {
             self.asm.advance(stream, now - before);
         }
         self.ahead = before;
-        self.asm.put(counter.map_or(Instruction::with1(Code::Dec_rm64, COUNTER), |slot| {
-            Instruction::with1(Code::Dec_rm64, slot)
-        }));
+        self.asm.put(
+            counter
+                .map_or(Instruction::with1(Code::Dec_rm64, COUNTER), |slot| Instruction::with1(Code::Dec_rm64, slot)),
+        );
         self.asm.jump(Code::Jne_rel32_64, top);
     }
 
@@ -184,9 +180,8 @@ impl<'a> Nest<'a> {
     fn span(&self, place: u32, copy: &[usize]) -> Span {
         let Place { stream: at, offset } = self.kernel.places[place as usize];
         let stream = &self.kernel.streams[at];
-        let within: isize = (0..copy.len())
-            .map(|depth| (copy[depth] * self.unit(depth)) as isize * stream.strides[depth])
-            .sum();
+        let within: isize =
+            (0..copy.len()).map(|depth| (copy[depth] * self.unit(depth)) as isize * stream.strides[depth]).sum();
         let start = Address::Stream(at, offset + self.ahead[at] + within);
         Span {
             start,
@@ -209,9 +204,7 @@ impl<'a> Nest<'a> {
     fn cell(&self, block: &mut Block, reduction: usize, copy: &[usize]) -> Value {
         let cell = self.cells.iter().zip(copy).fold(reduction, |cell, (count, at)| cell * count + at);
         block.value(match cell.checked_sub(self.pinned) {
-            Some(slot) => {
-                Source::Memory(Address::Workspace(self.first_cell + slot * self.asm.vector_bytes()))
-            }
+            Some(slot) => Source::Memory(Address::Workspace(self.first_cell + slot * self.asm.vector_bytes())),
             None => Source::Pinned(cell),
         })
     }
@@ -219,12 +212,8 @@ impl<'a> Nest<'a> {
     fn set_cell(&self, block: &mut Block, cell: Value, value: Value) {
         match block.sources[cell] {
             Source::Memory(start) => {
-                let span = Span {
-                    start,
-                    stride: self.asm.lane_bytes() as isize,
-                    count: self.asm.lanes(),
-                    is_bool: false,
-                };
+                let span =
+                    Span { start, stride: self.asm.lane_bytes() as isize, count: self.asm.lanes(), is_bool: false };
                 block.push(Action::Store(span), &[value]);
             }
             _ if value == cell => {}
@@ -284,9 +273,8 @@ impl<'a> Nest<'a> {
         for (at, &inst) in self.kernel.insts.iter().enumerate() {
             let varies = self.varies[at];
             for (index, copy) in copies.iter().enumerate() {
-                let agrees = |other: &Dims| {
-                    (0..copy.len()).all(|depth| varies >> depth & 1 == 0 || other[depth] == copy[depth])
-                };
+                let agrees =
+                    |other: &Dims| (0..copy.len()).all(|depth| varies >> depth & 1 == 0 || other[depth] == copy[depth]);
                 let arg = |reg: u32| values[reg as usize * copies.len() + index];
                 let value = match (copies[..index].iter().position(agrees), inst) {
                     (Some(earlier), _) => values[at * copies.len() + earlier],
@@ -295,9 +283,7 @@ impl<'a> Nest<'a> {
                     (None, Inst::Apply(opcode, args)) => {
                         block.push(Action::Apply(opcode, self.active_lanes(copy)), &args.map(arg))
                     }
-                    (None, Inst::Require(mask)) => {
-                        block.push(Action::Require(self.active_lanes(copy)), &[arg(mask)])
-                    }
+                    (None, Inst::Require(mask)) => block.push(Action::Require(self.active_lanes(copy)), &[arg(mask)]),
                     (None, Inst::Store { place, value, add }) => {
                         self.store(block, self.span(place, copy), arg(value), add)
                     }

@@ -50,10 +50,7 @@ pub(super) fn emit(asm: &mut Assembler, block: &Block, pinned: usize, first_slot
     let mut values: Vec<State> = block.sources.iter().map(state).collect();
     let mut later_uses = vec![LaterUses::default(); block.items.len()];
     for (at, item) in block.items.iter().enumerate().rev() {
-        item.args
-            .iter()
-            .zip(&mut later_uses[at])
-            .for_each(|(&arg, later)| *later = Some((arg, values[arg].next_use)));
+        item.args.iter().zip(&mut later_uses[at]).for_each(|(&arg, later)| *later = Some((arg, values[arg].next_use)));
         item.args.iter().for_each(|&arg| values[arg].next_use = at);
     }
     let holders = vec![None; asm.temporary()];
@@ -83,14 +80,12 @@ impl Allocator<'_> {
         match (action, &args[..]) {
             (Action::Apply(Opcode::MulAdd, _), &[a, b, c]) => self.mul_add(result, a, b, c),
             (Action::Apply(Opcode::Select, _), &[mask, then, otherwise]) => {
-                let (mask, otherwise, then) =
-                    (self.register(mask), self.register(otherwise), self.operand(then));
+                let (mask, otherwise, then) = (self.register(mask), self.register(otherwise), self.operand(then));
                 let to = self.define(result);
                 self.asm.select(to, mask, then, otherwise);
             }
             (Action::Apply(Opcode::Mend(function, dtype), count), &[x, is_rare, usual]) => {
-                let (x, is_rare, to) =
-                    (self.register(x), self.register(is_rare), self.overwrite(usual, result));
+                let (x, is_rare, to) = (self.register(x), self.register(is_rare), self.overwrite(usual, result));
                 self.asm.look_for(true, is_rare, count);
                 self.asm.unless_zero(|asm| asm.call(eager_kernel(function, dtype), to, [x, x], count));
             }
@@ -145,8 +140,7 @@ impl Allocator<'_> {
         if self.is_spent(overwritten) {
             self.register(overwritten);
         }
-        let (first, second, to) =
-            (self.register(first), self.operand(second), self.overwrite(overwritten, result));
+        let (first, second, to) = (self.register(first), self.operand(second), self.overwrite(overwritten, result));
         self.asm.ternary(codes, to, first, second);
     }
 
@@ -156,8 +150,7 @@ impl Allocator<'_> {
 
     /// Whether it is in a register that is free after this item.
     fn is_spent(&self, value: Value) -> bool {
-        self.values[value].register.is_some_and(|register| register >= self.first)
-            && self.later_use(value) == NEVER
+        self.values[value].register.is_some_and(|register| register >= self.first) && self.later_use(value) == NEVER
     }
 
     /// Puts second the one that is best read straight from memory.
@@ -278,8 +271,7 @@ impl Allocator<'_> {
         };
         let unlocked = (self.first..self.holders.len()).filter(|register| self.locked >> register & 1 == 0);
         let victims = unlocked.filter_map(|register| Some((register, self.holders[register]?)));
-        let (register, value) =
-            victims.max_by_key(distance).expect("an item locks fewer registers than there are");
+        let (register, value) = victims.max_by_key(distance).expect("an item locks fewer registers than there are");
         if !has_copy(self.values[value].source) {
             let slot = self.free_slots.pop().unwrap_or(self.end);
             self.end = self.end.max(slot + self.asm.vector_bytes());

@@ -122,8 +122,8 @@ impl Assembler {
 
     pub fn binary(&mut self, opcode: Opcode, to: Vector, a: Vector, b: Operand) {
         let code = self.code(isa::codes(opcode));
-        let gives_mask = self.is_avx512
-            && matches!(opcode, Opcode::Compare(_) | Opcode::EqualIntegers | Opcode::GreaterInteger);
+        let gives_mask =
+            self.is_avx512 && matches!(opcode, Opcode::Compare(_) | Opcode::EqualIntegers | Opcode::GreaterInteger);
         let result = if gives_mask { K1 } else { self.vector(to) };
         match opcode {
             Opcode::Compare(comparison) => {
@@ -143,8 +143,7 @@ impl Assembler {
     }
 
     pub fn select(&mut self, to: Vector, mask: Vector, then: Operand, otherwise: Vector) {
-        let (code, to, otherwise) =
-            (self.code(isa::codes(Opcode::Select)), self.vector(to), self.vector(otherwise));
+        let (code, to, otherwise) = (self.code(isa::codes(Opcode::Select)), self.vector(to), self.vector(otherwise));
         if self.is_avx512 {
             self.put(Instruction::with2(self.code(isa::TOP_BITS), K1, self.vector(mask)));
             encode!(self, with3(code, to, otherwise; then), masked);
@@ -197,11 +196,8 @@ impl Assembler {
 
     fn gather(&mut self, to: Vector, span: Span) {
         let (first, broadcast) = (self.memory(span.start), self.code(isa::BROADCAST));
-        let (to, temporary, blend) = (
-            self.vector(to),
-            self.vector(self.temporary()),
-            isa::BLEND_BY_CONSTANT[usize::from(self.is_wide)],
-        );
+        let (to, temporary, blend) =
+            (self.vector(to), self.vector(self.temporary()), isa::BLEND_BY_CONSTANT[usize::from(self.is_wide)]);
         self.put(Instruction::with2(broadcast, to, first));
         for lane in (1..span.count).filter(|_| span.stride != 0) {
             let element = shifted(first, lane as isize * span.stride);
