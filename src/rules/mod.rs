@@ -29,12 +29,26 @@ pub(crate) type Contributions = SmallVec<[Option<Contribution>; 2]>;
 /// A flag for each operand.
 pub(crate) type Flags = SmallVec<[bool; 8]>;
 
+/// The pattern of the primitives whose results never have a derivative.
+macro_rules! without_derivative {
+    () => {
+        Full(..)
+            | Iota(_)
+            | Eye(..)
+            | SizeOf(_)
+            | Reserve(_)
+            | Compare(_)
+            | Detach
+            | Argsort { .. }
+            | SearchSorted { .. }
+    };
+}
+
 /// What the derivative rules of `primitive` read, or `None` if its results have no derivative.
 fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
     use Primitive::*;
     Some(match primitive {
-        Full(..) | Iota(_) | Eye(..) | SizeOf(_) | Reserve(_) | Compare(_) | Detach => return None,
-        Argsort { .. } | SearchSorted { .. } | Reduce(Reduction::ArgMax | Reduction::ArgMin, _) => {
+        without_derivative!() | Reduce(Reduction::ArgMax | Reduction::ArgMin, _) => {
             return None;
         }
         Cast(dtype) if !dtype.is_float() => return None,
@@ -66,15 +80,7 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
         Recurrence(dim) => scan::recurrence_jvp(*dim, primals, &tangents),
         Contract(contraction) => contract::jvp(contraction, primals, tangents),
         Linalg(operation) => return linalg::jvp(*operation, primals, &tangents),
-        Full(..)
-        | Iota(_)
-        | Eye(..)
-        | SizeOf(_)
-        | Reserve(_)
-        | Compare(_)
-        | Detach
-        | Argsort { .. }
-        | SearchSorted { .. } => return smallvec![None],
+        without_derivative!() => return smallvec![None],
     })]
 }
 
@@ -126,15 +132,7 @@ pub(crate) fn vjp(
             let cotangents: Tangents = cotangents.into_iter().map(|g| g.map(|g| g.value)).collect();
             linalg::vjp(*operation, primals, &cotangents).into_iter().map(|g| g.map(Into::into)).collect()
         }
-        Full(..)
-        | Iota(_)
-        | Eye(..)
-        | SizeOf(_)
-        | Reserve(_)
-        | Compare(_)
-        | Detach
-        | Argsort { .. }
-        | SearchSorted { .. } => smallvec![],
+        without_derivative!() => smallvec![],
     }
 }
 
