@@ -3,9 +3,9 @@
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
-use crate::error::{Result, error};
+use crate::error::{Result, error, lock};
 use crate::ir::Element;
 
 /// The system's allocator is quick below this size.
@@ -66,7 +66,7 @@ impl Pool {
     const EMPTY: Self = Self { blocks: VecDeque::new(), bytes: 0 };
 
     fn lock() -> MutexGuard<'static, Self> {
-        POOL.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&POOL)
     }
 
     fn take(&mut self, bytes: usize) -> Option<Block> {

@@ -9,8 +9,10 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use crate::error::lock;
 
 /// How long an idle helper waits for the next job before it goes back to rayon.
 const LINGER: Duration = Duration::from_micros(200);
@@ -62,10 +64,6 @@ impl<T> Address<T> {
     pub fn at(&self, offset: isize) -> *mut T {
         self.0.wrapping_offset(offset)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Job {

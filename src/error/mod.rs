@@ -7,6 +7,7 @@ pub(crate) use site::{Caller, Site};
 use std::cell::Cell;
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe, Location};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A `Result` whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -219,4 +220,10 @@ pub(crate) use {ensure, error, raise, require};
 pub(crate) fn short_type_name<T: ?Sized>() -> String {
     let without_path = |piece: &'static str| piece.rsplit("::").next().unwrap_or(piece);
     std::any::type_name::<T>().split_inclusive(['<', '>', ',', '(', ')']).map(without_path).collect()
+}
+
+/// Locks state that every update leaves whole, so that an error raised meanwhile has not spoiled it.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

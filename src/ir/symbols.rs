@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use indexmap::IndexSet;
 
 use super::Size;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, lock};
 
 /// A sum of terms. Each key lists the symbols of one product, sorted; no coefficient is 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -121,7 +121,7 @@ impl Symbols {
     }
 
     fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.contents)
     }
 
     /// A new symbol. Symbols are numbered from 0 in the order of their declaration.

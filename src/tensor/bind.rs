@@ -89,9 +89,7 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
     let _site = Site::here().enter();
     let mut has_wrapper = false;
     for arg in &mut args {
-        while let Some(primal) = arg.has_ended_derivative_level() {
-            *arg = primal.clone();
-        }
+        arg.shed_ended_levels();
         has_wrapper |= arg.wrapped().is_some();
     }
 

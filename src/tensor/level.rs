@@ -1,8 +1,8 @@
 //! The stack of levels. Each call of a transform pushes one, and tensors that it acts on are boxed by it.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Op, Repr, Tensor, Tensors};
 use crate::ir::{Type, TypeRef};
@@ -60,12 +60,6 @@ pub(crate) enum Payload {
     Batched(Tensor),
     /// A variable of a graph.
     Traced(usize),
-}
-
-/// Locks state that every update leaves whole, so that an error raised meanwhile has not spoiled it.
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 thread_local!(static TOP: Cell<Option<Arc<Level>>> = const { Cell::new(None) });
@@ -148,9 +142,7 @@ impl Level {
     /// Takes off `tensor` what could hide a box of this level: the boxes of ended levels, or a wrapper.
     #[inline(always)]
     pub fn uncover(&self, tensor: &mut Tensor) {
-        while let Some(primal) = tensor.has_ended_derivative_level() {
-            *tensor = primal.clone();
-        }
+        tensor.shed_ended_levels();
         if tensor.wraps_tensor_of(self) {
             *tensor = tensor.clone().into_dense();
         }
@@ -183,10 +175,14 @@ impl Tensor {
 
     /// A tensor whose `grad` or `jvp` has returned is the value that it wraps.
     #[inline]
-    pub(crate) fn without_ended_levels(mut self) -> Self {
+    pub(super) fn shed_ended_levels(&mut self) {
         while let Some(primal) = self.has_ended_derivative_level() {
-            self = primal.clone();
+            *self = primal.clone();
         }
+    }
+
+    pub(crate) fn without_ended_levels(mut self) -> Self {
+        self.shed_ended_levels();
         self
     }
 

@@ -13,10 +13,11 @@ pub use generator::Randomness;
 pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
+pub(crate) use crate::error::lock;
 pub(crate) use bind::{Tensors, bind, bind_all, listed};
 pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
-pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes, lock};
+pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes};
 pub(crate) use mode::ModeStack;
 pub(crate) use op::{Batch, Cotangent, HigherOrder, OpKind, Pullback, Reversed};
 pub(crate) use wrapper::{Wrapped, Wrapping};

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use super::parallel::{Address, parallel_ranges};
 use super::{Array, layout, run_single};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, lock};
 use crate::ir::{DType, Dims, Linalg, Primitive, Type, known};
 use lu::Lu;
 use triangular::Triangle;
@@ -56,7 +56,7 @@ fn for_each_matrix(operation: Linalg, operands: &[Array], results: &mut [Array])
             Some((at, apply(operation, &inputs, &mut outputs).err()?))
         });
         if let Some(failure) = failure {
-            let mut first = first_failure.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut first = lock(&first_failure);
             *first = first.take().into_iter().chain([failure]).min_by_key(|&(at, _)| at);
         }
     });
