@@ -88,7 +88,9 @@ impl Planner<'_> {
         let count = chunks.map_or(1, |Cut { along, length }| kernel.loops[along].size.div_ceil(length));
         let partials = if count > 1 { self.divert_to_partials(&body, &kernel, &mut bases, count) } else { vec![] };
         let tiles = tile::tiles(&kernel, &loops, tasks.div_ceil(count), target);
-        let launch = Launch::new(kernel, bases, [tiles, chunks], tasks > 1, self.library);
+        // Chunks whose additions to memory may meet must take turns.
+        let is_parallel = tasks > 1 && chunks.is_none_or(|cut| !loops[cut.along].overlaps);
+        let launch = Launch::new(kernel, bases, [tiles, chunks], is_parallel, self.library);
         self.step(Action::Launch { launch, label });
         for (fold, partial, total) in partials {
             self.fold_partials(fold, &partial, total);
