@@ -9,7 +9,7 @@ use gradstack::{Error, ErrorKind, Tensor, catch};
 pub fn assert_close(actual: &Tensor, expected: &Tensor) {
     assert_eq!(actual.shape(), expected.shape());
     let (actual, expected) = (actual.to_vec::<f64>(), expected.to_vec::<f64>());
-    let close = |(a, e): (&f64, &f64)| a == e || (a - e).abs() <= 1e-9 * e.abs().max(1e-3);
+    let close = |(a, e): (&f64, &f64)| a == e || (e.is_finite() && (a - e).abs() <= 1e-9 * e.abs().max(1e-3));
     assert!(actual.iter().zip(&expected).all(close), "{actual:?} is not {expected:?}");
 }
 
