@@ -63,10 +63,10 @@ impl Builder {
         let types: Types = node.results.iter().map(|&var| graph.types[var].clone()).collect();
         let results = match (node.op.primitive(), node.op.control()) {
             (_, Some(control)) => self.control(control, args, &types),
-            _ if node.op.is_hook() => Ok(vec![]),
-            _ if node.op.has_effect() => Ok(self.call(Callee::Effect(node.op.clone()), args, &types, true)),
+            _ if node.op.effects().must_run() => Ok(self.call(Callee::Effect(node.op.clone()), args, &types, true)),
             (Some(primitive), _) => self.primitive(primitive, args, types),
-            (None, None) => unreachable!("an operation without bodies has an effect"),
+            // What only observes gradients has had its turn.
+            (None, None) => Ok(vec![]),
         };
         self.site = outer;
         results
@@ -142,7 +142,7 @@ impl Builder {
             Primitive::Compare(comparison) => return map(Function::Compare(comparison)),
             Primitive::Select => return map(Function::Select),
             Primitive::Cast(dtype) => return map(Function::Cast(dtype)),
-            Primitive::Detach => Some(args[0].clone()),
+            Primitive::Detach | Primitive::Active => Some(args[0].clone()),
             Primitive::Full(value, _) => Some(self.full(value, shape)),
             Primitive::Iota(_) | Primitive::Eye(..) | Primitive::SizeOf(_) => {
                 Some(self.generated(primitive, dtype, shape)?)

@@ -9,7 +9,6 @@ mod builder;
 mod import;
 mod kernel;
 mod layout;
-mod loops;
 mod passes;
 mod plan;
 mod program;
@@ -17,8 +16,6 @@ mod program;
 mod tests;
 
 pub use backend::Backend;
-
-pub(crate) use loops::{LEAST_COMPILED_STEPS, run_compiled};
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -70,9 +67,13 @@ fn compile(graph: &Graph, backend: Backend, liberty: Liberty) -> Result<(Plan, B
 impl Executable {
     /// The graph must be compilable.
     pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Result<Self> {
-        // A run that has called back cannot be given up and repeated.
-        let calls_back = graph.ops().any(|op| op.primitive().is_none() && op.control().is_none() && !op.is_hook());
-        Self::with_liberty(graph, backend, if calls_back { Liberty::Zeros } else { Liberty::Assumptions })
+        let liberty = if graph.effects().can_be_repeated() { Liberty::Assumptions } else { Liberty::Zeros };
+        Self::with_liberty(graph, backend, liberty)
+    }
+
+    /// As `new`, keeping every NaN and infinity that eager code would give.
+    pub fn exact(graph: Arc<Graph>) -> Result<Self> {
+        Self::with_liberty(graph, None, Liberty::None)
     }
 
     fn with_liberty(graph: Arc<Graph>, backend: Option<Backend>, liberty: Liberty) -> Result<Self> {

@@ -9,8 +9,8 @@ use super::{Optional, operation};
 use crate::error::{OrRaise, Site, require};
 use crate::graph::{Control, Graph, Node};
 use crate::interpreters::{self, Body, Tape};
-use crate::ir::DType;
-use crate::tensor::{Batch, Cotangent, OpKind, Tensor};
+use crate::ir::{DType, Effects};
+use crate::tensor::{Batch, Cotangent, Tensor};
 use crate::tree::{self, Tree};
 
 /// Gives all bodies the same captures, which it returns.
@@ -103,8 +103,11 @@ impl Body {
     pub(super) fn with_hooks_hoisted(mut self) -> Self {
         let captured = self.graph.inputs.iter().zip(&self.captures);
         let values: HashMap<_, _> = captured.chain(self.graph.constants.iter().map(|(var, x)| (var, x))).collect();
-        let is_on_captures =
-            |node: &mut Node| node.op.is_hook() && node.operands.iter().all(|var| values.contains_key(var));
+        let is_on_captures = |node: &mut Node| {
+            node.op.control().is_none()
+                && node.op.effects() == Effects::OBSERVES
+                && node.operands.iter().all(|var| values.contains_key(var))
+        };
         for Node { op, operands, site, .. } in self.graph.nodes.extract_if(.., is_on_captures) {
             let _site = site.map(Site::enter);
             op.bind(operands.iter().map(|var| values[var].clone()).collect());
@@ -145,10 +148,11 @@ impl Graph {
 
     /// Without the callbacks that have no results. They have seen these values on the way forward.
     pub(super) fn without_observers(&self) -> Self {
-        let quiet = |node: &Node| match (&node.op.0, node.op.control()) {
-            (OpKind::HigherOrder(_), None) if node.results.is_empty() && !node.op.is_hook() => None,
-            (_, None | Some(Control::Call { .. })) => Some(node.clone()),
-            (_, Some(control)) => {
+        let quiet = |node: &Node| match node.op.control() {
+            _ if !node.op.effects().contains(Effects::ORDERED) => Some(node.clone()),
+            None if node.results.is_empty() => None,
+            None | Some(Control::Call { .. }) => Some(node.clone()),
+            Some(control) => {
                 let control = control.map_bodies(|body| Ok(body.without_observers())).or_raise();
                 Some(Node { op: operation(control), ..node.clone() })
             }

@@ -159,7 +159,7 @@ impl Construct for Cond {
                 body.vmap(&batch, args, &batched, &all)
             };
             let skipped = || body.output_types().map(|ty| ty.zeros().into_batch(false, batch.size)).collect();
-            cond(&batch.active_mask().any(), taken, skipped)
+            cond(&batch.any_active(), taken, skipped)
         };
         let (then, otherwise) = (run(&self.0[0], &pred), run(&self.0[1], &!&pred));
         (then.iter().zip(&otherwise).map(|(then, otherwise)| pred.by_example(then, otherwise)).collect(), all)

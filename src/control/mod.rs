@@ -5,6 +5,7 @@
 
 mod bodies;
 mod checkpoint;
+mod compiled;
 mod cond;
 mod flags;
 mod scan;
@@ -23,7 +24,7 @@ use crate::error::{OrRaise, Result};
 use crate::function::loaded_function;
 use crate::graph::{Control, Graph};
 use crate::interpreters::{Purpose, functionalize, trace};
-use crate::ir::{Size, Type, Types};
+use crate::ir::{Effects, Size, Type, Types};
 use crate::tensor::{Batch, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
 
 /// A tangent or cotangent for each tensor. `None` is a zero.
@@ -99,6 +100,10 @@ impl HigherOrder for Flow {
 
     fn resize(self: Arc<Self>, resize: &dyn Fn(Size) -> Result<Size>) -> Result<Op> {
         self.0.resize(resize).map(operation)
+    }
+
+    fn effects(&self) -> Effects {
+        self.0.bodies().map(|(_, body)| body.effects()).collect()
     }
 
     fn data(&self) -> Option<&dyn Any> {

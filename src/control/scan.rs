@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::bodies::{accumulate, applied, fill, front, require_same_carry, spread, unmasked};
+use super::compiled::{LEAST_COMPILED_STEPS, run_compiled};
 use super::flags::{present, settle};
 use super::{Construct, Optional, operation};
-use crate::compile::{LEAST_COMPILED_STEPS, run_compiled};
 use crate::error::{Site, raise, require};
 use crate::function::Generator;
 use crate::graph::{Control, Scan};

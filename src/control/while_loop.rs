@@ -6,9 +6,9 @@
 use super::bodies::{
     accumulate, applied, fill, front, guard, require_predicate, require_same_carry, share_captures, spread, unmasked,
 };
+use super::compiled::{LEAST_COMPILED_STEPS, run_compiled};
 use super::flags::{present, settle};
 use super::{Construct, Optional, operation};
-use crate::compile::{LEAST_COMPILED_STEPS, run_compiled};
 use crate::error::{Site, raise};
 use crate::function::Generator;
 use crate::graph::{Control, Graph, While};
@@ -191,7 +191,7 @@ impl While {
         let first = self.test.vmap(batch, [&captures[..], &init].concat(), &batched[..self.state()], &all).remove(0);
         let ((_, last), adjoints) = self.rebuilt(
             (&(first, init), &adjoints),
-            &|(goes_on, _)| batch.restricted_to(goes_on).active_mask().any(),
+            &|(goes_on, _)| batch.restricted_to(goes_on).any_active(),
             &|(goes_on, carry)| {
                 let next = advance(&self.step, goes_on, carry, carry);
                 (advance(&self.test, goes_on, &next, std::slice::from_ref(goes_on)).remove(0), next)

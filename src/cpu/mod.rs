@@ -59,7 +59,7 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
         (Primitive::Iota(_), []) => Array::build(shape, |all| all.iter_mut().zip(0_i64..).for_each(|(x, i)| *x = i)),
         (Primitive::Eye(..), []) => identity(dtype, shape),
         (&Primitive::SizeOf(size), []) => Ok(Array::scalar(Scalar::I64(layout::length(size)? as i64))),
-        (Primitive::Detach, [x]) => Ok(Array::clone(x)),
+        (Primitive::Detach | Primitive::Active, [x]) => Ok(Array::clone(x)),
 
         (Primitive::View(view), [x]) => x.view(view),
         (Primitive::Copy(view), [x]) => {

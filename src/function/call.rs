@@ -8,7 +8,7 @@ use super::vmapify::vmapify;
 use crate::error::{Result, Site, raise, require};
 use crate::graph::{Control, Graph};
 use crate::interpreters::Body;
-use crate::ir::{Size, Types};
+use crate::ir::{Effects, Size, Types};
 use crate::tensor::{Batch, Cotangent, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
 
 pub(super) type Resize<'a> = &'a dyn Fn(Size) -> Result<Size>;
@@ -143,8 +143,9 @@ impl HigherOrder for Call {
         Ok(Op::higher_order(Arc::new(Self { rules: self.rules.clone().resize(resize)?, traced })))
     }
 
-    fn may_draw(&self) -> bool {
-        self.forward_graph().is_none_or(|forward| super::Generator::draws_of(forward) != 0)
+    /// A `forward` that has not been traced may do anything.
+    fn effects(&self) -> Effects {
+        self.forward_graph().map_or(Effects::all(), |forward| forward.effects())
     }
 
     fn data(&self) -> Option<&dyn Any> {

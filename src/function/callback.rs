@@ -7,7 +7,7 @@ use ndarray::ArrayD;
 use super::call::{Derivatives, Resize};
 use crate::error::{OrRaise, Result, Site, raise};
 use crate::interpreters::signature;
-use crate::ir::{Element, Shape, Type, Types};
+use crate::ir::{Effects, Element, Shape, Type, Types};
 use crate::tensor::{Batch, HigherOrder, Op, Reversed, Tensor, types_of};
 use crate::tree::{self, Tree};
 
@@ -103,6 +103,10 @@ impl Callback {
 impl HigherOrder for Callback {
     fn name(&self) -> &str {
         "callback"
+    }
+
+    fn effects(&self) -> Effects {
+        Effects::ORDERED
     }
 
     fn evaluate(&self, mut args: Vec<Tensor>) -> Vec<Tensor> {

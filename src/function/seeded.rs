@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::call::{self, Call, Derivatives, Resize, Rules, Saved};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::ir::{Binary, Primitive, Size};
+use crate::ir::{Binary, Effects, Primitive, Size};
 use crate::tensor::{Batch, Interpreter, Level, Op, OpKind, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock};
 
 /// A stretch of the generator's stream, as data.
@@ -45,7 +45,7 @@ impl Generator {
 fn draws_of(op: &Op) -> Size {
     match &op.0 {
         OpKind::Primitive(Primitive::Reserve(draws)) => *draws,
-        OpKind::HigherOrder(operation) if operation.may_draw() => Size::ONE,
+        _ if op.effects().contains(Effects::DRAWS) => Size::ONE,
         _ => Size::ZERO,
     }
 }
@@ -62,8 +62,7 @@ impl Interpreter for Supplier {
     }
 
     fn takes(&self, op: &Op) -> Takes {
-        let draws = matches!(op.primitive(), Some(Primitive::Reserve(_))) || draws_of(op) != 0;
-        if draws { Takes::Yes } else { Takes::No }
+        if op.effects().contains(Effects::DRAWS) { Takes::Yes } else { Takes::No }
     }
 
     fn process(&self, _: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {

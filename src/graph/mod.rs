@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 use crate::error::Site;
-use crate::ir::{Primitive, Symbols, Type};
+use crate::ir::{Effects, Symbols, Type};
 use crate::tensor::{Op, OpKind, Tensor, Wrapping};
 
 /// A traced program over flat leaves, made by [`trace`](crate::trace).
@@ -83,6 +83,10 @@ impl Graph {
         self.outputs.iter().map(|&var| &self.types[var])
     }
 
+    pub(crate) fn effects(&self) -> Effects {
+        self.nodes.iter().map(|node| node.op.effects()).collect()
+    }
+
     /// Every operation, those of nested bodies too.
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         let mut pending = vec![self.nodes.iter()];
@@ -106,15 +110,6 @@ impl Op {
         match &self.0 {
             OpKind::HigherOrder(operation) => operation.data()?.downcast_ref(),
             OpKind::Primitive(_) => None,
-        }
-    }
-
-    /// Whether it must run even if nothing reads its results: it draws, or is or holds a callback or hook.
-    pub(crate) fn has_effect(&self) -> bool {
-        match (self.primitive(), self.control()) {
-            (Some(primitive), _) => matches!(primitive, Primitive::Reserve(_)),
-            (_, Some(control)) => control.bodies().any(|(_, body)| body.nodes.iter().any(|node| node.op.has_effect())),
-            (None, None) => true,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::{Result, require};
 use crate::interpreters;
-use crate::ir::{Size, Types};
+use crate::ir::{Effects, Size, Types};
 use crate::tensor::{Batch, GradientHook, Gradients, HigherOrder, Op, Reversed, Stage, Tensor};
 
 #[track_caller]
@@ -55,6 +55,10 @@ impl Mapped {
 impl HigherOrder for GradientHook {
     fn name(&self) -> &str {
         "hook"
+    }
+
+    fn effects(&self) -> Effects {
+        Effects::OBSERVES
     }
 
     fn evaluate(&self, _: Vec<Tensor>) -> Vec<Tensor> {

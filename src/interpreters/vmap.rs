@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Flat;
 use crate::error::{OrRaise, Site, raise};
-use crate::ir::{Binary, Primitive, Size};
+use crate::ir::{Binary, Effects, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
     Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all,
@@ -134,11 +134,7 @@ impl Interpreter for Vmap {
     }
 
     fn takes(&self, op: &Op) -> Takes {
-        match &op.0 {
-            OpKind::Primitive(Primitive::Reserve(_)) => Takes::Yes,
-            OpKind::HigherOrder(operation) if operation.may_draw() => Takes::Yes,
-            _ => Takes::No,
-        }
+        if op.effects().contains(Effects::DRAWS) { Takes::Yes } else { Takes::No }
     }
 
     fn process(&self, level: &Arc<Level>, op: &Op, mut args: Tensors) -> Tensors {

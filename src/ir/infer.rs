@@ -153,7 +153,7 @@ impl Primitive {
                 Type { dtype: a.dtype, shape: broadcast(mask.shape, &broadcast(a.shape, b.shape)?)? }
             }
             (&Self::Cast(dtype), [x]) => x.with_dtype(dtype),
-            (Self::Detach, [x]) => x.owned(),
+            (Self::Detach | Self::Active, [x]) => x.owned(),
 
             (Self::View(view) | Self::Copy(view), [x]) => Type { dtype: x.dtype, shape: view.shape(x.shape)? },
             (Self::Update { path, combine, .. }, [base, value]) => {

@@ -1,6 +1,7 @@
 //! The tensor IR as plain data: dtypes, sizes, primitives, and the rule that gives each its result type.
 
 mod dtype;
+mod effect;
 mod infer;
 mod primitive;
 mod size;
@@ -11,6 +12,7 @@ pub use dtype::{DType, Element};
 pub use size::Size;
 
 pub(crate) use dtype::Scalar;
+pub(crate) use effect::Effects;
 pub(crate) use infer::{Type, TypeRef, Types};
 pub(crate) use primitive::{
     Binary, Combine, Comparison, Contraction, Cumulative, Family, Labels, Linalg, Primitive, Reduction, Unary,

@@ -7,6 +7,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::dtype::{DType, Scalar};
+use super::effect::Effects;
 use super::size::{Dims, Shape, Size};
 use super::view::View;
 
@@ -35,6 +36,9 @@ pub(crate) enum Primitive {
     Cast(DType),
     /// The identity, without a derivative.
     Detach,
+    /// The identity on a mask of the examples that are in a branch or still in a loop. It promises that whatever
+    /// reduces the mask only guards: any part of the batch, run by itself, gives its examples the same results.
+    Active,
 
     View(View),
     /// The values of a view, in storage of their own.
@@ -228,6 +232,7 @@ impl Primitive {
             Self::Select => "if_else",
             Self::Cast(_) => "cast",
             Self::Detach => "detach",
+            Self::Active => "active",
             Self::View(view) => view.name(),
             Self::Copy(_) => "copy",
             Self::Update { in_place: true, .. } => "write",
@@ -271,9 +276,13 @@ impl Primitive {
             Self::Argsort { dim, descending } => list![dim, descending],
             Self::SearchSorted { right } => list![right],
             Self::Contract(equation) => list![equation],
-            Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Detach => vec![],
+            Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Detach | Self::Active => vec![],
             Self::View(View::Diagonal) | Self::Linalg(_) => vec![],
         }
+    }
+
+    pub fn effects(&self) -> Effects {
+        if matches!(self, Self::Reserve(_)) { Effects::DRAWS } else { Effects::empty() }
     }
 
     /// Whether the result may share the storage of operand 0.

@@ -72,6 +72,7 @@ fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
         | Select
         | Cast(_)
         | Detach
+        | Active
         | View(_)
         | Copy(_)
         | Update { .. }

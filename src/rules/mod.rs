@@ -39,6 +39,7 @@ macro_rules! without_derivative {
             | Reserve(_)
             | Compare(_)
             | Detach
+            | Active
             | Argsort { .. }
             | SearchSorted { .. }
     };
@@ -144,7 +145,7 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         bind_all(&primitive.into(), args.collect())
     };
     match *primitive {
-        Unary(_) | Derivative(..) | Binary(_) | Compare(_) | Select | Cast(_) | Detach => {
+        Unary(_) | Derivative(..) | Binary(_) | Compare(_) | Select | Cast(_) | Detach | Active => {
             smallvec![elementwise::batch(primitive, args, batched)]
         }
         View(ref view) => smallvec![view::batch(view, View, size, args)],

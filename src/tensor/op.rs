@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{GradientHook, Tensor, Tensors, bind_all, types_of};
 use crate::error::{Error, ErrorKind, Result, Site, catch};
-use crate::ir::{Primitive, Size, Types};
+use crate::ir::{Effects, Primitive, Size, Types};
 
 /// A primitive with its attributes, as graphs hold them and modes see them.
 ///
@@ -67,11 +67,7 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
     /// The same operation, with each size in its attributes and bodies replaced.
     fn resize(self: Arc<Self>, resize: &dyn Fn(Size) -> Result<Size>) -> Result<Op>;
 
-    /// Whether its code may draw from the thread's generator, which concerns a `vmap` even if no
-    /// operand is batched.
-    fn may_draw(&self) -> bool {
-        false
-    }
+    fn effects(&self) -> Effects;
 
     /// Its bodies as data, if it has any: see `Op::control`.
     fn data(&self) -> Option<&dyn Any> {
@@ -133,8 +129,12 @@ impl Op {
         }
     }
 
-    pub(crate) fn is_hook(&self) -> bool {
-        matches!(&self.0, OpKind::HigherOrder(operation) if operation.gradient_hook().is_some())
+    #[inline]
+    pub(crate) fn effects(&self) -> Effects {
+        match &self.0 {
+            OpKind::Primitive(primitive) => primitive.effects(),
+            OpKind::HigherOrder(operation) => operation.effects(),
+        }
     }
 
     #[track_caller]

@@ -71,7 +71,7 @@ impl Builder {
             }
         }
         for node in &graph.nodes {
-            if node.op.has_effect() || node.operands.iter().any(|&var| body.varying.get(var).is_some()) {
+            if node.op.effects().must_run() || node.operands.iter().any(|&var| body.varying.get(var).is_some()) {
                 let operands = body.read(&node.operands, self, &invariant)?;
                 body.varying.set(&node.results, body.builder.import_node(graph, node, &operands)?);
             } else {

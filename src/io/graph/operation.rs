@@ -8,7 +8,7 @@ pub(super) fn put_primitive(primitive: &Primitive, writer: &mut Writer) -> Resul
     use Primitive as P;
     writer.put_text(primitive.name())?;
     match primitive {
-        P::Unary(_) | P::Binary(_) | P::Compare(_) | P::Select | P::Detach | P::Linalg(_) => Ok(()),
+        P::Unary(_) | P::Binary(_) | P::Compare(_) | P::Select | P::Detach | P::Active | P::Linalg(_) => Ok(()),
         P::Full(value, shape) => put!(writer, value, shape),
         P::Iota(size) | P::SizeOf(size) | P::Reserve(size) => writer.put(size),
         P::Eye(size, dtype) => put!(writer, size, dtype),
@@ -43,6 +43,7 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "if_else" => P::Select,
         "cast" => P::Cast(reader.take()?),
         "detach" => P::Detach,
+        "active" => P::Active,
         "copy" => P::Copy(reader.take()?),
         "update" | "write" => P::Update { path: reader.take()?, combine: reader.take()?, in_place: name == "write" },
         "cat" => P::Cat(reader.take()?),
