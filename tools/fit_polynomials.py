@@ -31,6 +31,20 @@ def erfinv_ratio(w: Any) -> Any:
     return mp.erfinv(y) / y
 
 
+def odd_rest(function: Function) -> Function:
+    """(f(r) - r) / r³ in terms of r²."""
+    return lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
+
+
+def erfc_rest(u: Any) -> Any:
+    x = 3 * u / (1 - u)
+    return ((1 + 2 * x) * mp.exp(x**2) * mp.erfc(x) - 1) / u
+
+
+def stirling_rest(x: Any) -> Any:
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
 FITS = [
     Fit(
         "EXP",
@@ -94,6 +108,78 @@ FITS = [
         -0.15625,
         (0.094, 0.178),
         (10, 32),
+    ),
+    Fit(
+        "WIDE_LOG",
+        "(2 atanh s - 2s - 2s³ / 3) / s⁵ in terms of s², for |s| ≤ 3 - 2√2.",
+        lambda z: 2 * (odd_rest(mp.atanh)(z) - mp.mpf(1) / 3) / z,
+        lambda z: z**2,
+        0,
+        (0.0295, 0.0295),
+        (3, 8),
+    ),
+    Fit(
+        "SINH",
+        "(sinh x - x) / x³ in terms of x², for |x| ≤ 1.",
+        odd_rest(mp.sinh),
+        lambda z: z,
+        0,
+        (1, 1),
+        (4, 7),
+    ),
+    Fit(
+        "TAN",
+        "(tan r - r) / r³ in terms of r², for |r| a little over π / 4.",
+        odd_rest(mp.tan),
+        lambda z: z,
+        0,
+        (0.63, 0.618),
+        (7, 14),
+    ),
+    Fit(
+        "ASIN",
+        "(asin x - x) / x³ in terms of x², for |x| ≤ ½.",
+        odd_rest(mp.asin),
+        lambda z: z,
+        0,
+        (0.25, 0.25),
+        (5, 12),
+    ),
+    Fit(
+        "ATAN",
+        "(atan x - x) / x³ in terms of x², for |x| ≤ 1.",
+        odd_rest(mp.atan),
+        lambda z: z,
+        0,
+        (1, 1),
+        (9, 20),
+    ),
+    Fit(
+        "ERFC",
+        "((1 + 2x) exp(x²) erfc x - 1) / u in terms of u - ½, where u = x / (x + 3).",
+        lambda t: erfc_rest(t + 0.5),
+        lambda t: t + 0.5,
+        -0.5,
+        (0.272, 0.402),
+        (9, 23),
+    ),
+    Fit(
+        "LGAMMA",
+        "ln Γ(x) / (x - 1)(x - 2) in terms of x - 2, for x from 1 to 3.",
+        lambda t: mp.loggamma(t + 2) / (t * (t + 1)),
+        lambda t: 1,
+        -1,
+        (1, 1),
+        (13, 29),
+    ),
+    Fit(
+        "STIRLING",
+        "x (ln Γ(x) - (x - ½) ln x + x - ln √(2π)) in terms of 1 / x², for x ≥ 3.",
+        lambda z: stirling_rest(1 / mp.sqrt(z)),
+        mp.sqrt,
+        0,
+        (0.1112, 0.1112),
+        (3, 10),
     ),
 ]
 

@@ -204,6 +204,14 @@ impl Real for Lane<'_> {
         limit.with(Opcode::Max, self)
     }
 
+    fn sqrt(self) -> Self {
+        self.with(Opcode::Sqrt, self)
+    }
+
+    fn round_ties_even(self) -> Self {
+        self.with(Opcode::Round(Rounding::ToEven), self)
+    }
+
     fn has_sign_bit(self) -> Self {
         self
     }

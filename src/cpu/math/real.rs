@@ -22,6 +22,8 @@ pub(crate) trait Real:
     fn at_most(self, limit: Self) -> Self;
     /// `if limit > self { limit } else { self }`, which keeps NaN: x86's `max(limit, self)`.
     fn at_least(self, limit: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn round_ties_even(self) -> Self;
 
     /// False for NaN, as `equals` is.
     fn is_below(self, other: Self) -> Self::Mask;
@@ -59,6 +61,17 @@ pub(crate) trait Real:
     #[inline(always)]
     fn sign_bit(self) -> Self {
         self.and(self.lit(-0.0))
+    }
+
+    #[inline(always)]
+    fn negated(self) -> Self {
+        self.xor(self.lit(-0.0))
+    }
+
+    /// False for NaN.
+    #[inline(always)]
+    fn is_below_infinity(self) -> Self::Mask {
+        self.is_below(self.lit(f64::INFINITY))
     }
 }
 
@@ -99,11 +112,9 @@ fn horner<R: Real, const N: usize>(coefficients: &[f64; N], first: usize, step: 
 
 /// `f32` or `f64`.
 pub(crate) trait Float: Number + Real<Mask = bool> {
-    fn sqrt(self) -> Self;
     fn floor(self) -> Self;
     fn ceil(self) -> Self;
     fn trunc(self) -> Self;
-    fn round_ties_even(self) -> Self;
 }
 
 /// Methods that are one expression each.
@@ -127,6 +138,8 @@ macro_rules! float {
                 mul_add(self, factor: Self, addend: Self) -> Self = $T::mul_add(self, factor, addend);
                 at_most(self, limit: Self) -> Self = if limit < self { limit } else { self };
                 at_least(self, limit: Self) -> Self = if limit > self { limit } else { self };
+                sqrt(self) -> Self = $T::sqrt(self);
+                round_ties_even(self) -> Self = $T::round_ties_even(self);
                 is_below(self, other: Self) -> bool = self < other;
                 equals(self, other: Self) -> bool = self == other;
                 has_sign_bit(self) -> bool = self.is_sign_negative();
@@ -144,11 +157,9 @@ macro_rules! float {
 
         impl Float for $T {
             methods! {
-                sqrt(self) -> Self = $T::sqrt(self);
                 floor(self) -> Self = $T::floor(self);
                 ceil(self) -> Self = $T::ceil(self);
                 trunc(self) -> Self = $T::trunc(self);
-                round_ties_even(self) -> Self = $T::round_ties_even(self);
             }
         }
     )*};
