@@ -7,6 +7,7 @@ use super::buffer::Buffer;
 use super::copy::transfer;
 use super::layout::Layout;
 use super::number::with_element;
+use super::parallel::Address;
 use crate::error::{Result, error};
 use crate::ir::{Combine, DType, Element, Scalar, View};
 
@@ -23,6 +24,8 @@ enum Storage {
     /// One element, in the first bytes.
     Inline(u64),
     Shared(Arc<Buffer>),
+    /// Memory of compiled code, which outlasts the array: see `Array::lent`.
+    Lent(Address<u8>),
 }
 
 /// A slice of at most one part in this many is copied. Were it to pin its base, the next write to the
@@ -57,6 +60,20 @@ impl Array {
             [only] => Self::full(only.into_scalar(), shape),
             _ => Self { dtype: T::DTYPE, layout, storage: Storage::Shared(Arc::new(Buffer::from_vec(data))) },
         }
+    }
+
+    /// A view of memory that is not an array's.
+    ///
+    /// # Safety
+    /// Each place that `layout` shows from `start` holds a valid element of `dtype`, and does not change, for as
+    /// long as this array or any other that `is_lent` from it is in use.
+    #[inline]
+    pub unsafe fn lent(dtype: DType, start: *const u8, layout: Layout) -> Self {
+        Self { dtype, layout, storage: Storage::Lent(Address::new(start)) }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        matches!(self.storage, Storage::Lent(_))
     }
 
     /// A row-major array of arbitrary elements, for a kernel to fill.
@@ -115,6 +132,7 @@ impl Array {
         let start = match &self.storage {
             Storage::Inline(word) => std::ptr::from_ref(word).cast(),
             Storage::Shared(buffer) => buffer.as_ptr().cast_const(),
+            Storage::Lent(start) => start.get().cast_const(),
         };
         start.wrapping_offset(self.layout.offset * self.dtype.size_in_bytes() as isize)
     }
@@ -125,7 +143,7 @@ impl Array {
         assert!(self.owns_storage(), "shared storage is never written");
         match &mut self.storage {
             Storage::Inline(word) => std::ptr::from_mut(word).cast(),
-            Storage::Shared(_) => self.as_ptr().cast_mut(),
+            Storage::Shared(_) | Storage::Lent(_) => self.as_ptr().cast_mut(),
         }
     }
 
@@ -167,6 +185,7 @@ impl Array {
     pub(super) fn owns_storage(&self) -> bool {
         match &self.storage {
             Storage::Inline(_) => true,
+            Storage::Lent(_) => false,
             Storage::Shared(buffer) => {
                 let is_unique = Arc::strong_count(buffer) == 1;
                 // What other threads read before they let go must come before any write of ours.
@@ -188,6 +207,7 @@ impl Array {
             Storage::Inline(_) if self.is_empty() => 0,
             Storage::Inline(_) => self.dtype.size_in_bytes(),
             Storage::Shared(buffer) => buffer.len(),
+            Storage::Lent(_) => 0,
         }
     }
 

@@ -46,6 +46,14 @@ unsafe impl<T: ?Sized> Send for Address<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T: ?Sized> Sync for Address<T> {}
 
+impl<T: ?Sized> Clone for Address<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Copy for Address<T> {}
+
 impl<T: ?Sized> Address<T> {
     #[inline]
     pub fn new(pointer: *const T) -> Self {

@@ -12,6 +12,8 @@ thread_local! {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Site {
     pub location: &'static Location<'static>,
+    /// The name under which the user called it, if it is one step of several.
+    pub operation: Option<&'static str>,
     /// How many `vmap`s have put their batch dimension in front of the operation's own.
     pub batch_dims: usize,
     /// The example that index 0 of the first of those stands for: not 0 in the later chunks of a batch.
@@ -25,7 +27,8 @@ impl Site {
     #[inline]
     #[track_caller]
     pub fn here() -> Self {
-        SITE.get().unwrap_or(Self { location: Location::caller(), batch_dims: 0, first_example: 0, backward: false })
+        let location = Location::caller();
+        SITE.get().unwrap_or(Self { location, operation: None, batch_dims: 0, first_example: 0, backward: false })
     }
 
     /// For operations whose leading dimensions are no longer the batch's.

@@ -19,7 +19,7 @@ pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
 }
 
 #[track_caller]
-fn compare(name: &str, comparison: Comparison, a: Value, b: Value) -> Tensor {
+fn compare(name: &'static str, comparison: Comparison, a: Value, b: Value) -> Tensor {
     let dtype = a.common_dtype(&b, name);
     operation(name, &[], || bind(Primitive::Compare(comparison), [a.into_tensor(dtype), b.into_tensor(dtype)]))
 }

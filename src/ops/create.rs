@@ -117,7 +117,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn filled(name: &str, shape: impl IntoShape, value: Scalar) -> Self {
+    fn filled(name: &'static str, shape: impl IntoShape, value: Scalar) -> Self {
         operation(name, &[], || bind(Primitive::Full(value, resolve_shape(shape).or_raise()), []))
     }
 

@@ -38,8 +38,9 @@ use crate::tensor::Tensor;
 /// the types of `operands`, and the user's line.
 #[inline]
 #[track_caller]
-pub(crate) fn operation<T>(name: &str, operands: &[&Tensor], steps: impl FnOnce() -> T) -> T {
-    let _site = Site::here().enter();
+pub(crate) fn operation<T>(name: &'static str, operands: &[&Tensor], steps: impl FnOnce() -> T) -> T {
+    let site = Site::here();
+    let _site = Site { operation: site.operation.or(Some(name)), ..site }.enter();
     if cfg!(panic = "abort") {
         return steps();
     }

@@ -78,7 +78,7 @@ impl Value {
     /// The dtype in which the operation `name` takes this and `other`.
     #[inline]
     #[track_caller]
-    pub(super) fn common_dtype(&self, other: &Self, name: &str) -> DType {
+    pub(super) fn common_dtype(&self, other: &Self, name: &'static str) -> DType {
         match (self, other) {
             (Self::Number(a), Self::Number(b)) => higher(a.dtype(), b.dtype()),
             (Self::Tensor(tensor), Self::Number(number)) | (Self::Number(number), Self::Tensor(tensor)) => {

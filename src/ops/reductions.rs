@@ -74,12 +74,17 @@ impl Tensor {
     /// Runs the user's reduction `name`, whose `steps` get ascending dimensions and leave them with size 1.
     #[inline]
     #[track_caller]
-    pub(super) fn reduction(&self, name: &str, dims: impl Axes, steps: impl Fn(&Self, &[usize]) -> Self) -> Self {
+    pub(super) fn reduction(
+        &self,
+        name: &'static str,
+        dims: impl Axes,
+        steps: impl Fn(&Self, &[usize]) -> Self,
+    ) -> Self {
         self.reduction_over(name, &dims.list(), &steps)
     }
 
     #[track_caller]
-    fn reduction_over(&self, name: &str, axes: &AxisList, steps: &dyn Fn(&Self, &[usize]) -> Self) -> Self {
+    fn reduction_over(&self, name: &'static str, axes: &AxisList, steps: &dyn Fn(&Self, &[usize]) -> Self) -> Self {
         operation(name, &[self], || {
             let mut dims = axes.positions(self.ndim());
             dims.sort_unstable();

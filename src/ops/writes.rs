@@ -107,7 +107,7 @@ impl ViewMut<'_> {
 
     /// Runs the user's write `name`, whose `steps` get the value in the tensor's dtype.
     #[track_caller]
-    fn write(&mut self, name: &str, value: Value, steps: fn(&mut Self, Tensor)) {
+    fn write(&mut self, name: &'static str, value: Value, steps: fn(&mut Self, Tensor)) {
         operation(name, &[], || {
             let value = value.into_elements(self.base.dtype());
             require_broadcast(&value, &self.shape);
