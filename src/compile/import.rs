@@ -163,6 +163,10 @@ impl Builder {
             Primitive::Contract(ref labels) => Some(self.contract(labels, &args[0], &args[1])),
 
             Primitive::Reserve(_)
+            | Primitive::Basis(..)
+            | Primitive::IsAbsent
+            | Primitive::StrongRecurrence(_)
+            | Primitive::StrongContract(..)
             | Primitive::Cumulative(..)
             | Primitive::Recurrence(_)
             | Primitive::Argsort { .. }

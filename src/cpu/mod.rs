@@ -13,10 +13,12 @@ mod linalg;
 pub(crate) mod math;
 mod number;
 mod parallel;
+mod product;
 mod reduce;
 mod scan;
 mod simd;
 mod sort;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -33,7 +35,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use crate::error::{Result, ensure, error};
-use crate::ir::{Binary, Combine, DType, Primitive, Scalar, Type, known};
+use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Scalar, Type, TypeRef, Unary, known, sizes};
 
 /// Runs a primitive whose shape rule gave `results`. It may reuse the buffer of an owned operand.
 #[inline]
@@ -49,8 +51,19 @@ pub(crate) fn run(
     Ok(SmallVec::from_buf([run_single(primitive, operands, results[0].dtype, shape)?]))
 }
 
+/// Runs a primitive that has one result, as a step of another's kernel.
+fn apply<const N: usize>(primitive: &Primitive, operands: [Array; N]) -> Result<Array> {
+    let types = primitive.infer(&operands.each_ref().map(|x| TypeRef { dtype: x.dtype(), shape: sizes(x.shape()) }))?;
+    Ok(run(primitive, &mut operands.map(Cow::Owned), &types)?.remove(0))
+}
+
 /// Runs a primitive that has one result, of this dtype and shape.
 fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, shape: &[usize]) -> Result<Array> {
+    if let (Primitive::Unary(Unary::AsDerivative | Unary::AsValue), [x]) = (primitive, &*operands)
+        && !survey::has_absent(x)
+    {
+        return Ok(Array::clone(x));
+    }
     if let Some(kernel) = elementwise_kernel(primitive, operands, shape)? {
         return elementwise::map(kernel, operands, dtype, shape);
     }
@@ -58,6 +71,7 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
         (&Primitive::Full(value, _), []) => Ok(Array::full(value, shape)),
         (Primitive::Iota(_), []) => Array::build(shape, |all| all.iter_mut().zip(0_i64..).for_each(|(x, i)| *x = i)),
         (Primitive::Eye(..), []) => identity(dtype, shape),
+        (Primitive::Basis(..), []) => basis(dtype, shape[0]),
         (&Primitive::SizeOf(size), []) => Ok(Array::scalar(Scalar::I64(layout::length(size)? as i64))),
         (Primitive::Detach | Primitive::Active, [x]) => Ok(Array::clone(x)),
 
@@ -77,12 +91,22 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
             index::scatter(base, index, source, dim, combine)
         }
 
+        (Primitive::Reduce(Reduction::Prod, dims), [x]) => {
+            product::without_needless_nan(x, |x| reduce::reduce(Reduction::Prod, x, dims, shape))
+        }
+        (&Primitive::Cumulative(Cumulative::Prod, dim), [x]) => {
+            product::without_needless_nan(x, |x| scan::cumulative(Cumulative::Prod, x, dim))
+        }
         (Primitive::Reduce(reduction, dims), [x]) => reduce::reduce(*reduction, x, dims, shape),
         (&Primitive::Cumulative(kind, dim), [x]) => scan::cumulative(kind, x, dim),
         (&Primitive::Recurrence(dim), [a, b]) => scan::recurrence(a, b, dim),
+        (&Primitive::StrongRecurrence(dim), [a, b]) => scan::strong_recurrence(a, b, dim),
         (&Primitive::Argsort { dim, descending }, [x]) => sort::argsort(x, dim, descending),
         (&Primitive::SearchSorted { right }, [sorted, values]) => sort::search_sorted(sorted, values, right),
         (Primitive::Contract(labels), [a, b]) => contract::contract(labels, a, b, shape),
+        (Primitive::StrongContract(labels, derivatives), [a, b]) => {
+            contract::strong_contract(labels, *derivatives, [a, b], shape)
+        }
         _ => Err(error!(Value, "no kernel takes these operands")),
     }
 }
@@ -109,4 +133,13 @@ fn identity(dtype: DType, shape: &[usize]) -> Result<Array> {
     let diagonal = matrix.layout().diagonal();
     copy::transfer(&mut matrix, &diagonal, &Array::full(Scalar::one(dtype), &diagonal.shape), Combine::Set);
     Ok(matrix)
+}
+
+/// Each row is a window on one line, which has a single 1 in its middle.
+fn basis(dtype: DType, order: usize) -> Result<Array> {
+    let Some(middle) = order.checked_sub(1) else { return Array::unfilled(dtype, &[0, 0]) };
+    let mut line = Array::full(Scalar::absent(dtype), &[middle + order]).copied()?;
+    let place = line.layout().narrow(0, middle, 1);
+    copy::transfer(&mut line, &place, &Array::full(Scalar::one(dtype), &[1]), Combine::Set);
+    Ok(line.into_layout(Layout::new(&[order, order], Strides::from_slice(&[-1, 1]), middle as isize)))
 }

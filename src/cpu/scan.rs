@@ -1,10 +1,11 @@
 //! Kernels that go along a dimension in order: running sums and products, and linear recurrences.
 
 use super::array::Array;
+use super::math::{is_absent, unless_absent};
 use super::number::{Number, with_element};
 use super::parallel::parallel_rows;
 use crate::error::Result;
-use crate::ir::Cumulative;
+use crate::ir::{Cumulative, DType};
 
 /// How many neighbouring scans advance together.
 const WIDTH: usize = 64;
@@ -55,5 +56,21 @@ pub(super) fn recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {
     with_element!(a.dtype(), T => {
         let (factors, terms) = (a.as_slice::<T>(), b.as_slice::<T>());
         scan::<T>(&b, dim, |state, at| state.times(factors[at].cast()).plus(terms[at].cast()))
+    })
+}
+
+/// The recurrence of a derivative `b`.
+pub(super) fn strong_recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {
+    let (a, b) = (a.row_major()?, b.row_major()?);
+    let step = |state: f64, factor: f64, term: f64| unless_absent(is_absent(state), state * factor) + term;
+    if a.dtype() == DType::F64 {
+        let (factors, terms) = (a.as_slice(), b.as_slice());
+        return scan::<f64>(&b, dim, |state, at| step(state, factors[at], terms[at]));
+    }
+    let (factors, terms) = (a.as_slice::<f32>(), b.as_slice::<f32>());
+    scan::<f32>(&b, dim, |state, at| {
+        // A state too small for an `f32` must not become -0 when it is stored.
+        let next = step(state, factors[at].into(), terms[at].into());
+        if next != 0.0 && next as f32 == 0.0 { 0.0 } else { next }
     })
 }

@@ -116,6 +116,7 @@ impl Binary {
             Self::Add | Self::Sub | Self::Mul | Self::Pow | Self::Remainder => NUMBERS,
             Self::Maximum | Self::Minimum => NUMBERS,
             Self::Div | Self::Atan2 | Self::Hypot | Self::LogAddExp | Self::Xlogy => FLOATS,
+            Self::Scale | Self::Unscale | Self::ScaleBoth | Self::TanhSlope => FLOATS,
             Self::And | Self::Or | Self::Xor => BOOL,
             Self::ShiftRight | Self::Threefry => INTEGER,
         }
@@ -134,6 +135,7 @@ impl Primitive {
             (Self::Full(value, shape), []) => Type::new(value.dtype(), shape),
             (&Self::Iota(size), []) => Type::new(DType::I64, &[size]),
             (&Self::Eye(size, dtype), []) => Type::new(dtype, &[size, size]),
+            (&Self::Basis(size, dtype), []) => TypeRef { dtype, shape: &[size, size] }.among(FLOATS)?.owned(),
             (Self::SizeOf(_), []) => Type::new(DType::I64, &[]),
             (Self::Reserve(_), []) => return Ok(smallvec![Type::new(DType::I64, &[]); 2]),
 
@@ -147,6 +149,7 @@ impl Primitive {
                 a.same_dtype(*b)?;
                 Type { dtype: DType::Bool, shape: broadcast(a.shape, b.shape)? }
             }
+            (Self::IsAbsent, [t]) => t.among(FLOATS)?.with_dtype(DType::Bool),
             (Self::Select, [mask, a, b]) => {
                 ensure!(mask.dtype == DType::Bool, DType, "the mask is {mask}, not bool; make one by comparing");
                 a.same_dtype(*b)?;
@@ -187,7 +190,7 @@ impl Primitive {
 
             (Self::Reduce(reduction, dims), [x]) => reduced(*reduction, dims, *x)?,
             (&Self::Cumulative(_, dim), [x]) => x.size(dim).and(x.among(NUMBERS))?.owned(),
-            (&Self::Recurrence(dim), [a, b]) => {
+            (&Self::Recurrence(dim) | &Self::StrongRecurrence(dim), [a, b]) => {
                 ensure!(a == b, Shape, "{a} and {b} must be of one type");
                 a.size(dim).and(a.among(FLOATS))?.owned()
             }
@@ -199,6 +202,10 @@ impl Primitive {
             }
 
             (Self::Contract(contraction), [a, b]) => contracted(contraction, *a, *b)?,
+            (Self::StrongContract(contraction, derivatives), [a, b]) => {
+                ensure!(derivatives.contains(&true), Value, "neither operand is a derivative");
+                contracted(contraction, a.among(FLOATS)?, *b)?
+            }
             (Self::Linalg(operation), [a, rest @ ..]) => return factored(*operation, *a, rest),
             _ => return Err(error!(Value, "it does not take {} operands", operands.len())),
         };

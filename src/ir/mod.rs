@@ -1,5 +1,6 @@
 //! The tensor IR as plain data: dtypes, sizes, primitives, and the rule that gives each its result type.
 
+mod absence;
 mod dtype;
 mod effect;
 mod infer;

@@ -19,6 +19,8 @@ pub(crate) enum Primitive {
     Iota(Size),
     /// `() -> [n, n]`: the identity matrix.
     Eye(Size, DType),
+    /// `() -> [n, n]`: the identity matrix as a derivative, absent off the diagonal. It is stored in O(n).
+    Basis(Size, DType),
     /// `() -> i64[]`: a size as data.
     SizeOf(Size),
     /// `() -> (seed, counter)`, both `i64[]`: reads the thread's generator and advances its counter by
@@ -31,6 +33,8 @@ pub(crate) enum Primitive {
     Binary(Binary),
     /// `(a, b) -> bool`.
     Compare(Comparison),
+    /// `t -> bool`: which entries of a derivative are absent.
+    IsAbsent,
     /// `(mask, then, otherwise)`.
     Select,
     Cast(DType),
@@ -70,6 +74,8 @@ pub(crate) enum Primitive {
     Cumulative(Cumulative, usize),
     /// `(a, b) -> y`, of one shape: `y[i] = a[i] * y[i - 1] + b[i]` along a dimension, and `y[0] = b[0]`.
     Recurrence(usize),
+    /// `Recurrence` where `b` and `y` are derivatives, so that its product is `Binary::Scale`.
+    StrongRecurrence(usize),
     /// `x -> i64`: the stable order along a dimension. NaN is the largest value.
     Argsort {
         dim: usize,
@@ -81,6 +87,9 @@ pub(crate) enum Primitive {
     },
 
     Contract(Contraction),
+    /// `Contract` where the flagged operands are derivatives. It skips each term that has an absent factor,
+    /// and an entry of the result is absent if all its terms are.
+    StrongContract(Contraction, [bool; 2]),
     Linalg(Linalg),
 }
 
@@ -137,6 +146,14 @@ named! {
         Sinh "sinh", Cosh "cosh", Tanh "tanh", Asinh "asinh", Acosh "acosh", Atanh "atanh",
         Erf "erf", Erfc "erfc", Erfinv "erfinv", Lgamma "lgamma",
         Sigmoid "sigmoid", Softplus "softplus",
+        /// `Sqrt` as the last step of a norm: at 0 its slope is 0, and its higher derivatives are not finite.
+        Root "root",
+        /// 0, as the limit of eˣ at -∞. It is flatter than any slope after it is steep, but not than one before.
+        Vanish "vanish",
+        /// `x + 0`, where a value becomes a derivative: none of its entries is absent.
+        AsDerivative "as_derivative",
+        /// `t + 0`, where a derivative leaves its transform: what was absent is 0.
+        AsValue "as_value",
     }
 }
 
@@ -161,6 +178,14 @@ named! {
         Minimum "minimum", Atan2 "atan2", Hypot "hypot", LogAddExp "logaddexp",
         /// `a * log(b)`, but 0 where `a` is 0, unless `b` is NaN.
         Xlogy "xlogy",
+        /// `(t, s)`: a derivative times a slope. It is absent where `t` is, and `t * s + 0` elsewhere.
+        Scale "scale",
+        /// As `Scale`, for `t / s`.
+        Unscale "unscale",
+        /// As `Scale`, for two derivatives. It is absent where either is.
+        ScaleBoth "scale_both",
+        /// `(y, x)`, where y = tanh x: 1 - y². `x` only supplies the digits that this loses in the tails.
+        TanhSlope "tanh_slope",
         And "logical_and", Or "logical_or", Xor "logical_xor",
         /// The logical shift of an `i64` by `b` modulo 64.
         ShiftRight "shift_right",
@@ -223,12 +248,14 @@ impl Primitive {
             Self::Full(..) => "full",
             Self::Iota(_) => "iota",
             Self::Eye(..) => "eye",
+            Self::Basis(..) => "basis",
             Self::SizeOf(_) => "size",
             Self::Reserve(_) => "reserve_draws",
             Self::Unary(function) => function.name(),
             Self::Derivative(family, _) => family.name(),
             Self::Binary(function) => function.name(),
             Self::Compare(comparison) => comparison.name(),
+            Self::IsAbsent => "is_absent",
             Self::Select => "if_else",
             Self::Cast(_) => "cast",
             Self::Detach => "detach",
@@ -245,9 +272,11 @@ impl Primitive {
             Self::Cumulative(Cumulative::Sum, _) => "cumsum",
             Self::Cumulative(Cumulative::Prod, _) => "cumprod",
             Self::Recurrence(_) => "recurrence",
+            Self::StrongRecurrence(_) => "strong_recurrence",
             Self::Argsort { .. } => "argsort",
             Self::SearchSorted { .. } => "searchsorted",
             Self::Contract(_) => "contract",
+            Self::StrongContract(..) => "strong_contract",
             Self::Linalg(operation) => operation.name(),
         }
     }
@@ -259,7 +288,7 @@ impl Primitive {
         }
         match self {
             Self::Full(value, _) => list![value],
-            Self::Iota(size) | Self::Eye(size, _) | Self::SizeOf(size) => list![size],
+            Self::Iota(size) | Self::Eye(size, _) | Self::Basis(size, _) | Self::SizeOf(size) => list![size],
             Self::Reserve(count) => list![count],
             Self::Derivative(_, order) => list![order],
             Self::Cast(dtype) => vec![("dtype", dtype.to_string())],
@@ -269,15 +298,14 @@ impl Primitive {
             Self::View(View::Windows(windows)) => list![windows],
             Self::Copy(view) => list![view],
             Self::Update { path, combine, .. } => list![path, combine],
-            Self::Cat(dim) | Self::Gather(dim) | Self::Cumulative(_, dim) | Self::Recurrence(dim) => {
-                list![dim]
-            }
+            Self::Cat(dim) | Self::Gather(dim) | Self::Cumulative(_, dim) => list![dim],
+            Self::Recurrence(dim) | Self::StrongRecurrence(dim) => list![dim],
             Self::Scatter { dim, combine, .. } => list![dim, combine],
             Self::Argsort { dim, descending } => list![dim, descending],
             Self::SearchSorted { right } => list![right],
-            Self::Contract(equation) => list![equation],
+            Self::Contract(equation) | Self::StrongContract(equation, _) => list![equation],
             Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Detach | Self::Active => vec![],
-            Self::View(View::Diagonal) | Self::Linalg(_) => vec![],
+            Self::IsAbsent | Self::View(View::Diagonal) | Self::Linalg(_) => vec![],
         }
     }
 
@@ -308,7 +336,8 @@ impl Primitive {
     pub fn sizes_mut(&mut self) -> Vec<&mut Size> {
         match self {
             Self::Full(_, shape) => shape.iter_mut().collect(),
-            Self::Iota(size) | Self::Eye(size, _) | Self::SizeOf(size) | Self::Reserve(size) => vec![size],
+            Self::Iota(size) | Self::SizeOf(size) | Self::Reserve(size) => vec![size],
+            Self::Eye(size, _) | Self::Basis(size, _) => vec![size],
             Self::View(view) | Self::Copy(view) => view.sizes_mut(),
             Self::Update { path, .. } => path.iter_mut().flat_map(View::sizes_mut).collect(),
             _ => vec![],

@@ -54,11 +54,12 @@ fn count(x: &Tensor) -> f64 {
 fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
     use Primitive::*;
     match primitive {
+        Unary(crate::ir::Unary::AsDerivative | crate::ir::Unary::AsValue) => 0.0,
         Unary(_) | Derivative(..) | Binary(_) => count(result),
         Reduce(..) | Cumulative(..) => count(&args[0]),
-        Recurrence(_) => 2.0 * count(result),
+        Recurrence(_) | StrongRecurrence(_) => 2.0 * count(result),
         Update { combine: Combine::Add, .. } | Scatter { combine: Combine::Add, .. } => count(&args[args.len() - 1]),
-        Contract(Contraction { lhs, out, .. }) => {
+        Contract(Contraction { lhs, out, .. }) | StrongContract(Contraction { lhs, out, .. }, _) => {
             let summed = lhs.iter().zip(args[0].sizes()).filter(|(label, _)| !out.contains(label));
             2.0 * count(result) * summed.map(|(_, size)| length(size)).product::<f64>()
         }
@@ -66,6 +67,8 @@ fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
         Full(..)
         | Iota(_)
         | Eye(..)
+        | Basis(..)
+        | IsAbsent
         | SizeOf(_)
         | Reserve(_)
         | Compare(_)

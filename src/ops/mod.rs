@@ -5,6 +5,7 @@ mod assemble;
 mod binary;
 mod convolution;
 mod create;
+mod derivatives;
 mod einsum;
 mod indexing;
 mod least_squares;

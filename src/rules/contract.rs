@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::{Contributions, Primals, Tangents, add_terms};
 use crate::error::raise;
 use crate::ir::{Contraction, Labels, Primitive};
-use crate::tensor::{Tensor, Tensors, bind};
+use crate::tensor::{Tensor, bind};
 
 fn contract([lhs, rhs, out]: [&Labels; 3], a: &Tensor, b: &Tensor) -> Tensor {
     let contraction = Contraction { lhs: lhs.clone(), rhs: rhs.clone(), out: out.clone() };
@@ -27,7 +27,7 @@ pub(super) fn vjp(Contraction { lhs, rhs, out }: &Contraction, primals: &Primals
 }
 
 /// The batch is one more label, so a shared operand is never repeated.
-pub(super) fn batch(contraction: &Contraction, args: Tensors, batched: &[bool]) -> Tensor {
+pub(super) fn batch(contraction: &Contraction, batched: &[bool]) -> Contraction {
     let is_free = |label: &u8| !contraction.lhs.contains(label) && !contraction.rhs.contains(label);
     let Some(label) = (0..=u8::MAX).find(is_free) else { raise!(Shape, "contract: too many dimensions") };
     let mut contraction = contraction.clone();
@@ -37,5 +37,5 @@ pub(super) fn batch(contraction: &Contraction, args: Tensors, batched: &[bool]) 
             labels.insert(0, label);
         }
     }
-    bind(Primitive::Contract(contraction), args)
+    contraction
 }

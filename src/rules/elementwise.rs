@@ -13,8 +13,8 @@ pub(super) fn unary_reads(function: Unary) -> Option<Reads> {
     use Unary::*;
     Some(match function {
         Sign | Not | Floor | Ceil | Trunc | Round => return None,
-        Neg => Reads::NOTHING,
-        Relu | Sqrt | Exp | Exp2 | Tan | Tanh | Erfinv => Reads::NOTHING.and_results(),
+        Neg | Vanish | AsDerivative | AsValue => Reads::NOTHING,
+        Relu | Sqrt | Root | Exp | Exp2 | Tan | Tanh | Erfinv => Reads::NOTHING.and_results(),
         Sigmoid => Reads::EVERYTHING,
         Abs | Square | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Asin | Acos | Atan | Sinh | Cosh | Asinh
         | Acosh | Atanh | Erf | Erfc | Lgamma | Softplus => Reads::OPERANDS,
@@ -29,6 +29,9 @@ fn unary(function: Unary, primals: &Primals, t: Tensor) -> Tensor {
     let one_minus_square = || (1.0 - x()) * (1.0 + x());
     match function {
         Sign | Not | Floor | Ceil | Trunc | Round => t.zeros_like(),
+        AsDerivative | AsValue => t,
+        Vanish => t.zeros_like(),
+        Root => t.scale(y().equal(0.0).if_else(y().sqrt(), 0.5 / y())),
         Neg => -t,
         Abs => t * x().sign(),
         Square => t * (2.0 * x()),
@@ -73,9 +76,10 @@ pub(super) fn binary_reads(function: Binary, tracked: &[bool]) -> Option<Reads> 
     Some(match function {
         And | Or | Xor | ShiftRight | Threefry => return None,
         Add | Sub => Reads::NOTHING,
-        Mul => Reads::other_factor(tracked),
-        Div if tracked[1] => Reads::operand(1).and_results(),
-        Div => Reads::operand(1),
+        Mul | Scale | ScaleBoth => Reads::other_factor(tracked),
+        Div | Unscale if tracked[1] => Reads::operand(1).and_results(),
+        Div | Unscale => Reads::operand(1),
+        TanhSlope => Reads::operand(0),
         Maximum | Minimum | Atan2 | Xlogy => Reads::OPERANDS,
         Pow | Remainder | Hypot | LogAddExp => Reads::EVERYTHING,
     })
@@ -94,6 +98,12 @@ fn binary(function: Binary, by: usize, primals: &Primals, t: Tensor) -> Tensor {
         (Sub, _) => -t,
         (Mul, _) => t * other(),
         (Div, 0) => t / b(),
+        (Scale, 0) => t.scale(b()),
+        (Scale | ScaleBoth, _) => t.scale_both(other()),
+        (Unscale, 0) => t.unscale(b()),
+        (Unscale, _) => t.scale_both(y().clone().unscale(-b())),
+        (TanhSlope, 0) => t.scale(-2.0 * a()),
+        (TanhSlope, _) => t.ty().owned().absent(),
         // Not a / b², which overflows first.
         (Div, _) => t * -(y() / b()),
         (Remainder, _) => t * -((a() - y()) / b()).round(),

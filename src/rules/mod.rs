@@ -35,6 +35,8 @@ macro_rules! without_derivative {
         Full(..)
             | Iota(_)
             | Eye(..)
+            | Basis(..)
+            | IsAbsent
             | SizeOf(_)
             | Reserve(_)
             | Compare(_)
@@ -59,10 +61,11 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
         Reduce(Reduction::Sum, _) | Cumulative(self::Cumulative::Sum, _) => Reads::NOTHING,
         Select | Derivative(..) | Reduce(Reduction::Prod, _) => Reads::operand(0),
         Gather(_) | Scatter { .. } => Reads::operand(1),
-        Contract(_) => Reads::other_factor(tracked),
-        Reduce(Reduction::Max | Reduction::Min, _) | Cumulative(self::Cumulative::Prod, _) | Recurrence(_) => {
+        Contract(_) | StrongContract(..) => Reads::other_factor(tracked),
+        Reduce(Reduction::Max | Reduction::Min, _) | Cumulative(self::Cumulative::Prod, _) => {
             Reads::operand(0).and_results()
         }
+        Recurrence(_) | StrongRecurrence(_) => Reads::operand(0).and_results(),
         Linalg(_) => Reads::EVERYTHING,
     })
 }
@@ -78,8 +81,8 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
         Update { .. } | Cat(_) | Gather(_) | Scatter { .. } => linear_jvp(primitive, primals, tangents),
         Reduce(reduction, dims) => reduce::jvp(*reduction, dims, primals, only()),
         Cumulative(kind, dim) => scan::cumulative_jvp(*kind, *dim, primals, only()),
-        Recurrence(dim) => scan::recurrence_jvp(*dim, primals, &tangents),
-        Contract(contraction) => contract::jvp(contraction, primals, tangents),
+        Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_jvp(*dim, primals, &tangents),
+        Contract(contraction) | StrongContract(contraction, _) => contract::jvp(contraction, primals, tangents),
         Linalg(operation) => return linalg::jvp(*operation, primals, &tangents),
         without_derivative!() => return smallvec![None],
     })]
@@ -127,8 +130,8 @@ pub(crate) fn vjp(
         Cumulative(kind, dim) => {
             smallvec![Some(scan::cumulative_vjp(*kind, *dim, primals, &only().value).into())]
         }
-        Recurrence(dim) => scan::recurrence_vjp(*dim, primals, &only().value),
-        Contract(contraction) => contract::vjp(contraction, primals, &only().value),
+        Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_vjp(*dim, primals, &only().value),
+        Contract(contraction) | StrongContract(contraction, _) => contract::vjp(contraction, primals, &only().value),
         Linalg(operation) => {
             let cotangents: Tangents = cotangents.into_iter().map(|g| g.map(|g| g.value)).collect();
             linalg::vjp(*operation, primals, &cotangents).into_iter().map(|g| g.map(Into::into)).collect()
@@ -145,7 +148,7 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         bind_all(&primitive.into(), args.collect())
     };
     match *primitive {
-        Unary(_) | Derivative(..) | Binary(_) | Compare(_) | Select | Cast(_) | Detach | Active => {
+        Unary(_) | Derivative(..) | Binary(_) | Compare(_) | IsAbsent | Select | Cast(_) | Detach | Active => {
             smallvec![elementwise::batch(primitive, args, batched)]
         }
         View(ref view) => smallvec![view::batch(view, View, size, args)],
@@ -155,7 +158,10 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
             on_whole_batch(Update { path, combine, in_place }, args)
         }
         Gather(dim) if !batched[0] => smallvec![indexing::gather_from_shared(dim, &args[0], &args[1])],
-        Contract(ref contraction) => smallvec![contract::batch(contraction, args, batched)],
+        Contract(ref labels) => smallvec![bind(Contract(contract::batch(labels, batched)), args)],
+        StrongContract(ref labels, derivatives) => {
+            smallvec![bind(StrongContract(contract::batch(labels, batched), derivatives), args)]
+        }
         Linalg(operation) if linalg::is_solve(operation) && !batched[0] => {
             smallvec![args[0].solved(operation, &args[1])]
         }
@@ -167,9 +173,10 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         }
         Cumulative(kind, dim) => on_whole_batch(Cumulative(kind, dim + 1), args),
         Recurrence(dim) => on_whole_batch(Recurrence(dim + 1), args),
+        StrongRecurrence(dim) => on_whole_batch(StrongRecurrence(dim + 1), args),
         Argsort { dim, descending } => on_whole_batch(Argsort { dim: dim + 1, descending }, args),
         SearchSorted { .. } | Linalg(_) => on_whole_batch(primitive.clone(), args),
-        Full(..) | Iota(_) | Eye(..) | SizeOf(_) | Reserve(_) => {
+        Full(..) | Iota(_) | Eye(..) | Basis(..) | SizeOf(_) | Reserve(_) => {
             unreachable!("it has no operand to be batched")
         }
     }

@@ -3,6 +3,9 @@
 mod batched;
 mod matmul;
 mod small;
+mod strong;
+
+pub(super) use strong::strong_contract;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -21,25 +24,39 @@ pub(super) fn contract(labels: &Contraction, a: &Array, b: &Array, shape: &[usiz
     if a.is_empty() || b.is_empty() {
         return Ok(Array::full(Scalar::zero(a.dtype()), shape));
     }
-    let Contraction { lhs, rhs, out } = labels;
-    let operands = [(a, lhs), (b, rhs)];
-    let summed = (lhs.iter().zip(a.shape()).filter(|(label, _)| !out.contains(label)))
-        .map(|(&label, &len)| Axis { len, strides: operands.map(|(x, labels)| stride_of(label, x, labels)) });
-    let mut summed: Axes<2> = summed.collect();
-    let larger = usize::from(b.layout().distinct_count() > a.layout().distinct_count());
-    summed.sort_by_key(|axis| Reverse(axis.strides[larger].abs()));
-    let summed = merged(summed);
-
-    // The first factors of each sum, in the shape of the result.
-    let mut factors = operands.map(|(x, labels)| {
-        let strides = out.iter().map(|&label| stride_of(label, x, labels)).collect();
-        Cow::Owned(x.with_layout(Layout::new(shape, strides, x.layout().offset)))
-    });
+    let Sums { mut factors, summed } = Sums::new(labels, [a, b], shape);
     match Kernel::of(&Primitive::Binary(Binary::Mul), a.dtype()) {
         Some(product) if summed.is_empty() => elementwise::map(product, &mut factors, a.dtype(), shape),
         _ if suits_small_loops(&factors, steps(&summed)) => small::contract(&factors, &summed),
         _ => batched::contract([&factors[0], &factors[1]], summed),
     }
+}
+
+/// A contraction of operands that are not empty, as a sum for each entry of the result.
+struct Sums {
+    /// The first factors of each sum, in the shape of the result.
+    factors: [Cow<'static, Array>; 2],
+    /// The loops that lead from those to the others.
+    summed: Axes<2>,
+}
+
+impl Sums {
+    fn new(Contraction { lhs, rhs, out }: &Contraction, [a, b]: [&Array; 2], shape: &[usize]) -> Self {
+        let operands = [(a, lhs), (b, rhs)];
+        let summed = (lhs.iter().zip(a.shape()).filter(|(label, _)| !out.contains(label)))
+            .map(|(&label, &len)| Axis { len, strides: operands.map(|(x, labels)| stride_of(label, x, labels)) });
+        let mut summed: Axes<2> = summed.collect();
+        let larger = usize::from(b.layout().distinct_count() > a.layout().distinct_count());
+        summed.sort_by_key(|axis| Reverse(axis.strides[larger].abs()));
+        let factors = operands.map(|(x, labels)| Cow::Owned(aligned(x, labels, out, shape)));
+        Self { factors, summed: merged(summed) }
+    }
+}
+
+/// `x` in the shape of the result, at the start of each dimension that is summed.
+fn aligned(x: &Array, labels: &Labels, out: &Labels, shape: &[usize]) -> Array {
+    let strides = out.iter().map(|&label| stride_of(label, x, labels)).collect();
+    x.with_layout(Layout::new(shape, strides, x.layout().offset))
 }
 
 fn stride_of(label: u8, x: &Array, labels: &Labels) -> isize {

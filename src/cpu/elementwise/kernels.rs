@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::slice;
 
-use crate::cpu::math::{self, Float, special};
+use crate::cpu::math::{self, Float, is_absent, special, unless_absent};
 use crate::cpu::number::{Number, with_element};
 use crate::cpu::simd::vectorized;
 use crate::ir::{Binary, Comparison, DType, Family, Primitive, Scalar, Unary};
@@ -101,6 +101,8 @@ impl Kernel {
             (&Primitive::Derivative(family, order), DType::F32) => Some(derivative::<f32>(family, order)),
             (&Primitive::Derivative(family, order), DType::F64) => Some(derivative::<f64>(family, order)),
             (&Primitive::Compare(comparison), _) => Some(with_element!(dtype, T => compare::<T>(comparison))),
+            (Primitive::IsAbsent, DType::F32) => Some(simd!(|t: f32| is_absent(t))),
+            (Primitive::IsAbsent, DType::F64) => Some(simd!(|t: f64| is_absent(t))),
             (Primitive::Select, _) => {
                 Some(with_element!(dtype, T => simd!(|mask: bool, a: T, b: T| select_unpredictable(mask, a, b))))
             }
@@ -146,7 +148,9 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Ceil => simd!(|x: T| x.ceil()),
         Unary::Trunc => simd!(|x: T| x.trunc()),
         Unary::Round => simd!(|x: T| x.round_ties_even()),
-        Unary::Sqrt => simd!(|x: T| x.sqrt()),
+        Unary::Sqrt | Unary::Root => simd!(|x: T| x.sqrt()),
+        Unary::Vanish => simd!(|x: T| x.lit(0.0)),
+        Unary::AsDerivative | Unary::AsValue => simd!(|x: T| x + T::ZERO),
         Unary::Exp => simd!(POLYNOMIAL, |x: T| math::exp(x)),
         Unary::Exp2 => simd!(POLYNOMIAL, |x: T| math::exp2(x)),
         Unary::Expm1 => simd!(POLYNOMIAL, |x: T| math::expm1(x)),
@@ -205,6 +209,10 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
         Binary::Sub => simd!(|a: T, b: T| a - b),
         Binary::Mul => simd!(|a: T, b: T| a * b),
         Binary::Div => simd!(|a: T, b: T| a / b),
+        Binary::Scale => simd!(|t: T, s: T| unless_absent(is_absent(t), t * s)),
+        Binary::Unscale => simd!(|t: T, s: T| unless_absent(is_absent(t), t / s)),
+        Binary::ScaleBoth => simd!(|t: T, u: T| unless_absent(is_absent(t) | is_absent(u), t * u)),
+        Binary::TanhSlope => Kernel::new(CHEAP, tanh_slope::<T>),
         Binary::Maximum => simd!(|a: T, b: T| a.larger(b)),
         Binary::Minimum => simd!(|a: T, b: T| a.smaller(b)),
         Binary::Pow => in_f64!(f64::powf),
@@ -215,6 +223,30 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
         Binary::Xlogy => in_f64!(special::xlogy),
         Binary::And | Binary::Or | Binary::Xor | Binary::ShiftRight | Binary::Threefry => return None,
     })
+}
+
+/// Only a stretch that reaches into the tails pays for an exponential.
+fn tanh_slope<T: Float>(call: &Call) {
+    const STRETCH: usize = 64;
+    // SAFETY: the kernel is a function from two `T` to `T`.
+    let (slopes, ys, xs) = unsafe { (call.output::<T>(), call.input::<T>(0), call.input::<T>(1)) };
+    vectorized(
+        #[inline(always)]
+        || {
+            for ((slopes, ys), xs) in slopes.chunks_mut(STRETCH).zip(ys.chunks(STRETCH)).zip(xs.chunks(STRETCH)) {
+                let mut has_tail = false;
+                for (slope, &y) in slopes.iter_mut().zip(ys) {
+                    *slope = y.mul_add(T::ZERO - y, T::ONE);
+                    has_tail |= math::is_tanh_tail(y);
+                }
+                if has_tail {
+                    for ((slope, &y), &x) in slopes.iter_mut().zip(ys).zip(xs) {
+                        *slope = T::select(math::is_tanh_tail(y), math::sech_squared(x), *slope);
+                    }
+                }
+            }
+        },
+    );
 }
 
 /// No step overflows or underflows unless the result does, and the limits are those of `pow`.

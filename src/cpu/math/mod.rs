@@ -4,6 +4,7 @@
 //! Each reduces its argument to a short interval, and evaluates a polynomial there.
 
 mod coefficients;
+mod derivative;
 mod exponential;
 mod hyperbolic;
 pub(crate) mod integer;
@@ -16,6 +17,7 @@ mod tests;
 mod trigonometric;
 mod wide;
 
+pub(crate) use derivative::*;
 pub(crate) use exponential::*;
 pub(crate) use hyperbolic::*;
 pub(crate) use power::*;

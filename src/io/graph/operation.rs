@@ -9,20 +9,23 @@ pub(super) fn put_primitive(primitive: &Primitive, writer: &mut Writer) -> Resul
     writer.put_text(primitive.name())?;
     match primitive {
         P::Unary(_) | P::Binary(_) | P::Compare(_) | P::Select | P::Detach | P::Active | P::Linalg(_) => Ok(()),
+        P::IsAbsent => Ok(()),
         P::Full(value, shape) => put!(writer, value, shape),
         P::Iota(size) | P::SizeOf(size) | P::Reserve(size) => writer.put(size),
-        P::Eye(size, dtype) => put!(writer, size, dtype),
+        P::Eye(size, dtype) | P::Basis(size, dtype) => put!(writer, size, dtype),
         P::Derivative(_, order) => writer.put(order),
         P::Cast(dtype) => writer.put(dtype),
         P::View(view) => put_view_attributes(view, writer),
         P::Copy(view) => writer.put(view),
         P::Update { path, combine, .. } => put!(writer, path, combine),
-        P::Cat(dim) | P::Gather(dim) | P::Cumulative(_, dim) | P::Recurrence(dim) => writer.put(dim),
+        P::Cat(dim) | P::Gather(dim) | P::Cumulative(_, dim) => writer.put(dim),
+        P::Recurrence(dim) | P::StrongRecurrence(dim) => writer.put(dim),
         P::Scatter { dim, combine, .. } => put!(writer, dim, combine),
         P::Reduce(_, dims) => writer.put(dims),
         P::Argsort { dim, descending } => put!(writer, dim, descending),
         P::SearchSorted { right } => writer.put(right),
         P::Contract(Contraction { lhs, rhs, out }) => put!(writer, lhs, rhs, out),
+        P::StrongContract(Contraction { lhs, rhs, out }, [first, second]) => put!(writer, lhs, rhs, out, first, second),
     }
 }
 
@@ -38,8 +41,10 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "full" => P::Full(reader.take()?, reader.take()?),
         "iota" => P::Iota(reader.take()?),
         "eye" => P::Eye(reader.take()?, reader.take()?),
+        "basis" => P::Basis(reader.take()?, reader.take()?),
         "size" => P::SizeOf(reader.take()?),
         "reserve_draws" => P::Reserve(reader.take()?),
+        "is_absent" => P::IsAbsent,
         "if_else" => P::Select,
         "cast" => P::Cast(reader.take()?),
         "detach" => P::Detach,
@@ -54,9 +59,11 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "cumsum" => P::Cumulative(Cumulative::Sum, reader.take()?),
         "cumprod" => P::Cumulative(Cumulative::Prod, reader.take()?),
         "recurrence" => P::Recurrence(reader.take()?),
+        "strong_recurrence" => P::StrongRecurrence(reader.take()?),
         "argsort" => P::Argsort { dim: reader.take()?, descending: reader.take()? },
         "searchsorted" => P::SearchSorted { right: reader.take()? },
-        "contract" => P::Contract(Contraction { lhs: reader.take()?, rhs: reader.take()?, out: reader.take()? }),
+        "contract" => P::Contract(take_contraction(reader)?),
+        "strong_contract" => P::StrongContract(take_contraction(reader)?, [reader.take()?, reader.take()?]),
         _ if let Some(function) = member!(Unary) => P::Unary(function),
         _ if let Some(function) = member!(Binary) => P::Binary(function),
         _ if let Some(comparison) = member!(Comparison) => P::Compare(comparison),
@@ -65,6 +72,10 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         _ if let Some(operation) = member!(Linalg) => P::Linalg(operation),
         _ => P::View(take_view(name, reader)?),
     })
+}
+
+fn take_contraction(reader: &mut Reader) -> Result<Contraction> {
+    Ok(Contraction { lhs: reader.take()?, rhs: reader.take()?, out: reader.take()? })
 }
 
 fn put_view_attributes(view: &View, writer: &mut Writer) -> Result<()> {

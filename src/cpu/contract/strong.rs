@@ -1,0 +1,74 @@
+//! The contraction of derivatives. A large one is the plain product, mended where that holds a zero or a NaN.
+
+use super::small::contract_present;
+use super::{Sums, aligned, batched, contract, suits_small_loops};
+use crate::cpu::array::Array;
+use crate::cpu::reduce::reduce;
+use crate::cpu::tiles::steps;
+use crate::cpu::{apply, survey};
+use crate::error::Result;
+use crate::ir::{Binary, Comparison, Contraction, Dims, Primitive, Reduction, Scalar, Unary};
+
+/// Up to this many terms in all, adding them one by one is quicker than planning and mending a product.
+const FEW_TERMS: usize = 128;
+
+/// `derivatives` tells in which operands -0 is an absent entry.
+pub(in crate::cpu) fn strong_contract(
+    labels: &Contraction,
+    derivatives: [bool; 2],
+    operands @ [a, b]: [&Array; 2],
+    shape: &[usize],
+) -> Result<Array> {
+    if a.is_empty() || b.is_empty() {
+        return Ok(Array::full(Scalar::absent(a.dtype()), shape));
+    }
+    let Sums { factors, summed } = Sums::new(labels, operands, shape);
+    if summed.is_empty() {
+        let [a, b] = factors.map(|factor| factor.into_owned());
+        let function = if derivatives == [true; 2] { Binary::ScaleBoth } else { Binary::Scale };
+        return apply(&Primitive::Binary(function), if derivatives[0] { [a, b] } else { [b, a] });
+    }
+    let terms = steps(&summed);
+    if terms.saturating_mul(shape.iter().product()) <= FEW_TERMS || suits_small_loops(&factors, terms) {
+        return contract_present(&factors, &summed, derivatives);
+    }
+    let plain = batched::contract([&factors[0], &factors[1]], summed.clone())?;
+    if !survey::has_zero_or_nan(&plain) {
+        return Ok(plain);
+    }
+    let has_gaps = [0, 1].map(|at| derivatives[at] && survey::has_absent(operands[at]));
+    if has_gaps.contains(&true) && survey::has_nan(&plain) {
+        return contract_present(&factors, &summed, has_gaps);
+    }
+    mark_absent(plain, labels, has_gaps, operands)
+}
+
+/// Gives each zero of the plain product the sign that tells whether all its terms were absent.
+fn mark_absent(plain: Array, labels: &Contraction, has_gaps: [bool; 2], operands: [&Array; 2]) -> Result<Array> {
+    let (dtype, shape) = (plain.dtype(), Dims::from_slice(plain.shape()));
+    let erase = |result: Array, mask: Array| {
+        let is_needed = reduce(Reduction::Max, &mask, &(0..shape.len()).collect::<Dims>(), &shape)?.first();
+        match is_needed {
+            Scalar::Bool(false) => Ok(result),
+            _ => apply(&Primitive::Select, [mask, Array::scalar(Scalar::absent(dtype)), result]),
+        }
+    };
+    let mut result = apply(&Primitive::Unary(Unary::AsDerivative), [plain])?;
+    for (at, own) in [&labels.lhs, &labels.rhs].into_iter().enumerate().filter(|&(at, _)| has_gaps[at]) {
+        // A sum is absent only if all its terms are.
+        let summed = (0..own.len()).filter(|&dim| !labels.out.contains(&own[dim])).collect();
+        let totals = apply(&Primitive::Reduce(Reduction::Sum, summed), [operands[at].clone()])?;
+        result = erase(result, aligned(&apply(&Primitive::IsAbsent, [totals])?, own, &labels.out, &shape))?;
+    }
+    if has_gaps == [true; 2] && survey::has_present_zero(&result) {
+        // Each term may lack a different factor, so those that have both must be counted.
+        let presence = |t: &Array| {
+            let is_present = apply(&Primitive::Unary(Unary::Not), [apply(&Primitive::IsAbsent, [t.clone()])?])?;
+            apply(&Primitive::Cast(dtype), [is_present])
+        };
+        let counts = contract(labels, &presence(operands[0])?, &presence(operands[1])?, &shape)?;
+        let has_none = apply(&Primitive::Compare(Comparison::Eq), [counts, Array::scalar(Scalar::zero(dtype))])?;
+        result = erase(result, has_none)?;
+    }
+    Ok(result)
+}

@@ -1,0 +1,43 @@
+//! Absent entries of a derivative, and the strong primitives that respect them.
+//!
+//! An entry of a tangent or cotangent that nothing selected is *absent*, and is stored as -0. That is the identity
+//! of addition, so whatever only moves or adds derivatives passes it on by itself. Strong primitives multiply and
+//! divide derivatives: they keep an absent entry even against NaN or ∞, and never give -0 for any other.
+//! So a zero that arithmetic gave is an ordinary zero, and 0 · ∞ is still NaN.
+//!
+//! A program has a *weak* form: each strong primitive is [`Primitive::weakened`], `AsDerivative` is the identity,
+//! and `IsAbsent` is false. An `AsValue` of the weak form gives what it gives in the exact one, or NaN.
+
+use super::dtype::{DType, Scalar};
+use super::primitive::{Binary, Primitive};
+
+impl Scalar {
+    /// An absent entry of a derivative.
+    pub fn absent(dtype: DType) -> Self {
+        Self::F64(-0.0).cast(dtype)
+    }
+}
+
+impl Primitive {
+    /// For a strong primitive, the ordinary one that takes an absent entry for a plain zero.
+    pub fn weakened(&self) -> Option<Self> {
+        Some(match *self {
+            Self::Binary(Binary::Scale | Binary::ScaleBoth) => Self::Binary(Binary::Mul),
+            Self::Binary(Binary::Unscale) => Self::Binary(Binary::Div),
+            Self::Basis(size, dtype) => Self::Eye(size, dtype),
+            Self::StrongRecurrence(dim) => Self::Recurrence(dim),
+            Self::StrongContract(ref contraction, _) => Self::Contract(contraction.clone()),
+            _ => return None,
+        })
+    }
+
+    /// The operands of a strong primitive in which -0 means absent.
+    pub fn derivative_operands(&self) -> &'static [usize] {
+        match self {
+            Self::Binary(Binary::Scale | Binary::Unscale) | Self::StrongContract(_, [true, false]) => &[0],
+            Self::StrongRecurrence(_) | Self::StrongContract(_, [false, true]) => &[1],
+            Self::Binary(Binary::ScaleBoth) | Self::StrongContract(_, [true, true]) => &[0, 1],
+            _ => &[],
+        }
+    }
+}

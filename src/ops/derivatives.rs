@@ -1,0 +1,71 @@
+//! Arithmetic on tangents and cotangents, which keeps their absent entries: see `ir::absence`.
+//!
+//! Adding and moving them needs nothing special. `*`, `/`, `-` and narrowing casts would make -0 of an ordinary
+//! zero, and lose an absent one.
+
+use super::Operand;
+use super::binary::binary;
+use super::operand::Value;
+use crate::ir::{Binary, DType, Primitive, Scalar, Type, Unary};
+use crate::tensor::{Tensor, bind};
+
+impl Type {
+    /// A derivative of which every entry is absent.
+    #[track_caller]
+    pub(crate) fn absent(&self) -> Tensor {
+        bind(Primitive::Full(Scalar::absent(self.dtype), self.shape.clone()), [])
+    }
+}
+
+impl Tensor {
+    /// This value as a derivative, with every entry present.
+    pub(crate) fn into_derivative(self) -> Self {
+        bind(Primitive::Unary(Unary::AsDerivative), [self])
+    }
+
+    /// This derivative as a user sees it, with 0 for what is absent.
+    pub(crate) fn into_value(self) -> Self {
+        bind(Primitive::Unary(Unary::AsValue), [self])
+    }
+
+    pub(crate) fn is_absent(&self) -> Self {
+        bind(Primitive::IsAbsent, [self.clone()])
+    }
+
+    /// This derivative, absent where `mask` is false.
+    pub(crate) fn only_where(self, mask: &Self) -> Self {
+        mask.if_else(self, -0.0)
+    }
+
+    /// This derivative, absent where `mask` is true.
+    pub(crate) fn except_where(self, mask: &Self) -> Self {
+        mask.if_else(-0.0, self)
+    }
+
+    /// This derivative times a slope.
+    pub(crate) fn scale(self, slope: impl Operand) -> Self {
+        binary(Binary::Scale, Value::of(self), Value::of(slope))
+    }
+
+    /// This derivative over a divisor.
+    pub(crate) fn unscale(self, divisor: impl Operand) -> Self {
+        binary(Binary::Unscale, Value::of(self), Value::of(divisor))
+    }
+
+    /// This derivative times another.
+    pub(crate) fn scale_both(self, other: impl Operand) -> Self {
+        binary(Binary::ScaleBoth, Value::of(self), Value::of(other))
+    }
+
+    pub(crate) fn negated(self) -> Self {
+        self.scale(-1.0)
+    }
+
+    /// This derivative in another float dtype. An entry that underflows stays present.
+    pub(crate) fn converted(self, dtype: DType) -> Self {
+        match (self.dtype(), dtype) {
+            (DType::F64, DType::F32) => self.to_dtype(dtype).into_derivative().except_where(&self.is_absent()),
+            _ => self.to_dtype(dtype),
+        }
+    }
+}
