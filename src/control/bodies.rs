@@ -9,8 +9,8 @@ use super::{Optional, operation};
 use crate::error::{OrRaise, Site, require};
 use crate::graph::{Control, Graph, Node};
 use crate::interpreters::{self, Body, Tape};
-use crate::ir::{DType, Effects};
-use crate::tensor::{Batch, Cotangent, Tensor};
+use crate::ir::{DType, Effects, Primitive, Scalar, TypeRef};
+use crate::tensor::{Batch, Cotangent, Tensor, bind};
 use crate::tree::{self, Tree};
 
 /// Gives all bodies the same captures, which it returns.
@@ -54,10 +54,15 @@ pub(super) fn front<T>(list: &mut Vec<T>, count: usize) -> Vec<T> {
     list.drain(..count).collect()
 }
 
-/// Makes present exactly the derivatives that are `wanted`, with zeros like their primals where needed.
+/// A derivative of which every entry is structurally absent, which -0 stands for.
+pub(super) fn nothing(ty: TypeRef) -> Tensor {
+    bind(Primitive::Full(Scalar::F64(-0.0).cast(ty.dtype), ty.shape.into()), [])
+}
+
+/// Makes present exactly the derivatives that are `wanted`, with `nothing` like their primals where needed.
 pub(super) fn fill(derivatives: Optional, primals: &[Tensor], wanted: &[bool]) -> Optional {
     let filled = derivatives.into_iter().zip(primals).zip(wanted);
-    filled.map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| primal.zeros_like()))).collect()
+    filled.map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| nothing(primal.ty())))).collect()
 }
 
 /// Makes batched all the tensors that are `wanted` so.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::bodies::{fill, guard, require_predicate, share_captures, spread};
+use super::bodies::{fill, guard, nothing, require_predicate, share_captures, spread};
 use super::flags::{either, present};
 use super::{Construct, Optional, operation};
 use crate::error::{OrRaise, Site};
@@ -158,7 +158,7 @@ impl Construct for Cond {
                 let (args, batched) = guard(&batch, &args, &batched);
                 body.vmap(&batch, args, &batched, &all)
             };
-            let skipped = || body.output_types().map(|ty| ty.zeros().into_batch(false, batch.size)).collect();
+            let skipped = || body.output_types().map(|ty| nothing(ty.by_ref()).into_batch(false, batch.size)).collect();
             cond(&batch.any_active(), taken, skipped)
         };
         let (then, otherwise) = (run(&self.0[0], &pred), run(&self.0[1], &!&pred));
