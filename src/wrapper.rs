@@ -5,7 +5,7 @@ use std::any::Any;
 use indexmap::IndexMap;
 
 use crate::error::{OrRaise, Result, raise, require, short_type_name};
-use crate::ir::{DType, Type};
+use crate::ir::{DType, Primitive, Type, Unary};
 use crate::ops::resolve_shape;
 use crate::tensor::{Op, Repr, Tensor, Wrapped};
 use crate::tree::{self, Tree};
@@ -66,7 +66,11 @@ pub trait Wrapper: Tree {
     }
 }
 
-struct Erased<W>(W);
+struct Erased<W> {
+    value: W,
+    /// It stands for a derivative with no absent entry, so whatever it computes is cleared of -0.
+    is_derivative: bool,
+}
 
 impl<W: Wrapper> Wrapped for Erased<W> {
     fn name(&self) -> String {
@@ -74,15 +78,15 @@ impl<W: Wrapper> Wrapped for Erased<W> {
     }
 
     fn inner(&self) -> Vec<Tensor> {
-        self.0.leaves()
+        self.value.leaves()
     }
 
     fn inner_names(&self) -> Vec<String> {
-        tree::paths(&self.0)
+        tree::paths(&self.value)
     }
 
     fn around(&self, inner: Vec<Tensor>) -> Box<dyn Wrapped> {
-        Box::new(Self(tree::with_leaves(&self.0, inner)))
+        Box::new(Self { value: tree::with_leaves(&self.value, inner), ..*self })
     }
 
     fn into_tensor(self: Box<Self>) -> Tensor {
@@ -90,11 +94,13 @@ impl<W: Wrapper> Wrapped for Erased<W> {
     }
 
     fn has_metadata_of(&self, other: &dyn Wrapped) -> bool {
-        (other as &dyn Any).downcast_ref().is_some_and(|Self(other)| self.0.same_structure(other))
+        let is_same =
+            |other: &Self| self.is_derivative == other.is_derivative && self.value.same_structure(&other.value);
+        (other as &dyn Any).downcast_ref().is_some_and(is_same)
     }
 
     fn dense(&self) -> Tensor {
-        let (dense, ty) = (self.0.to_dense(), self.ty());
+        let (dense, ty) = (self.value.to_dense(), self.ty());
         require!(
             dense.ty() == ty.by_ref(),
             Shape,
@@ -102,21 +108,31 @@ impl<W: Wrapper> Wrapped for Erased<W> {
             self.name(),
             dense.ty()
         );
-        dense
+        if self.is_derivative { dense.into_derivative() } else { dense }
     }
 
     fn rewrap(&self, dense: &Tensor) -> Option<Tensor> {
-        self.0.rewrap(dense).map(Tensor::wrap)
+        self.value.rewrap(dense).map(|value| Box::new(Self { value, ..*self }).into_tensor())
     }
 
     fn dispatch(&self, op: &Op, args: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
-        self.0.dispatch(op, args)
+        let marked = |is_derivative| Box::new(Self { value: self.value.map_leaves(Tensor::clone), is_derivative });
+        Ok(match op.primitive() {
+            Some(Primitive::Unary(Unary::AsDerivative)) => Some(vec![marked(true).into_tensor()]),
+            Some(Primitive::Unary(Unary::AsValue)) => Some(vec![marked(false).into_tensor()]),
+            Some(Primitive::IsAbsent) => Some(vec![Tensor::zeros(&self.ty().shape, DType::Bool)]),
+            // A handler knows nothing of absent entries, and its arithmetic may give -0.
+            primitive if self.is_derivative || primitive.is_some_and(|primitive| primitive.weakened().is_some()) => {
+                self.value.dispatch(op, args)?.map(|results| results.into_iter().map(Tensor::into_derivative).collect())
+            }
+            _ => self.value.dispatch(op, args)?,
+        })
     }
 }
 
 impl<W: Wrapper> Erased<W> {
     fn ty(&self) -> Type {
-        Type { dtype: self.0.dtype(), shape: resolve_shape(self.0.shape()).or_raise() }
+        Type { dtype: self.value.dtype(), shape: resolve_shape(self.value.shape()).or_raise() }
     }
 }
 
@@ -125,12 +141,12 @@ impl Tensor {
     ///
     /// To differentiate or map by its inner tensors, pass the value itself as a tree and wrap it inside.
     pub fn wrap(value: impl Wrapper) -> Self {
-        Box::new(Erased(value)).into_tensor()
+        Box::new(Erased { value, is_derivative: false }).into_tensor()
     }
 
     /// The value behind this tensor, if it is a wrapper of this type that no transform has boxed.
     pub fn as_wrapper<W: Wrapper>(&self) -> Option<&W> {
-        (self.wrapped()? as &dyn Any).downcast_ref().map(|Erased(value)| value)
+        (self.wrapped()? as &dyn Any).downcast_ref().map(|Erased { value, .. }| value)
     }
 
     /// A wrapper's inner tensors, by their paths in its tree. `None` for any other tensor.

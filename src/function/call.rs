@@ -4,7 +4,6 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::functionalized::Functionalized;
-use super::vmapify::vmapify;
 use crate::error::{Result, Site, raise, require};
 use crate::graph::{Control, Graph};
 use crate::interpreters::Body;
@@ -55,6 +54,11 @@ pub(super) fn apply(rules: Arc<dyn Rules>, inputs: Vec<Tensor>) -> Vec<Tensor> {
 impl Call {
     fn untraced(rules: Arc<dyn Rules>) -> Op {
         Op::higher_order(Arc::new(Self { rules, traced: None }))
+    }
+
+    pub fn traced(rules: Arc<dyn Rules>, forward: Arc<Graph>) -> Op {
+        let traced = Some(Control::Call { name: rules.name().into(), forward });
+        Op::higher_order(Arc::new(Self { rules, traced }))
     }
 
     pub fn forward_graph(&self) -> Option<&Graph> {
@@ -108,8 +112,7 @@ impl HigherOrder for Call {
             self.name()
         );
         let types = graph.output_types().cloned().collect();
-        let traced = Some(Control::Call { name: self.name().into(), forward: Arc::new(graph) });
-        (Op::higher_order(Arc::new(Self { rules: self.rules.clone(), traced })), types)
+        (Self::traced(self.rules.clone(), Arc::new(graph)), types)
     }
 
     fn jvp(self: Arc<Self>, primals: Vec<Tensor>, tangents: Derivatives) -> (Vec<Tensor>, Derivatives) {
@@ -150,57 +153,5 @@ impl HigherOrder for Call {
 
     fn data(&self) -> Option<&dyn Any> {
         self.traced.as_ref().map(|call| call as _)
-    }
-}
-
-/// A function of which only the name and the forward graph are left. It runs and maps.
-struct Loaded {
-    name: String,
-    forward: Arc<Graph>,
-}
-
-pub(crate) fn loaded_function(name: String, forward: Arc<Graph>) -> Op {
-    let traced = Some(Control::Call { name: name.clone(), forward: forward.clone() });
-    Op::higher_order(Arc::new(Call { rules: Arc::new(Loaded { name, forward }), traced }))
-}
-
-impl Loaded {
-    fn refuse(&self, rule: &str) -> ! {
-        raise!(
-            MissingRule,
-            "{} was loaded from a file, which keeps no `{rule}` rule; trace and save the derivative instead",
-            self.name
-        )
-    }
-}
-
-impl Rules for Loaded {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
-        self.forward.replay(inputs)
-    }
-
-    fn setup(&self, _: &[bool], _: &[Tensor], outputs: &[Tensor]) -> Saved {
-        let differentiable = outputs.iter().map(|output| output.dtype().is_float()).collect();
-        Saved { tensors: vec![], state: Arc::new(()), differentiable }
-    }
-
-    fn backward(&self, _: &Saved, _: Derivatives) -> Derivatives {
-        self.refuse("backward")
-    }
-
-    fn jvp(&self, _: &Saved, _: Derivatives) -> Derivatives {
-        self.refuse("jvp")
-    }
-
-    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
-        vmapify(self, batch, inputs, batched)
-    }
-
-    fn resize(self: Arc<Self>, resize: Resize) -> Result<Arc<dyn Rules>> {
-        Ok(Arc::new(Self { name: self.name.clone(), forward: Arc::new(self.forward.resize(resize)?) }))
     }
 }

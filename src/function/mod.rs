@@ -7,6 +7,7 @@ mod call;
 mod callback;
 mod from_graphs;
 mod functionalized;
+mod loaded;
 mod reductify;
 mod seeded;
 mod typed;
@@ -16,7 +17,7 @@ pub use callback::{callback, lift};
 pub use from_graphs::GraphFunction;
 pub use reductify::reductify;
 
-pub(crate) use call::loaded_function;
+pub(crate) use loaded::loaded_function;
 pub(crate) use seeded::Generator;
 
 use crate::error::{Error, ErrorKind, Result};

@@ -1,6 +1,7 @@
 //! A linear solver that needs only products with the matrix: restarted GMRES, in the "adaptive simpler"
 //! form, which updates the solution at each step and so has no least-squares problem to solve.
 
+use super::convergence::Tolerance;
 use super::rule::{LinearSolver, Operator};
 use super::{Equation, attach, solution, without_derivatives};
 use crate::control::while_loop;
@@ -31,11 +32,12 @@ pub struct Gmres {
     tolerance: Option<f64>,
     restart: usize,
     max_steps: usize,
+    pub(super) residual_tolerance: Tolerance,
 }
 
 impl Default for Gmres {
     fn default() -> Self {
-        Self { tolerance: None, restart: 30, max_steps: 1000 }
+        Self { tolerance: None, restart: 30, max_steps: 1000, residual_tolerance: Tolerance::default() }
     }
 }
 
@@ -72,6 +74,13 @@ impl Gmres {
         Self { max_steps: steps, ..self }
     }
 
+    /// As [`Dense::residual_tolerance`](super::Dense::residual_tolerance). Without the matrix, all entries of
+    /// the residual are held to one bound, which is estimated for the steepest.
+    #[track_caller]
+    pub fn residual_tolerance(self, tolerance: f64) -> Self {
+        Self { residual_tolerance: Tolerance::new(tolerance), ..self }
+    }
+
     /// As [`root`](super::root).
     #[track_caller]
     pub fn root<X: Tree, P: Tree>(self, theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
@@ -87,7 +96,8 @@ impl Gmres {
     /// The solution is itself a root, so its derivatives are further solves and never go through the loop.
     pub(super) fn solve(self, operator: Operator, rhs: &Tensor) -> Tensor {
         let x = without_derivatives(&mut || vec![self.iterate(operator, rhs)]).remove(0);
-        attach("Gmres", LinearSolver::MatrixFree(self), x, &|x| operator(x) - rhs)
+        let checked_already = Self { residual_tolerance: Tolerance::UNCHECKED, ..self };
+        attach("Gmres", LinearSolver::MatrixFree(checked_already), x, &|x| operator(x) - rhs)
     }
 
     fn iterate(self, operator: Operator, rhs: &Tensor) -> Tensor {

@@ -3,10 +3,13 @@
 //! If F(x, θ) = 0, then ∂F/∂x · dx = -∂F/∂θ · dθ. [`root`] and [`fixed_point`] solve this system densely.
 //! For many unknowns, [`Gmres`] has the same two functions and never forms the matrix.
 
+mod convergence;
+mod dense;
 mod gmres;
 mod residual;
 mod rule;
 
+pub use dense::Dense;
 pub use gmres::Gmres;
 
 use crate::error::{Caller, OrRaise, raise, require};
@@ -21,7 +24,8 @@ use rule::LinearSolver;
 ///
 /// Both closures may capture any tensor in scope; what `residual` captures is differentiated like `theta`.
 /// They are traced, so a solver loops with [`while_loop`](crate::while_loop), and a foreign one goes in a
-/// [`callback`](crate::callback). The derivatives are as accurate as the solution, which is not checked.
+/// [`callback`](crate::callback). Where the solver has not solved the equation the derivatives are NaN:
+/// see [`Dense::residual_tolerance`].
 ///
 /// ```
 /// use gradstack::{implicit, prelude::*};
@@ -36,7 +40,7 @@ use rule::LinearSolver;
 /// the thread's generator. A derivative panics where ∂residual/∂x is singular.
 #[track_caller]
 pub fn root<X: Tree, P: Tree>(theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-    solution(Equation::Root, LinearSolver::Dense, &|x| residual(x, theta), &|| solver(theta))
+    Dense::default().root(theta, residual, solver)
 }
 
 /// The `x` with `step(x, theta) = x` that `solver` finds: the [`root`] of their difference.
@@ -54,7 +58,7 @@ pub fn root<X: Tree, P: Tree>(theta: &P, residual: impl Fn(&X, &P) -> X, solver:
 /// As [`root`] does.
 #[track_caller]
 pub fn fixed_point<X: Tree, P: Tree>(theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-    solution(Equation::FixedPoint, LinearSolver::Dense, &|x| step(x, theta), &|| solver(theta))
+    Dense::default().fixed_point(theta, step, solver)
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! The implicit function theorem as a custom function.
 
 use super::Gmres;
+use super::convergence::Tolerance;
 use super::residual::Residual;
 use crate::error::Result;
 use crate::function::{Context, Function, Setup};
@@ -14,21 +15,48 @@ pub(super) type Operator<'a> = &'a dyn Fn(&Tensor) -> Tensor;
 
 #[derive(Clone, Copy)]
 pub(super) enum LinearSolver {
-    Dense,
+    Dense(Tolerance),
     MatrixFree(Gmres),
 }
 
+/// ∂F/∂x or its transpose, at a point `x` where F is `residual`.
+struct Slope<'a> {
+    operator: Operator<'a>,
+    is_transposed: bool,
+    x: &'a Tensor,
+    residual: Tensor,
+}
+
 impl LinearSolver {
-    fn solve(self, operator: Operator, rhs: &Tensor) -> Tensor {
-        match self {
-            Self::Dense => {
-                let basis = bind(Primitive::Eye(rhs.size(0), rhs.dtype()), []);
-                vmap(operator).out_dims(1).call(&basis).solve(rhs)
+    /// NaN if the point is no solution. Then nothing is solved, so that an example which is masked out later
+    /// cannot raise an error.
+    fn solve(self, Slope { operator, is_transposed, x, residual }: Slope, rhs: &Tensor) -> Tensor {
+        let (is_solved, solution) = match self {
+            Self::Dense(tolerance) => {
+                let identity = bind(Primitive::Eye(rhs.size(0), rhs.dtype()), []);
+                let matrix = vmap(operator).out_dims(1).call(&identity);
+                let jacobian = if is_transposed { matrix.t() } else { matrix.clone() };
+                let reach = |moves: Tensor| jacobian.detach().abs().matmul(&moves);
+                let Some(is_solved) = tolerance.admits(x, &residual, reach) else { return matrix.solve(rhs) };
+                let solution = is_solved.if_else(matrix, identity).solve(rhs);
+                (is_solved, solution)
             }
-            Self::MatrixFree(gmres) => gmres.solve(operator, rhs),
-        }
+            Self::MatrixFree(gmres) => {
+                // One product with an irregular vector shows how large the entries are.
+                let probe = || (Tensor::iota(x.size(0)).to_dtype(x.dtype()) * GOLDEN_ANGLE).cos();
+                let reach = |moves: Tensor| operator(&probe()).peak(&[0]) * moves.peak(&[0]);
+                let Some(is_solved) = gmres.residual_tolerance.admits(x, &residual, reach) else {
+                    return gmres.solve(operator, rhs);
+                };
+                let solution = gmres.solve(operator, &is_solved.if_else(rhs, 0.0));
+                (is_solved, solution)
+            }
+        };
+        solution * is_solved.if_else(Tensor::ones([], x.dtype()), f64::NAN)
     }
 }
+
+const GOLDEN_ANGLE: f64 = 2.399963229728653;
 
 pub(super) fn apply(residual: Body, linear: LinearSolver, x: Tensor) -> Tensor {
     let (residual, theta) = Residual::new(residual);
@@ -86,15 +114,16 @@ impl Function for ImplicitRoot {
         let varying = Varying::among(theta, |at| !dtheta[at].is_symbolic_zero());
         let of_theta = |picked: &Vec<Tensor>| self.residual.at(&varying.put(picked, theta.clone()), x);
         let (_, drift) = jvp(of_theta, &varying.pick(theta), &varying.pick(dtheta));
-        let (_, slope) = linearize(|x: &Tensor| self.residual.at(theta, x), x);
-        Ok(self.linear.solve(&|dx| slope.call(dx), &-drift))
+        let (residual, push) = linearize(|x: &Tensor| self.residual.at(theta, x), x);
+        Ok(self.linear.solve(Slope { operator: &|dx| push.call(dx), is_transposed: false, x, residual }, &-drift))
     }
 
     /// θ̄ = -(∂F/∂θ)ᵀ (∂F/∂x)⁻ᵀ x̄
     fn backward(&self, ctx: &Context<Point>, grad: &Tensor) -> Result<Point> {
         let (theta, x) = ctx.saved();
-        let (_, slope_transposed) = vjp(|x: &Tensor| self.residual.at(theta, x), x);
-        let multiplier = self.linear.solve(&|cotangent| slope_transposed.call(cotangent), &-grad);
+        let (residual, pull) = vjp(|x: &Tensor| self.residual.at(theta, x), x);
+        let slope = Slope { operator: &|cotangent| pull.call(cotangent), is_transposed: true, x, residual };
+        let multiplier = self.linear.solve(slope, &-grad);
         let varying = Varying::among(theta, |at| ctx.needs_input_grad(at));
         let of_theta = |picked: &Vec<Tensor>| self.residual.at(&varying.put(picked, theta.clone()), x);
         let grads = vjp(of_theta, &varying.pick(theta)).1.call(&multiplier);

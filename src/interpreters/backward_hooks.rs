@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
-use super::backward::Slots;
 use crate::error::{Site, raise};
 use crate::rules::Accumulator;
-use crate::tensor::{Cotangent, GradientHook, Gradients, Stage, Tensor};
+use crate::tensor::{GradientHook, Gradients, Stage, Tensor};
 
 /// The hooks on a tape.
 #[derive(Default)]
@@ -19,7 +18,7 @@ pub(super) struct Hooks {
 struct Attached {
     hook: GradientHook,
     /// Of the inputs and the outputs.
-    slots: Slots,
+    slots: Vec<Option<usize>>,
     /// The operands after those.
     context: Vec<Tensor>,
     site: Site,
@@ -29,8 +28,8 @@ struct Attached {
 pub(super) type Pending = BTreeMap<usize, Gradients>;
 
 impl Hooks {
-    pub fn attach(&mut self, hook: &GradientHook, mut slots: Slots, operands: &[Tensor]) {
-        slots.truncate(hook.inputs + hook.outputs);
+    pub fn attach(&mut self, hook: &GradientHook, slots: &[Option<usize>], operands: &[Tensor]) {
+        let slots = slots[..hook.inputs + hook.outputs].to_vec();
         let (inputs, outputs) = slots.split_at(hook.inputs);
         let [last_input, last_output] = [inputs, outputs].map(|slots| slots.iter().copied().max().flatten());
         let inputs = last_input.map_or((last_output, Stage::NoInputs), |slot| (Some(slot), Stage::Inputs));
@@ -69,16 +68,16 @@ impl Attached {
         let mut seen = earlier.unwrap_or_else(|| vec![None; self.slots.len()]);
         let mut totals = vec![None; self.slots.len()];
         for at in turn.clone() {
-            totals[at] = self.slots[at].and_then(|slot| std::mem::take(&mut sums[slot]).finish(true));
-            seen[at] = totals[at].clone().map(Cotangent::applied);
+            totals[at] = self.slots[at].and_then(|slot| sums[slot].0.take());
+            seen[at] = totals[at].clone().map(Tensor::into_value);
         }
         let edited = (self.hook.edit)(stage, seen.clone(), &self.context);
         for at in turn {
-            // A hook that only looks must not change the gradient, so the mask goes on.
+            // A hook that only looks must not change the gradient, so what was absent stays so.
             let is_same = seen[at].as_ref().map(Tensor::address) == edited[at].as_ref().map(Tensor::address);
-            let total = if is_same { totals[at].take() } else { edited[at].clone().map(Into::into) };
+            let total = if is_same { totals[at].take() } else { edited[at].clone().map(Tensor::into_derivative) };
             if let (Some(slot), Some(total)) = (self.slots[at], total) {
-                sums[slot] = Accumulator::Single(total);
+                sums[slot] = Accumulator(Some(total));
             }
         }
         Some(edited)

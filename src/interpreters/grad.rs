@@ -74,7 +74,7 @@ impl Interpreter for Grad {
             }
             OpKind::HigherOrder(operation) => {
                 if let Some(hook) = operation.gradient_hook() {
-                    lock(&self.0).hooks.attach(hook, operands, &args);
+                    lock(&self.0).hooks.attach(hook, &operands, &args);
                     return Tensors::new();
                 }
                 let Reversed { mut results, tracked, pullback } =

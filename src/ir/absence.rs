@@ -31,6 +31,11 @@ impl Primitive {
         })
     }
 
+    /// The name that users see. A mode or wrapper that knows `mul` or `contract` must meet it in derivatives too.
+    pub fn public_name(&self) -> &'static str {
+        self.weakened().as_ref().unwrap_or(self).name()
+    }
+
     /// The operands of a strong primitive in which -0 means absent.
     pub fn derivative_operands(&self) -> &'static [usize] {
         match self {

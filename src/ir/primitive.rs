@@ -286,7 +286,7 @@ impl Primitive {
         macro_rules! list {
             ($($name:ident),*) => { vec![$((stringify!($name), format!("{:?}", $name))),*] };
         }
-        match self {
+        let mut attributes = match self {
             Self::Full(value, _) => list![value],
             Self::Iota(size) | Self::Eye(size, _) | Self::Basis(size, _) | Self::SizeOf(size) => list![size],
             Self::Reserve(count) => list![count],
@@ -306,7 +306,11 @@ impl Primitive {
             Self::Contract(equation) | Self::StrongContract(equation, _) => list![equation],
             Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Detach | Self::Active => vec![],
             Self::IsAbsent | Self::View(View::Diagonal) | Self::Linalg(_) => vec![],
+        };
+        if let derivatives @ [_, ..] = self.derivative_operands() {
+            attributes.extend(list![derivatives]);
         }
+        attributes
     }
 
     pub fn effects(&self) -> Effects {

@@ -20,12 +20,12 @@ impl Type {
 impl Tensor {
     /// This value as a derivative, with every entry present.
     pub(crate) fn into_derivative(self) -> Self {
-        bind(Primitive::Unary(Unary::AsDerivative), [self])
+        if self.dtype().is_float() { bind(Primitive::Unary(Unary::AsDerivative), [self]) } else { self }
     }
 
     /// This derivative as a user sees it, with 0 for what is absent.
     pub(crate) fn into_value(self) -> Self {
-        bind(Primitive::Unary(Unary::AsValue), [self])
+        if self.dtype().is_float() { bind(Primitive::Unary(Unary::AsValue), [self]) } else { self }
     }
 
     pub(crate) fn is_absent(&self) -> Self {
@@ -40,6 +40,16 @@ impl Tensor {
     /// This derivative, absent where `mask` is true.
     pub(crate) fn except_where(self, mask: &Self) -> Self {
         mask.if_else(-0.0, self)
+    }
+
+    /// What ordinary arithmetic made of derivatives, as a derivative. It is absent where `had_nothing`: where all
+    /// that it was made from is absent.
+    pub(crate) fn into_derivative_unless(self, had_nothing: &Self) -> Self {
+        if had_nothing.is_known_false() {
+            self.into_derivative()
+        } else {
+            self.into_derivative().except_where(had_nothing)
+        }
     }
 
     /// This derivative times a slope.

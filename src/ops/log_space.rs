@@ -4,9 +4,9 @@ use super::reductions::reductions;
 use super::viewing::Viewable;
 use super::{Dim, operation};
 use crate::error::require;
-use crate::ir::Reduction::{Max, Sum};
-use crate::ir::{DType, Shape};
-use crate::tensor::Tensor;
+use crate::ir::Reduction::{Max, Min, Sum};
+use crate::ir::{DType, Primitive, Shape, Unary};
+use crate::tensor::{Tensor, bind};
 
 reductions! {
     /// log Σ eˣ over all elements, without overflow. It is -∞ with slope 0 if all are -∞ or there are none.
@@ -62,9 +62,18 @@ impl Tensor {
     pub fn softmax(&self, dim: impl Dim) -> Self {
         operation("softmax", &[self], || {
             let dim = self.position(dim.signed());
-            let weights = self.below_peak(dim).exp();
-            let total = weights.reduced(Sum, &[dim]);
-            weights / total
+            let gaps = self.below_peak(dim);
+            let normalized = |weights: Self| {
+                let total = weights.reduced(Sum, &[dim]);
+                weights / total
+            };
+            let widest = || gaps.detach().reduced(Min, &[dim]);
+            if self.sizes()[dim] == 0 || self.shortcut(widest, f64::is_finite).is_some() {
+                return normalized(gaps.exp());
+            }
+            // What is ruled out has a constant weight, however steeply a function of it rises from 0.
+            let nothing = bind(Primitive::Unary(Unary::Vanish), [gaps.clone()]);
+            gaps.equal(f64::NEG_INFINITY).if_else(nothing, normalized(gaps.exp()))
         })
     }
 

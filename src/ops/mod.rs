@@ -73,4 +73,10 @@ impl Tensor {
         let elements = result.layers().last()?.as_array()?.to_vec::<f64>().ok()?;
         elements.into_iter().all(is_safe).then_some(result)
     }
+
+    /// Whether this mask is false everywhere, in every example of a batch. A trace cannot tell.
+    pub(crate) fn is_known_false(&self) -> bool {
+        let elements = self.layers().last().and_then(Self::as_array).and_then(|mask| mask.to_vec::<bool>().ok());
+        elements.is_some_and(|elements| !elements.contains(&true))
+    }
 }

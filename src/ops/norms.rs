@@ -3,16 +3,16 @@
 use super::Axes;
 use super::reductions::reductions;
 use crate::error::require;
-use crate::ir::DType;
 use crate::ir::Reduction::{Max, Min, Sum};
-use crate::tensor::Tensor;
+use crate::ir::{DType, Primitive, Unary};
+use crate::tensor::{Tensor, bind};
 
 reductions! {
     /// The Euclidean norm of all elements, even where their squares overflow or underflow. The slope at 0
-    /// is 0. Any dtype but a float is an error.
+    /// is 0, and higher derivatives there are NaN. Any dtype but a float is an error.
     norm, norm_dim: [[3.0, 4.0], [0.0, 12.0]] => "13.00000", "[5.00000, 12.00000]", Tensor::length;
 
-    /// The sum of the squares of all elements. Unlike the square of [`norm`](Self::norm), it has the right
+    /// The sum of the squares of all elements. Unlike the square of [`norm`](Self::norm), it has a
     /// curvature at 0. A mask is an error.
     norm_squared, norm_squared_dim: [[1, 2], [3, 4]] => "30", "[5, 25]",
         |x, dims| x.square().reduced(Sum, dims);
@@ -71,10 +71,9 @@ impl Tensor {
         if let Some(total) = self.shortcut(|| squares(self), is_moderate(self.dtype())) {
             return total.sqrt();
         }
-        let scale = self.peak(dims).nearby_power_of_two();
-        let total = squares(&(self / &scale));
-        let is_zero = total.equal(0.0);
-        is_zero.if_else(0.0, is_zero.if_else(1.0, total).sqrt() * scale)
+        let peak = self.peak(dims);
+        let scale = peak.equal(0.0).if_else(1.0, peak).nearby_power_of_two();
+        bind(Primitive::Unary(Unary::Root), [squares(&(self / &scale))]) * scale
     }
 
     fn p_length(&self, p: f64, dims: &[usize]) -> Self {
@@ -93,7 +92,10 @@ impl Tensor {
                 let scale = dominant.clamp(least, most);
                 let ratios = magnitudes / &scale;
                 let powers = if p < 1.0 { ratios.pow_unless(&self.equal(0.0), p) } else { ratios.pow(p) };
-                powers.reduced(Sum, dims).pow_unless(&dominant.equal(0.0), 1.0 / p) * scale
+                let is_zero = dominant.equal(0.0);
+                let norm = powers.reduced(Sum, dims).pow_unless(&is_zero, 1.0 / p) * scale;
+                // At the origin it has the kink of the Euclidean norm.
+                if p < 1.0 || is_zero.is_known_false() { norm } else { is_zero.if_else(self.length(dims), norm) }
             }
         }
     }

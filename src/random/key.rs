@@ -10,6 +10,7 @@ use crate::tree::{Nest, Tree, Visitor};
 ///
 /// Use a key once, and [`fork`](Self::fork) or [`split`](Self::split) it for more. It is a tree of one frozen
 /// `i64` leaf, so it can be mapped, carried through a loop, or kept in a model that is differentiated.
+/// A descent step by [`Tree::map_leaves`] or [`Tree::zip_leaves`], which would turn it to floats, leaves it as it is.
 ///
 /// ```
 /// use gradstack::{prelude::*, random::Key};
@@ -70,6 +71,7 @@ impl Key {
 impl Tree for Key {
     fn visit<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
         visitor.freeze();
+        visitor.key();
         visitor.leaf(&self.0);
         visitor.thaw();
     }

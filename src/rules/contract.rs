@@ -7,23 +7,34 @@ use crate::error::raise;
 use crate::ir::{Contraction, Labels, Primitive};
 use crate::tensor::{Tensor, bind};
 
-fn contract([lhs, rhs, out]: [&Labels; 3], a: &Tensor, b: &Tensor) -> Tensor {
+/// `derivatives` tells which of the two operands are derivatives.
+pub(super) fn contract([lhs, rhs, out]: [&Labels; 3], derivatives: [bool; 2], a: &Tensor, b: &Tensor) -> Tensor {
     let contraction = Contraction { lhs: lhs.clone(), rhs: rhs.clone(), out: out.clone() };
-    bind(Primitive::Contract(contraction), [a.clone(), b.clone()])
+    bind(Primitive::StrongContract(contraction, derivatives), [a.clone(), b.clone()])
 }
 
-pub(super) fn jvp(Contraction { lhs, rhs, out }: &Contraction, primals: &Primals, tangents: Tangents) -> Tensor {
+/// `inner` lists the operands that are derivatives already, of a transform further in.
+pub(super) fn jvp(
+    Contraction { lhs, rhs, out }: &Contraction,
+    inner: &[usize],
+    primals: &Primals,
+    tangents: Tangents,
+) -> Tensor {
     add_terms([
-        tangents[0].as_ref().map(|da| contract([lhs, rhs, out], da, primals.operand(1))),
-        tangents[1].as_ref().map(|db| contract([lhs, rhs, out], primals.operand(0), db)),
+        tangents[0].as_ref().map(|da| contract([lhs, rhs, out], [true, inner.contains(&1)], da, primals.operand(1))),
+        tangents[1].as_ref().map(|db| contract([lhs, rhs, out], [inner.contains(&0), true], primals.operand(0), db)),
     ])
 }
 
-pub(super) fn vjp(Contraction { lhs, rhs, out }: &Contraction, primals: &Primals, cotangent: &Tensor) -> Contributions {
-    smallvec![
-        primals.is_tracked(0).then(|| contract([out, rhs, lhs], cotangent, primals.operand(1)).into()),
-        primals.is_tracked(1).then(|| contract([lhs, out, rhs], primals.operand(0), cotangent).into()),
-    ]
+pub(super) fn vjp(
+    Contraction { lhs, rhs, out }: &Contraction,
+    inner: &[usize],
+    primals: &Primals,
+    cotangent: &Tensor,
+) -> Contributions {
+    let by_a = || contract([out, rhs, lhs], [true, inner.contains(&1)], cotangent, primals.operand(1)).into();
+    let by_b = || contract([lhs, out, rhs], [inner.contains(&0), true], primals.operand(0), cotangent).into();
+    smallvec![primals.is_tracked(0).then(by_a), primals.is_tracked(1).then(by_b)]
 }
 
 /// The batch is one more label, so a shared operand is never repeated.

@@ -4,18 +4,19 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
 use smallvec::smallvec;
 
-use super::{Contributions, Primals, Reads, Tangents, add_terms};
+use super::cotangent::sum_to;
+use super::{Contributions, Primals, Reads, Tangents, power};
 use crate::error::{OrRaise, raise};
 use crate::ir::{Binary, Family, Primitive, Shape, Size, Unary, broadcast};
-use crate::tensor::{Cotangent, Tensor, Tensors, bind};
+use crate::tensor::{Tensor, Tensors, bind};
 
 pub(super) fn unary_reads(function: Unary) -> Option<Reads> {
     use Unary::*;
     Some(match function {
         Sign | Not | Floor | Ceil | Trunc | Round => return None,
         Neg | Vanish | AsDerivative | AsValue => Reads::NOTHING,
-        Relu | Sqrt | Root | Exp | Exp2 | Tan | Tanh | Erfinv => Reads::NOTHING.and_results(),
-        Sigmoid => Reads::EVERYTHING,
+        Relu | Sqrt | Root | Exp | Exp2 | Tan | Erfinv => Reads::NOTHING.and_results(),
+        Sigmoid | Tanh => Reads::EVERYTHING,
         Abs | Square | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Asin | Acos | Atan | Sinh | Cosh | Asinh
         | Acosh | Atanh | Erf | Erfc | Lgamma | Softplus => Reads::OPERANDS,
     })
@@ -28,43 +29,59 @@ fn unary(function: Unary, primals: &Primals, t: Tensor) -> Tensor {
     // Keeps its digits near ±1.
     let one_minus_square = || (1.0 - x()) * (1.0 + x());
     match function {
-        Sign | Not | Floor | Ceil | Trunc | Round => t.zeros_like(),
+        Sign | Not | Floor | Ceil | Trunc | Round | Vanish => unreachable!("{} has no slope", function.name()),
         AsDerivative | AsValue => t,
-        Vanish => t.zeros_like(),
-        Root => t.scale(y().equal(0.0).if_else(y().sqrt(), 0.5 / y())),
-        Neg => -t,
-        Abs => t * x().sign(),
-        Square => t * (2.0 * x()),
-        Relu => y().le(0.0).if_else(0.0, t),
-        Sqrt => t / (2.0 * y()),
-        Exp => t * y(),
-        Exp2 => t * (LN_2 * y()),
+        Neg => t.negated(),
+        Abs => t.scale(x().sign()),
+        Square => t.scale(2.0 * x()),
+        Relu => t.except_where(&y().le(0.0)),
+        Sqrt => t.unscale(2.0 * y()),
+        Root => t.unscale(2.0 * as_divisor(y())),
+        Exp => t.scale(y()),
+        Exp2 => t.scale(LN_2 * y()),
         // Not y + 1, which cancels for negative x.
-        Expm1 => t * x().exp(),
-        Log => t / x(),
-        Log2 => t / x() / LN_2,
-        Log10 => t / x() / LN_10,
-        Log1p => t / (1.0 + x()),
-        Sin => t * x().cos(),
-        Cos => t * -x().sin(),
-        Tan => t * (1.0 + y().square()),
-        Asin => t / one_minus_square().sqrt(),
-        Acos => t / -one_minus_square().sqrt(),
-        Atan => t / (1.0 + x().square()),
-        Sinh => t * x().cosh(),
-        Cosh => t * x().sinh(),
-        Tanh => t * (1.0 - y().square()),
-        Asinh => t / x().hypot(1.0),
-        Acosh => t / ((x() - 1.0).sqrt() * (x() + 1.0).sqrt()),
-        Atanh => t / one_minus_square(),
-        Erf => t * (FRAC_2_SQRT_PI * (-x().square()).exp()),
-        Erfc => t * (-FRAC_2_SQRT_PI * (-x().square()).exp()),
-        Erfinv => t * (y().square().exp() / FRAC_2_SQRT_PI),
-        Lgamma => t * member(Family::Polygamma, 0, x()),
+        Expm1 => t.scale(x().exp()),
+        Log => t.unscale(x()),
+        Log2 => t.unscale(x()).unscale(LN_2),
+        Log10 => t.unscale(x()).unscale(LN_10),
+        Log1p => t.unscale(1.0 + x()),
+        Sin => t.scale(x().cos()),
+        Cos => t.scale(-x().sin()),
+        Tan => t.scale(1.0 + y().square()),
+        Asin => t.unscale(one_minus_square().sqrt()),
+        Acos => t.unscale(-one_minus_square().sqrt()),
+        Atan => t.unscale(1.0 + x().square()),
+        Sinh => t.scale(x().cosh()),
+        Cosh => t.scale(x().sinh()),
+        Tanh => t.scale(bind(Primitive::Binary(Binary::TanhSlope), [y().clone(), x().clone()])),
+        Asinh => t.unscale(x().hypot(1.0)),
+        Acosh => t.unscale((x() - 1.0).sqrt() * (x() + 1.0).sqrt()),
+        Atanh => t.unscale(one_minus_square()),
+        Erf => t.scale(FRAC_2_SQRT_PI * (-x().square()).exp()),
+        Erfc => t.scale(-FRAC_2_SQRT_PI * (-x().square()).exp()),
+        Erfinv => t.scale(y().square().exp() / FRAC_2_SQRT_PI),
+        Lgamma => t.scale(member(Family::Polygamma, 0, x())),
         // Not y (1 - y), which cancels for large x.
-        Sigmoid => t * (y() * (-x()).sigmoid()),
-        Softplus => t * x().sigmoid(),
+        Sigmoid => t.scale(y() * (-x()).sigmoid()),
+        Softplus => t.scale(x().sigmoid()),
     }
+}
+
+/// A norm, to divide its slope by. The slope at 0 is taken to be 0, so there this is ∞. It is a pole and no
+/// constant, since a curvature of 0 would be a plausible wrong number for the norm's square.
+fn as_divisor(norm: &Tensor) -> Tensor {
+    norm.equal(0.0).if_else(1.0 / norm, norm)
+}
+
+/// A finite tangent leaves no trace, whatever follows. Any other may be what brought x to -∞.
+pub(super) fn vanish_jvp(t: Tensor) -> Tensor {
+    let is_finite = t.isfinite();
+    t.scale(0.0).except_where(&is_finite)
+}
+
+/// An ordinary zero, even for an infinite cotangent. An infinite slope further back still makes it NaN.
+pub(super) fn vanish_vjp(g: &Tensor) -> Tensor {
+    g.zeros_like().except_where(&g.is_absent())
 }
 
 fn member(family: Family, order: u8, x: &Tensor) -> Tensor {
@@ -90,88 +107,64 @@ fn binary(function: Binary, by: usize, primals: &Primals, t: Tensor) -> Tensor {
     use Binary::*;
     let (a, b, y) = (|| primals.operand(0), || primals.operand(1), || primals.result(0));
     let (this, other) = (|| primals.operand(by), || primals.operand(1 - by));
-    // Guards act at this one point only: any wider, and they would spoil the mixed second derivatives.
-    let at_origin = || a().equal(0.0) & b().equal(0.0);
+    // Ties share equally.
+    let share = || a().equal(b()).if_else(0.5, Tensor::ones([], a().dtype()));
     match (function, by) {
-        (And | Or | Xor | ShiftRight | Threefry, _) => t.zeros_like(),
+        (And | Or | Xor | ShiftRight | Threefry, _) | (TanhSlope, 1) => unreachable!("it has no slope"),
         (Add, _) | (Sub | Remainder, 0) => t,
-        (Sub, _) => -t,
-        (Mul, _) => t * other(),
-        (Div, 0) => t / b(),
-        (Scale, 0) => t.scale(b()),
+        (Sub, _) => t.negated(),
+        (Mul, _) | (Scale, 0) => t.scale(other()),
         (Scale | ScaleBoth, _) => t.scale_both(other()),
-        (Unscale, 0) => t.unscale(b()),
-        (Unscale, _) => t.scale_both(y().clone().unscale(-b())),
-        (TanhSlope, 0) => t.scale(-2.0 * a()),
-        (TanhSlope, _) => t.ty().owned().absent(),
+        (Div | Unscale, 0) => t.unscale(b()),
         // Not a / b², which overflows first.
-        (Div, _) => t * -(y() / b()),
-        (Remainder, _) => t * -((a() - y()) / b()).round(),
-        // a⁰ is constant, also at 0.
-        (Pow, 0) if is_nonzero_number(b()) => t * (b() * a().pow(b() - 1.0)),
-        (Pow, 0) => t * (b() * a().pow(at_origin().if_else(0.0, b() - 1.0))),
-        // 0ᵇ is constant for b > 0.
-        (Pow, _) => t * (y() * (a().equal(0.0) & b().ge(0.0)).if_else(1.0, a()).log()),
-        // Ties share equally.
-        (Maximum | Minimum, _) => t * a().equal(b()).if_else(0.5, Tensor::ones([], a().dtype())),
+        (Div, _) => t.scale(-(y() / b())),
+        (Unscale, _) => t.scale_both(y().clone().unscale(-b())),
+        (Remainder, _) => t.scale(-((a() - y()) / b()).round()),
+        (Pow, 0) => t.scale(power::slope_by_base(a(), b())),
+        (Pow, _) => t.scale(power::slope_by_exponent(a(), b(), y())),
+        (Maximum, _) => t.scale(share()).except_where(&this().lt(other())),
+        (Minimum, _) => t.scale(share()).except_where(&this().gt(other())),
         (Atan2, _) => {
             let radius = a().hypot(b());
-            t * (if by == 0 { b() / &radius } else { -a() / &radius } / radius)
+            t.scale(if by == 0 { b() / &radius } else { -a() / &radius } / radius)
         }
-        // The slope is 0 at the origin, as for a norm.
-        (Hypot, _) => t * (this() / y().equal(0.0).if_else(f64::INFINITY, y())),
+        (Hypot, _) => t.scale(this() / as_divisor(y())),
         // The slope is 0 where both are -∞, as for `logsumexp`.
-        (LogAddExp, _) => t * (this() - y().equal(f64::NEG_INFINITY).if_else(0.0, other())).sigmoid(),
-        (Xlogy, 0) => t * b().log(),
-        (Xlogy, _) => t * (a() / at_origin().if_else(1.0, b())),
+        (LogAddExp, _) => t.scale((this() - y().equal(f64::NEG_INFINITY).if_else(0.0, other())).sigmoid()),
+        (Xlogy, 0) => t.scale(b().log()),
+        (Xlogy, _) => {
+            let at_origin = a().equal(0.0) & b().equal(0.0);
+            t.scale(a() / at_origin.if_else(1.0, b()) + power::steep_zero(&at_origin, a()))
+        }
+        (TanhSlope, _) => t.scale(-2.0 * a()),
     }
 }
 
-fn is_nonzero_number(x: &Tensor) -> bool {
-    x.ndim() == 0 && x.as_array().is_some_and(|array| crate::ir::Element::from_scalar(array.first()))
-}
-
-/// `t` times the slope by operand `by`.
-fn scaled(primitive: &Primitive, by: usize, primals: &Primals, t: Tensor) -> Tensor {
-    match *primitive {
+/// `t` times the slope by operand `by`, if the result depends on that operand.
+fn scaled(primitive: &Primitive, by: usize, primals: &Primals, t: Tensor) -> Option<Tensor> {
+    Some(match *primitive {
         Primitive::Unary(function) => unary(function, primals, t),
+        Primitive::Binary(Binary::TanhSlope) if by == 1 => return None,
         Primitive::Binary(function) => binary(function, by, primals, t),
         Primitive::Derivative(family, order) => match order.checked_add(1) {
-            Some(next) => t * member(family, next, primals.operand(0)),
+            Some(next) => t.scale(member(family, next, primals.operand(0))),
             None => raise!(MissingRule, "{} has no derivative past order {order}", family.name()),
         },
         _ => unreachable!("{} has no table of slopes", primitive.name()),
-    }
-}
-
-/// A maximum or minimum selects, as `if_else` does: this is where it takes operand `by`.
-fn selection(primitive: &Primitive, by: usize, primals: &Primals) -> Option<Tensor> {
-    match primitive {
-        Primitive::Binary(Binary::Maximum) => Some(!primals.operand(by).lt(primals.operand(1 - by))),
-        Primitive::Binary(Binary::Minimum) => Some(!primals.operand(by).gt(primals.operand(1 - by))),
-        _ => None,
-    }
+    })
 }
 
 pub(super) fn jvp(primitive: &Primitive, primals: &Primals, tangents: Tangents) -> Tensor {
-    let sum = add_terms(tangents.into_iter().enumerate().map(|(by, tangent)| {
-        let term = scaled(primitive, by, primals, tangent?);
-        Some(Cotangent { value: term, mask: selection(primitive, by, primals) }.applied())
-    }));
+    let terms = tangents.into_iter().enumerate().filter_map(|(by, t)| scaled(primitive, by, primals, t?));
+    let sum = terms.reduce(|sum, term| sum + term).unwrap_or_else(|| primals.absent(0));
     match primals.count() {
         1 => sum,
         _ => sum.expand(&broadcast(&primals.ty(0).shape, &primals.ty(1).shape).or_raise()[..]),
     }
 }
 
-pub(super) fn vjp(primitive: &Primitive, primals: &Primals, cotangent: Cotangent) -> Contributions {
-    let share = |by: usize, cotangent: Cotangent| {
-        let mut share = cotangent.map(|g| scaled(primitive, by, primals, g));
-        if let Some(selected) = selection(primitive, by, primals) {
-            share = share.only_where(&selected);
-        }
-        Some(share.sum_to(&primals.ty(by).shape).into())
-    };
+pub(super) fn vjp(primitive: &Primitive, primals: &Primals, cotangent: Tensor) -> Contributions {
+    let share = |by: usize, g: Tensor| Some(sum_to(scaled(primitive, by, primals, g)?, &primals.ty(by).shape).into());
     // The last use takes the cotangent itself, so that its buffer can be reused.
     match (primals.is_tracked(0), primals.count() == 2 && primals.is_tracked(1)) {
         (true, true) => smallvec![share(0, cotangent.clone()), share(1, cotangent)],
@@ -181,14 +174,15 @@ pub(super) fn vjp(primitive: &Primitive, primals: &Primals, cotangent: Cotangent
 }
 
 pub(super) fn select_jvp(primals: &Primals, mut tangents: Tangents) -> Tensor {
-    let [then, otherwise] = [1, 2].map(|at| tangents[at].take().unwrap_or_else(|| primals.zeros(at)));
+    let [then, otherwise] = [1, 2].map(|at| tangents[at].take().unwrap_or_else(|| primals.absent(at)));
     primals.operand(0).if_else(then, otherwise)
 }
 
-pub(super) fn select_vjp(primals: &Primals, cotangent: &Cotangent) -> Contributions {
+pub(super) fn select_vjp(primals: &Primals, cotangent: Tensor) -> Contributions {
     let mask = primals.operand(0);
-    let share = |by: usize, mask: &Tensor| cotangent.clone().only_where(mask).sum_to(&primals.ty(by).shape).into();
-    smallvec![None, primals.is_tracked(1).then(|| share(1, mask)), primals.is_tracked(2).then(|| share(2, &!mask))]
+    let then = primals.is_tracked(1).then(|| sum_to(cotangent.clone().only_where(mask), &primals.ty(1).shape).into());
+    let otherwise = primals.is_tracked(2).then(|| sum_to(cotangent.except_where(mask), &primals.ty(2).shape).into());
+    smallvec![None, then, otherwise]
 }
 
 /// Broadcasting aligns last dimensions, so a batch of lower rank needs 1s after its batch dimension.

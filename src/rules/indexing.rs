@@ -23,11 +23,11 @@ pub(super) fn scatter_vjp(dim: usize, combine: Combine, primals: &Primals, cotan
     let by_source = primals.is_tracked(2).then(|| {
         let gathered = gather(dim, &cotangent, index);
         let may_collide = combine == Combine::Set && index.sizes()[dim] != 1;
-        if may_collide { survivors(dim, index, &primals.ty(0).shape).if_else(gathered, 0.0) } else { gathered }
+        if may_collide { gathered.only_where(&survivors(dim, index, &primals.ty(0).shape)) } else { gathered }
     });
     let by_base = primals.is_tracked(0).then(|| match combine {
         Combine::Add => cotangent,
-        Combine::Set => scatter(dim, cotangent, index, primals.zeros(2)),
+        Combine::Set => scatter(dim, cotangent, index, primals.absent(2)),
     });
     smallvec![by_base.map(Into::into), None, by_source.map(Into::into)]
 }

@@ -1,13 +1,15 @@
 //! Each primitive's jvp, vjp and batching rule, side by side, a file for each family.
 //!
 //! Rules are made of tensor operations, so they nest under any transform. A tangent or cotangent that
-//! is `None` is a zero. A batch dimension is always dimension 0.
+//! is `None` is absent as a whole. Single entries may be absent too, so a rule never multiplies or negates
+//! one with the ordinary operators: see `ops::derivatives`. A batch dimension is always dimension 0.
 
 mod contract;
 mod cotangent;
 mod elementwise;
 mod indexing;
 mod linalg;
+mod power;
 mod primals;
 mod reduce;
 mod scan;
@@ -20,7 +22,7 @@ pub(crate) use primals::Primals;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::{Cumulative, Primitive, Reduction, Size, View};
+use crate::ir::{Cumulative, Primitive, Reduction, Size, Unary, View};
 use crate::tensor::{Cotangent, Tensor, Tensors, bind, bind_all};
 use primals::Reads;
 
@@ -75,14 +77,17 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
     use Primitive::*;
     let mut only = || tangents[0].take().expect("the one differentiable operand has a tangent");
     smallvec![Some(match primitive {
-        Cast(_) | View(_) | Copy(_) => bind(primitive.clone(), [only()]),
+        Cast(dtype) => only().converted(*dtype),
+        View(_) | Copy(_) => bind(primitive.clone(), [only()]),
+        Unary(self::Unary::Vanish) => elementwise::vanish_jvp(only()),
         Unary(_) | Derivative(..) | Binary(_) => elementwise::jvp(primitive, primals, tangents),
         Select => elementwise::select_jvp(primals, tangents),
         Update { .. } | Cat(_) | Gather(_) | Scatter { .. } => linear_jvp(primitive, primals, tangents),
         Reduce(reduction, dims) => reduce::jvp(*reduction, dims, primals, only()),
         Cumulative(kind, dim) => scan::cumulative_jvp(*kind, *dim, primals, only()),
-        Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_jvp(*dim, primals, &tangents),
-        Contract(contraction) | StrongContract(contraction, _) => contract::jvp(contraction, primals, tangents),
+        Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_jvp(primitive, *dim, primals, tangents),
+        Contract(contraction) | StrongContract(contraction, _) =>
+            contract::jvp(contraction, primitive.derivative_operands(), primals, tangents),
         Linalg(operation) => return linalg::jvp(*operation, primals, &tangents),
         without_derivative!() => return smallvec![None],
     })]
@@ -92,21 +97,14 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
 fn linear_jvp(primitive: &Primitive, primals: &Primals, tangents: Tangents) -> Tensor {
     let args = tangents.into_iter().enumerate().map(|(at, tangent)| match tangent {
         Some(tangent) => tangent,
-        None if primals.ty(at).dtype.is_float() => primals.zeros(at),
+        None if primals.ty(at).dtype.is_float() => primals.absent(at),
         None => primals.operand(at).clone(),
     });
     bind(primitive.to_pure(), args)
 }
 
-/// Whether the vjp rule passes the mask of `cotangent` on. The others get the applied value.
-pub(crate) fn passes_mask(primitive: &Primitive, cotangent: &Accumulator) -> bool {
-    use Primitive::*;
-    match primitive {
-        Unary(_) | Derivative(..) | Binary(_) | Select | Cast(_) | View(_) | Copy(_) | Cat(_) | Reduce(..) => true,
-        // Joining masks costs as much as the whole base, which a loop of element writes cannot afford.
-        Update { path, .. } => path.is_empty() || matches!(cotangent, Accumulator::Single(_)),
-        _ => false,
-    }
+pub(crate) fn passes_mask(_: &Primitive, _: &Accumulator) -> bool {
+    false
 }
 
 /// What the cotangents of the results, of which at least one is present, give to each tracked operand.
@@ -116,22 +114,23 @@ pub(crate) fn vjp(
     mut cotangents: SmallVec<[Option<Cotangent>; 1]>,
 ) -> Contributions {
     use Primitive::*;
-    let mut only = || cotangents[0].take().expect("the one result has a cotangent");
+    let mut only = || cotangents[0].take().expect("the one result has a cotangent").value;
     match primitive {
+        Unary(self::Unary::Vanish) => smallvec![Some(elementwise::vanish_vjp(&only()).into())],
         Unary(_) | Derivative(..) | Binary(_) => elementwise::vjp(primitive, primals, only()),
-        Select => elementwise::select_vjp(primals, &only()),
-        Cast(_) => smallvec![Some(only().map(|g| g.to_dtype(primals.ty(0).dtype)).into())],
+        Select => elementwise::select_vjp(primals, only()),
+        Cast(_) => smallvec![Some(only().converted(primals.ty(0).dtype).into())],
         View(view) | Copy(view) => smallvec![Some(view::vjp(view, primals, only()))],
         Update { path, combine, .. } => view::update_vjp(path, *combine, primals, only()),
         Cat(dim) => view::cat_vjp(*dim, primals, &only()),
-        Gather(dim) => indexing::gather_vjp(*dim, primals, only().value),
-        Scatter { dim, combine, .. } => indexing::scatter_vjp(*dim, *combine, primals, only().value),
-        Reduce(reduction, dims) => smallvec![Some(reduce::vjp(*reduction, dims, primals, &only()).into())],
-        Cumulative(kind, dim) => {
-            smallvec![Some(scan::cumulative_vjp(*kind, *dim, primals, &only().value).into())]
+        Gather(dim) => indexing::gather_vjp(*dim, primals, only()),
+        Scatter { dim, combine, .. } => indexing::scatter_vjp(*dim, *combine, primals, only()),
+        Reduce(reduction, dims) => smallvec![Some(reduce::vjp(*reduction, dims, primals, only()).into())],
+        Cumulative(kind, dim) => smallvec![Some(scan::cumulative_vjp(*kind, *dim, primals, &only()).into())],
+        Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_vjp(primitive, *dim, primals, &only()),
+        Contract(contraction) | StrongContract(contraction, _) => {
+            contract::vjp(contraction, primitive.derivative_operands(), primals, &only())
         }
-        Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_vjp(*dim, primals, &only().value),
-        Contract(contraction) | StrongContract(contraction, _) => contract::vjp(contraction, primals, &only().value),
         Linalg(operation) => {
             let cotangents: Tangents = cotangents.into_iter().map(|g| g.map(|g| g.value)).collect();
             linalg::vjp(*operation, primals, &cotangents).into_iter().map(|g| g.map(Into::into)).collect()

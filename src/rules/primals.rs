@@ -86,8 +86,9 @@ impl Primals {
         &self.results[at]
     }
 
-    pub fn zeros(&self, at: usize) -> Tensor {
-        self.ty(at).zeros()
+    /// A derivative of an operand, with every entry absent.
+    pub fn absent(&self, at: usize) -> Tensor {
+        self.ty(at).absent()
     }
 }
 

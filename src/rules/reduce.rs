@@ -4,7 +4,8 @@ use super::view::{inverse_permutation, read};
 use super::{Primals, scan};
 use crate::error::OrRaise;
 use crate::ir::{Dims, Primitive, Reduction, Shape, View, element_count};
-use crate::tensor::{Cotangent, Tensor, bind};
+use crate::ops::Keep;
+use crate::tensor::{Tensor, bind};
 
 fn sum(dims: &Dims, x: Tensor) -> Tensor {
     bind(Primitive::Reduce(Reduction::Sum, dims.clone()), [x])
@@ -29,30 +30,42 @@ fn product_of_others(dims: &Dims, x: &Tensor) -> Tensor {
 
     let before = |x: &Tensor| scan::delayed(last, &x.cumprod(last), 1.0);
     let rows = moved.reshape(&rows[..]);
-    let others = before(&rows) * before(&rows.flip(last)).flip(last);
+    let others = zero_beats_overflow(&rows, before(&rows) * before(&rows.flip(last)).flip(last));
     read(&[View::Reshape(moved.sizes().into()), View::Permute(inverse)], others)
+}
+
+/// `others`, with 0 where the product on one side of an entry overflowed, and that on the other has a factor 0.
+fn zero_beats_overflow(rows: &Tensor, others: Tensor) -> Tensor {
+    let is_nan = others.isnan();
+    if is_nan.is_known_false() {
+        return others;
+    }
+    let is_zero = rows.equal(0.0);
+    let is_decided = is_nan & is_zero.sum_dim(Keep(-1)).gt(&is_zero) & rows.isfinite().all_dim(Keep(-1));
+    // The slope by a factor 0 is what overflowed, so this zero has NaN for it.
+    let zero = is_zero.if_else(rows, 0.0).norm_squared_dim(Keep(-1)).sqrt();
+    is_decided.if_else(zero, others)
 }
 
 pub(super) fn jvp(reduction: Reduction, dims: &Dims, primals: &Primals, tangent: Tensor) -> Tensor {
     match reduction {
         Reduction::Sum => sum(dims, tangent),
-        Reduction::Prod => sum(dims, tangent * product_of_others(dims, primals.operand(0))),
+        Reduction::Prod => sum(dims, tangent.scale(product_of_others(dims, primals.operand(0)))),
         Reduction::Max | Reduction::Min => {
             let (attains, count) = ties(dims, primals);
-            sum(dims, attains.if_else(tangent, 0.0)) / count
+            sum(dims, tangent.only_where(&attains)).unscale(count)
         }
         Reduction::ArgMax | Reduction::ArgMin => unreachable!("an index has no derivative"),
     }
 }
 
-pub(super) fn vjp(reduction: Reduction, dims: &Dims, primals: &Primals, cotangent: &Cotangent) -> Cotangent {
-    let spread = |cotangent: &Cotangent| cotangent.rearrange(|g| g.expand(&primals.ty(0).shape));
+pub(super) fn vjp(reduction: Reduction, dims: &Dims, primals: &Primals, cotangent: Tensor) -> Tensor {
     match reduction {
-        Reduction::Sum => spread(cotangent),
-        Reduction::Prod => spread(cotangent).map(|g| g * product_of_others(dims, primals.operand(0))),
+        Reduction::Sum => cotangent.expand(&primals.ty(0).shape),
+        Reduction::Prod => cotangent.scale(product_of_others(dims, primals.operand(0))),
         Reduction::Max | Reduction::Min => {
             let (attains, count) = ties(dims, primals);
-            spread(&cotangent.clone().map(|g| g / count)).only_where(&attains)
+            cotangent.unscale(count).only_where(&attains)
         }
         Reduction::ArgMax | Reduction::ArgMin => unreachable!("an index has no derivative"),
     }

@@ -3,7 +3,7 @@
 
 use smallvec::smallvec;
 
-use super::{Contributions, Primals, add_terms};
+use super::{Contributions, Primals, Tangents, add_terms};
 use crate::ir::{Cumulative, Primitive, Shape, Size};
 use crate::tensor::{Tensor, bind};
 
@@ -15,9 +15,9 @@ pub(super) fn delayed(dim: usize, x: &Tensor, first: f64) -> Tensor {
     Tensor::cat(&[first, x.clone()], dim).narrow(dim, Size::ZERO, x.sizes()[dim])
 }
 
-/// y[i] = a[i] y[i - 1] + b[i]
+/// y[i] = a[i] y[i - 1] + b[i], for a derivative `b`.
 fn recurrence(dim: usize, a: &Tensor, b: Tensor) -> Tensor {
-    bind(Primitive::Recurrence(dim), [a.clone(), b])
+    bind(Primitive::StrongRecurrence(dim), [a.clone(), b])
 }
 
 /// The transpose in `b`: g[i] = a[i + 1] g[i + 1] + c[i]
@@ -29,7 +29,7 @@ pub(super) fn cumulative_jvp(kind: Cumulative, dim: usize, primals: &Primals, ta
     match kind {
         Cumulative::Sum => tangent.cumsum(dim),
         // dy[i] = x[i] dy[i - 1] + y[i - 1] dx[i]
-        Cumulative::Prod => recurrence(dim, primals.operand(0), delayed(dim, primals.result(0), 1.0) * tangent),
+        Cumulative::Prod => recurrence(dim, primals.operand(0), tangent.scale(delayed(dim, primals.result(0), 1.0))),
     }
 }
 
@@ -37,19 +37,26 @@ pub(super) fn cumulative_vjp(kind: Cumulative, dim: usize, primals: &Primals, co
     match kind {
         Cumulative::Sum => cotangent.flip(dim).cumsum(dim).flip(dim),
         Cumulative::Prod => {
-            delayed(dim, primals.result(0), 1.0) * reversed_recurrence(dim, primals.operand(0), cotangent)
+            reversed_recurrence(dim, primals.operand(0), cotangent).scale(delayed(dim, primals.result(0), 1.0))
         }
     }
 }
 
-/// dy[i] = a[i] dy[i - 1] + (y[i - 1] da[i] + db[i])
-pub(super) fn recurrence_jvp(dim: usize, primals: &Primals, tangents: &[Option<Tensor>]) -> Tensor {
-    let by_a = tangents[0].as_ref().map(|da| delayed(dim, primals.result(0), 0.0) * da);
-    recurrence(dim, primals.operand(0), add_terms([by_a, tangents[1].clone()]))
+/// `t[i]` times y[i - 1], which is a derivative too if the recurrence is strong. Nothing comes before y[0].
+fn times_previous(primitive: &Primitive, dim: usize, primals: &Primals, t: Tensor) -> Tensor {
+    let y = primals.result(0).clone();
+    let y = if primitive.derivative_operands().is_empty() { y.into_derivative() } else { y };
+    t.scale_both(delayed(dim, &y, -0.0))
 }
 
-pub(super) fn recurrence_vjp(dim: usize, primals: &Primals, cotangent: &Tensor) -> Contributions {
-    let by_b = reversed_recurrence(dim, primals.operand(0), cotangent);
-    let by_a = primals.is_tracked(0).then(|| delayed(dim, primals.result(0), 0.0) * &by_b);
+/// dy[i] = a[i] dy[i - 1] + (y[i - 1] da[i] + db[i])
+pub(super) fn recurrence_jvp(primitive: &Primitive, dim: usize, primals: &Primals, mut tangents: Tangents) -> Tensor {
+    let by_a = tangents[0].take().map(|da| times_previous(primitive, dim, primals, da));
+    recurrence(dim, primals.operand(0), add_terms([by_a, tangents[1].take()]))
+}
+
+pub(super) fn recurrence_vjp(primitive: &Primitive, dim: usize, primals: &Primals, g: &Tensor) -> Contributions {
+    let by_b = reversed_recurrence(dim, primals.operand(0), g);
+    let by_a = primals.is_tracked(0).then(|| times_previous(primitive, dim, primals, by_b.clone()));
     smallvec![by_a.map(Into::into), Some(by_b.into())]
 }

@@ -45,6 +45,7 @@ fn elementwise_cases() -> Vec<Case> {
         }
         cases.extend(Family::ALL.iter().map(|&family| case(Primitive::Derivative(family, 1), &[(POSITIVE, shape)])));
         cases.push(case(Primitive::Cast(DType::F64), &[(ANY, shape)]));
+        cases.push(case(Primitive::IsAbsent, &[(ANY, shape)]));
         cases.push(case(Primitive::Cast(DType::I64), &[(ANY, shape)]));
     }
     for (a, b) in [(&[][..], &[][..]), (&[0, 1], &[3]), (&[2, 1], &[3]), (&[], &[2, 2])] {
@@ -113,6 +114,7 @@ fn along_cases() -> Vec<Case> {
             [Cumulative::Sum, Cumulative::Prod].map(|kind| case(Primitive::Cumulative(kind, 1), &[(ANY, shape)])),
         );
         cases.push(case(Primitive::Recurrence(1), &[(ANY, shape), (ANY, shape)]));
+        cases.push(case(Primitive::StrongRecurrence(1), &[(ANY, shape), (ANY, shape)]));
         cases.push(case(Primitive::Argsort { dim: 1, descending: true }, &[(ANY, shape)]));
         cases.push(case(Primitive::SearchSorted { right: true }, &[(Sorted, shape), (ANY, shape)]));
     }
@@ -132,6 +134,10 @@ fn matrix_cases() -> Vec<Case> {
         case(contract(&[0, 1], &[1], &[0]), &[(ANY, &[2, 0]), (ANY, &[0])]),
         case(contract(&[], &[], &[]), &[(ANY, &[]), (ANY, &[])]),
     ];
+    for derivatives in [[true, false], [false, true], [true, true]] {
+        let product = Contraction { lhs: smallvec![0, 1], rhs: smallvec![1, 2], out: smallvec![0, 2] };
+        cases.push(case(Primitive::StrongContract(product, derivatives), &[(ANY, &[2, 3]), (ANY, &[3, 2])]));
+    }
     for shape in [&[3, 3][..], &[2, 1, 1], &[0, 2, 2], &[0, 0]] {
         for &operation in Linalg::ALL {
             let takes_two = super::linalg::is_solve(operation) || operation == Linalg::Cofactor;
@@ -226,6 +232,29 @@ fn check_derivatives(f: Function, x: &Vec<Tensor>, order: usize, source: &mut So
     }
 }
 
+/// In both modes, what is absent stays so even among NaNs, and no value of a direction makes an entry absent.
+fn check_absence(f: Function, x: &Vec<Tensor>, source: &mut Source, context: &str) {
+    let (tangent, cotangent) = (source.directions(x), source.directions(&f(x)));
+    let unselected = |x: &Vec<Tensor>| x.map_leaves(|x| Tensor::scalar(false).if_else(x, f64::NAN));
+    // It is the identity, with an infinite slope that shows each entry that is present.
+    let steep = |x: &Vec<Tensor>| x.map_leaves(|x| x.detach() + (x - x.detach()).sqrt());
+    let poisoned = x.map_leaves(|x| x * f64::NAN);
+    let nothing = [
+        jvp(|x: &Vec<Tensor>| f(&unselected(x)), x, &tangent).1,
+        vjp(|x: &Vec<Tensor>| unselected(&f(x)), &poisoned).1.call(&cotangent),
+    ];
+    assert_eq!(nothing, nothing.map_leaves(Tensor::zeros_like), "absence in {context}");
+
+    let absent_for = |size: f64| {
+        let [tangent, cotangent] = [&tangent, &cotangent].map(|direction| direction.map_leaves(|t| t * size));
+        let forward = jvp(|x: &Vec<Tensor>| steep(&f(x)), x, &tangent).1;
+        [forward, vjp(|x: &Vec<Tensor>| f(&steep(x)), x).1.call(&cotangent)].map_leaves(Tensor::isfinite)
+    };
+    for size in [0.0, 1e-323] {
+        assert_eq!(absent_for(size), absent_for(1.0), "presence in {context}");
+    }
+}
+
 /// Checks each mix of batched operands, at each position of the batch.
 fn check_batching(f: Function, examples: &[Vec<Tensor>], context: &str) {
     for mapped in subsets(examples[0].len()) {
@@ -270,6 +299,7 @@ fn check(cases: Vec<Case>) {
             };
             let x = picked(&examples[0], &varied);
             check_derivatives(&|x| of(&examples[0], x), &x, 2, &mut source, &context);
+            check_absence(&|x| of(&examples[0], x), &x, &mut source, &context);
 
             let (tangent, cotangent) = (source.directions(&x), source.directions(&of(&examples[0], &x)));
             let both_modes = |args: &Vec<Tensor>| {

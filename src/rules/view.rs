@@ -2,10 +2,11 @@
 
 use smallvec::smallvec;
 
+use super::cotangent::sum_to;
 use super::{Contribution, Contributions, Primals};
 use crate::error::OrRaise;
 use crate::ir::{Combine, Cut, Dims, Primitive, Shape, Size, View};
-use crate::tensor::{Cotangent, Tensor, Tensors, bind};
+use crate::tensor::{Tensor, Tensors, bind};
 
 /// The part of `x` that a chain of views shows.
 pub(super) fn read(path: &[View], x: Tensor) -> Tensor {
@@ -18,37 +19,35 @@ pub(super) fn inverse_permutation(dims: &[usize]) -> Dims {
     inverse
 }
 
-pub(super) fn vjp(view: &View, primals: &Primals, cotangent: Cotangent) -> Contribution {
+pub(super) fn vjp(view: &View, primals: &Primals, cotangent: Tensor) -> Contribution {
     let shape = &primals.ty(0).shape[..];
     match view {
-        View::Reshape(_) => cotangent.rearrange(|g| g.reshape(shape)).into(),
-        View::Expand(_) => cotangent.sum_to(shape).into(),
-        View::Permute(dims) => {
-            cotangent.rearrange(|g| read(&[View::Permute(inverse_permutation(dims))], g.clone())).into()
-        }
+        View::Reshape(_) => cotangent.reshape(shape).into(),
+        View::Expand(_) => sum_to(cotangent, shape).into(),
+        View::Permute(dims) => read(&[View::Permute(inverse_permutation(dims))], cotangent).into(),
         View::Slice(_) | View::Diagonal | View::Windows(_) => Contribution::Through(Box::new(view.clone()), cotangent),
     }
 }
 
 /// The value gets what the path shows of the cotangent. What it replaced gets nothing.
-pub(super) fn update_vjp(path: &[View], combine: Combine, primals: &Primals, cotangent: Cotangent) -> Contributions {
-    let by_value = primals.is_tracked(1).then(|| cotangent.rearrange(|g| read(path, g.clone())).into());
-    let erase = |g| bind(Primitive::Update { path: path.into(), combine, in_place: false }, [g, primals.zeros(1)]);
+pub(super) fn update_vjp(path: &[View], combine: Combine, primals: &Primals, cotangent: Tensor) -> Contributions {
+    let by_value = primals.is_tracked(1).then(|| read(path, cotangent.clone()).into());
+    let erase = |g| bind(Primitive::Update { path: path.into(), combine, in_place: false }, [g, primals.absent(1)]);
     let by_base = match combine {
         _ if !primals.is_tracked(0) => None,
         Combine::Add => Some(cotangent),
         Combine::Set if path.is_empty() => None,
-        Combine::Set => Some(cotangent.map(erase)),
+        Combine::Set => Some(erase(cotangent)),
     };
     smallvec![by_base.map(Into::into), by_value]
 }
 
-pub(super) fn cat_vjp(dim: usize, primals: &Primals, cotangent: &Cotangent) -> Contributions {
+pub(super) fn cat_vjp(dim: usize, primals: &Primals, cotangent: &Tensor) -> Contributions {
     let mut end = Size::ZERO;
     let shares = (0..primals.count()).map(|at| {
         let (start, len) = (end, primals.ty(at).shape[dim]);
         end = start + len;
-        primals.is_tracked(at).then(|| cotangent.rearrange(|g| g.narrow(dim, start, len)).into())
+        primals.is_tracked(at).then(|| cotangent.narrow(dim, start, len).into())
     });
     shares.collect()
 }

@@ -155,7 +155,7 @@ impl Op {
     /// The name, such as `sin`, `contract` or `scan`.
     pub fn name(&self) -> &str {
         match &self.0 {
-            OpKind::Primitive(primitive) => primitive.name(),
+            OpKind::Primitive(primitive) => primitive.public_name(),
             OpKind::HigherOrder(operation) => operation.name(),
         }
     }

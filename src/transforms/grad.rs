@@ -48,11 +48,15 @@ impl<A: Tree> Loss for (Tensor, Aux<A>) {
     }
 }
 
-/// A tensor for each cotangent: its applied value, or zeros like its primal.
+/// The cotangents as a user sees them, with zeros for what is absent.
 #[track_caller]
 pub(super) fn materialize(cotangents: Vec<Option<Cotangent>>, types: &[Type]) -> Vec<Tensor> {
     let _site = Site::here().enter();
-    cotangents.into_iter().zip(types).map(|(g, ty)| g.map_or_else(|| ty.zeros(), Cotangent::applied)).collect()
+    cotangents
+        .into_iter()
+        .zip(types)
+        .map(|(g, ty)| g.map_or_else(|| ty.zeros(), |g| g.applied().into_value()))
+        .collect()
 }
 
 /// The gradient of the first result of `f`, and all its results.

@@ -6,7 +6,7 @@ use super::wrt::{Chosen, Variables};
 use super::{Func, Loss, Wrt, transform};
 use crate::error::OrRaise;
 use crate::interpreters::{self, Flat, Template, backward_pass, vmap_in_chunks};
-use crate::ir::{DType, Primitive, Shape, Size, Type, element_count};
+use crate::ir::{DType, Primitive, Scalar, Shape, Size, Type, element_count};
 use crate::tensor::{Batch, Randomness, Tensor, bind, types_of};
 use crate::tree::{Nest, Tree};
 
@@ -31,17 +31,27 @@ impl<'a> Basis<'a> {
         Self { types, spans: spans.collect(), size }
     }
 
-    /// Calls `f` on every direction. The results are as `vmap`'s.
+    /// Calls `f` on every direction, in which all entries but one are absent. The results are as `vmap`'s.
     fn map(&self, chunk_size: Option<usize>, f: Directional) -> (Vec<Tensor>, Vec<bool>) {
-        let first = self.spans.iter().position(Option::is_some);
-        let dtype = first.map_or(DType::F64, |at| self.types[at].dtype);
+        let is_used =
+            |dtype: &DType| self.types.iter().zip(&self.spans).any(|(ty, at)| at.is_some() && ty.dtype == *dtype);
+        let dtypes: Vec<_> = [DType::F32, DType::F64].into_iter().filter(is_used).collect();
+        // Chunks make their own rows, so that compiled code holds no more of the basis than one chunk.
         let positions = || Tensor::iota(self.size);
-        // Chunks make their own rows, so that the whole identity matrix never exists.
-        let rows = if chunk_size.is_some() { positions() } else { bind(Primitive::Eye(self.size, dtype), []) };
-        vmap_in_chunks(&Batch::new(self.size, Randomness::Same), chunk_size, vec![rows], &[true], &mut |row| {
-            let row = if chunk_size.is_some() { positions().equal(&row[0]) } else { row[0].clone() };
+        let own_row = |at: &Tensor, dtype| Tensor::from_scalar(Scalar::one(dtype)).only_where(&positions().equal(at));
+        let args = match chunk_size {
+            Some(_) => vec![positions()],
+            None => dtypes.iter().map(|&dtype| bind(Primitive::Basis(self.size, dtype), [])).collect(),
+        };
+        let batched = vec![true; args.len()];
+        vmap_in_chunks(&Batch::new(self.size, Randomness::Same), chunk_size, args, &batched, &mut |args| {
+            let rows = match chunk_size {
+                Some(_) => dtypes.iter().map(|&dtype| own_row(&args[0], dtype)).collect(),
+                None => args,
+            };
             let part = |(span, ty): (&Option<(Size, Size)>, &Type)| {
-                span.map(|(start, len)| row.narrow(0, start, len).reshape(&ty.shape).to_dtype(ty.dtype))
+                let ((start, len), row) = span.zip(rows.iter().find(|row| row.dtype() == ty.dtype))?;
+                Some(row.narrow(0, start, len).reshape(&ty.shape))
             };
             f(self.spans.iter().zip(self.types).map(part).collect())
         })
@@ -88,7 +98,7 @@ fn forward(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
     let (mapped, batched) = basis.map(chunk_size, &mut |direction| {
         let (results, tangents) = interpreters::jvp(variables.primals.clone(), direction, f);
         let tangents = results.iter().zip(tangents).zip(wanted()).filter(|(_, wanted)| *wanted);
-        let tangents = tangents.map(|((y, dy), _)| dy.unwrap_or_else(|| y.zeros_like())).collect();
+        let tangents = tangents.map(|((y, dy), _)| dy.map_or_else(|| y.zeros_like(), Tensor::into_value)).collect();
         [results, tangents].concat()
     });
     let mut mapped = mapped.into_iter().zip(batched);

@@ -21,7 +21,7 @@ fn variables<X: Tree>(transform: &str, x: &X) -> Variables {
 fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<Option<Tensor>> {
     let fits = tree::check_derivative(primal, direction);
     fits.map_err(|error| error.within(format_args!("the {role} must have the types of its primal"))).or_raise();
-    direction.leaves().into_iter().map(|leaf| (!leaf.is_symbolic_zero()).then_some(leaf)).collect()
+    direction.leaves().into_iter().map(|leaf| (!leaf.is_symbolic_zero()).then(|| leaf.into_derivative())).collect()
 }
 
 /// `f(x)`, and its derivative along `tangent`, by forward mode.
@@ -43,7 +43,8 @@ pub fn jvp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, tangent: &X)
     let (values, tangents) = interpreters::jvp(primals, tangents.collect(), &mut |leaves| {
         output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),)))
     });
-    let tangents = output.fill(values.iter().zip(tangents).map(|(y, dy)| dy.unwrap_or_else(|| y.zeros_like())));
+    let tangents =
+        output.fill(values.iter().zip(tangents).map(|(y, dy)| dy.map_or_else(|| y.zeros_like(), Tensor::into_value)));
     (output.fill(values), tangents)
 }
 
@@ -95,9 +96,8 @@ pub fn linearize<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y,
     });
     let y = output.fill(values);
     let pushforward = Linear::new("tangent", x, &y, move |tangents| {
-        graph.replay(
-            tangents.into_iter().zip(graph.input_types()).map(|(t, ty)| t.unwrap_or_else(|| ty.zeros())).collect(),
-        )
+        let tangents = tangents.into_iter().zip(graph.input_types()).map(|(t, ty)| t.unwrap_or_else(|| ty.absent()));
+        graph.replay(tangents.collect()).into_iter().map(Tensor::into_value).collect()
     });
     (y, pushforward)
 }

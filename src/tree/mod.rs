@@ -3,6 +3,7 @@
 mod compare;
 mod containers;
 mod flat;
+mod keys;
 mod nest;
 mod places;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub mod __derive {
 
 use crate::error::OrRaise;
 use crate::tensor::Tensor;
+use keys::is_spoiled_key;
 
 /// Any nesting of tensors, which are its leaves. Transforms take and return trees.
 ///
@@ -81,12 +83,19 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     #[doc(hidden)]
     fn same_structure(&self, other: &Self) -> bool;
 
-    /// The same structure, with `f` applied to each leaf in order.
+    /// The same structure, with `f` applied to each leaf in order. A [`Key`](crate::random::Key) that `f` turns
+    /// to floats stays as it was.
     fn map_leaves(&self, mut f: impl FnMut(&Tensor) -> Tensor) -> Self {
-        self.rebuild(&mut f)
+        let mut visited = 0;
+        self.rebuild(&mut |leaf| {
+            let (new, at) = (f(leaf), visited);
+            visited += 1;
+            if is_spoiled_key(self, at, leaf, &new) { leaf.clone() } else { new }
+        })
     }
 
-    /// The same structure, with `f` applied to each leaf and its counterpart in `other`.
+    /// The same structure, with `f` applied to each leaf and its counterpart in `other`. A
+    /// [`Key`](crate::random::Key) that `f` turns to floats stays as it was: this tree's, unless that is a gradient's zero.
     ///
     /// # Panics
     /// If the two differ in structure. The error names the place.
@@ -99,8 +108,15 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     #[track_caller]
     fn zip_leaves(&self, other: &Self, mut f: impl FnMut(&Tensor, &Tensor) -> Tensor) -> Self {
         check_structure(self, other).map_err(|error| error.within("zip_leaves")).or_raise();
-        let mut others = other.leaves().into_iter();
-        self.rebuild(&mut |leaf| f(leaf, &others.next().expect("equal structures have as many leaves")))
+        let mut others = other.leaves().into_iter().enumerate();
+        self.rebuild(&mut |leaf| {
+            let (at, other) = others.next().expect("equal structures have as many leaves");
+            match f(leaf, &other) {
+                new if !is_spoiled_key(self, at, leaf, &new) => new,
+                _ if other.ty() == leaf.ty() => leaf.equal(0).if_else(other, leaf),
+                _ => leaf.clone(),
+            }
+        })
     }
 
     /// The leaves, in order.
@@ -149,5 +165,6 @@ pub(crate) fn skeleton<T: Tree>(tree: &T) -> T {
 /// As `check_types`, for a tangent or gradient of `primal`, any leaf of which may be the symbolic zero.
 pub(crate) fn check_derivative<T: Tree>(primal: &T, derivative: &T) -> crate::error::Result<()> {
     check_structure(primal, derivative)?;
-    check_types(primal, &primal.zip_leaves(derivative, |x, d| if d.is_symbolic_zero() { x } else { d }.clone()))
+    let pairs = primal.leaves().into_iter().zip(derivative.leaves());
+    check_types(primal, &with_leaves(primal, pairs.map(|(x, d)| if d.is_symbolic_zero() { x } else { d })))
 }

@@ -22,6 +22,9 @@ pub trait Visitor<'a> {
     /// Comes back up.
     fn leave(&mut self) {}
 
+    /// The next leaf is a random key.
+    fn key(&mut self) {}
+
     /// The leaves from here to the matching `thaw` have no derivative.
     fn freeze(&mut self) {}
 

@@ -1,5 +1,6 @@
 //! The integration tests, in one binary, since linking is slow.
 
+mod absence;
 mod arrays;
 mod book;
 mod check;
@@ -21,6 +22,7 @@ mod programs;
 mod random;
 mod reference_tables;
 mod reported_faults;
+mod right_or_loud;
 mod stress;
 mod tracing;
 mod transforms;

@@ -72,3 +72,43 @@ fn mark_absent(plain: Array, labels: &Contraction, has_gaps: [bool; 2], operands
     }
     Ok(result)
 }
+
+#[cfg(test)]
+mod tests {
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::cpu::math::is_absent;
+
+    /// Small whole numbers, so that every order of summing agrees. Some rows, columns and diagonals are absent.
+    fn matrix(rows: usize, columns: usize, shift: usize, special: f64) -> Vec<f64> {
+        let entry = |i: usize, j: usize| match (i % 5, j % 7) {
+            (4, _) | (_, 6) => -0.0,
+            _ if (i + j + shift).is_multiple_of(2) => -0.0,
+            (3, _) => 0.0,
+            (1, 2) => special,
+            _ => ((i + 2 * j) % 5) as f64 - 2.0,
+        };
+        (0..rows * columns).map(|at| entry(at / columns, at % columns)).collect()
+    }
+
+    #[test]
+    fn every_way_of_multiplying_meets_the_definition() {
+        let labels = Contraction { lhs: smallvec![0, 1], rhs: smallvec![1, 2], out: smallvec![0, 2] };
+        let sizes = [[2, 3, 4], [9, 1, 9], [3, 0, 2], [40, 5, 1], [30, 20, 25], [6, 700, 8]];
+        for ([m, k, n], special) in sizes.into_iter().flat_map(|sizes| [1.0, f64::INFINITY].map(|x| (sizes, x))) {
+            let (a, b) = (matrix(m, k, 0, special), matrix(k, n, 1, special));
+            for derivatives in [[true, false], [false, true], [true, true]] {
+                let operands = [Array::from_vec(a.clone(), &[m, k]), Array::from_vec(b.clone(), &[k, n])];
+                let product = apply(&Primitive::StrongContract(labels.clone(), derivatives), operands).unwrap();
+                for (at, found) in product.to_vec::<f64>().unwrap().into_iter().enumerate() {
+                    let terms = (0..k).map(|l| [a[at / n * k + l], b[l * n + at % n]]);
+                    let present = terms.filter(|term| !(0..2).any(|side| derivatives[side] && is_absent(term[side])));
+                    let expected = present.fold(-0.0, |sum, [a, b]| sum + (a * b + 0.0));
+                    let agrees = found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan());
+                    assert!(agrees, "{found} is not {expected} at {at} of {:?} for {derivatives:?}", [m, k, n]);
+                }
+            }
+        }
+    }
+}

@@ -2,23 +2,29 @@
 //!
 //! Where a factor is not determined (at repeated eigenvalues or singular values, or dependent columns), its
 //! derivative divides by 0, or by mere rounding error. Such a divisor is made NaN, so that the derivative is
-//! NaN and not a plausible wrong number. A factor without a cotangent adds no term, and so no NaN.
+//! NaN and not a plausible wrong number. A vector without a cotangent adds no term, and so no NaN.
 
+use super::products::{per_matrix, postmultiplied, premultiplied, triangle};
 use crate::ir::{DType, Linalg::SolveLower, Linalg::SolveUpper};
 use crate::rules::add_terms;
 use crate::tensor::Tensor;
 
-pub(super) fn symmetric(x: &Tensor) -> Tensor {
-    (x + x.t()) * 0.5
+pub(super) fn symmetric(t: &Tensor) -> Tensor {
+    (t + t.t()).scale(0.5)
 }
 
-fn skew(x: &Tensor) -> Tensor {
-    (x - x.t()) * 0.5
+fn skew(t: &Tensor) -> Tensor {
+    (t + t.t().negated()).scale(0.5)
 }
 
-/// aᵀ x b.
-fn between(a: &Tensor, x: &Tensor, b: &Tensor) -> Tensor {
-    a.t().matmul(x).matmul(b)
+/// a t b, for a derivative `t`.
+fn between(a: &Tensor, t: &Tensor, b: &Tensor) -> Tensor {
+    postmultiplied(&premultiplied(a, t), b)
+}
+
+/// The derivative `t` as the diagonal of a matrix.
+fn on_diagonal(t: &Tensor) -> Tensor {
+    t.unsqueeze(-2).only_where(&diagonal_mask(t))
 }
 
 pub(super) fn diagonal_mask(matrices: &Tensor) -> Tensor {
@@ -49,10 +55,11 @@ pub(super) fn qr_jvp(q: &Tensor, r: &Tensor, da: &Tensor) -> [Tensor; 2] {
     let b = leading_square(r).t().solved(SolveLower, &da.narrow(-1, 0, q.size(-1)).t()).t();
     let inside = q.t().matmul(&b);
     let turn = skew_from_lower(&inside);
-    [b + q.matmul(&(&turn - inside)), (q.t().matmul(da) - turn.matmul(r)).triu(0)]
+    let (dq, dr) = (b + q.matmul(&(&turn - inside)), q.t().matmul(da) - turn.matmul(r));
+    [per_matrix(dq, [da]), per_matrix(dr, [da]).only_where(&triangle(r, Tensor::triu))]
 }
 
-pub(super) fn qr_vjp(q: &Tensor, r: &Tensor, [for_q, for_r]: [Option<&Tensor>; 2]) -> Tensor {
+pub(super) fn qr_vjp(q: &Tensor, r: &Tensor, given @ [for_q, for_r]: [Option<&Tensor>; 2]) -> Tensor {
     let for_q = for_q.cloned().unwrap_or_else(|| q.zeros_like());
     let for_r = for_r.map_or_else(|| r.zeros_like(), |g| g.triu(0));
     let inside = q.t().matmul(&for_q);
@@ -61,7 +68,7 @@ pub(super) fn qr_vjp(q: &Tensor, r: &Tensor, [for_q, for_r]: [Option<&Tensor>; 2
     let leading = leading_square(r).solved(SolveUpper, &for_b.t()).t();
     let direct = q.matmul(&for_r);
     let others = direct.narrow(-1, 0, r.size(-1) - r.size(-2)).zeros_like();
-    direct + Tensor::cat(&[leading, others], -1)
+    per_matrix(direct + Tensor::cat(&[leading, others], -1), given.into_iter().flatten())
 }
 
 /// `values[j] + sign * values[i]`, to divide by: ∞ on the diagonal, and NaN elsewhere for what may be 0.
@@ -73,20 +80,21 @@ fn pair_divisors(values: &Tensor, sign: f64) -> Tensor {
 
 /// With p = vᵀ da v, dw is the diagonal of p, and (vᵀ dv)[i, j] = p[i, j] / (w[j] - w[i]).
 pub(super) fn eigh_jvp(w: &Tensor, v: &Tensor, da: &Tensor) -> [Tensor; 2] {
-    let p = between(v, &symmetric(da), v);
-    [p.diagonal(), v.matmul(&(&p / pair_divisors(w, -1.0)))]
+    let p = between(&v.t(), &symmetric(da), v);
+    [p.diagonal(), premultiplied(v, &p.unscale(pair_divisors(w, -1.0)))]
 }
 
 pub(super) fn eigh_vjp(w: &Tensor, v: &Tensor, [for_w, for_v]: [Option<&Tensor>; 2]) -> Tensor {
-    let for_p = add_terms([for_w.map(Tensor::diag_embed), for_v.map(|g| v.t().matmul(g) / pair_divisors(w, -1.0))]);
-    symmetric(&v.matmul(&for_p).matmul(&v.t()))
+    let by_turning = for_v.map(|g| premultiplied(&v.t(), g).unscale(pair_divisors(w, -1.0)));
+    symmetric(&between(v, &add_terms([for_w.map(on_diagonal), by_turning]), &v.t()))
 }
 
-/// The part of `x` outside the span of `basis`, over `s`. A square basis leaves nothing outside.
-fn outside(basis: &Tensor, s: &Tensor, x: impl FnOnce() -> Tensor) -> Option<Tensor> {
+/// The part of the derivative `t` outside the span of `basis`, over `s`. A square basis leaves nothing outside.
+fn outside(basis: &Tensor, s: &Tensor, t: impl FnOnce() -> Tensor) -> Option<Tensor> {
     (basis.size(-2) != basis.size(-1)).then(|| {
-        let (x, s) = (x(), s.unsqueeze(-2));
-        (&x - basis.matmul(&basis.t().matmul(&x))) / is_noise(&s, &s, s.ndim() - 1).if_else(f64::NAN, &s)
+        let (t, s) = (t(), s.unsqueeze(-2));
+        let inside = premultiplied(basis, &premultiplied(&basis.t(), &t));
+        (t + inside.negated()).unscale(is_noise(&s, &s, s.ndim() - 1).if_else(f64::NAN, &s))
     })
 }
 
@@ -94,24 +102,25 @@ fn outside(basis: &Tensor, s: &Tensor, x: impl FnOnce() -> Tensor) -> Option<Ten
 /// turns them apart.
 pub(super) fn svd_jvp([u, s, vh]: [&Tensor; 3], da: &Tensor) -> [Tensor; 3] {
     let v = &vh.t();
-    let p = between(u, da, v);
-    let (together, apart) = (symmetric(&p) / pair_divisors(s, -1.0), skew(&p) / pair_divisors(s, 1.0));
-    let du = add_terms([Some(u.matmul(&(&together + &apart))), outside(u, s, || da.matmul(v))]);
-    let dv = add_terms([Some(v.matmul(&(together - apart))), outside(v, s, || da.t().matmul(u))]);
+    let p = between(&u.t(), da, v);
+    let (together, apart) = (symmetric(&p).unscale(pair_divisors(s, -1.0)), skew(&p).unscale(pair_divisors(s, 1.0)));
+    let (turn_u, turn_v) = (&together + &apart, together + apart.negated());
+    let du = add_terms([Some(premultiplied(u, &turn_u)), outside(u, s, || postmultiplied(da, v))]);
+    let dv = add_terms([Some(premultiplied(v, &turn_v)), outside(v, s, || postmultiplied(&da.t(), u))]);
     [du, p.diagonal(), dv.t()]
 }
 
 pub(super) fn svd_vjp([u, s, vh]: [&Tensor; 3], [for_u, for_s, for_vh]: [Option<&Tensor>; 3]) -> Tensor {
     // What p gets from the cotangent of u. That of v gives the transpose.
     let for_p = |basis: &Tensor, g: &Tensor| {
-        let turn = basis.t().matmul(g);
-        symmetric(&(&turn / pair_divisors(s, -1.0))) + skew(&(turn / pair_divisors(s, 1.0)))
+        let turn = premultiplied(&basis.t(), g);
+        symmetric(&turn.clone().unscale(pair_divisors(s, -1.0))) + skew(&turn.unscale(pair_divisors(s, 1.0)))
     };
     let (v, for_v) = (&vh.t(), for_vh.map(Tensor::t));
-    let inside = [for_u.map(|g| for_p(u, g)), for_s.map(Tensor::diag_embed), for_v.as_ref().map(|g| for_p(v, g).t())];
+    let inside = [for_u.map(|g| for_p(u, g)), for_s.map(on_diagonal), for_v.as_ref().map(|g| for_p(v, g).t())];
     add_terms([
-        Some(u.matmul(&add_terms(inside)).matmul(vh)),
-        for_u.and_then(|g| outside(u, s, || g.clone())).map(|part| part.matmul(vh)),
-        for_v.and_then(|g| outside(v, s, || g)).map(|part| u.matmul(&part.t())),
+        Some(between(u, &add_terms(inside), vh)),
+        for_u.and_then(|g| outside(u, s, || g.clone())).map(|part| postmultiplied(&part, vh)),
+        for_v.and_then(|g| outside(v, s, || g)).map(|part| premultiplied(u, &part.t())),
     ])
 }

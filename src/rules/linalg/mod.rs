@@ -2,12 +2,14 @@
 
 mod cholesky;
 mod factors;
+mod products;
 
 use smallvec::smallvec;
 
 use super::{Primals, Tangents, add_terms};
 use crate::ir::{Linalg, Primitive};
 use crate::tensor::{Tensor, bind};
+use products::{per_column, per_matrix, postmultiplied, triangle};
 
 /// A tangent for each result.
 pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tensor>]) -> Tangents {
@@ -15,13 +17,13 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
     let da = || tangents[0].as_ref().expect("the one operand has a tangent");
     let single = match operation {
         Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => solve_jvp(operation, a, result(0), tangents),
-        Linalg::Det => inner_product(&cofactor([a.clone()]), da()),
-        Linalg::Slogdet => return smallvec![None, Some(inner_product(&log_det_slope(a, result(0)), da()))],
+        Linalg::Det => inner_product(da(), cofactor([a.clone()])),
+        Linalg::Slogdet => return smallvec![None, Some(inner_product(da(), log_det_slope(a, result(0))))],
         Linalg::Cofactor => {
             add_terms(tangents.iter().enumerate().map(|(at, e)| Some(cofactor_slope(primals, at, e.as_ref()?))))
         }
-        Linalg::MatrixExp => exponential_slope(a, da()),
-        Linalg::Cholesky => cholesky::jvp(result(0), da()),
+        Linalg::MatrixExp => per_matrix(exponential_slope(a, da()), [da()]),
+        Linalg::Cholesky => per_matrix(cholesky::jvp(result(0), da()), [da()]).only_where(&triangle(a, Tensor::tril)),
         Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Eigh => return factors::eigh_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Svd => return factors::svd_jvp([0, 1, 2].map(result), da()).into_iter().map(Some).collect(),
@@ -36,14 +38,14 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
     let g = || given(0).expect("the one result has a cotangent");
     smallvec![Some(match operation {
         Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => return solve_vjp(operation, primals, g()),
-        Linalg::Det => cofactor([a.clone()]) * per_matrix(g()),
-        Linalg::Slogdet => return smallvec![given(1).map(|g| log_det_slope(a, result(0)) * per_matrix(g))],
+        Linalg::Det => as_matrices(g()).scale(cofactor([a.clone()])),
+        Linalg::Slogdet => return smallvec![given(1).map(|g| as_matrices(g).scale(log_det_slope(a, result(0))))],
         Linalg::Cofactor => {
             let slope = |at| primals.is_tracked(at).then(|| cofactor_slope(primals, at, g()));
             return (0..primals.count()).map(slope).collect();
         }
-        Linalg::MatrixExp => exponential_slope(&a.t(), g()),
-        Linalg::Cholesky => cholesky::vjp(result(0), g()),
+        Linalg::MatrixExp => per_matrix(exponential_slope(&a.t(), g()), [g()]),
+        Linalg::Cholesky => per_matrix(cholesky::vjp(result(0), g()), [g()]),
         Linalg::Qr => factors::qr_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Eigh => factors::eigh_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Svd => factors::svd_vjp([0, 1, 2].map(result), [0, 1, 2].map(given)),
@@ -54,19 +56,21 @@ pub(super) fn is_solve(operation: Linalg) -> bool {
     matches!(operation, Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper)
 }
 
-/// The entries of a matrix that `solver` reads, and zeros for the others.
-fn part_read(solver: Linalg, a: &Tensor) -> Tensor {
-    match solver {
-        Linalg::SolveLower => a.tril(0),
-        Linalg::SolveUpper => a.triu(0),
-        _ => a.clone(),
-    }
+/// The part of a matrix's derivative that `solver` reads.
+fn part_read(solver: Linalg, t: Tensor) -> Tensor {
+    let mask = match solver {
+        Linalg::SolveLower => triangle(&t, Tensor::tril),
+        Linalg::SolveUpper => triangle(&t, Tensor::triu),
+        _ => return t,
+    };
+    t.only_where(&mask)
 }
 
 /// From a x = b: a dx = db - da x.
 fn solve_jvp(solver: Linalg, a: &Tensor, x: &Tensor, tangents: &[Option<Tensor>]) -> Tensor {
-    let from_matrix = tangents[0].as_ref().map(|da| -part_read(solver, da).matmul(x));
-    a.solved(solver, &add_terms([from_matrix, tangents[1].clone()]))
+    let from_matrix = tangents[0].clone().map(|da| postmultiplied(&part_read(solver, da), &-x));
+    let rhs = add_terms([from_matrix, tangents[1].clone()]);
+    per_column(a.solved(solver, &rhs), &rhs)
 }
 
 /// b gets a⁻ᵀ g, and a gets minus that times xᵀ.
@@ -76,17 +80,17 @@ fn solve_vjp(solver: Linalg, primals: &Primals, g: &Tensor) -> Tangents {
         Linalg::SolveUpper => Linalg::SolveLower,
         general => general,
     };
-    let for_b = primals.operand(0).t().solved(transposed, g);
-    let for_a = primals.is_tracked(0).then(|| part_read(solver, &(-&for_b).matmul(&primals.result(0).t())));
+    let for_b = per_column(primals.operand(0).t().solved(transposed, g), g);
+    let for_a = primals.is_tracked(0).then(|| part_read(solver, postmultiplied(&for_b, &-primals.result(0).t())));
     smallvec![for_a, primals.is_tracked(1).then_some(for_b)]
 }
 
-fn inner_product(a: &Tensor, b: &Tensor) -> Tensor {
-    (a * b).sum_dim([-2, -1])
+fn inner_product(t: &Tensor, slope: Tensor) -> Tensor {
+    t.clone().scale(slope).sum_dim([-2, -1])
 }
 
 /// One number for each matrix, in a shape that broadcasts to the matrices.
-fn per_matrix(x: &Tensor) -> Tensor {
+fn as_matrices(x: &Tensor) -> Tensor {
     x.unsqueeze(-1).unsqueeze(-1)
 }
 
@@ -102,12 +106,12 @@ fn cofactor(operands: impl IntoIterator<Item = Tensor>) -> Tensor {
 /// in each direction it is linear. Derivatives of det are symmetric, so this map is its own transpose.
 fn cofactor_slope(primals: &Primals, operand: usize, e: &Tensor) -> Tensor {
     let kept = (0..primals.count()).filter(|&at| at == 0 || at != operand);
-    cofactor(kept.map(|at| primals.operand(at).clone()).chain([e.clone()]))
+    per_matrix(cofactor(kept.map(|at| primals.operand(at).clone()).chain([e.clone()])), [e])
 }
 
 /// The gradient of log |det a| is a⁻ᵀ. A singular matrix, whose sign is 0, has none.
 fn log_det_slope(a: &Tensor, sign: &Tensor) -> Tensor {
-    let is_singular = per_matrix(&sign.equal(0.0));
+    let is_singular = as_matrices(&sign.equal(0.0));
     let regular = is_singular.if_else(Tensor::identity(a.size(-1), a.dtype()), a);
     regular.inv().t() * is_singular.if_else(f64::NAN, Tensor::ones([], a.dtype()))
 }

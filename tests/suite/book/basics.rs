@@ -131,7 +131,12 @@ fn down_the_stack() {
     let log = OpLog::default();
     with_mode(log.clone(), || vmap(grad(f)).in_dims((None, 0)).call(&w, &xs));
     let forward = ["mul(f64[], f64[3]) -> f64[3]", "sin(f64[3]) -> f64[3]"];
-    let backward = ["cos(f64[3]) -> f64[3]", "mul(f64[], f64[3]) -> f64[3]", "mul(f64[3], f64[3]) -> f64[3]"];
+    let backward = [
+        "cos(f64[3]) -> f64[3]",
+        "mul{derivatives=[0]}(f64[], f64[3]) -> f64[3]",
+        "mul{derivatives=[0]}(f64[3], f64[3]) -> f64[3]",
+        "as_value(f64[3]) -> f64[3]",
+    ];
     assert_eq!(log.lines(), [&forward[..], &backward].concat());
     // ANCHOR_END: stack
 }

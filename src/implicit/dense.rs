@@ -1,0 +1,51 @@
+//! The default solver, which forms ∂F/∂x and factors it.
+
+use super::convergence::Tolerance;
+use super::rule::LinearSolver;
+use super::{Equation, solution};
+use crate::tree::Tree;
+
+/// [`root`](super::root) and [`fixed_point`](super::fixed_point), with their option.
+///
+/// ```
+/// use gradstack::{implicit::Dense, prelude::*};
+///
+/// let rough = |a: &Tensor| for_loop(2, a, |_, x| (x + a / x) / 2.0);
+/// let slope = |dense: Dense| {
+///     grad(|a: &Tensor| dense.root(a, |x: &Tensor, a| x.square() - a, rough)).call(&Tensor::scalar(4.0))
+/// };
+/// assert!(slope(Dense::default()).item::<f64>().is_nan());
+/// assert_eq!(format!("{:.2}", slope(Dense::default().residual_tolerance(0.1))), "0.24");
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Dense {
+    residual_tolerance: Tolerance,
+}
+
+impl Dense {
+    /// How nearly the solver must have solved the equation; derivatives at any other point are NaN.
+    ///
+    /// No entry of the residual may exceed what it could change by, to first order, if each unknown x moved
+    /// by `tolerance` · (1 + |x|). The default is 1e-5 for `f64` and 1e-3 for `f32`. ∞ turns the check off.
+    #[track_caller]
+    pub fn residual_tolerance(self, tolerance: f64) -> Self {
+        Self { residual_tolerance: Tolerance::new(tolerance) }
+    }
+
+    /// As [`root`](super::root).
+    #[track_caller]
+    pub fn root<X: Tree, P: Tree>(self, theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
+        solution(Equation::Root, self.solver(), &|x| residual(x, theta), &|| solver(theta))
+    }
+
+    /// As [`fixed_point`](super::fixed_point).
+    #[track_caller]
+    pub fn fixed_point<X: Tree, P: Tree>(self, theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
+        solution(Equation::FixedPoint, self.solver(), &|x| step(x, theta), &|| solver(theta))
+    }
+
+    fn solver(self) -> LinearSolver {
+        LinearSolver::Dense(self.residual_tolerance)
+    }
+}
