@@ -24,7 +24,7 @@ pub(crate) fn vectorized<R>(body: impl FnOnce() -> R) -> R {
 }
 
 #[inline(always)]
-fn instruction_set() -> Arch {
+pub(super) fn instruction_set() -> Arch {
     #[cfg(test)]
     if let Some(chosen) = CHOSEN.get() {
         return chosen;

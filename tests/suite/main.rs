@@ -9,6 +9,7 @@ mod control_flow;
 mod custom_functions;
 mod custom_rules;
 mod edges;
+mod factorisations;
 mod graph_files;
 mod hooks;
 mod implicit;

@@ -20,6 +20,7 @@ pub(crate) struct Kernel {
 
 const CHEAP: usize = 1;
 const POLYNOMIAL: usize = 4;
+const LONG_POLYNOMIAL: usize = 10;
 const LIBRARY: usize = 40;
 
 /// Only [`Kernel::run`] makes one, so its pointers suit the kernel that gets it.
@@ -65,8 +66,30 @@ macro_rules! serial {
     };
 }
 
+/// A vectorised kernel that leaves some rare arguments to a function in f64.
+macro_rules! mended {
+    (|$($x:ident: $T:ty),*| $formula:expr, $is_rare:expr, $function:path) => {
+        Kernel::new(POLYNOMIAL, |call| {
+            let has_rare = vectorized(#[inline(always)] || {
+                let mut has_rare = false;
+                each!(call, |$($x: $T),*| {
+                    has_rare |= $is_rare;
+                    $formula
+                });
+                has_rare
+            });
+            if has_rare {
+                each!(call, result, |$($x: $T),*| if $is_rare { *result = $function($($x.cast()),*).cast::<T>() });
+            }
+        })
+    };
+}
+
 macro_rules! each {
-    ($call:ident, |$($x:ident: $T:ty),*| $formula:expr) => {{
+    ($call:ident, |$($x:ident: $T:ty),*| $formula:expr) => {
+        each!($call, result, |$($x: $T),*| *result = $formula)
+    };
+    ($call:ident, $result:ident, |$($x:ident: $T:ty),*| $statement:expr) => {{
         let mut inputs = 0..;
         // SAFETY: `Kernel::run` requires arrays of the dtypes for which this kernel was chosen.
         let (output, $($x),*) = unsafe {
@@ -74,7 +97,8 @@ macro_rules! each {
         };
         for at in 0..$call.len {
             $(let $x = $x[at];)*
-            output[at] = $formula;
+            let $result = &mut output[at];
+            $statement;
         }
     }};
 }
@@ -133,9 +157,9 @@ impl Kernel {
 }
 
 fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
-    macro_rules! in_f64 {
-        ($function:path) => {
-            serial!(|x: T| $function(x.cast()).cast::<T>())
+    macro_rules! angle {
+        ($name:ident) => {
+            mended!(|x: T| math::$name(x), x.magnitude() > math::largest_angle(x), libm::$name)
         };
     }
     Some(match function {
@@ -156,54 +180,31 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Expm1 => simd!(POLYNOMIAL, |x: T| math::expm1(x)),
         Unary::Log => simd!(POLYNOMIAL, |x: T| math::log(x)),
         Unary::Log2 => simd!(POLYNOMIAL, |x: T| math::log2(x)),
-        Unary::Log10 => in_f64!(libm::log10),
+        Unary::Log10 => simd!(LONG_POLYNOMIAL, |x: T| math::log10(x)),
         Unary::Log1p => simd!(POLYNOMIAL, |x: T| math::log1p(x)),
-        Unary::Sin => Kernel::new(POLYNOMIAL, |call| {
-            (simd!(|x: T| math::sin(x)).body)(call);
-            mend_large_angles::<T>(call, libm::sin);
-        }),
-        Unary::Cos => Kernel::new(POLYNOMIAL, |call| {
-            (simd!(|x: T| math::cos(x)).body)(call);
-            mend_large_angles::<T>(call, libm::cos);
-        }),
+        Unary::Sin => angle!(sin),
+        Unary::Cos => angle!(cos),
         Unary::Tanh => simd!(POLYNOMIAL, |x: T| math::tanh(x)),
         Unary::Erf => simd!(POLYNOMIAL, |x: T| math::erf(x)),
         Unary::Sigmoid => simd!(POLYNOMIAL, |x: T| math::sigmoid(x)),
         Unary::Softplus => simd!(POLYNOMIAL, |x: T| math::softplus(x)),
-        Unary::Tan => in_f64!(libm::tan),
-        Unary::Asin => in_f64!(libm::asin),
-        Unary::Acos => in_f64!(libm::acos),
-        Unary::Atan => in_f64!(libm::atan),
-        Unary::Sinh => in_f64!(libm::sinh),
-        Unary::Cosh => in_f64!(libm::cosh),
-        Unary::Asinh => in_f64!(libm::asinh),
-        Unary::Acosh => in_f64!(special::acosh),
-        Unary::Atanh => in_f64!(libm::atanh),
-        Unary::Erfc => in_f64!(libm::erfc),
+        Unary::Tan => angle!(tan),
+        Unary::Asin => simd!(POLYNOMIAL, |x: T| math::asin(x)),
+        Unary::Acos => simd!(POLYNOMIAL, |x: T| math::acos(x)),
+        Unary::Atan => simd!(POLYNOMIAL, |x: T| math::atan(x)),
+        Unary::Sinh => simd!(POLYNOMIAL, |x: T| math::sinh(x)),
+        Unary::Cosh => simd!(POLYNOMIAL, |x: T| math::cosh(x)),
+        Unary::Asinh => simd!(POLYNOMIAL, |x: T| math::asinh(x)),
+        Unary::Acosh => simd!(POLYNOMIAL, |x: T| math::acosh(x)),
+        Unary::Atanh => simd!(POLYNOMIAL, |x: T| math::atanh(x)),
+        Unary::Erfc => simd!(LONG_POLYNOMIAL, |x: T| math::erfc(x)),
         Unary::Erfinv => simd!(POLYNOMIAL, |x: T| math::erfinv(x)),
-        Unary::Lgamma => in_f64!(libm::lgamma),
+        Unary::Lgamma => mended!(|x: T| math::lgamma(x), x < T::ZERO, libm::lgamma),
         Unary::Not => return None,
     })
 }
 
-/// Replaces the results for the rare angles that are too large for the vector mathematics.
-fn mend_large_angles<T: Float>(call: &Call, function: fn(f64) -> f64) {
-    // SAFETY: the kernel is a function from `T` to `T`.
-    let (results, angles) = unsafe { (call.output::<T>(), call.input::<T>(0)) };
-    let is_large = |x: T| x.magnitude() > math::largest_angle(x);
-    if angles.iter().fold(false, |any, &x| any | is_large(x)) {
-        for (result, &x) in results.iter_mut().zip(angles).filter(|(_, x)| is_large(**x)) {
-            *result = x.lit(function(x.cast()));
-        }
-    }
-}
-
 fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
-    macro_rules! in_f64 {
-        ($function:path) => {
-            serial!(|a: T, b: T| $function(a.cast(), b.cast()).cast::<T>())
-        };
-    }
     Some(match function {
         Binary::Add => simd!(|a: T, b: T| a + b),
         Binary::Sub => simd!(|a: T, b: T| a - b),
@@ -215,12 +216,14 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
         Binary::TanhSlope => Kernel::new(CHEAP, tanh_slope::<T>),
         Binary::Maximum => simd!(|a: T, b: T| a.larger(b)),
         Binary::Minimum => simd!(|a: T, b: T| a.smaller(b)),
-        Binary::Pow => in_f64!(f64::powf),
-        Binary::Remainder => in_f64!(special::remainder),
-        Binary::Atan2 => in_f64!(libm::atan2),
-        Binary::Hypot => in_f64!(libm::hypot),
+        Binary::Pow => simd!(LONG_POLYNOMIAL, |a: T, b: T| math::pow(a, b)),
+        Binary::Remainder => {
+            mended!(|a: T, b: T| math::remainder(a, b), math::is_hard_remainder(a, b), special::remainder)
+        }
+        Binary::Atan2 => simd!(POLYNOMIAL, |a: T, b: T| math::atan2(a, b)),
+        Binary::Hypot => simd!(POLYNOMIAL, |a: T, b: T| math::hypot(a, b)),
         Binary::LogAddExp => simd!(POLYNOMIAL, |a: T, b: T| math::logaddexp(a, b)),
-        Binary::Xlogy => in_f64!(special::xlogy),
+        Binary::Xlogy => simd!(POLYNOMIAL, |a: T, b: T| math::xlogy(a, b)),
         Binary::And | Binary::Or | Binary::Xor | Binary::ShiftRight | Binary::Threefry => return None,
     })
 }

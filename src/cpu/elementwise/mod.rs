@@ -19,7 +19,7 @@ use super::layout::Layout;
 use super::parallel::{Address, parallel_ranges};
 use super::tiles::{Axes, Axis, SHORT, Tile, Tiles, merged};
 use crate::error::Result;
-use crate::ir::{Combine, DType, Scalar};
+use crate::ir::{Combine, DType, Primitive, Scalar};
 
 /// A tile of each operand and of the result fit the first-level cache together.
 const TILE: usize = 1024;
@@ -43,6 +43,14 @@ pub(super) fn map(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, sha
     // SAFETY: each array has an element, of the dtype for which the kernel was chosen.
     unsafe { kernel.run(1, result.as_mut_ptr(), inputs) };
     Ok(result)
+}
+
+/// The same values in another dtype.
+pub(super) fn converted(array: &Array, dtype: DType) -> Result<Array> {
+    match Kernel::of(&Primitive::Cast(dtype), array.dtype()) {
+        Some(cast) if dtype != array.dtype() => map(cast, &mut [Cow::Borrowed(array)], dtype, array.shape()),
+        _ => Ok(array.clone()),
+    }
 }
 
 fn map_strided(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, shape: &[usize]) -> Result<Array> {

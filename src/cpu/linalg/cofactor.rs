@@ -6,9 +6,9 @@
 use faer::MatRef;
 use smallvec::SmallVec;
 
-use super::is_finite;
-use super::lu::{Lu, product};
-use super::matrix::Matrix;
+use super::lu::Lu;
+use super::matrix::{Matrix, is_finite};
+use super::pivots::Product;
 use crate::error::Result;
 
 type Indices = SmallVec<[usize; 8]>;
@@ -28,7 +28,7 @@ pub(super) fn cofactor(a: MatRef<f64>, directions: &[MatRef<f64>]) -> Result<Mat
     let mut gradient = Matrix::zeros(a.nrows(), a.nrows())?;
     for_each_subset(&mut Indices::new(), directions.len() + 1, a.nrows(), &mut |minor| {
         let outside = (0..a.nrows()).filter(|at| !minor.contains(at)).map(|at| diagonal[(at, at)]);
-        expand(minor, minor, &directions, sign * product(outside), &mut gradient);
+        expand(minor, minor, &directions, sign * Product::of(outside).value(), &mut gradient);
     });
     Matrix::product(Matrix::product(left, gradient.view())?.view(), right.transpose())
 }
@@ -36,7 +36,7 @@ pub(super) fn cofactor(a: MatRef<f64>, directions: &[MatRef<f64>]) -> Result<Mat
 /// det(a) a⁻ᵀ, if both are in range. Near a singular matrix their errors cancel, as they share their pivots.
 fn by_inverse(a: MatRef<f64>) -> Result<Option<Matrix>> {
     let lu = Lu::of(a)?;
-    let determinant = lu.determinant();
+    let determinant = lu.determinant().value();
     if !determinant.is_normal() {
         return Ok(None);
     }

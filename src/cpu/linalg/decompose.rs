@@ -4,17 +4,13 @@ use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::evd::{ComputeEigenvectors, SelfAdjointEvdParams, self_adjoint_evd, self_adjoint_evd_scratch};
-use faer::linalg::householder::{
-    apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
-    apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
-};
-use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, recommended_block_size};
 use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
-use faer::{Auto, ColRef, Conj, MatMut, MatRef, Par};
+use faer::{Auto, ColRef, MatMut, MatRef, Par};
 
-use super::TINY;
+use super::householder::Reflections;
 use super::matrix::{Matrix, workspace};
-use crate::error::{Result, ensure, error};
+use super::pivots::not_definite;
+use crate::error::{Result, error};
 
 /// Sets each entry of `target`, which is row-major.
 fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
@@ -35,63 +31,71 @@ fn as_diagonal(column: &mut Matrix) -> DiagMut<'_, f64> {
 pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>) -> Result<()> {
     let order = a.nrows();
     let mut factor = Matrix::from_fn(order, order, |i, j| if i < j { 0.0 } else { a[(i, j)].midpoint(a[(j, i)]) })?;
-    let is_definite = if order <= TINY {
-        (0..order).all(|k| eliminate_symmetrically(&mut factor, k, order))
-    } else {
-        let mut memory = workspace(cholesky_in_place_scratch::<f64>(order, Par::Seq, Default::default()))?;
-        let stack = MemStack::new(&mut memory);
-        cholesky_in_place(factor.view_mut(), Default::default(), Par::Seq, stack, Default::default()).is_ok()
-    };
-    ensure!(is_definite, Linalg, "the matrix is not positive definite; if by rounding, add a little to its diagonal");
+    let mut memory = workspace(cholesky_in_place_scratch::<f64>(order, Par::Seq, Default::default()))?;
+    cholesky_in_place(factor.view_mut(), Default::default(), Par::Seq, MemStack::new(&mut memory), Default::default())
+        .map_err(|_| not_definite())?;
     fill(l, |i, j| if i < j { 0.0 } else { factor[(i, j)] });
     Ok(())
 }
 
-/// Turns column `k` into that of the Cholesky factor, and tells whether its pivot was positive.
-fn eliminate_symmetrically(a: &mut Matrix, k: usize, order: usize) -> bool {
-    let root = a[(k, k)].sqrt();
-    a[(k, k)] = root;
-    (k + 1..order).for_each(|i| a[(i, k)] /= root);
-    (k + 1..order).for_each(|j| a.subtract_column(j, a[(j, k)], k, j));
-    root > 0.0
-}
-
 pub(super) fn qr(a: MatRef<f64>, q: &mut MatMut<f64>, r: &mut MatMut<f64>) -> Result<()> {
-    let ((rows, columns), rank) = (a.shape(), q.ncols());
     // Scaling a column scales that column of r, and changes nothing else.
-    let scales: Vec<f64> = (0..columns).map(|j| magnitude(a.subcols(j, 1))).collect();
-    let mut factors = Matrix::from_fn(rows, columns, |i, j| a[(i, j)] / scales[j])?;
-    let block = recommended_block_size::<f64>(rows, columns);
-    let mut weights = Matrix::zeros(block, rank)?;
-    let needs = qr_in_place_scratch::<f64>(rows, columns, block, Par::Seq, Default::default());
-    let mut memory = workspace(needs.or(reflect_scratch::<f64>(rows, block, rank)))?;
-    let stack = MemStack::new(&mut memory);
-    qr_in_place(factors.view_mut(), weights.view_mut(), Par::Seq, stack, Default::default());
-
-    let sign = |k: usize| factors[(k, k)].signum();
-    fill(r, |i, j| if i > j { 0.0 } else { sign(i) * factors[(i, j)] * scales[j] });
+    let scales: Vec<f64> = (0..a.ncols()).map(|j| magnitude(a.subcols(j, 1))).collect();
+    let reflections = Reflections::of(Matrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scales[j])?)?;
+    let sign = |k: usize| reflections.r(k, k).signum();
+    fill(r, |i, j| if i > j { 0.0 } else { sign(i) * reflections.r(i, j) * scales[j] });
     fill(q, |i, j| if i == j { sign(j) } else { 0.0 });
-    reflect(factors.view().subcols(0, rank), weights.view(), Conj::No, q.as_mut(), Par::Seq, stack);
-    Ok(())
+    reflections.apply(q.as_mut())
 }
 
-/// Runs `factor` with an order from which on it may divide and conquer. That is several times faster than
-/// plain iteration, but can lose digits where values cluster, so its result has to prove itself.
-/// `factor` gives u, the column s and v, with a v = u diag(s).
-fn checked(a: MatRef<f64>, factor: impl Fn(usize) -> Result<[Matrix; 3]>) -> Result<[Matrix; 3]> {
-    const DIVIDES_FROM: usize = 128;
-    let order = a.nrows().min(a.ncols());
-    if order >= DIVIDES_FROM
-        && let Ok([u, s, v]) = factor(DIVIDES_FROM)
-    {
-        let image = Matrix::product(a, v.view())?;
-        let tolerance = order as f64 * f64::EPSILON * s.view().norm_max();
-        let holds = |j| (0..a.nrows()).all(|i| (image[(i, j)] - u[(i, j)] * s[(j, 0)]).abs() <= tolerance);
-        if (0..order).all(holds) {
-            return Ok([u, s, v]);
-        }
+/// Singular values or eigenvalues, with a `right` = `left` diag(`values`). Eigenvectors are both.
+struct Spectrum {
+    left: Option<Matrix>,
+    values: Matrix,
+    right: Matrix,
+}
+
+impl Spectrum {
+    fn left(&self) -> &Matrix {
+        self.left.as_ref().unwrap_or(&self.right)
     }
-    factor(usize::MAX)
+
+    /// Runs `factor` with an order from which on it may divide and conquer. That is several times faster than
+    /// plain iteration. But where values cluster, `faer`'s can lose digits, or the right angles between vectors,
+    /// so its result has to prove itself.
+    fn checked(a: MatRef<f64>, factor: &dyn Fn(usize) -> Result<Self>) -> Result<Self> {
+        const DIVIDES_FROM: usize = 128;
+        if a.nrows().min(a.ncols()) >= DIVIDES_FROM
+            && let Ok(spectrum) = factor(DIVIDES_FROM)
+            && spectrum.is_of(a)?
+        {
+            return Ok(spectrum);
+        }
+        factor(usize::MAX)
+    }
+
+    fn is_of(&self, a: MatRef<f64>) -> Result<bool> {
+        let tolerance = self.values.view().nrows() as f64 * f64::EPSILON;
+        let is_near = |found: Matrix, scale: f64, expected: &dyn Fn(usize, usize) -> f64| {
+            let (rows, columns) = found.view().shape();
+            (0..columns).all(|j| (0..rows).all(|i| (found[(i, j)] - expected(i, j)).abs() <= tolerance * scale))
+        };
+        for basis in self.left.iter().chain([&self.right]).map(Matrix::view) {
+            if !is_near(Matrix::product(basis.transpose(), basis)?, 1.0, &|i, j| f64::from(i == j)) {
+                return Ok(false);
+            }
+        }
+        let (image, largest) = (Matrix::product(a, self.right.view())?, self.values.view().norm_max());
+        Ok(is_near(image, largest, &|i, j| self.left()[(i, j)] * self.values[(j, 0)]))
+    }
+
+    /// The places of the values by ascending `key`. Dividing and conquering leaves near ties out of order.
+    fn order(&self, key: fn(f64) -> f64) -> Vec<usize> {
+        let mut places: Vec<usize> = (0..self.values.view().nrows()).collect();
+        let key = |at: usize| key(self.values[(at, 0)]);
+        places.sort_unstable_by(|&a, &b| key(a).total_cmp(&key(b)).then(a.cmp(&b)));
+        places
+    }
 }
 
 /// For each column, the sign that turns it towards one fixed direction, so that nearby matrices get nearby
@@ -103,39 +107,57 @@ fn orientations(vectors: &Matrix) -> Vec<f64> {
 }
 
 pub(super) fn svd(a: MatRef<f64>, u: &mut MatMut<f64>, s: &mut MatMut<f64>, vh: &mut MatMut<f64>) -> Result<()> {
-    let ((rows, columns), rank, scale) = (a.shape(), s.nrows(), magnitude(a));
-    let scaled = Matrix::scaled(a, 1.0 / scale)?;
-    let [left, values, right] = checked(scaled.view(), |recursion_threshold| {
-        let params = SvdParams { recursion_threshold, ..Auto::<f64>::auto() }.into();
-        let mut memory = workspace(svd::svd_scratch::<f64>(rows, columns, Thin, Thin, Par::Seq, params))?;
-        let (mut u, mut s, mut v) =
-            (Matrix::zeros(rows, rank)?, Matrix::zeros(rank, 1)?, Matrix::zeros(columns, rank)?);
-        let (left, right, stack) = (Some(u.view_mut()), Some(v.view_mut()), MemStack::new(&mut memory));
-        svd::svd(scaled.view(), as_diagonal(&mut s), left, right, Par::Seq, stack, params)
-            .map_err(|_| error!(Linalg, "the singular values did not converge"))?;
-        Ok([u, s, v])
-    })?;
-    let signs = orientations(&left);
-    fill(u, |i, j| signs[j] * left[(i, j)]);
-    fill(s, |i, j| values[(i, j)] * scale);
-    fill(vh, |i, j| signs[i] * right[(j, i)]);
+    let (is_wide, scale) = (a.nrows() < a.ncols(), magnitude(a));
+    let spectrum = tall_svd(Matrix::scaled(if is_wide { a.transpose() } else { a }, 1.0 / scale)?)?;
+    let (left, right) = if is_wide { (&spectrum.right, spectrum.left()) } else { (spectrum.left(), &spectrum.right) };
+    let (order, signs, values) = (spectrum.order(|value| -value.abs()), orientations(left), &spectrum.values);
+    fill(u, |i, j| signs[order[j]] * left[(i, order[j])]);
+    fill(s, |i, _| values[(order[i], 0)].abs() * scale);
+    fill(vh, |i, j| signs[order[i]] * values[(order[i], 0)].signum() * right[(j, order[i])]);
     Ok(())
+}
+
+/// A matrix that is much taller than wide is first reduced to its triangle.
+fn tall_svd(a: Matrix) -> Result<Spectrum> {
+    let (rows, columns) = a.view().shape();
+    if rows < 2 * columns {
+        return nearly_square_svd(a.view());
+    }
+    let reflections = Reflections::of(a)?;
+    let inner = nearly_square_svd(Matrix::from_fn(columns, columns, |i, j| reflections.r(i, j))?.view())?;
+    let mut left = Matrix::from_fn(rows, columns, |i, j| if i < columns { inner.left()[(i, j)] } else { 0.0 })?;
+    reflections.apply(left.view_mut())?;
+    Ok(Spectrum { left: Some(left), ..inner })
+}
+
+fn nearly_square_svd(a: MatRef<f64>) -> Result<Spectrum> {
+    let (rows, columns) = a.shape();
+    Spectrum::checked(a, &|recursion_threshold| {
+        // Past the ratio, `faer` would use its own QR.
+        let params = SvdParams { recursion_threshold, qr_ratio_threshold: f64::INFINITY, ..Auto::<f64>::auto() }.into();
+        let mut memory = workspace(svd::svd_scratch::<f64>(rows, columns, Thin, Thin, Par::Seq, params))?;
+        let (mut left, mut right) = (Matrix::zeros(rows, columns)?, Matrix::zeros(columns, columns)?);
+        let (mut values, stack) = (Matrix::zeros(columns, 1)?, MemStack::new(&mut memory));
+        svd::svd(a, as_diagonal(&mut values), Some(left.view_mut()), Some(right.view_mut()), Par::Seq, stack, params)
+            .map_err(|_| error!(Linalg, "the singular values did not converge"))?;
+        Ok(Spectrum { left: Some(left), values, right })
+    })
 }
 
 pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMut<f64>) -> Result<()> {
     let (order, scale) = (a.nrows(), magnitude(a));
     let scaled = Matrix::from_fn(order, order, |i, j| a[(i, j)].midpoint(a[(j, i)]) / scale)?;
-    let [_, w, v] = checked(scaled.view(), |recursion_threshold| {
+    let spectrum = Spectrum::checked(scaled.view(), &|recursion_threshold| {
         let params = SelfAdjointEvdParams { recursion_threshold, ..Auto::<f64>::auto() }.into();
         let mut memory = workspace(self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, Par::Seq, params))?;
-        let (mut w, mut v) = (Matrix::zeros(order, 1)?, Matrix::zeros(order, order)?);
+        let (mut values, mut right) = (Matrix::zeros(order, 1)?, Matrix::zeros(order, order)?);
         let stack = MemStack::new(&mut memory);
-        self_adjoint_evd(scaled.view(), as_diagonal(&mut w), Some(v.view_mut()), Par::Seq, stack, params)
+        self_adjoint_evd(scaled.view(), as_diagonal(&mut values), Some(right.view_mut()), Par::Seq, stack, params)
             .map_err(|_| error!(Linalg, "the eigenvalues did not converge"))?;
-        Ok([Matrix::scaled(v.view(), 1.0)?, w, v])
+        Ok(Spectrum { left: None, values, right })
     })?;
-    fill(values, |i, j| w[(i, j)] * scale);
-    let signs = orientations(&v);
-    fill(vectors, |i, j| signs[j] * v[(i, j)]);
+    let (order, signs) = (spectrum.order(|value| value), orientations(&spectrum.right));
+    fill(values, |i, _| spectrum.values[(order[i], 0)] * scale);
+    fill(vectors, |i, j| signs[order[j]] * spectrum.right[(i, order[j])]);
     Ok(())
 }

@@ -5,10 +5,10 @@ use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratc
 use faer::{MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
-use super::matrix::{Matrix, workspace};
+use super::matrix::{Matrix, TINY, is_finite, workspace};
+use super::pivots::{Product, singular};
 use super::triangular::{self, Triangle};
-use super::{TINY, is_finite};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 
 /// Row `rows[i]` of the matrix is row `i` of l u.
 pub(super) struct Lu {
@@ -63,42 +63,15 @@ impl Lu {
         (0..self.rows.len()).map(|k| self.factors[(k, k)])
     }
 
-    fn parity(&self) -> f64 {
-        if self.swaps.is_multiple_of(2) { 1.0 } else { -1.0 }
-    }
-
-    fn is_singular(&self) -> bool {
-        self.pivots().any(|pivot| pivot == 0.0)
-    }
-
     pub fn solve(&self, b: MatRef<f64>, x: MatMut<f64>) -> Result<()> {
-        ensure!(!self.is_singular(), Linalg, "the matrix is singular; `lstsq` and `pinv` take such matrices");
+        if self.pivots().any(|pivot| pivot == 0.0) {
+            return Err(singular());
+        }
         triangular::solve(self.factors.view(), &[Triangle::UnitLower, Triangle::Upper], &|i| self.rows[i], b, x);
         Ok(())
     }
 
-    pub fn determinant(&self) -> f64 {
-        if self.is_singular() { 0.0 } else { self.parity() * product(self.pivots()) }
+    pub fn determinant(&self) -> Product {
+        Product::of(self.pivots()).negated_times(self.swaps)
     }
-
-    pub fn signed_log_determinant(&self) -> (f64, f64) {
-        if self.is_singular() {
-            return (0.0, f64::NEG_INFINITY);
-        }
-        let sign = self.pivots().map(f64::signum).product::<f64>() * self.parity();
-        (sign, self.pivots().map(|pivot| pivot.abs().ln()).sum())
-    }
-}
-
-/// A product that overflows or underflows only if its result does.
-pub(super) fn product(factors: impl Iterator<Item = f64>) -> f64 {
-    let (fraction, exponent) = factors.fold((1.0, 0_i32), |(fraction, exponent), factor| {
-        let plain: f64 = fraction * factor;
-        if plain.is_normal() {
-            return (plain, exponent);
-        }
-        let ((a, m), (b, n)) = (libm::frexp(fraction), libm::frexp(factor));
-        (a * b, exponent.saturating_add(m + n))
-    });
-    libm::scalbn(fraction, exponent)
 }

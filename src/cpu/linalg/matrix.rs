@@ -7,9 +7,11 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
-use super::TINY;
 use crate::cpu::parallel::parallel_for;
 use crate::error::{Result, error};
+
+/// Up to this order, plain loops beat the blocked algorithms.
+pub(super) const TINY: usize = 8;
 
 /// Column-major, as the blocked algorithms like it.
 pub(super) struct Matrix {
@@ -93,6 +95,12 @@ impl IndexMut<(usize, usize)> for Matrix {
     fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut f64 {
         &mut self.entries[j * self.rows + i]
     }
+}
+
+pub(super) fn is_finite(a: MatRef<f64>) -> bool {
+    let mut all = true;
+    faer::zip!(a).for_each(|faer::unzip!(entry)| all &= entry.is_finite());
+    all
 }
 
 pub(super) fn workspace(needs: StackReq) -> Result<MemBuffer> {

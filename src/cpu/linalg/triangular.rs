@@ -5,8 +5,7 @@ use faer::linalg::triangular_solve::{
 };
 use faer::{MatMut, MatRef, Par};
 
-use super::TINY;
-use super::matrix::by_columns;
+use super::matrix::{TINY, by_columns};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Triangle {

@@ -2,19 +2,10 @@
 
 use std::f64::consts::PI;
 
-/// `libm`'s does not check its domain.
-pub(crate) fn acosh(x: f64) -> f64 {
-    if x < 1.0 { f64::NAN } else { libm::acosh(x) }
-}
-
 /// Has the sign of the divisor.
 pub(crate) fn remainder(dividend: f64, divisor: f64) -> f64 {
     let rest = dividend % divisor;
     if rest != 0.0 && (rest < 0.0) != (divisor < 0.0) { rest + divisor } else { rest }
-}
-
-pub(crate) fn xlogy(a: f64, b: f64) -> f64 {
-    if a == 0.0 && !b.is_nan() { 0.0 } else { a * libm::log(b) }
 }
 
 /// sin πx and cos πx, exact at the multiples of ½.

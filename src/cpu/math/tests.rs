@@ -5,12 +5,13 @@ use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 use super::integer::threefry;
 use super::{Float, special};
 use crate::cpu::Kernel;
+use crate::cpu::number::Number;
 use crate::cpu::simd::on_each_instruction_set;
 use crate::ir::{Binary, Primitive, Unary};
 
 type Reference = fn(f64) -> f64;
 
-const REFERENCES: [(Unary, Reference); 13] = [
+const REFERENCES: [(Unary, Reference); 25] = [
     (Unary::Exp, libm::exp),
     (Unary::Exp2, libm::exp2),
     (Unary::Expm1, libm::expm1),
@@ -21,9 +22,31 @@ const REFERENCES: [(Unary, Reference); 13] = [
     (Unary::Cos, libm::cos),
     (Unary::Tanh, libm::tanh),
     (Unary::Erf, libm::erf),
+    (Unary::Log10, libm::log10),
+    (Unary::Tan, libm::tan),
+    (Unary::Asin, libm::asin),
+    (Unary::Acos, libm::acos),
+    (Unary::Atan, libm::atan),
+    (Unary::Sinh, libm::sinh),
+    (Unary::Cosh, libm::cosh),
+    (Unary::Asinh, libm::asinh),
+    (Unary::Acosh, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    (Unary::Atanh, libm::atanh),
+    (Unary::Erfc, libm::erfc),
+    (Unary::Lgamma, libm::lgamma),
     (Unary::Erfinv, erfinv_by_bisection),
     (Unary::Sigmoid, |x| libm::exp(x.min(0.0)) / (1.0 + libm::exp(-x.abs()))),
     (Unary::Softplus, |x| x.max(0.0) + libm::log1p(libm::exp(-x.abs()))),
+];
+
+type BinaryReference = fn(f64, f64) -> f64;
+
+const BINARY_REFERENCES: [(Binary, BinaryReference); 5] = [
+    (Binary::Pow, libm::pow),
+    (Binary::Atan2, libm::atan2),
+    (Binary::Hypot, libm::hypot),
+    (Binary::Remainder, special::remainder),
+    (Binary::Xlogy, |a, b| if a == 0.0 && !b.is_nan() { 0.0 } else { a * libm::log(b) }),
 ];
 
 fn erfinv_by_bisection(y: f64) -> f64 {
@@ -66,6 +89,20 @@ fn arguments<T: Float>(each: i64) -> Vec<T> {
     all
 }
 
+/// Pairs of one scale and of two, integers on the right, powers all over the range, and every two special values.
+fn pairs<T: Float>(xs: &[T]) -> (Vec<T>, Vec<T>) {
+    let (lit, random) = (|x| T::ZERO.lit(x), |at: usize| threefry(99, at as i64));
+    let range = lit(T::ZERO.by_width(104.0, 745.0));
+    let ordinary = xs.iter().enumerate().flat_map(|(at, &x)| {
+        let (next, far) = (xs[(at + 1) % xs.len()], xs[random(at).unsigned_abs() as usize % xs.len()]);
+        let exponent = range * lit(random(at) as f64 / 2_f64.powi(63) / x.cast::<f64>().abs().ln());
+        [(x, next), (x, far), (x, next.trunc()), (x.magnitude(), exponent)]
+    });
+    let sizes = [0.0, 0.5, 1.0, 2.0, 3.0, 8388609.0, 4503599627370497.0, 1e-45, 5e-324, 3e38, f64::MAX, f64::INFINITY];
+    let special = || sizes.into_iter().chain([f64::NAN]).flat_map(|x| [lit(x), lit(-x)]);
+    ordinary.chain(special().flat_map(|a| special().map(move |b| (a, b)))).unzip()
+}
+
 /// The error in units of the last place of `T`. NaN, infinities and the sign of zero must be exact.
 fn ulps<T: Float>(found: T, expected: f64) -> f64 {
     let (rounded, wide) = (found.lit(expected), found.cast::<f64>());
@@ -80,19 +117,26 @@ fn ulps<T: Float>(found: T, expected: f64) -> f64 {
 fn check_against_libm<T: Float>() {
     let each = std::env::var("GRADSTACK_ULP_SAMPLES").map_or(4000, |count| count.parse().unwrap());
     let xs = arguments::<T>(each);
-    let check = |name: &str, kernel: Kernel, reference: &dyn Fn(f64) -> f64| {
-        let expected: Vec<f64> = xs.iter().map(|x| reference(x.cast())).collect();
+    let check_pairs = |name: &str, kernel: Kernel, [a, b]: [&[T]; 2], reference: &dyn Fn(f64, f64) -> f64| {
+        let expected: Vec<f64> = a.iter().zip(b).map(|(a, b)| reference(a.cast(), b.cast())).collect();
         on_each_instruction_set(|set| {
-            let ys = run(kernel, &xs, &[]);
-            let errors = (0..xs.len()).map(|at| (ulps(ys[at], expected[at]), xs[at]));
+            let ys = run(kernel, a, b);
+            let errors = (0..a.len()).map(|at| (ulps(ys[at], expected[at]), [a[at], b[at]]));
             let (error, x) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
             let report = format!("{} {name}: {error:.2} ULP at {x:?} on {set}", T::DTYPE);
             assert!(error <= 4.0, "{report}");
             println!("{report}");
         });
     };
+    let check = |name: &str, kernel, reference: &dyn Fn(f64) -> f64| {
+        check_pairs(name, kernel, [&xs, &xs], &|x, _| reference(x));
+    };
     for (function, reference) in REFERENCES {
         check(function.name(), Kernel::of(&Primitive::Unary(function), T::DTYPE).unwrap(), &reference);
+    }
+    let (a, b) = pairs(&xs);
+    for (function, reference) in BINARY_REFERENCES {
+        check_pairs(function.name(), Kernel::of(&Primitive::Binary(function), T::DTYPE).unwrap(), [&a, &b], &reference);
     }
     for exponent in [-2.0, -1.5, -1.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0] {
         let kernel = Kernel::power(T::ZERO.lit(exponent).into_scalar()).unwrap();
@@ -122,11 +166,35 @@ fn round_values_are_exact() {
         (Unary::Tanh, f64::INFINITY, 1.0),
         (Unary::Erf, f64::NEG_INFINITY, -1.0),
         (Unary::Sigmoid, 0.0, 0.5),
+        (Unary::Log10, 1000.0, 3.0),
+        (Unary::Log10, 1e-5, -5.0),
+        (Unary::Cosh, 0.0, 1.0),
+        (Unary::Erfc, 0.0, 1.0),
+        (Unary::Lgamma, 2.0, 0.0),
+        (Unary::Atan, 1.0, PI / 4.0),
+        (Unary::Asin, 1.0, FRAC_PI_2),
+        (Unary::Acos, -1.0, PI),
     ];
     for (function, x, y) in cases {
         assert_eq!(apply(Primitive::Unary(function), &[x], &[]), [y], "{function:?}");
         assert_eq!(apply(Primitive::Unary(function), &[x as f32], &[]), [y as f32], "{function:?}");
     }
+}
+
+#[test]
+fn powers_that_are_floats_are_exact() {
+    fn check<T: Float>() {
+        let largest = T::ZERO.by_width(1 << 24, 1 << 53);
+        for base in (-300..300_i64).filter(|base| base.abs() > 1) {
+            let powers =
+                std::iter::successors(Some(1), |power| Some(power * base).filter(|next| next.abs() <= largest));
+            let (exponents, expected): (Vec<T>, Vec<T>) =
+                (0_i64..).zip(powers).map(|(exponent, power)| (exponent.cast::<T>(), power.cast::<T>())).unzip();
+            assert_eq!(apply(Primitive::Binary(Binary::Pow), &vec![base.cast(); expected.len()], &exponents), expected);
+        }
+    }
+    check::<f32>();
+    check::<f64>();
 }
 
 #[test]
