@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use super::absence::through_rule;
 use super::functionalized::Functionalized;
 use crate::error::{Result, Site, raise, require};
 use crate::graph::{Control, Graph};
@@ -119,7 +120,11 @@ impl HigherOrder for Call {
         let needs_grad: Vec<_> = tangents.iter().map(Option::is_some).collect();
         let (outputs, saved) = self.clone().call_and_save(primals, &needs_grad);
         let has_derivative = saved.differentiable.contains(&true);
-        let tangents = if has_derivative { self.rules.jvp(&saved, tangents) } else { vec![None; outputs.len()] };
+        let tangents = if has_derivative {
+            through_rule(tangents, |tangents| self.rules.jvp(&saved, tangents))
+        } else {
+            vec![None; outputs.len()]
+        };
         (outputs, tangents)
     }
 
@@ -128,7 +133,10 @@ impl HigherOrder for Call {
         let tracked = saved.differentiable.clone();
         let pullback = Box::new(move |cotangents: Vec<Option<Cotangent>>| {
             let grads = cotangents.into_iter().map(|g| g.map(Cotangent::applied)).collect();
-            self.rules.backward(&saved, grads).into_iter().map(|g| g.map(Into::into)).collect()
+            through_rule(grads, |grads| self.rules.backward(&saved, grads))
+                .into_iter()
+                .map(|g| g.map(Into::into))
+                .collect()
         });
         Reversed { results, tracked, pullback }
     }

@@ -3,6 +3,7 @@
 //! Each interpreter peels its level off the call and applies the function again below, so every level
 //! uses the user's rules and none looks inside `forward`.
 
+mod absence;
 mod call;
 mod callback;
 mod from_graphs;

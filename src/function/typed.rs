@@ -46,24 +46,20 @@ impl<F: Function> Typed<F> {
     /// `None` if the function has no such rule.
     fn try_backward(&self, saved: &Saved, grads: Derivatives) -> Result<Option<Derivatives>> {
         let state: &State<F::Saved> = saved.state();
-        let had_nothing = are_all_absent(&grads);
         let grad = self.output.fill(state.spelled_out(grads, &state.outputs));
         let Some(input) = if_present(self.function.backward(&state.context(saved), &grad))? else {
             return Ok(None);
         };
-        let fitted = fit_each(&self.input, &input, &state.inputs, &state.setup.needs_input_grad, fit_gradient)?;
-        Ok(Some(into_derivatives(fitted, &had_nothing)))
+        fit_each(&self.input, &input, &state.inputs, &state.setup.needs_input_grad, fit_gradient).map(Some)
     }
 
     fn try_jvp(&self, saved: &Saved, tangents: Derivatives) -> Result<Option<Derivatives>> {
         let state: &State<F::Saved> = saved.state();
-        let had_nothing = are_all_absent(&tangents);
         let tangent = tree::with_leaves(&self.input, state.spelled_out(tangents, &state.inputs));
         let Some(output) = if_present(self.function.jvp(&state.context(saved), &tangent))? else {
             return Ok(None);
         };
-        let fitted = fit_each(self.output.get(), &output, &state.outputs, &saved.differentiable, fit_tangent)?;
-        Ok(Some(into_derivatives(fitted, &had_nothing)))
+        fit_each(self.output.get(), &output, &state.outputs, &saved.differentiable, fit_tangent).map(Some)
     }
 
     /// A rule's result, or else, if that is allowed, the transpose of the other rule.
@@ -113,24 +109,6 @@ impl<S: Tree> State<S> {
     }
 }
 
-fn are_all_absent(derivatives: &Derivatives) -> Tensor {
-    let each = derivatives.iter().flatten().map(|t| t.is_absent().all());
-    each.reduce(|all, one| all & one).unwrap_or_else(|| Tensor::scalar(true))
-}
-
-/// What a user's rule returned, as derivatives. Which entry it made from which is unknown, so an entry is absent
-/// only if the rule `had_nothing`. A linear rule then gives 0 or NaN; any other number is meant, and stays.
-fn into_derivatives(returned: Derivatives, had_nothing: &Tensor) -> Derivatives {
-    let convert = |value: Tensor| {
-        if had_nothing.is_known_false() {
-            return value.into_derivative();
-        }
-        let is_void = had_nothing & !value.detach().abs().gt(0.0);
-        value.into_derivative().except_where(&is_void)
-    };
-    returned.into_iter().map(|value| value.map(convert)).collect()
-}
-
 /// The leaves of what a rule returned, each made to `fit` the type of its primal, if it is `wanted`.
 fn fit_each<T: Tree>(
     primal: &T,
@@ -154,12 +132,12 @@ fn fit_each<T: Tree>(
 fn fit_gradient(gradient: Tensor, input: &Type) -> Result<Tensor> {
     let is_broadcast = View::Expand(gradient.sizes().into()).shape(&input.shape).is_ok();
     ensure!(is_broadcast, Shape, "the gradient is {}, which cannot be summed down to its input {input}", gradient.ty());
-    Ok(gradient.to_dtype(input.dtype).sum_to_size(&input.shape))
+    Ok(gradient.to_dtype(input.dtype).sum_to_size(&input.shape).into_derivative())
 }
 
 fn fit_tangent(tangent: Tensor, output: &Type) -> Result<Tensor> {
     ensure!(*tangent.sizes() == *output.shape, Shape, "the tangent is {}, but its output is {output}", tangent.ty());
-    Ok(tangent.to_dtype(output.dtype))
+    Ok(tangent.to_dtype(output.dtype).into_derivative())
 }
 
 /// Applies the transpose of the linear `rule`, whose `variables` among arguments of these types vary.

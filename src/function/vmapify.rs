@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::absence::Idle;
 use super::call::{self, Derivatives, Resize, Rules, Saved};
 use super::reductify::reduce_to_input;
 use crate::error::{OrRaise, Result};
@@ -80,9 +81,11 @@ impl Vmapified {
             results = rule(&Saved { tensors: example, ..inner.clone() }, given);
             results.iter().flatten().cloned().collect()
         });
-        let mut mapped = mapped.into_iter().zip(batched);
+        let (mut mapped, idle) = (mapped.into_iter().zip(batched), Idle::of(&given, |at| given_batched[at]));
         let reduced = results.iter().zip(primal_batched).map(|(result, &primal_batched)| {
             let (result, batched) = result.as_ref().and_then(|_| mapped.next())?;
+            // What does not vary must stay so, or it would be counted once for each example.
+            let result = if batched { idle.erase(result) } else { result };
             Some(
                 reduce_to_input(&result, batched.then_some(0), primal_batched.then_some(0), batch.size, None)
                     .or_raise(),
