@@ -1,20 +1,20 @@
 //! From closures to bodies, and bodies under each transform.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 
 use super::{Optional, operation};
 use crate::error::{OrRaise, Site, require};
-use crate::graph::{Control, Graph, Node};
+use crate::graph::{Control, Graph, Node, Var};
 use crate::interpreters::{self, Body, Tape};
-use crate::ir::{DType, Effects, Primitive, Scalar, TypeRef};
-use crate::tensor::{Batch, Cotangent, Tensor, bind};
+use crate::ir::{DType, Effects};
+use crate::tensor::{Batch, Cotangent, Tensor};
 use crate::tree::{self, Tree};
 
 /// Gives all bodies the same captures, which it returns.
-pub(super) fn share_captures(bodies: impl IntoIterator<Item = Body>) -> (Vec<Tensor>, Vec<Arc<Graph>>) {
+pub(super) fn share_captures(bodies: impl IntoIterator<Item = Body>) -> (Vec<Tensor>, Vec<Graph>) {
     let bodies: Vec<_> = bodies.into_iter().collect();
     let shared: IndexMap<_, _> =
         bodies.iter().flat_map(|body| &body.captures).map(|x| (x.address(), x.clone())).collect();
@@ -26,7 +26,7 @@ pub(super) fn share_captures(bodies: impl IntoIterator<Item = Body>) -> (Vec<Ten
             graph.inputs.push(var);
         }
         graph.inputs.extend(args);
-        Arc::new(Graph { last_uses: Default::default(), ..graph })
+        Graph { last_uses: Default::default(), answers: Default::default(), ..graph }
     });
     let graphs = graphs.collect();
     (shared.into_values().collect(), graphs)
@@ -54,15 +54,20 @@ pub(super) fn front<T>(list: &mut Vec<T>, count: usize) -> Vec<T> {
     list.drain(..count).collect()
 }
 
-/// A derivative of which every entry is structurally absent, which -0 stands for.
-pub(super) fn nothing(ty: TypeRef) -> Tensor {
-    bind(Primitive::Full(Scalar::F64(-0.0).cast(ty.dtype), ty.shape.into()), [])
+/// The `known` tensors, with the `others` in the gaps between them and after them.
+pub(super) fn interleave(known: Optional, others: Vec<Tensor>) -> Vec<Tensor> {
+    let mut others = others.into_iter();
+    let mut all: Vec<_> = known.into_iter().filter_map(|known| known.or_else(|| others.next())).collect();
+    all.extend(others);
+    all
 }
 
-/// Makes present exactly the derivatives that are `wanted`, with `nothing` like their primals where needed.
+/// Makes present exactly the derivatives that are `wanted`, absent in every entry where needed.
 pub(super) fn fill(derivatives: Optional, primals: &[Tensor], wanted: &[bool]) -> Optional {
     let filled = derivatives.into_iter().zip(primals).zip(wanted);
-    filled.map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| nothing(primal.ty())))).collect()
+    filled
+        .map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| primal.ty().owned().absent())))
+        .collect()
 }
 
 /// Makes batched all the tensors that are `wanted` so.
@@ -83,20 +88,21 @@ pub(super) fn unmasked(cotangents: Optional) -> Vec<Option<Cotangent>> {
     cotangents.into_iter().map(|cotangent| cotangent.map(Into::into)).collect()
 }
 
-/// Adds each term to its sum, if both are there.
-pub(super) fn accumulate(sums: &Optional, terms: Optional) -> Optional {
-    let add = |(sum, term): (&Option<Tensor>, Option<Tensor>)| {
-        Some(term.into_iter().fold(sum.clone()?, |sum, term| sum + term))
-    };
-    sums.iter().zip(terms).map(add).collect()
+/// Adds the terms to the first sums.
+pub(super) fn accumulate(mut sums: Optional, terms: Optional) -> Optional {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum = term.into_iter().chain(sum.take()).reduce(|earlier, later| earlier + later);
+    }
+    sums
 }
 
-/// The operands of a branch or a step that only the active examples of `batch` take.
+/// The operands of `body`, which only the active examples of `batch` take.
 ///
-/// A shared operand that is being differentiated is repeated first, so that the others' share of its
-/// gradient is masked out before the shares are summed.
-pub(super) fn guard(batch: &Batch, args: &[Tensor], batched: &[bool]) -> (Vec<Tensor>, Vec<bool>) {
-    let guarded = args.iter().zip(batched).map(|(arg, &batched)| match batched || arg.is_differentiated() {
+/// The cotangents of the others are absent, so they add nothing to that of a shared operand. Only the user's code can
+/// make something of nothing: an operand whose gradient comes out of it is repeated, and so guarded for each example.
+pub(super) fn guard(batch: &Batch, body: &Graph, args: &[Tensor], batched: &[bool]) -> (Vec<Tensor>, Vec<bool>) {
+    let operands = args.iter().zip(batched).zip(body.feeds_user_rules());
+    let guarded = operands.map(|((arg, &batched), may_leak)| match batched || (may_leak && arg.is_differentiated()) {
         true => (batch.cover_inactive(&arg.clone().into_batch(batched, batch.size)), true),
         false => (arg.clone(), false),
     });
@@ -141,27 +147,63 @@ impl Graph {
         interpreters::vjp(primals, tracked, &mut |args| self.replay(args))
     }
 
-    /// Runs the body again, to take the cotangents of its results to those of its operands.
+    /// Runs the body again, to take the cotangents of its results to those of its operands. It adds them to
+    /// the `sums` of the first operands.
     pub(super) fn pull_back(
         &self,
         primals: Vec<Tensor>,
         tracked: &[bool],
-        cotangents: Vec<Option<Cotangent>>,
-    ) -> Vec<Option<Cotangent>> {
-        self.without_observers().vjp(primals, tracked).1.pull_back_once(cotangents)
+        cotangents: Optional,
+        sums: Optional,
+    ) -> Optional {
+        self.pull_back_recalling(&[], primals, tracked, cotangents, sums)
+    }
+
+    /// As `pull_back`, with the values of some variables given, so that computing them again is dead code.
+    pub(super) fn pull_back_recalling(
+        &self,
+        recalled: &[(Var, Tensor)],
+        primals: Vec<Tensor>,
+        tracked: &[bool],
+        cotangents: Optional,
+        mut sums: Optional,
+    ) -> Optional {
+        let body = self.without_observers();
+        let recall = |var, computed: Tensor| match recalled.iter().find(|(known, _)| *known == var) {
+            Some((_, value)) => computed.with_primal(value.clone()),
+            None => computed,
+        };
+        let tape = interpreters::vjp(primals, tracked, &mut |args| body.replay_editing(args, recall)).1;
+        let operands = sums.iter_mut().zip(&body.inputs).zip(body.read_in_parts());
+        let in_place = operands.map(|((sum, &var), in_parts)| sum.take_if(|_| in_parts && !body.is_observed(var)));
+        accumulate(applied(tape.pull_back_onto(unmasked(cotangents), in_place.collect())), sums)
     }
 
     /// Without the callbacks that have no results. They have seen these values on the way forward.
-    pub(super) fn without_observers(&self) -> Self {
+    pub(super) fn without_observers(&self) -> Cow<'_, Self> {
+        if !self.nodes.iter().any(Node::has_observer) {
+            return Cow::Borrowed(self);
+        }
         let quiet = |node: &Node| match node.op.control() {
-            _ if !node.op.effects().contains(Effects::ORDERED) => Some(node.clone()),
-            None if node.results.is_empty() => None,
-            None | Some(Control::Call { .. }) => Some(node.clone()),
+            _ if !node.has_observer() => Some(node.clone()),
+            None => None,
             Some(control) => {
-                let control = control.map_bodies(|body| Ok(body.without_observers())).or_raise();
+                let control = control.map_bodies(|body| Ok(body.without_observers().into_owned())).or_raise();
                 Some(Node { op: operation(control), ..node.clone() })
             }
         };
-        Self { nodes: self.nodes.iter().filter_map(quiet).collect(), last_uses: Default::default(), ..self.clone() }
+        let nodes = self.nodes.iter().filter_map(quiet).collect();
+        Cow::Owned(Self { nodes, last_uses: Default::default(), ..self.clone() })
+    }
+}
+
+impl Node {
+    /// Whether it is a callback without results, or a branch, loop or checkpoint that holds one.
+    fn has_observer(&self) -> bool {
+        match self.op.control() {
+            None => self.results.is_empty() && self.op.effects().contains(Effects::ORDERED),
+            Some(Control::Call { .. }) => false,
+            Some(control) => control.bodies().any(|(_, body)| body.nodes.iter().any(Self::has_observer)),
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Construct, Optional, operation};
+use super::{Construct, Forward, Optional, operation};
 use crate::error::Site;
 use crate::function::Generator;
 use crate::graph::{Control, Graph};
 use crate::interpreters::{self, Body, Flat, Template};
-use crate::tensor::{Batch, Reversed, Tensor};
+use crate::tensor::{Batch, Tensor};
 use crate::tree::Tree;
 
 #[track_caller]
@@ -26,7 +26,11 @@ fn bind_checkpoint(f: Flat) -> Vec<Tensor> {
         let generator = Generator::reserve(draws);
         return bind_checkpoint(&mut |_| generator.clone().supply(|| body.call(vec![])));
     }
-    operation(Control::Checkpoint(Arc::new(body.graph))).bind(body.captures)
+    let graph = Arc::new(body.graph);
+    let results = operation(Control::Checkpoint(graph.clone())).bind(body.captures.clone());
+    // An enclosing loop can then tell that its carry is unchanged.
+    let handed_on = |at: usize| graph.handed_on(at).map(|input| body.captures[input].clone());
+    results.into_iter().enumerate().map(|(at, result)| handed_on(at).unwrap_or(result)).collect()
 }
 
 pub(super) struct Checkpoint(pub Arc<Graph>);
@@ -40,14 +44,14 @@ impl Construct for Checkpoint {
         checkpointed(&|| interpreters::jvp(primals.clone(), tangents.clone(), &mut |args| self.0.replay(args)))
     }
 
-    fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed {
+    fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Forward {
         let (results, tracked_results) = checkpointed(&|| {
             let (results, tape) = self.0.vjp(primals.clone(), &tracked);
             (results, tape.tracked_outputs())
         });
         let body = self.0.clone();
-        let pullback = Box::new(move |cotangents| body.pull_back(primals.clone(), &tracked, cotangents));
-        Reversed { results, tracked: tracked_results, pullback }
+        let backward = Box::new(move |cotangents, sums| body.pull_back(primals.clone(), &tracked, cotangents, sums));
+        Forward { results, tracked: tracked_results, backward }
     }
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::bodies::{fill, guard, nothing, require_predicate, share_captures, spread};
-use super::flags::{either, present};
-use super::{Construct, Optional, operation};
+use super::bodies::{fill, guard, require_predicate, share_captures, spread};
+use super::flags::present;
+use super::{Construct, Forward, Optional, operation};
 use crate::error::{OrRaise, Site};
 use crate::function::Generator;
-use crate::graph::{Control, Graph};
+use crate::graph::{Control, Graph, either};
 use crate::interpreters::{self, Body, Flat, Template, signature};
-use crate::tensor::{Batch, Cotangent, Reversed, Tensor};
+use crate::tensor::{Batch, Tensor};
 use crate::tree::{self, Tree};
 
 /// `if pred { then() } else { otherwise() }`, under every transform.
@@ -59,8 +59,16 @@ fn bind_cond(pred: &Tensor, then: Flat, otherwise: Flat) -> Vec<Tensor> {
         return bind_cond(pred, &mut |_| seeded(0), &mut |_| seeded(1));
     }
     let (captures, graphs) = share_captures(branches);
-    let control = Control::Cond { then: graphs[0].clone(), otherwise: graphs[1].clone() };
-    operation(control).bind([vec![pred.clone()], captures].concat())
+    let [then, otherwise] = <[Graph; 2]>::try_from(graphs).expect("there are two branches").map(Arc::new);
+    let control = Control::Cond { then: then.clone(), otherwise: otherwise.clone() };
+    let results = operation(control).bind([std::slice::from_ref(pred), &captures].concat());
+    // An enclosing loop can then tell that its carry is unchanged.
+    let handed_on = |at: usize| then.handed_on(at).filter(|&input| otherwise.handed_on(at) == Some(input));
+    results
+        .into_iter()
+        .enumerate()
+        .map(|(at, result)| handed_on(at).map_or(result, |input| captures[input].clone()))
+        .collect()
 }
 
 #[derive(Clone)]
@@ -85,29 +93,17 @@ impl Cond {
         cond(pred, || branch(&traced[0]), || branch(&traced[1]))
     }
 
-    /// An operand that the branch taken did not use is masked out, as one that `if_else` did not select.
+    /// The cotangent of an operand that the branch taken did not use is absent, as if `if_else` had not selected it.
     fn pull_back(
         &self,
         pred: &Tensor,
         primals: &[Tensor],
         tracked: &[bool],
-        cotangents: &[Option<Cotangent>],
-    ) -> Vec<Option<Cotangent>> {
-        let pull = |body: &Graph| -> (Optional, Optional) {
-            let cotangents = body.pull_back(primals.to_vec(), tracked, cotangents.to_vec());
-            cotangents.into_iter().map(|g| g.map_or((None, None), |g| (Some(g.value), g.mask))).unzip()
-        };
-        let (values, masks) = self.map(pred, pull, |(values, masks), [a, b]| {
-            let reached = either(&present(&a.0), &present(&b.0));
-            let is_whole = |at: usize| [a, b].iter().all(|(values, masks)| values[at].is_some() && masks[at].is_none());
-            let masks = masks.into_iter().enumerate().map(|(at, mask)| {
-                let all_or_nothing = || Tensor::scalar(values[at].is_some()).expand(primals[at].sizes());
-                (reached[at] && !is_whole(at)).then(|| mask.unwrap_or_else(all_or_nothing))
-            });
-            let masks: Optional = masks.collect();
-            (fill(values, primals, &reached), masks)
-        });
-        values.into_iter().zip(masks).map(|(value, mask)| Some(Cotangent { value: value?, mask })).collect()
+        cotangents: &Optional,
+        sums: &[Option<Tensor>],
+    ) -> Optional {
+        let pull = |body: &Graph| body.pull_back(primals.into(), tracked, cotangents.clone(), sums.into());
+        self.map(pred, pull, |found, [a, b]| fill(found, primals, &either(&present(a), &present(b))))
     }
 }
 
@@ -126,20 +122,17 @@ impl Construct for Cond {
         })
     }
 
-    fn vjp(&self, mut primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Reversed {
+    fn vjp(&self, mut primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Forward {
         let (pred, tracked, this) = (primals.remove(0), tracked.split_off(1), self.clone());
         let forward = |body: &Graph| {
             let (results, tape) = body.vjp(primals.clone(), &tracked);
             (results, tape.tracked_outputs())
         };
         let (results, tracked_results) = self.map(&pred, forward, |(results, _), [a, b]| (results, either(&a.1, &b.1)));
-        Reversed {
-            results,
-            tracked: tracked_results,
-            pullback: Box::new(move |cotangents| {
-                [vec![None], this.pull_back(&pred, &primals, &tracked, &cotangents)].concat()
-            }),
-        }
+        let backward = Box::new(move |cotangents, sums: Optional| {
+            [vec![None], this.pull_back(&pred, &primals, &tracked, &cotangents, &sums[1..])].concat()
+        });
+        Forward { results, tracked: tracked_results, backward }
     }
 
     fn vmap(&self, batch: &Batch, mut args: Vec<Tensor>, mut batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
@@ -155,10 +148,10 @@ impl Construct for Cond {
         let run = |body: &Graph, takes: &Tensor| {
             let batch = batch.restricted_to(takes);
             let taken = || {
-                let (args, batched) = guard(&batch, &args, &batched);
+                let (args, batched) = guard(&batch, body, &args, &batched);
                 body.vmap(&batch, args, &batched, &all)
             };
-            let skipped = || body.output_types().map(|ty| nothing(ty.by_ref()).into_batch(false, batch.size)).collect();
+            let skipped = || body.output_types().map(|ty| ty.absent().into_batch(false, batch.size)).collect();
             cond(&batch.any_active(), taken, skipped)
         };
         let (then, otherwise) = (run(&self.0[0], &pred), run(&self.0[1], &!&pred));

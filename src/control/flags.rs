@@ -1,63 +1,98 @@
 //! Which results of a body have a tangent, a cotangent or a batch, given which operands do.
 //!
-//! The steps of a loop must agree on that. It is found by tracing the transformed
-//! body and throwing the trace away. Assuming "all" instead would multiply zeros by infinite slopes, and
-//! give every example a loop counter of its own.
+//! The steps of a loop must agree on that. It is found by tracing the transformed body and throwing the trace
+//! away. Assuming "all" instead would compute derivatives that are absent, and give every example a loop
+//! counter of its own.
 
 use std::ops::Range;
 
-use super::bodies::unmasked;
-use crate::graph::Graph;
+use super::bodies::front;
+use crate::graph::{Graph, Question, Var, either};
 use crate::interpreters::{self, Body, rehearsal};
 use crate::ir::Type;
-use crate::tensor::{Batch, Tensor};
+use crate::tensor::{Batch, OpKind, Tensor};
 
-pub(super) fn present<T>(list: &[Option<T>]) -> Vec<bool> {
+pub(crate) fn present<T>(list: &[Option<T>]) -> Vec<bool> {
     list.iter().map(Option::is_some).collect()
 }
 
-pub(super) fn either(a: &[bool], b: &[bool]) -> Vec<bool> {
-    a.iter().zip(b).map(|(a, b)| a | b).collect()
+/// What the way back through a body does.
+pub(super) struct WayBack {
+    /// Which operands get a cotangent.
+    pub reached: Vec<bool>,
+    /// Which values it reads: of the operands, and then of the variables that it may recall.
+    pub read: Vec<bool>,
 }
 
-/// What `f` finds out on stand-ins for the operands of `body`. Nothing runs.
-fn rehearse<T>(body: &Graph, mut f: impl FnMut(Vec<Tensor>) -> T) -> T {
-    let mut found = None;
-    Body::trace(body.input_types().cloned().collect(), &mut |args| {
-        found = Some(rehearsal(|| f(args)));
-        vec![]
-    });
-    found.expect("tracing calls the function")
-}
-
-fn zeros_where<'a>(types: impl Iterator<Item = &'a Type>, flags: &[bool]) -> Vec<Option<Tensor>> {
-    types.zip(flags).map(|(ty, flag)| flag.then(|| ty.zeros())).collect()
+/// Stand-ins for derivatives. They have no values, which a rule might take a short cut for.
+fn unknown_where<'a>(types: impl Iterator<Item = &'a Type>, flags: &[bool]) -> Vec<Option<Tensor>> {
+    types.zip(flags).map(|(ty, flag)| flag.then(|| ty.clone().fake())).collect()
 }
 
 impl Graph {
+    /// What `f` finds out on stand-ins for the operands. Nothing runs.
+    fn rehearse(&self, question: Question, mut f: impl FnMut(Vec<Tensor>) -> Vec<bool>) -> Vec<bool> {
+        self.answers.get_or_insert_with(question, || {
+            let mut found = vec![];
+            Body::trace(self.input_types().cloned().collect(), &mut |args| {
+                found = rehearsal(|| f(args));
+                vec![]
+            });
+            found
+        })
+    }
+
     pub(super) fn with_tangents(&self, operands: &[bool]) -> Vec<bool> {
-        rehearse(self, |args| {
-            let tangents = zeros_where(self.input_types(), operands);
+        self.rehearse(Question::Tangents { inputs: operands.into() }, |args| {
+            let tangents = unknown_where(self.input_types(), operands);
             present(&interpreters::jvp(args, tangents, &mut |args| self.replay(args)).1)
         })
     }
 
     pub(super) fn tracked_results(&self, operands: &[bool]) -> Vec<bool> {
-        rehearse(self, |args| self.vjp(args, operands).1.tracked_outputs())
-    }
-
-    /// Which operands get a cotangent, when these `results` have one.
-    pub(super) fn with_cotangents(&self, tracked: &[bool], results: &[bool]) -> Vec<bool> {
-        rehearse(self, |args| {
-            present(&self.pull_back(args, tracked, unmasked(zeros_where(self.output_types(), results))))
-        })
+        let question = Question::Tracked { inputs: operands.into() };
+        self.rehearse(question, |args| self.vjp(args, operands).1.tracked_outputs())
     }
 
     pub(super) fn batched_results(&self, batch: &Batch, operands: &[bool]) -> Vec<bool> {
-        rehearse(self, |args| {
+        let question = Question::Batched { inputs: operands.into(), size: batch.size, randomness: batch.randomness };
+        self.rehearse(question, |args| {
             let args = args.into_iter().zip(operands).map(|(arg, &batched)| arg.into_batch(!batched, batch.size));
             interpreters::vmap(batch, args.collect(), operands, &mut |args| self.replay(args)).1
         })
+    }
+
+    /// The way back from these `results`, when it is given the values of the `recalled` variables.
+    pub(super) fn way_back(&self, tracked: &[bool], results: &[bool], recalled: &[Var]) -> WayBack {
+        let question = Question::WayBack {
+            tracked: tracked.into(),
+            outputs: results.into(),
+            recalled: recalled.into(),
+            active_hooks: self.active_hooks(),
+        };
+        let mut answer = self.answers.get_or_insert_with(question, || {
+            let (vars, mut reached) = ([&self.inputs, recalled].concat(), vec![]);
+            let traced = Body::trace(vars.iter().map(|&var| self.types[var].clone()).collect(), &mut |mut values| {
+                let primals = front(&mut values, self.inputs.len());
+                let recalled: Vec<_> = recalled.iter().copied().zip(values).collect();
+                let given = unknown_where(self.output_types(), results);
+                let cotangents = rehearsal(|| self.pull_back_recalling(&recalled, primals, tracked, given, vec![]));
+                reached = present(&cotangents);
+                cotangents.into_iter().flatten().collect()
+            });
+            let read = traced.graph.needed_inputs(&traced.graph.all_outputs());
+            [&reached, &read[traced.captures.len()..]].concat()
+        });
+        WayBack { reached: front(&mut answer, self.inputs.len()), read: answer }
+    }
+
+    /// A hook can be removed but not put back, so their number tells which are left.
+    fn active_hooks(&self) -> usize {
+        let hooks = self.ops().filter_map(|op| match &op.0 {
+            OpKind::HigherOrder(operation) => operation.gradient_hook(),
+            OpKind::Primitive(_) => None,
+        });
+        hooks.filter(|hook| hook.is_active()).count()
     }
 }
 

@@ -8,7 +8,10 @@ mod checkpoint;
 mod compiled;
 mod cond;
 mod flags;
+mod history;
+mod prune;
 mod scan;
+mod unchanged;
 mod while_loop;
 
 pub use cond::cond;
@@ -16,6 +19,7 @@ pub use scan::{for_loop, scan, scan_reverse};
 pub use while_loop::while_loop;
 
 pub(crate) use checkpoint::checkpointed;
+pub(crate) use flags::present;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -25,7 +29,7 @@ use crate::function::loaded_function;
 use crate::graph::{Control, Graph};
 use crate::interpreters::{Purpose, functionalize, trace};
 use crate::ir::{Effects, Size, Type, Types};
-use crate::tensor::{Batch, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
+use crate::tensor::{Batch, Cotangent, HigherOrder, Op, PullBack, Repr, Reversed, TakeSum, Tensor, types_of};
 
 /// A tangent or cotangent for each tensor. `None` is a zero.
 type Optional = Vec<Option<Tensor>>;
@@ -45,8 +49,32 @@ struct Flow(Control);
 trait Construct {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor>;
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional);
-    fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed;
+    fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Forward;
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>);
+}
+
+/// Takes the cotangents of the results to those of the operands, and adds them to the sums of the first operands.
+type Backward = Box<dyn Fn(Optional, Optional) -> Optional + Send + Sync>;
+
+/// The way forward of reverse mode.
+struct Forward {
+    results: Vec<Tensor>,
+    /// Which results have a derivative.
+    tracked: Vec<bool>,
+    backward: Backward,
+}
+
+/// The way back through a construct. It takes the sums of those operands of which it reads small parts.
+struct Accumulating {
+    backward: Backward,
+    read_in_parts: Vec<bool>,
+}
+
+impl PullBack for Accumulating {
+    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, take_sum: TakeSum) -> Vec<Option<Cotangent>> {
+        let sums = self.read_in_parts.iter().enumerate().map(|(at, in_parts)| in_parts.then(|| take_sum(at)).flatten());
+        bodies::unmasked((self.backward)(bodies::applied(cotangents), sums.collect()))
+    }
 }
 
 impl Flow {
@@ -83,7 +111,9 @@ impl HigherOrder for Flow {
     }
 
     fn vjp(self: Arc<Self>, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed {
-        self.with_construct(|construct| construct.vjp(primals, tracked))
+        let Forward { results, tracked, backward } = self.with_construct(|construct| construct.vjp(primals, tracked));
+        let pullback = Box::new(Accumulating { backward, read_in_parts: self.0.read_in_parts() });
+        Reversed { results, tracked, pullback }
     }
 
     fn vmap(self: Arc<Self>, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

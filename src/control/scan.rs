@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 
-use super::bodies::{accumulate, applied, fill, front, require_same_carry, spread, unmasked};
+use super::bodies::{fill, front, require_same_carry, spread};
 use super::compiled::{LEAST_COMPILED_STEPS, run_compiled};
 use super::flags::{present, settle};
-use super::{Construct, Optional, operation};
+use super::history::Kept;
+use super::prune::without_dead_code;
+use super::unchanged::Unchanged;
+use super::{Construct, Forward, Optional, operation};
 use crate::error::{Site, raise, require};
 use crate::function::Generator;
-use crate::graph::{Control, Scan};
+use crate::graph::{Control, Scan, chosen, either};
 use crate::interpreters::{Body, Flat, Template};
 use crate::ir::Size;
-use crate::tensor::{Batch, Reversed, Tensor, types_of};
+use crate::tensor::{Batch, Tensor, types_of};
 use crate::tree::{self, Tree};
 
 /// Carries a state along dimension 0 of `xs`, and gives the last state and each step's output, stacked.
 ///
-/// `step` is traced once, and may capture any tensor in scope. Reverse mode keeps each step's carry,
-/// and runs the step again.
+/// `step` is traced once, and may capture any tensor in scope. Reverse mode runs each step again,
+/// and keeps only what that reads of the step's carry.
 ///
 /// ```
 /// use gradstack::prelude::*;
@@ -109,9 +112,15 @@ impl Course {
             });
             return results.split_off(1);
         }
-        let (captures, carries) = (body.captures.len(), init.len());
-        let scan = Scan { body: Arc::new(body.graph), length: self.length, captures, carries, reverse: self.reverse };
-        operation(Control::Scan(scan)).bind([body.captures, init, xs].concat())
+        let Body { mut graph, captures } = body;
+        let (unchanged, shared) =
+            (Unchanged::take_from(&mut graph, captures.len(), &init), captures.len() + init.len());
+        let mut operands = [captures, init, xs].concat();
+        unchanged.move_to_captures(&mut operands);
+        unchanged.move_to_captures(&mut graph.inputs);
+        let (captures, carries) = (unchanged.captures(), shared - unchanged.captures());
+        let scan = Scan { body: Arc::new(graph), length: self.length, captures, carries, reverse: self.reverse };
+        unchanged.restore(operation(Control::Scan(scan)).bind(operands))
     }
 }
 
@@ -134,23 +143,68 @@ impl Scan {
         settle(operands, self.captures..self.captures + self.carries, 0, step)
     }
 
-    /// The same loop backwards. It carries the cotangents of the carries, and the sums for the captures.
-    fn pull_back(&self, primals: &[Tensor], history: &[Tensor], tracked: &[bool], cotangents: Optional) -> Optional {
-        let mut given = present(&cotangents);
-        let reached =
-            settle(&mut given, 0..self.carries, self.captures, |given| self.body.with_cotangents(tracked, given));
-        let ((captures, init, xs), reached) = (self.parts(primals.to_vec()), self.parts(reached));
-        let (of_last, of_ys) = self.halves(cotangents);
-        let start = (fill(vec![None; self.captures], &captures, &reached.0), fill(of_last, &init, &reached.1));
+    /// The results, and the history: for each carry and each part, its values at all steps if it is `kept`.
+    fn run_keeping(&self, primals: &[Tensor], tracked: &[bool], kept: &Kept) -> (Vec<Tensor>, Optional) {
+        let (body, (captures, init, xs)) = (self.body_keeping(kept), self.parts(primals.into()));
+        let (last, ys) = self
+            .course()
+            .run(&init, &xs, &|carry, x| self.halves(body.vjp([&captures[..], carry, x].concat(), tracked).0));
+        let mut results = [last, ys].concat();
+        let mut values = results.split_off(self.body.outputs.len()).into_iter();
+        (results, kept.flags.iter().map(|is_kept| is_kept.then(|| values.next()).flatten()).collect())
+    }
+}
 
-        let backwards = Course { reverse: !self.reverse, ..self.course() };
-        let ((of_captures, of_init), of_xs) =
-            backwards.run(&start, &(history.to_vec(), xs, of_ys), &|(sums, of_next), (carry, x, of_y)| {
-                let (operands, cotangents) = ([&captures[..], carry, x].concat(), [&of_next[..], of_y].concat());
-                let (of_captures, of_carry, of_x) =
-                    self.parts(applied(self.body.pull_back(operands, tracked, unmasked(cotangents))));
-                ((accumulate(sums, of_captures), fill(of_carry, carry, &reached.1)), fill(of_x, x, &reached.2))
-            });
+/// A scan that has gone forward under reverse mode.
+struct Recorded {
+    scan: Scan,
+    primals: Vec<Tensor>,
+    tracked: Vec<bool>,
+    kept: Kept,
+    history: Optional,
+}
+
+impl Recorded {
+    /// The history that the way back from these results reads. What was not foreseen is computed again.
+    fn history_for(&self, results: &[bool]) -> Optional {
+        let Self { scan, primals, tracked, kept, history } = self;
+        let read = scan.read_on_way_back(tracked, results, kept.parts.clone());
+        let is_kept = chosen(history, &read.flags).all(Option::is_some);
+        if is_kept { history.clone() } else { scan.run_keeping(primals, tracked, &read).1 }
+    }
+
+    /// The same loop backwards. It carries the cotangents of the carries, and the sums for the captures.
+    fn pull_back(&self, cotangents: Optional, sums: Optional) -> Optional {
+        let Self { scan, primals, tracked, kept, .. } = self;
+        let mut given = present(&cotangents);
+        let reached = settle(&mut given, 0..scan.carries, scan.captures, |given| {
+            scan.body.way_back(tracked, given, &kept.parts).reached
+        });
+        let ((captures, init, xs), reached) = (scan.parts(primals.clone()), scan.parts(reached));
+        let (history, summed) = (self.history_for(&given), either(&reached.0, &present(&sums)));
+        let (of_last, of_ys) = scan.halves(cotangents);
+
+        let step = |(sums, of_next): &(Optional, Optional), (values, x, of_y): &(Optional, Vec<Tensor>, Optional)| {
+            let (of_carries, of_parts) = values.split_at(scan.carries);
+            // Only dead code reads a carry that was not kept.
+            let or_fake = |(value, like): (&Option<Tensor>, &Tensor)| value.clone().unwrap_or(like.ty().owned().fake());
+            let carry: Vec<_> = of_carries.iter().zip(&init).map(or_fake).collect();
+            let recalled = kept.parts.iter().zip(of_parts).filter_map(|(&var, value)| Some((var, value.clone()?)));
+            let (operands, cotangents) = ([&captures[..], &carry, x].concat(), [&of_next[..], of_y].concat());
+            let found = scan.body.pull_back_recalling(
+                &recalled.collect::<Vec<_>>(),
+                operands,
+                tracked,
+                cotangents,
+                sums.clone(),
+            );
+            let (sums, of_carry, of_x) = scan.parts(found);
+            ((fill(sums, &captures, &summed), fill(of_carry, &carry, &reached.1)), fill(of_x, x, &reached.2))
+        };
+        let ((of_captures, of_init), of_xs) = without_dead_code(|| {
+            let start = (fill(sums, &captures, &summed), fill(of_last, &init, &reached.1));
+            Course { reverse: !scan.reverse, ..scan.course() }.run(&start, &(history, xs, of_ys), &step)
+        });
         [of_captures, of_init, of_xs].concat()
     }
 }
@@ -197,17 +251,13 @@ impl Construct for Scan {
         ([last, ys].concat(), [d_last, d_ys].concat())
     }
 
-    fn vjp(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Reversed {
+    fn vjp(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Forward {
         let tracked_results = self.settle(&mut tracked, |tracked| self.body.tracked_results(tracked));
-        let (captures, init, xs) = self.parts(primals.clone());
-        let (last, (ys, history)) = self.course().run(&init, &xs, &|carry, x| {
-            let (next, y) = self.halves(self.body.vjp([&captures[..], carry, x].concat(), &tracked).0);
-            (next, (y, carry.clone()))
-        });
-        let this = self.clone();
-        let pullback =
-            Box::new(move |cotangents| unmasked(this.pull_back(&primals, &history, &tracked, applied(cotangents))));
-        Reversed { results: [last, ys].concat(), tracked: tracked_results, pullback }
+        let kept = self.worth_keeping(&tracked, &tracked_results);
+        let (results, history) = self.run_keeping(&primals, &tracked, &kept);
+        let recorded = Recorded { scan: self.clone(), primals, tracked, kept, history };
+        let backward = Box::new(move |cotangents, sums| recorded.pull_back(cotangents, sums));
+        Forward { results, tracked: tracked_results, backward }
     }
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, given: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

@@ -3,25 +3,27 @@
 //! Reverse mode is one more operation of the same kind, which reruns the loop and keeps the growing store
 //! of carries inside itself. So each rule here transforms a loop together with its way back, if it has one.
 
-use super::bodies::{
-    accumulate, applied, fill, front, guard, require_predicate, require_same_carry, share_captures, spread, unmasked,
-};
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::bodies::{accumulate, fill, front, guard, require_predicate, require_same_carry, share_captures, spread};
 use super::compiled::{LEAST_COMPILED_STEPS, run_compiled};
 use super::flags::{present, settle};
-use super::{Construct, Optional, operation};
-use crate::error::{Site, raise};
+use super::prune::without_dead_code;
+use super::unchanged::Unchanged;
+use super::{Construct, Forward, Optional, operation};
+use crate::error::Site;
 use crate::function::Generator;
-use crate::graph::{Control, Graph, While};
+use crate::graph::{Control, Graph, While, chosen, either};
 use crate::interpreters::Body;
 use crate::ir::Size;
-use crate::tensor::{Batch, Reversed, Tensor, types_of};
+use crate::tensor::{Batch, Tensor, types_of};
 use crate::tree::{self, Tree};
 
 /// Applies `step` to a state for as long as `go_on` gives true.
 ///
 /// Both closures are traced once, and may capture any tensor in scope. Under `vmap` each example stops
-/// when it is done. Forward mode, reverse mode and forward over reverse work with no bound on the
-/// length; reverse over reverse raises `MissingRule`.
+/// when it is done. Both modes work to any order, with no bound on the length.
 ///
 /// ```
 /// use gradstack::prelude::*;
@@ -76,14 +78,16 @@ fn bind_while(init: Vec<Tensor>, adjoints: Vec<Tensor>, bodies: Vec<Body>) -> Ve
     if bodies.iter().any(|body| Generator::draws_of(&body.graph) != 0) {
         return bind_seeded(init, adjoints, &bodies);
     }
-    let (captures, graphs) = share_captures(bodies);
-    let control = While {
-        test: graphs[0].clone(),
-        step: graphs[1].clone(),
-        back: graphs.get(2).cloned(),
-        captures: captures.len(),
-    };
-    operation(Control::While(control)).bind([captures, init, adjoints].concat())
+    let (captures, mut graphs) = share_captures(bodies);
+    let unchanged = Unchanged::take_from(&mut graphs[1], captures.len(), &init);
+    let mut operands = [captures, init, adjoints].concat();
+    unchanged.move_to_captures(&mut operands);
+    graphs.iter_mut().for_each(|graph| unchanged.move_to_captures(&mut graph.inputs));
+    let graphs: Vec<_> = graphs.into_iter().map(Arc::new).collect();
+    let (test, step, back) = (graphs[0].clone(), graphs[1].clone(), graphs.get(2).cloned());
+    let gives_carries = back.is_none();
+    let results = operation(Control::While(While { test, step, back, captures: unchanged.captures() })).bind(operands);
+    if gives_carries { unchanged.restore(results) } else { results }
 }
 
 /// Carries a counter too. Each body of each step has a stretch of the stream to itself.
@@ -140,48 +144,97 @@ impl While {
         }
     }
 
-    fn pull_back(&self, primals: &[Tensor], tracked: &[bool], cotangents: Optional) -> Optional {
-        if self.back.is_some() {
-            raise!(
-                MissingRule,
-                "while_loop has no reverse derivative of its reverse derivative; take the outer one in forward mode \
-                 (`jacfwd`, `hessian`, `hvp`), or use `scan` or `implicit::root`"
-            );
-        }
-        let mut given = present(&cotangents);
-        let carries = 0..given.len();
-        let reached =
-            self.parts(settle(&mut given, carries, self.captures, |given| self.step.with_cotangents(tracked, given)));
-        let (captures, init, _) = self.parts(primals.to_vec());
-        let start = (fill(vec![None; self.captures], &captures, &reached.0), fill(cotangents, &init, &reached.1));
+    /// The way forward of reverse mode, which gives the loop's own results.
+    fn run_tracked(&self, primals: Vec<Tensor>, tracked: &[bool]) -> Vec<Tensor> {
+        let (captures, init, adjoints) = self.parts(primals);
+        let (last, adjoints) = self.rebuilt(
+            (&init, &adjoints),
+            &|carry| self.test.replay([&captures[..], carry].concat()).remove(0),
+            &|carry| self.step.vjp([&captures[..], carry].concat(), &tracked[..self.state()]).0,
+            &|back, carry, adjoints| back.vjp([&captures[..], carry, adjoints].concat(), tracked).0,
+        );
+        adjoints.unwrap_or(last)
+    }
 
-        let (test, step) = (self.test.without_observers(), self.step.without_observers());
-        let with = |carry: &Vec<Tensor>| [&captures[..], carry].concat();
-        let back = |carry: &Vec<Tensor>, (sums, of_next): &(Optional, Optional)| {
-            let (of_captures, of_carry, _) =
-                self.parts(applied(step.pull_back(with(carry), tracked, unmasked(of_next.clone()))));
-            (accumulate(sums, of_captures), fill(of_carry, carry, &reached.1))
+    /// The loop as a way back runs it again.
+    fn quiet(&self) -> Self {
+        let quiet = |body: &Arc<Graph>| match body.without_observers() {
+            Cow::Borrowed(_) => body.clone(),
+            Cow::Owned(body) => Arc::new(body),
         };
-        let (test, step) =
-            (|carry: &_| test.replay(with(carry)).remove(0), |carry: &_| step.vjp(with(carry), tracked).0);
-        let (of_captures, of_init) = run(&init, &test, &step, Some((&start, &back))).1.expect("there is a way back");
-        [of_captures, of_init].concat()
+        Self { test: quiet(&self.test), step: quiet(&self.step), back: self.back.as_ref().map(quiet), ..*self }
+    }
+
+    /// Which captures and carries get a cotangent, when some have one `given` at each step.
+    fn reached(&self, tracked: &[bool], given: &[bool]) -> Vec<bool> {
+        let mut carries = given[self.captures..].to_vec();
+        let all = 0..carries.len();
+        let through_step = |carries: &[bool]| self.step.way_back(&tracked[..self.state()], carries, &[]).reached;
+        either(&settle(&mut carries, all, self.captures, through_step), given)
+    }
+
+    /// One step back for the cotangents of the `state`: the sums for the captures, and then those of the carries.
+    fn step_back(&self, state: &[Tensor], tracked: &[bool], cotangents: &[Option<Tensor>]) -> Optional {
+        let (sums, of_next) = cotangents.split_at(self.captures);
+        let found = self.step.pull_back(state.into(), &tracked[..self.state()], of_next.into(), sums.into());
+        fill(found, state, &present(cotangents))
+    }
+
+    /// The way back through a loop that has none of its own.
+    fn pull_back(&self, primals: &[Tensor], tracked: &[bool], cotangents: Optional, sums: Optional) -> Optional {
+        let given = [sums, cotangents].concat();
+        let reached = self.reached(tracked, &present(&given));
+        let (captures, init, _) = self.parts(primals.into());
+        let with = |carry: &Vec<Tensor>| [&captures[..], carry].concat();
+        let test = |carry: &_| self.test.replay(with(carry)).remove(0);
+        let step = |carry: &_| self.step.vjp(with(carry), tracked).0;
+        let back = |carry: &_, of_state: &Optional| self.step_back(&with(carry), tracked, of_state);
+        run(&init, &test, &step, Some((&fill(given, primals, &reached), &back))).1.expect("there is a way back")
+    }
+
+    /// The way back through a loop whose own way back is `back`.
+    ///
+    /// The adjoints went from the last step to the first, so their cotangents go from the first to the last, as more
+    /// carries. At each step they give to the captures and the carries, whose cotangents go back again.
+    fn pull_back_twice(&self, back: &Graph, primals: &[Tensor], tracked: &[bool], cotangents: Optional) -> Optional {
+        let (state, mut carried) = (self.state(), present(&cotangents));
+        let all = 0..carried.len();
+        let by_back = settle(&mut carried, all, state, |given| back.way_back(tracked, given, &[]).reached);
+        let reached = self.reached(tracked, &by_back[..state]);
+        let (captures, init, at_end) = self.parts(primals.into());
+        let through_back = |carry: &[Tensor], adjoints: &[Tensor], of_adjoints: &Optional| {
+            back.pull_back([&captures, carry, adjoints].concat(), tracked, of_adjoints.clone(), vec![])
+        };
+
+        type Carry = (Vec<Tensor>, Optional);
+        let test = |(carry, _): &Carry| self.test.replay([&captures[..], carry].concat()).remove(0);
+        let step = |(carry, of_adjoints): &Carry| {
+            let next = self.step.vjp([&captures[..], carry].concat(), &tracked[..state]).0;
+            // The rest of the loop gives this step's adjoints. That is dead code where `back` is linear in them.
+            let adjoints = self.run_tracked([&captures[..], &next, &at_end].concat(), tracked);
+            (next, fill(through_back(carry, &adjoints, of_adjoints).split_off(state), &at_end, &carried))
+        };
+        let step_back = |(carry, of_adjoints): &Carry, (adjoints, of_state): &Carry| {
+            let operands = [&captures[..], carry, adjoints].concat();
+            let by_step = self.step_back(&operands[..state], tracked, of_state);
+            (back.vjp(operands, tracked).0, accumulate(by_step, through_back(carry, adjoints, of_adjoints)))
+        };
+        let start = (init, fill(cotangents, &at_end, &carried));
+        let end = (at_end.clone(), fill(vec![None; state], primals, &reached));
+        let (_, of_state) = run(&start, &test, &step, Some((&end, &step_back))).1.expect("there is a way back");
+        let (_, of_adjoints) = while_loop(&start, test, step);
+        [of_state, of_adjoints].concat()
     }
 
     /// Examples stop at different times. The loop also carries which of them go on; the others keep their state.
     fn vmap_until_all_stop(&self, batch: &Batch, args: Vec<Tensor>, given: &[bool]) -> Vec<Tensor> {
         let batched: Vec<_> = (0..args.len()).map(|at| given[at] || at >= self.captures).collect();
         let (captures, init, adjoints) = self.parts(spread(batch, args, given, &batched));
-        let (captures_batched, all) = (&batched[..self.captures], vec![true; batched.len() + 1]);
-        // Inside a body, no capture shows whether it is being differentiated.
-        let differentiated: Vec<_> =
-            captures.iter().zip(captures_batched).map(|(x, &batched)| batched || x.is_differentiated()).collect();
-        let captures = spread(batch, captures, captures_batched, &differentiated);
-        let batched = [&differentiated, &batched[self.captures..]].concat();
+        let all = vec![true; batched.len() + 1];
 
         let advance = |body: &Graph, goes_on: &Tensor, state: &[Tensor], old: &[Tensor]| -> Vec<Tensor> {
             let batch = batch.restricted_to(goes_on);
-            let (args, batched) = guard(&batch, &[&captures, state].concat(), &batched);
+            let (args, batched) = guard(&batch, body, &[&captures, state].concat(), &batched);
             body.vmap(&batch, args, &batched, &all)
                 .iter()
                 .zip(old)
@@ -206,7 +259,8 @@ impl Construct for While {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
         let (captures, mut carry, mut adjoints) = self.parts(args);
         let with = |state: Vec<Tensor>| captures.iter().cloned().chain(state).collect::<Vec<_>>();
-        let mut history = vec![];
+        let back = self.back.as_ref().map(|back| back.pruned());
+        let mut history: Vec<Vec<Tensor>> = vec![];
         for step in 0.. {
             // A loop that has gone on this long hands the rest of its work to compiled code.
             if step == LEAST_COMPILED_STEPS
@@ -219,13 +273,14 @@ impl Construct for While {
             if !self.test.replay(with(carry.clone()))[0].item::<bool>() {
                 break;
             }
-            history.extend(self.back.as_ref().map(|_| carry.clone()));
+            history.extend(back.as_ref().map(|(_, read)| chosen(&carry, &read[self.captures..]).cloned().collect()));
             carry = self.step.replay(with(carry));
         }
-        let Some(back) = &self.back else { return carry };
-        history
-            .into_iter()
-            .rfold(adjoints, |adjoints, carry| back.replay(with(carry.into_iter().chain(adjoints).collect())))
+        let Some((back, read)) = back else { return carry };
+        history.into_iter().rfold(adjoints, |adjoints, kept| {
+            let operands = chosen(&captures, &read).cloned().chain(kept).chain(chosen(adjoints, &read[self.state()..]));
+            back.replay(operands.collect())
+        })
     }
 
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
@@ -250,19 +305,17 @@ impl Construct for While {
         adjoints.unwrap_or(last)
     }
 
-    fn vjp(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Reversed {
+    fn vjp(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Forward {
         self.settle(&mut tracked, Graph::tracked_results);
-        let ((captures, init, adjoints), flags) = (self.parts(primals.clone()), self.parts(tracked.clone()));
-        let (last, adjoints) = self.rebuilt(
-            (&init, &adjoints),
-            &|carry| self.test.replay([&captures[..], carry].concat()).remove(0),
-            &|carry| self.step.vjp([&captures[..], carry].concat(), &tracked).0,
-            &|back, carry, adjoints| back.replay([&captures[..], carry, adjoints].concat()),
-        );
-        let (results, tracked_results) = adjoints.map_or((last, flags.1), |adjoints| (adjoints, flags.2));
-        let this = self.clone();
-        let pullback = Box::new(move |cotangents| unmasked(this.pull_back(&primals, &tracked, applied(cotangents))));
-        Reversed { results, tracked: tracked_results, pullback }
+        let results = self.run_tracked(primals.clone(), &tracked);
+        let (tracked_results, this) = (tracked[tracked.len() - results.len()..].into(), self.quiet());
+        let backward = Box::new(move |cotangents, sums| {
+            without_dead_code(|| match &this.back {
+                None => this.pull_back(&primals, &tracked, cotangents, sums),
+                Some(back) => accumulate(this.pull_back_twice(back, &primals, &tracked, cotangents), sums),
+            })
+        });
+        Forward { results, tracked: tracked_results, backward }
     }
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, given: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

@@ -1,10 +1,17 @@
 //! Traced programs as data, with their loops and branches.
 
 mod control;
+mod liveness;
 mod print;
+mod question;
+mod recent;
 mod replay;
+mod uses;
 
 pub(crate) use control::{Control, Scan, While};
+pub(crate) use liveness::Needs;
+pub(crate) use question::{Question, chosen, either};
+pub(crate) use recent::Recent;
 
 use std::sync::{Arc, OnceLock};
 
@@ -42,6 +49,7 @@ pub struct Graph {
     pub(crate) wrappings: [Wrapping; 2],
     /// For each variable, the last node that reads it. Filled by the first run.
     pub(crate) last_uses: OnceLock<Vec<usize>>,
+    pub(crate) answers: question::Answers,
 }
 
 // A run, even one that fails, changes nothing in a graph.

@@ -1,6 +1,6 @@
 //! Running a graph: its operations are bound again, one by one, so any transform can act on them.
 
-use super::{Graph, Node};
+use super::{Graph, Node, Var};
 use crate::error::{Caller, Error, Result, Site, catch, ensure, error};
 use crate::ir::{Size, Symbols, Type};
 use crate::tensor::{Op, OpKind, Tensor, bind_all};
@@ -72,6 +72,12 @@ impl Graph {
     /// as in the traced function, and writes stay in place.
     #[track_caller]
     pub(crate) fn replay(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
+        self.replay_editing(inputs, |_, result| result)
+    }
+
+    /// As `replay`, going on with what `edit` makes of each result of a node.
+    #[track_caller]
+    pub(crate) fn replay_editing(&self, inputs: Vec<Tensor>, edit: impl Fn(Var, Tensor) -> Tensor) -> Vec<Tensor> {
         let last_uses = self.last_uses.get_or_init(|| self.find_last_uses());
         let outer = Site::here();
         let mut values: Vec<Option<Tensor>> = vec![None; self.types.len()];
@@ -87,7 +93,7 @@ impl Graph {
             let _site =
                 site.map_or(outer, |site| Site { batch_dims: site.batch_dims + outer.batch_dims, ..site }).enter();
             for (&var, result) in results.iter().zip(bind_all(op, args)) {
-                values[var] = (last_uses[var] > at).then_some(result);
+                values[var] = (last_uses[var] > at).then(|| edit(var, result));
             }
         }
         self.outputs.iter().map(|&var| read(&values, var)).collect()

@@ -8,7 +8,7 @@ use super::backward_hooks::{Hooks, Pending};
 use crate::error::Site;
 use crate::ir::{Primitive, Type};
 use crate::rules::{self, Accumulator, Contributions, Primals};
-use crate::tensor::{Cotangent, Pullback, listed};
+use crate::tensor::{Cotangent, Pullback, Tensor, listed};
 
 /// For each tensor, its place on the tape, if it is tracked.
 pub(super) type Slots = SmallVec<[Option<usize>; 2]>;
@@ -63,22 +63,33 @@ impl Tape {
 
     /// Takes the cotangents of the results to those of the primals.
     pub fn pull_back(&self, cotangents: Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> {
-        self.walk(self.entries.full.iter().chain([&self.entries.last]), cotangents)
+        self.walk(self.entries.full.iter().chain([&self.entries.last]), cotangents, vec![])
     }
 
     /// As `pull_back`, freeing each entry as it is passed.
-    pub fn pull_back_once(mut self, cotangents: Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> {
+    pub fn pull_back_once(self, cotangents: Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> {
+        self.pull_back_onto(cotangents, vec![])
+    }
+
+    /// As `pull_back_once`, adding to the `initial` sums of the first primals. A hook on one would see its sum.
+    pub fn pull_back_onto(
+        mut self,
+        cotangents: Vec<Option<Cotangent>>,
+        initial: Vec<Option<Tensor>>,
+    ) -> Vec<Option<Cotangent>> {
         let Entries { full, last } = std::mem::take(&mut self.entries);
-        self.walk(full.into_iter().chain([last]), cotangents)
+        self.walk(full.into_iter().chain([last]), cotangents, initial)
     }
 
     fn walk(
         &self,
         pages: impl DoubleEndedIterator<Item: IntoIterator<Item: Borrow<Entry>, IntoIter: DoubleEndedIterator>>,
         cotangents: Vec<Option<Cotangent>>,
+        initial: Vec<Option<Tensor>>,
     ) -> Vec<Option<Cotangent>> {
         let mut sums: Vec<Accumulator> = std::iter::repeat_with(Accumulator::default).take(self.types.len()).collect();
         let mut pending = Pending::new();
+        self.give(&mut sums, &self.inputs, &mut initial.into_iter().map(|sum| sum.map(Into::into)).collect());
         self.give(&mut sums, &self.outputs, &mut cotangents.into_iter().map(|g| g.map(Into::into)).collect());
         for page in pages.rev() {
             for entry in page.into_iter().rev() {
@@ -104,7 +115,9 @@ impl Tape {
                 rules::vjp(primitive, primals, listed(results.iter().map(|&slot| total(sums, slot, keep_masks))))
             }
             Rule::Pullback(pullback) => {
-                let cotangents = pullback(results.iter().map(|&slot| total(sums, slot, true)).collect());
+                let given = results.iter().map(|&slot| total(sums, slot, true)).collect();
+                let take_sum = &mut |at: usize| total(sums, operands[at], false).map(Cotangent::applied);
+                let cotangents = pullback.pull_back(given, take_sum);
                 cotangents.into_iter().map(|g| g.map(Into::into)).collect()
             }
         };

@@ -7,7 +7,7 @@ use super::Flat;
 use crate::error::{OrRaise, Site};
 use crate::graph::{Graph, Node, Var};
 use crate::ir::Type;
-use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, lock};
+use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Repr, Shelter, Takes, Tensor, Tensors, lock};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -40,6 +40,7 @@ pub(crate) fn trace(purpose: Purpose, inputs: Vec<Type>, f: Flat) -> Graph {
 type WithLevel<'a> = &'a mut dyn FnMut(&Arc<Level>, Vec<Tensor>) -> Vec<Tensor>;
 
 pub(super) fn trace_with_level(purpose: Purpose, inputs: Vec<Type>, f: WithLevel) -> Graph {
+    let _shelter = Shelter::new();
     Level::scope(Trace { purpose, builder: Mutex::default() }, |level, trace| {
         let (inputs, args) = inputs.into_iter().map(|ty| lock(&trace.builder).define(level, ty)).unzip();
         let results: Vec<_> = f(level, args).into_iter().map(Tensor::into_dense).collect();
@@ -98,6 +99,10 @@ impl Interpreter for Trace {
 
     fn is_tracing(&self) -> bool {
         self.purpose != Purpose::Tangents
+    }
+
+    fn records(&self) -> bool {
+        true
     }
 
     fn takes(&self, _: &Op) -> Takes {

@@ -7,8 +7,8 @@ use crate::error::{OrRaise, Site, raise};
 use crate::ir::{Binary, Effects, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
-    Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, Takes, Tensor, Tensors, bind, bind_all,
-    lock,
+    Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, Shelter, Takes, Tensor, Tensors, bind,
+    bind_all, lock,
 };
 
 struct Vmap {
@@ -85,6 +85,7 @@ pub(crate) fn vmap_in_chunks(
 
 fn run(batch: Batch, draws: &mut Draws, args: Vec<Tensor>, batched: &[bool], f: Flat) -> (Vec<Tensor>, Vec<bool>) {
     (draws.reserved.next, draws.before_calls.next) = (0, 0);
+    let _shelter = Shelter::new();
     Level::scope(Vmap { batch, draws: Mutex::new(std::mem::take(draws)) }, |level, vmap| {
         let args = args.into_iter().zip(batched).map(|(arg, &batched)| wrap(level, arg, batched));
         let mut results = f(args.collect());

@@ -17,6 +17,11 @@ pub(crate) trait Interpreter: Send + Sync + 'static {
         false
     }
 
+    /// Whether it writes operations to a graph.
+    fn records(&self) -> bool {
+        false
+    }
+
     /// Whether it wants this operation although it owns none of the operands.
     fn takes(&self, _op: &Op) -> Takes {
         Takes::No
@@ -203,6 +208,16 @@ impl Tensor {
             Repr::Wrapper(_, wrapper) => wrapper.inner().iter().any(Self::is_differentiated),
             _ => false,
         })
+    }
+
+    /// The same place on a tape, if this tensor has one, for a value that is known to be equal.
+    pub(crate) fn with_primal(&self, primal: Tensor) -> Self {
+        match self.repr() {
+            Repr::Boxed(Boxed { level, ty, payload: Payload::Taped(_, slot) }) => {
+                level.wrap(ty.clone(), Payload::Taped(primal, *slot))
+            }
+            _ => primal,
+        }
     }
 
     /// The type of one example of a batch.

@@ -7,6 +7,7 @@ mod level;
 mod mode;
 mod op;
 mod read;
+mod shelter;
 mod wrapper;
 
 pub use generator::Randomness;
@@ -19,7 +20,8 @@ pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes};
 pub(crate) use mode::ModeStack;
-pub(crate) use op::{Batch, Cotangent, HigherOrder, OpKind, Pullback, Reversed};
+pub(crate) use op::{Batch, Cotangent, HigherOrder, OpKind, PullBack, Pullback, Reversed, TakeSum};
+pub(crate) use shelter::Shelter;
 pub(crate) use wrapper::{Wrapped, Wrapping};
 
 use std::panic::{RefUnwindSafe, UnwindSafe};

@@ -92,6 +92,13 @@ impl ModeStack {
         Self { kept, suspended: MODES.with_borrow_mut(|modes| modes.split_off(kept)), entered: ENTERED.get() }
     }
 
+    /// Takes off every mode, as if none had been entered.
+    pub(super) fn leave_all() -> Self {
+        let change = Self::suspend(usize::MAX);
+        ENTERED.set(0);
+        change
+    }
+
     #[cold]
     pub(super) fn dispatch(op: &Op, args: &[Tensor]) -> Tensors {
         // A misfit is the program's fault, and a mode should not have to expect one.

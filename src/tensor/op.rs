@@ -88,8 +88,24 @@ pub(crate) struct Cotangent {
     pub mask: Option<Tensor>,
 }
 
-/// Takes the cotangents of the results, of which at least one is present, to those of the operands.
-pub(crate) type Pullback = Box<dyn Fn(Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> + Send + Sync>;
+/// Takes away the sum so far of an operand's cotangent, if it has one.
+pub(crate) type TakeSum<'a> = &'a mut dyn FnMut(usize) -> Option<Tensor>;
+
+pub(crate) trait PullBack: Send + Sync {
+    /// Takes the cotangents of the results, of which at least one is present, to those of the operands.
+    ///
+    /// What it gives to an operand includes the sum that it took. So it can add to a few entries in place,
+    /// where a cotangent of its own would be as large as the operand.
+    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, take_sum: TakeSum) -> Vec<Option<Cotangent>>;
+}
+
+pub(crate) type Pullback = Box<dyn PullBack>;
+
+impl<F: Fn(Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> + Send + Sync> PullBack for F {
+    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, _: TakeSum) -> Vec<Option<Cotangent>> {
+        self(cotangents)
+    }
+}
 
 pub(crate) struct Reversed {
     pub results: Vec<Tensor>,

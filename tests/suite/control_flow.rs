@@ -113,10 +113,72 @@ fn callbacks_run_once_for_each_example_that_is_really_there() {
 }
 
 #[test]
-fn a_while_loop_has_forward_over_reverse_but_refuses_reverse_over_reverse() {
-    let f = |x: &Tensor| while_loop(x, |y| y.lt(10.0), |y| y * x);
-    assert_close(&vmap(hessian(f)).call(&tensor![2.0, 3.0, 11.0]), &tensor![48.0, 18.0, 0.0]);
-    assert_raises(ErrorKind::MissingRule, &["hessian"], || grad(grad(f)).call(&Tensor::scalar(2.0)));
+fn a_while_loop_has_derivatives_of_any_order_in_any_mode() {
+    // These are x⁴, x³ and x.
+    let (f, xs) = (|x: &Tensor| while_loop(x, |y| y.lt(10.0), |y| y * x), tensor![2.0, 3.0, 11.0]);
+    let curvatures = tensor![48.0, 18.0, 0.0];
+    assert_close(&vmap(hessian(f)).call(&xs), &curvatures);
+    assert_close(&grad(grad(f)).call(&xs.at(0)), &curvatures.at(0));
+    assert_close(&jit(grad(grad(f))).call(&xs.at(0)), &curvatures.at(0));
+    assert_close(&vmap(grad(grad(f))).call(&xs), &curvatures);
+    assert_close(&jit(vmap(grad(grad(f)))).call(&xs), &curvatures);
+    assert_close(&grad(|xs: &Tensor| vmap(grad(f)).call(xs).sum()).call(&xs), &curvatures);
+    assert_close(&vmap(grad(grad(grad(f)))).call(&xs), &tensor![48.0, 6.0, 0.0]);
+}
+
+#[test]
+fn reverse_over_reverse_through_a_while_loop_is_that_of_the_unrolled_loop() {
+    let step = |p: &Tensor, (u, v): &(Tensor, Tensor), bends: bool| {
+        let u = (u * p.at(0) + v).sin();
+        if bends {
+            // The way back is then not linear in the cotangents.
+            u.register_hook(|gradient| Some(gradient.tanh()));
+        }
+        (&u * v, v.cos() * p.at(1) + u)
+    };
+    for (steps, bends) in [(0, false), (3, false), (3, true), (70, false)] {
+        let start = |p: &Tensor| (p.at(2), p.at(0).exp());
+        let looped = |p: &Tensor| {
+            let counted = (Tensor::scalar(0_i64), start(p));
+            let (_, (u, v)) = while_loop(&counted, |(i, _)| i.lt(steps), |(i, state)| (i + 1, step(p, state, bends)));
+            u * v.square()
+        };
+        let unrolled = |p: &Tensor| {
+            let (u, v) = (0..steps).fold(start(p), |state, _| step(p, &state, bends));
+            u * v.square()
+        };
+        let p = tensor![0.3, 0.7, -0.4];
+        assert_close(&jacrev(grad(looped)).call(&p), &jacrev(grad(unrolled)).call(&p));
+    }
+}
+
+#[test]
+fn a_hook_in_a_branch_gives_shared_weights_nothing_from_examples_that_are_not_there() {
+    let shifted = |y: Tensor| {
+        y.register_hook(|gradient| Some(gradient + 1.0));
+        y
+    };
+    let f = |w: &Tensor, x: &Tensor| cond(&x.gt(0.0), || shifted(w * x), || x.clone());
+    let total = |w: &Tensor| vmap(f).in_dims((None, 0)).call(w, &tensor![3.0, -1.0]).sum();
+    assert_close(&grad(total).call(&Tensor::scalar(1.0)), &Tensor::scalar(6.0));
+}
+
+#[test]
+fn a_hook_on_an_unchanged_carry_fires_at_each_step() {
+    let step = |_: &Tensor, y: &Tensor| {
+        y.register_hook(|gradient| Some(gradient * 2.0));
+        y.clone()
+    };
+    assert_close(&grad(|x: &Tensor| for_loop(3, x, step)).call(&Tensor::scalar(1.0)), &Tensor::scalar(8.0));
+}
+
+#[test]
+fn a_cached_loop_reports_an_error_at_its_own_line() {
+    let (table, zero) = (tensor![1.0, 2.0], Tensor::scalar(0.0));
+    let first = || for_loop(64, &zero, |i, sum| sum + table.index_select(0, &i.unsqueeze(0)).sum());
+    let second = || for_loop(64, &zero, |i, sum| sum + table.index_select(0, &i.unsqueeze(0)).sum());
+    let line = |f: &dyn Fn() -> Tensor| assert_raises(ErrorKind::Index, &[], f).location().unwrap().line();
+    assert_eq!(line(&first) + 1, line(&second));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Threads, panics and sizes, as users will bring them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc;
 
 use gradstack::modes::{self, OpLog, with_mode};
-use gradstack::{ErrorKind, is_tracing, prelude::*};
+use gradstack::{ErrorKind, is_tracing, prelude::*, random};
 use rayon::prelude::*;
 
 use crate::common::{assert_close, assert_raises};
@@ -17,6 +18,39 @@ fn transforms_run_from_a_parallel_iterator_around_threaded_kernels() {
         let k = Tensor::scalar(f64::from(k));
         let found = with_mode(OpLog::default(), || catch(|| slopes.call(&xs, &k))).unwrap();
         assert_close(&found, &((&xs * &k).cos() * k));
+    });
+}
+
+#[test]
+fn a_job_that_a_worker_steals_while_it_waits_finds_no_transform() {
+    // One worker waits inside a transform for a second, which waits for a job that only the first can take.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+    let wait_and_steal = || {
+        let (has_left, (sender, receiver)) = (std::sync::Barrier::new(2), mpsc::channel());
+        let elsewhere = || {
+            has_left.wait();
+            let receiver = receiver;
+            pool.spawn(move || {
+                let is_clear = !is_tracing() && !modes::is_in_mode();
+                let sum = catch(|| (random::rand([], DType::F64).floor() + 2.0).item::<f64>());
+                sender.send((is_clear, sum.ok())).unwrap();
+            });
+            receiver.recv().unwrap()
+        };
+        assert_eq!(rayon::join(|| has_left.wait(), elsewhere).1, (true, Some(2.0)));
+    };
+    let f = |x: &Tensor| {
+        (0..3).fold(x.clone(), |x, _| {
+            wait_and_steal();
+            x * 2.0
+        })
+    };
+    let x = tensor![1.0];
+    pool.install(|| {
+        assert_eq!(trace(f).call(&x).ops().count(), 3);
+        assert_eq!(jit(f).call(&x), tensor![8.0]);
+        assert_eq!(vmap(f).call(&x), tensor![8.0]);
+        assert_eq!(with_mode(OpLog::default(), || f(&x)), tensor![8.0]);
     });
 }
 

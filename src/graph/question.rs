@@ -1,0 +1,29 @@
+//! What a graph remembers of the analyses made of it.
+//!
+//! An analysis of a loop goes over its body until nothing changes, and each time asks again of the loops inside.
+//! Without a memory, that work would be exponential in the depth of nesting.
+
+use super::{Recent, Var};
+use crate::ir::Size;
+use crate::tensor::Randomness;
+
+/// Each has flags for an answer.
+#[derive(PartialEq)]
+pub(crate) enum Question {
+    NeededInputs { outputs: Vec<bool> },
+    Tangents { inputs: Vec<bool> },
+    Tracked { inputs: Vec<bool> },
+    Batched { inputs: Vec<bool>, size: Size, randomness: Randomness },
+    WayBack { tracked: Vec<bool>, outputs: Vec<bool>, recalled: Vec<Var>, active_hooks: usize },
+}
+
+pub(crate) type Answers = Recent<Question, Vec<bool>, 64>;
+
+pub(crate) fn either(a: &[bool], b: &[bool]) -> Vec<bool> {
+    a.iter().zip(b).map(|(a, b)| a | b).collect()
+}
+
+/// The entries whose flag is set.
+pub(crate) fn chosen<T>(entries: impl IntoIterator<Item = T>, flags: &[bool]) -> impl Iterator<Item = T> {
+    entries.into_iter().zip(flags).filter_map(|(entry, flag)| flag.then_some(entry))
+}

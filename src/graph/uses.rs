@@ -1,0 +1,96 @@
+//! How a body uses its inputs, as far as that decides what a transform of it must keep or copy.
+
+use super::{Control, Graph, Node, Scan, Var, While};
+use crate::ir::{Effects, Primitive, View, known};
+use crate::tensor::Op;
+
+/// A part is small if the whole has this many times its elements.
+const SMALL_PART: usize = 16;
+
+impl Op {
+    /// Whether reverse mode runs the user's code for it or inside it: a hook, or a custom function's rules.
+    pub(crate) fn has_user_rules(&self) -> bool {
+        match self.control() {
+            Some(Control::Call { .. }) => true,
+            Some(control) => control.bodies().any(|(_, body)| body.nodes.iter().any(|node| node.op.has_user_rules())),
+            None => self.effects().contains(Effects::OBSERVES),
+        }
+    }
+}
+
+impl Graph {
+    /// `None` for a dynamic size.
+    pub(crate) fn element_count(&self, var: Var) -> Option<usize> {
+        known(&self.types[var].shape).map(|shape| shape.iter().fold(1, |count, &size| size.saturating_mul(count)))
+    }
+
+    /// Whether a hook sees the gradient of this variable.
+    pub(crate) fn is_observed(&self, var: Var) -> bool {
+        self.nodes.iter().any(|node| node.operands.contains(&var) && node.op.effects().contains(Effects::OBSERVES))
+    }
+
+    /// The input that an output merely hands on, with no hook in between.
+    pub(crate) fn handed_on(&self, output: usize) -> Option<usize> {
+        let var = self.outputs[output];
+        self.inputs.iter().position(|&input| input == var).filter(|_| !self.is_observed(var))
+    }
+
+    /// For each variable, whether it depends on one of these.
+    pub(crate) fn dependents_of(&self, sources: impl IntoIterator<Item = Var>) -> Vec<bool> {
+        let mut depends = self.marking(sources);
+        for node in &self.nodes {
+            if node.operands.iter().any(|&var| depends[var]) {
+                node.results.iter().for_each(|&var| depends[var] = true);
+            }
+        }
+        depends
+    }
+
+    /// For each input, whether its gradient may come out of the user's code.
+    pub(crate) fn feeds_user_rules(&self) -> Vec<bool> {
+        let mut feeds = self.marking([]);
+        for node in self.nodes.iter().rev() {
+            if node.results.iter().any(|&var| feeds[var]) || node.op.has_user_rules() {
+                node.operands.iter().for_each(|&var| feeds[var] = true);
+            }
+        }
+        self.inputs.iter().map(|&var| feeds[var]).collect()
+    }
+
+    /// Whether the node gives a small part of its first operand.
+    pub(crate) fn picks_small_part(&self, node: &Node) -> bool {
+        let picks = match node.op.primitive() {
+            Some(Primitive::View(view) | Primitive::Copy(view)) => matches!(view, View::Slice(_) | View::Diagonal),
+            other => matches!(other, Some(Primitive::Gather(_))),
+        };
+        let is_small = |part| self.element_count(node.operands[0]).is_none_or(|whole| whole / SMALL_PART >= part);
+        picks && self.element_count(node.results[0]).is_some_and(is_small)
+    }
+
+    /// For each input, whether a small part of it is read, here or by a body inside.
+    pub(crate) fn read_in_parts(&self) -> Vec<bool> {
+        let mut in_parts = self.marking([]);
+        for node in &self.nodes {
+            let by_operand =
+                node.op.control().map_or_else(|| vec![self.picks_small_part(node)], Control::read_in_parts);
+            node.operands.iter().zip(by_operand).for_each(|(&var, is_so)| in_parts[var] |= is_so);
+        }
+        self.inputs.iter().map(|&var| in_parts[var]).collect()
+    }
+}
+
+impl Control {
+    /// For each leading operand that the bodies take as it is, whether they read a small part of it.
+    pub fn read_in_parts(&self) -> Vec<bool> {
+        match self {
+            Self::Cond { then, otherwise } => {
+                [vec![false], super::either(&then.read_in_parts(), &otherwise.read_in_parts())].concat()
+            }
+            Self::Scan(Scan { body, captures, .. }) | Self::While(While { step: body, captures, .. }) => {
+                body.read_in_parts()[..*captures].into()
+            }
+            Self::Checkpoint(body) => body.read_in_parts(),
+            Self::Call { .. } => vec![],
+        }
+    }
+}
