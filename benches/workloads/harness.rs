@@ -9,25 +9,32 @@ use clap::ValueEnum;
 use gradstack::prelude::*;
 use serde_json::{Value, json};
 
+use crate::inner_jit::{self, Call};
+
 const TIMED_FOR: Duration = Duration::from_millis(500);
 const FEWEST_RUNS: usize = 3;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
-type Call = Box<dyn Fn() -> Vec<Tensor>>;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Peer {
     GradstackEager,
     GradstackJit,
+    /// `jit` inside the outermost transform, for the workloads that have such a form
+    GradstackInnerJit,
+    /// `jit` inside all transforms, likewise
+    GradstackInnermostJit,
 }
 
 impl Peer {
-    pub const ALL: &[Self] = &[Self::GradstackEager, Self::GradstackJit];
+    pub const USUAL: &[Self] = &[Self::GradstackEager, Self::GradstackJit];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::GradstackEager => "gradstack-eager",
             Self::GradstackJit => "gradstack-jit",
+            Self::GradstackInnerJit => "gradstack-inner-jit",
+            Self::GradstackInnermostJit => "gradstack-innermost-jit",
         }
     }
 }
@@ -36,7 +43,7 @@ pub struct Workload {
     pub name: &'static str,
     inputs: &'static str,
     outputs: &'static str,
-    prepare: Box<dyn Fn(Peer, Vec<Tensor>) -> Call>,
+    prepare: Box<dyn Fn(Peer, Vec<Tensor>) -> Option<Call>>,
 }
 
 impl Workload {
@@ -48,14 +55,16 @@ impl Workload {
         function: fn(&[Tensor; I]) -> [Tensor; O],
     ) -> Self {
         assert_eq!([inputs, outputs].map(|names| names.split(' ').count()), [I, O], "{name}");
-        let prepare = move |peer, inputs: Vec<Tensor>| -> Call {
-            let inputs = std::array::from_fn(|at| inputs[at].clone());
+        let prepare = move |peer, inputs: Vec<Tensor>| -> Option<Call> {
+            let leaves = std::array::from_fn(|at| inputs[at].clone());
             match peer {
-                Peer::GradstackEager => Box::new(move || function(&inputs).into()),
+                Peer::GradstackEager => Some(Box::new(move || function(&leaves).into())),
                 Peer::GradstackJit => {
                     let compiled = jit(function);
-                    Box::new(move || compiled.call(&inputs).into())
+                    Some(Box::new(move || compiled.call(&leaves).into()))
                 }
+                Peer::GradstackInnerJit => inner_jit::below_outermost(name, inputs),
+                Peer::GradstackInnermostJit => inner_jit::innermost(name, inputs),
             }
         };
         Self { name, inputs, outputs, prepare: Box::new(prepare) }
@@ -69,7 +78,7 @@ impl Workload {
         let inputs = self.inputs.split(' ').map(|name| read("in", name)).collect::<Result<_, _>>()?;
 
         let start = Instant::now();
-        let call = (self.prepare)(peer, inputs);
+        let call = (self.prepare)(peer, inputs).ok_or("the workload has no such form")?;
         let outputs = catch(&call)?;
         let first_call = start.elapsed();
         for (name, output) in self.outputs.split(' ').zip(outputs) {

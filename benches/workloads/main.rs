@@ -1,6 +1,7 @@
 //! Times the workloads that `benches/peers/README.md` specifies, and prints a JSON line for each.
 
 mod harness;
+mod inner_jit;
 mod networks;
 mod overhead;
 mod science;
@@ -22,7 +23,7 @@ struct Options {
     /// Workloads, separated by commas [default: all]
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
-    /// Ways to run them, separated by commas [default: all]
+    /// Ways to run them, separated by commas [default: gradstack-eager,gradstack-jit]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Peer>,
     /// `cargo bench` passes this
@@ -76,7 +77,7 @@ fn main() -> ExitCode {
     let mut status = ExitCode::SUCCESS;
     for workload in workloads.iter().filter(|workload| only.is_empty() || only.iter().any(|name| name == workload.name))
     {
-        for &peer in if peers.is_empty() { Peer::ALL } else { &peers } {
+        for &peer in if peers.is_empty() { Peer::USUAL } else { &peers } {
             let mut record = workload.measure(peer, &data).unwrap_or_else(|reason| {
                 status = ExitCode::FAILURE;
                 json!({ "status": "failed", "reason": reason.to_string() })

@@ -11,9 +11,12 @@ fn mlp3([w1, b1, w2, b2, w3, b3]: &[Tensor; 6], x: &Tensor) -> Tensor {
     ((x.matmul(w1) + b1).tanh().matmul(w2) + b2).tanh().matmul(w3) + b3
 }
 
+pub fn mlp_loss(p: &[Tensor; 6], x: &Tensor, label: &Tensor) -> Tensor {
+    mlp3(p, x).cross_entropy(label)
+}
+
 pub fn per_sample_mlp([p @ .., x, labels]: &[Tensor; 8]) -> [Tensor; 6] {
-    let loss = |p: &[Tensor; 6], x: &Tensor, label: &Tensor| mlp3(p, x).cross_entropy(label);
-    vmap(grad(loss)).in_dims((None, 0, 0)).call(p, x, labels)
+    vmap(grad(mlp_loss)).in_dims((None, 0, 0)).call(p, x, labels)
 }
 
 pub fn dp_sgd([p @ .., x, labels]: &[Tensor; 6]) -> [Tensor; 4] {
@@ -44,11 +47,12 @@ pub fn jacobian_mlp([p @ .., x]: &[Tensor; 7]) -> [Tensor; 1] {
     [vmap(jacrev(|x: &Tensor| mlp3(p, x))).call(x)]
 }
 
+pub fn pinn_loss([w1, b1, w2, b2, w3]: &[Tensor; 5], points: &Tensor, source: &Tensor) -> Tensor {
+    let u = |z: &Tensor| ((z.matmul(w1) + b1).tanh().matmul(w2) + b2).tanh().dot(w3);
+    let laplacian = |z: &Tensor| hessian(u).call(z).trace();
+    (vmap(laplacian).call(points) + source).square().mean()
+}
+
 pub fn pinn([p @ .., points, source]: &[Tensor; 7]) -> [Tensor; 5] {
-    let loss = |[w1, b1, w2, b2, w3]: &[Tensor; 5]| {
-        let u = |z: &Tensor| ((z.matmul(w1) + b1).tanh().matmul(w2) + b2).tanh().dot(w3);
-        let laplacian = |z: &Tensor| hessian(u).call(z).trace();
-        (vmap(laplacian).call(points) + source).square().mean()
-    };
-    grad(loss).call(p)
+    grad(pinn_loss).call(p, points, source)
 }

@@ -1,6 +1,8 @@
 //! Tracing a function once for each signature, and running it compiled.
 
 mod cache;
+mod compiled;
+mod reverse;
 
 use std::sync::Arc;
 
@@ -25,7 +27,8 @@ transform! {
 /// [`callback`](crate::callback). What it captures is taken to stay as it was then.
 ///
 /// Results may differ from eager ones by rounding and in the sign of a zero, and a constant zero times ∞
-/// or NaN may be 0. Put `jit` outermost: inside another transform it is right, but no faster.
+/// or NaN may be 0. A transform of a compiled function is compiled too, on its first call, so the rules
+/// of a custom function are traced then. Outermost, `jit` can also fuse what the transforms around it add.
 ///
 /// ```
 /// use gradstack::prelude::*;
@@ -74,7 +77,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
         let _caller = Caller::enter();
         let _modes = ModeStack::suspend(usize::MAX);
         let (leaves, wrapping) = Wrapping::split(args.leaves());
-        self.entry(args, &leaves, &wrapping).plan(self.backend)
+        self.entry(args, &leaves, &wrapping).plan()
     }
 
     #[track_caller]
@@ -87,7 +90,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
         let template = Template::new();
         let traced =
             Traced::of(&signature, &mut |leaves| template.flatten(&self.f.invoke(&tree::with_leaves(args, leaves))));
-        let entry = Entry::new(Box::new((interpreters::signature(args), template)), traced);
+        let entry = Entry::new(Box::new((interpreters::signature(args), template)), traced, self.backend);
         self.cache.insert(entry, &signature, &|latest| {
             tree::check_structure(&trees::<F, Args>(latest).0, args).map(|()| tree::argument_paths(args))
         })
@@ -109,6 +112,6 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Jit<F, Args> {
         }
         let _modes = ModeStack::suspend(usize::MAX);
         let entry = self.entry(args, &leaves, &wrapping);
-        trees::<F, Args>(&entry).1.fill(entry.run(leaves, self.backend))
+        trees::<F, Args>(&entry).1.fill(entry.run(leaves))
     }
 }

@@ -2,10 +2,11 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use crate::compile::{Backend, Executable};
-use crate::error::{Error, OrRaise, Result, Site, require};
+use super::compiled::Compiled;
+use crate::compile::Backend;
+use crate::error::{Error, OrRaise, Result, Site, raise};
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::Type;
@@ -34,8 +35,8 @@ pub(super) struct Traced {
 pub(super) struct Entry {
     pub trees: Box<dyn Any + Send + Sync>,
     traced: Traced,
-    is_compilable: bool,
-    executable: OnceLock<Executable>,
+    /// `None` if the graph depends on a running transform.
+    compiled: Option<Arc<Compiled>>,
     last_use: AtomicUsize,
 }
 
@@ -67,9 +68,9 @@ impl Traced {
 }
 
 impl Entry {
-    pub fn new(trees: Box<dyn Any + Send + Sync>, traced: Traced) -> Self {
-        let is_compilable = traced.graph.is_compilable();
-        Self { trees, traced, is_compilable, executable: OnceLock::new(), last_use: AtomicUsize::new(0) }
+    pub fn new(trees: Box<dyn Any + Send + Sync>, traced: Traced, backend: Option<Backend>) -> Self {
+        let compiled = traced.graph.is_compilable().then(|| Compiled::new(traced.graph.clone(), backend));
+        Self { trees, traced, compiled, last_use: AtomicUsize::new(0) }
     }
 
     fn has(&self, signature: &Signature) -> bool {
@@ -78,34 +79,21 @@ impl Entry {
             && (signature.same_structure)(self)
     }
 
-    fn executable(&self, backend: Option<Backend>) -> Result<&Executable> {
-        if let Some(executable) = self.executable.get() {
-            return Ok(executable);
-        }
-        let executable = Executable::new(self.traced.graph.clone(), backend).map_err(|error| error.within("jit"))?;
-        Ok(self.executable.get_or_init(|| executable))
+    #[track_caller]
+    pub fn plan(&self) -> String {
+        let Some(compiled) = &self.compiled else {
+            raise!(Transform, "jit: the function has no plan, since it depends on a running transform");
+        };
+        compiled.executable().or_raise().to_string()
     }
 
     #[track_caller]
-    pub fn plan(&self, backend: Option<Backend>) -> String {
-        require!(
-            self.is_compilable,
-            Transform,
-            "jit: the function has no plan, since it depends on a running transform"
-        );
-        self.executable(backend).or_raise().to_string()
-    }
-
-    /// Under a transform that acts on it, the graph is replayed, so that the transform sees each operation.
-    #[track_caller]
-    pub fn run(&self, leaves: Vec<Tensor>, backend: Option<Backend>) -> Vec<Tensor> {
+    pub fn run(&self, leaves: Vec<Tensor>) -> Vec<Tensor> {
         let Traced { graph, of_results, hooks, .. } = &self.traced;
         hooks.pass_on();
-        let leaves: Vec<_> = leaves.into_iter().map(Tensor::without_ended_levels).collect();
-        of_results.join(if self.is_compilable && graph.runs_on_kernels(&leaves) {
-            self.executable(backend).and_then(|executable| executable.run(&leaves)).or_raise()
-        } else {
-            graph.replay(leaves)
+        of_results.join(match &self.compiled {
+            Some(compiled) => compiled.call(leaves),
+            None => graph.replay(leaves),
         })
     }
 }
@@ -138,7 +126,7 @@ impl Cache {
         compare: &dyn Fn(&Entry) -> Result<Vec<String>>,
     ) -> Arc<Entry> {
         let entry = Arc::new(entry);
-        if !entry.is_compilable {
+        if entry.compiled.is_none() {
             return entry;
         }
         let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);

@@ -6,6 +6,7 @@ mod lanes;
 mod passes;
 mod random_programs;
 mod running;
+mod transformed;
 
 use gradstack::{Backend, prelude::*, random::Key};
 

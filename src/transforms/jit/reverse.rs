@@ -1,0 +1,159 @@
+//! Reverse mode through compiled code: one program for the way forward, and one for the way back.
+//!
+//! Between them go the residuals. Only what is costly to compute is kept. The way back computes the rest again,
+//! inside its own fused loops, which is cheaper than a trip through memory.
+
+use std::sync::Arc;
+
+use super::compiled::{Compiled, placed, trace};
+use crate::control::present;
+use crate::graph::{Graph, Node, Recent, Var, chosen};
+use crate::interpreters::{self, Body};
+use crate::ir::{Primitive, Type};
+use crate::tensor::{Cotangent, ModeStack, PullBack, Reversed, TakeSum, Tensor};
+
+/// A result is costly if each of its elements sums at least this many terms.
+const COSTLY_TERMS: usize = 8;
+
+pub(super) struct Reverse {
+    /// `primals -> (results.., kept..)`.
+    forward: Arc<Compiled>,
+    /// Which results have a derivative.
+    tracked: Vec<bool>,
+    /// `(primals.., kept.., a cotangent for each tracked result..) -> a cotangent for each reached primal..`.
+    backward: Graph,
+    reached: Vec<bool>,
+    /// Which of the primals and the kept values the way back reads.
+    read: Vec<bool>,
+    /// By which cotangents are given.
+    specialised: Recent<Vec<bool>, Arc<WayBack>, 16>,
+}
+
+/// `(what is read.., the given cotangents..) -> a cotangent for each reached primal..`.
+struct WayBack {
+    compiled: Arc<Compiled>,
+    reached: Vec<bool>,
+}
+
+impl Reverse {
+    /// `None` if a rule captures a tensor of a running transform.
+    pub fn of(function: &Compiled, tracked_primals: &[bool]) -> Option<Self> {
+        let (graph, mut found) = (&function.graph, None);
+        let mut forward = trace(graph.input_types().cloned().collect(), &mut |primals| {
+            let (results, tape) = interpreters::vjp(primals, tracked_primals, &mut |args| graph.replay(args));
+            let (tracked, mut reached) = (tape.tracked_outputs(), vec![]);
+            let Body { graph: linear, captures: residuals } =
+                Body::trace(chosen(graph.output_types().cloned(), &tracked).collect(), &mut |given| {
+                    let cotangents =
+                        tape.pull_back(placed(given, &tracked).into_iter().map(|g| g.map(Into::into)).collect());
+                    reached = present(&cotangents);
+                    cotangents.into_iter().flatten().map(Cotangent::applied).collect()
+                });
+            let (linear, read) = linear.pruned_among_first(residuals.len());
+            found = Some((tracked, reached, linear));
+            results.into_iter().chain(chosen(residuals, &read)).collect()
+        });
+        let (tracked, reached, linear) = found?;
+        let residuals = forward.outputs.split_off(tracked.len());
+        let again = forward.recomputing(residuals);
+        forward.outputs.extend(&again.inputs[forward.inputs.len()..]);
+
+        let cotangent_types = linear.input_types().skip(again.outputs.len());
+        let backward = trace(again.input_types().chain(cotangent_types).cloned().collect(), &mut |mut values| {
+            let cotangents = values.split_off(again.inputs.len());
+            linear.replay([again.replay(values), cotangents].concat())
+        });
+        let (backward, read) = backward.pruned_among_first(again.inputs.len());
+        let forward = function.beside(forward).filter(|_| backward.is_compilable())?;
+        Some(Self { forward, tracked, backward, reached, read, specialised: Recent::new() })
+    }
+
+    pub fn run(self: Arc<Self>, primals: Vec<Tensor>) -> Reversed {
+        let mut results = self.forward.call(primals.clone());
+        let kept = results.split_off(self.tracked.len());
+        let residuals = chosen(primals.into_iter().chain(kept), &self.read).collect();
+        Reversed { results, tracked: self.tracked.clone(), pullback: Box::new(Pending { reverse: self, residuals }) }
+    }
+
+    /// The way back from the `given` cotangents alone, with a flag for each tracked result.
+    fn way_back(&self, given: &[bool]) -> WayBack {
+        let backward = &self.backward;
+        let (residuals, cotangents) = backward.inputs.split_at(backward.inputs.len() - given.len());
+        let varies = backward.dependents_of(chosen(cotangents.iter().copied(), given));
+        let is_of_any = backward.dependents_of(cotangents.iter().copied());
+        let is_given_to: Vec<_> = backward.outputs.iter().map(|&var| varies[var] || !is_of_any[var]).collect();
+        let types = |vars: &[Var]| vars.iter().map(|&var| backward.types[var].clone()).collect::<Vec<Type>>();
+        let inputs = types(residuals).into_iter().chain(chosen(types(cotangents), given));
+        let graph = trace(inputs.collect(), &mut |mut args| {
+            let cotangents = placed(args.split_off(residuals.len()), given).into_iter().zip(types(cotangents));
+            args.extend(cotangents.map(|(cotangent, ty)| cotangent.unwrap_or_else(|| ty.absent())));
+            chosen(backward.replay(args), &is_given_to).collect()
+        });
+        let mut is_given_to = is_given_to.into_iter();
+        let reached = self.reached.iter().map(|&reached| reached && is_given_to.next() == Some(true)).collect();
+        WayBack { compiled: self.forward.beside(graph).expect("it captures no more than `backward`"), reached }
+    }
+}
+
+/// One call's way back.
+struct Pending {
+    reverse: Arc<Reverse>,
+    residuals: Vec<Tensor>,
+}
+
+impl PullBack for Pending {
+    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, _: TakeSum) -> Vec<Option<Cotangent>> {
+        let Self { reverse, residuals } = self;
+        let given: Vec<_> = chosen(present(&cotangents), &reverse.tracked).collect();
+        let way_back = reverse.specialised.get_or_insert_with(given.clone(), || {
+            let _modes = ModeStack::suspend(usize::MAX);
+            Arc::new(reverse.way_back(&given))
+        });
+        let args = residuals.iter().cloned().chain(cotangents.into_iter().flatten().map(Cotangent::applied));
+        placed(way_back.compiled.call(args.collect()), &way_back.reached)
+            .into_iter()
+            .map(|g| g.map(Into::into))
+            .collect()
+    }
+}
+
+impl Graph {
+    /// The graph that gives the `wanted` variables from this one's inputs, and then from the costly values on the way.
+    fn recomputing(&self, wanted: Vec<Var>) -> Self {
+        let mut needed = self.marking(wanted.iter().copied());
+        let (mut nodes, mut kept) = (vec![], vec![]);
+        for node in self.nodes.iter().rev() {
+            let results: Vec<_> = node.results.iter().copied().filter(|&var| needed[var]).collect();
+            if self.is_costly(node) {
+                kept.extend(results);
+            } else if !results.is_empty() {
+                node.operands.iter().for_each(|&var| needed[var] = true);
+                nodes.push(node.clone());
+            }
+        }
+        nodes.reverse();
+        let (types, constants) = (self.types.clone(), self.constants.clone());
+        Self { types, inputs: [&self.inputs[..], &kept].concat(), constants, nodes, outputs: wanted, ..Self::default() }
+    }
+
+    /// Whether the node's results are kept. Those of the user's code and of a draw always are.
+    fn is_costly(&self, node: &Node) -> bool {
+        let Some(primitive) = node.op.primitive().filter(|_| node.op.effects().is_empty()) else { return true };
+        let count = |var: Var| self.element_count(var).unwrap_or(usize::MAX);
+        match primitive {
+            Primitive::Contract(labels) | Primitive::StrongContract(labels, _) => {
+                let sizes = labels.lhs.iter().zip(&self.types[node.operands[0]].shape);
+                let summed = sizes.filter(|(label, _)| !labels.out.contains(label)).filter_map(|(_, size)| size.get());
+                summed.fold(1, usize::saturating_mul) >= COSTLY_TERMS
+            }
+            Primitive::Reduce(..) => count(node.operands[0]) / COSTLY_TERMS >= count(node.results[0]),
+            Primitive::Linalg(_)
+            | Primitive::Cumulative(..)
+            | Primitive::Recurrence(_)
+            | Primitive::StrongRecurrence(_)
+            | Primitive::Argsort { .. }
+            | Primitive::SearchSorted { .. } => true,
+            _ => false,
+        }
+    }
+}
