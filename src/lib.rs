@@ -106,7 +106,7 @@ mod wrapper;
 pub use check::{Check, check};
 pub use compile::Backend;
 pub use control::{cond, for_loop, scan, scan_reverse, while_loop};
-pub use error::{Error, ErrorKind, Result, catch};
+pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
 pub use graph::Graph;
 pub use interpreters::is_tracing;

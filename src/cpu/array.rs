@@ -1,15 +1,13 @@
 //! A strided, copy-on-write array.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::buffer::Buffer;
-use super::copy::transfer;
 use super::layout::Layout;
 use super::number::with_element;
 use super::parallel::Address;
-use crate::error::{Result, error};
-use crate::ir::{Combine, DType, Element, Scalar, View};
+use crate::error::Result;
+use crate::ir::{DType, Element, Scalar};
 
 /// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`.
 #[derive(Clone)]
@@ -28,10 +26,6 @@ enum Storage {
     Lent(Address<u8>),
 }
 
-/// A slice of at most one part in this many is copied. Were it to pin its base, the next write to the
-/// base would copy all of that.
-const SMALL_SELECTION: usize = 16;
-
 impl Array {
     #[inline]
     pub fn scalar(value: Scalar) -> Self {
@@ -49,7 +43,7 @@ impl Array {
     /// One element, broadcast.
     #[inline]
     pub fn full(value: Scalar, shape: &[usize]) -> Self {
-        Self::scalar(value).into_layout(Layout::uniform(shape))
+        Self { layout: Layout::uniform(shape), ..Self::scalar(value) }
     }
 
     /// `data` is row-major, and has as many elements as `shape`.
@@ -65,8 +59,8 @@ impl Array {
     /// A view of memory that is not an array's.
     ///
     /// # Safety
-    /// Each place that `layout` shows from `start` holds a valid element of `dtype`, and does not change, for as
-    /// long as this array or any other that `is_lent` from it is in use.
+    /// From the lowest to the highest place that `layout` shows from `start`, each holds a valid element of `dtype`.
+    /// Those shown do not change for as long as this array, or any other that `is_lent` from it, is in use.
     #[inline]
     pub unsafe fn lent(dtype: DType, start: *const u8, layout: Layout) -> Self {
         Self { dtype, layout, storage: Storage::Lent(Address::new(start)) }
@@ -79,12 +73,19 @@ impl Array {
     /// A row-major array of arbitrary elements, for a kernel to fill.
     #[inline]
     pub fn unfilled(dtype: DType, shape: &[usize]) -> Result<Self> {
-        Self::unfilled_as(dtype, Layout::row_major(shape))
+        Self::allocated(dtype, Layout::row_major(shape))
     }
 
     /// As `unfilled`, for a layout from `Layout::packed`.
     #[inline]
     pub(super) fn unfilled_as(dtype: DType, layout: Layout) -> Result<Self> {
+        let array = Self::allocated(dtype, layout)?;
+        assert!(array.has_room_for(&array.layout), "the layout is packed");
+        Ok(array)
+    }
+
+    #[inline]
+    fn allocated(dtype: DType, layout: Layout) -> Result<Self> {
         let storage = match layout.distinct_count() {
             0 | 1 => Storage::Inline(0),
             count => {
@@ -169,17 +170,6 @@ impl Array {
         with_element!(self.dtype, T => unsafe { self.as_ptr().cast::<T>().read() }.into_scalar())
     }
 
-    /// The elements in row-major order, converted to `T`.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let (mut elements, count) = (Vec::new(), self.layout.count());
-        elements.try_reserve_exact(count).map_err(|_| error!(Shape, "cannot allocate {count} elements"))?;
-        let source = self.row_major()?;
-        with_element!(self.dtype, S => {
-            elements.extend(source.as_slice::<S>().iter().map(|value| T::from_scalar(value.into_scalar())));
-        });
-        Ok(elements)
-    }
-
     /// Whether no other array sees this one's storage.
     #[inline]
     pub(super) fn owns_storage(&self) -> bool {
@@ -211,50 +201,29 @@ impl Array {
         }
     }
 
-    /// The same storage under another layout, which must show only places that this one shows.
+    /// Whether every place that `layout` shows lies in this array's storage.
+    #[inline]
+    pub(super) fn has_room_for(&self, layout: &Layout) -> bool {
+        let room = match &self.storage {
+            Storage::Inline(_) => Some(0..1),
+            Storage::Shared(buffer) => Some(0..(buffer.len() >> self.dtype.size_in_bytes().trailing_zeros()) as isize),
+            Storage::Lent(_) => self.layout.reach(),
+        };
+        layout.reach().is_none_or(|reach| room.is_some_and(|room| room.start <= reach.start && reach.end <= room.end))
+    }
+
+    /// The same storage under another layout. It panics if that reaches outside the storage.
     #[inline]
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
+        assert!(self.has_room_for(&layout), "a layout stays within its storage");
         Self { dtype: self.dtype, layout, storage: self.storage.clone() }
     }
 
     /// As `with_layout`, giving up this array.
     #[inline]
     pub(super) fn into_layout(self, layout: Layout) -> Self {
+        assert!(self.has_room_for(&layout), "a layout stays within its storage");
         Self { layout, ..self }
-    }
-
-    /// The same values, row-major, in storage of their own.
-    pub fn copied(&self) -> Result<Self> {
-        let mut copy = Self::unfilled(self.dtype, self.shape())?;
-        transfer(&mut copy, &Layout::row_major(self.shape()), self, Combine::Set);
-        Ok(copy)
-    }
-
-    /// The same values, row-major.
-    pub fn row_major(&self) -> Result<Cow<'_, Self>> {
-        if self.layout.is_row_major() { Ok(Cow::Borrowed(self)) } else { self.copied().map(Cow::Owned) }
-    }
-
-    /// A view that the shape rule has passed. It shares this array's storage where that is possible and wise.
-    pub fn view(&self, view: &View) -> Result<Self> {
-        let Some(layout) = self.layout.view(view)? else { return self.copied()?.view(view) };
-        let bytes = layout.count().saturating_mul(self.dtype.size_in_bytes());
-        let is_small = matches!(view, View::Slice(_)) && bytes <= self.storage_bytes() / SMALL_SELECTION;
-        let part = self.with_layout(layout);
-        match part.layout.count() {
-            0 => Self::unfilled(self.dtype, part.shape()),
-            1 => Ok(Self::full(part.first(), part.shape())),
-            _ if is_small => part.copied(),
-            _ => Ok(part),
-        }
-    }
-
-    /// Takes an operand to write to, copying it unless it is owned and exclusive.
-    pub(super) fn take_for_writing(operand: &mut Cow<Self>) -> Result<Self> {
-        match operand {
-            Cow::Owned(array) if array.is_exclusive() => Ok(array.take()),
-            shared => shared.copied(),
-        }
     }
 
     /// Moves the array out, leaving a scalar.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard};
 
-use crate::error::{Result, error, lock};
+use crate::error::{Cause, Result, lock};
 use crate::ir::Element;
 
 /// The system's allocator is quick below this size.
@@ -134,7 +134,7 @@ impl Buffer {
             Some(Self { block, len, is_pooled })
         };
         let buffer = count.checked_mul(size).and_then(allocate);
-        buffer.ok_or_else(|| error!(Shape, "cannot allocate {count} elements of {size} bytes each"))
+        buffer.ok_or_else(|| Cause::OutOfMemory { count, size }.into())
     }
 
     /// Takes over a vector's memory, which is aligned only for `T`.

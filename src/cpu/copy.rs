@@ -9,11 +9,61 @@ use super::number::{Number, with_element};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use super::tiles::{Axes, Tile, Tiles, axes_of, quickest, steps};
-use crate::error::Result;
-use crate::ir::{Combine, DType, Scalar, View};
+use crate::error::{Result, with_room};
+use crate::ir::{Combine, DType, Element, Scalar, View};
 
 /// A transposed tile moves in squares of this side, so that both arrays use whole cache lines.
 const SQUARE: usize = 16;
+
+/// A slice of at most one part in this many is copied. Were it to pin its base, the next write to the
+/// base would copy all of that.
+const SMALL_SELECTION: usize = 16;
+
+impl Array {
+    /// The elements in row-major order, converted to `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let mut elements = with_room(self.layout().count())?;
+        let source = self.row_major()?;
+        with_element!(self.dtype(), S => {
+            elements.extend(source.as_slice::<S>().iter().map(|value| T::from_scalar(value.into_scalar())));
+        });
+        Ok(elements)
+    }
+
+    /// The same values, row-major, in storage of their own.
+    pub fn copied(&self) -> Result<Self> {
+        let mut copy = Self::unfilled(self.dtype(), self.shape())?;
+        transfer(&mut copy, &Layout::row_major(self.shape()), self, Combine::Set);
+        Ok(copy)
+    }
+
+    /// The same values, row-major.
+    pub fn row_major(&self) -> Result<Cow<'_, Self>> {
+        if self.layout().is_row_major() { Ok(Cow::Borrowed(self)) } else { self.copied().map(Cow::Owned) }
+    }
+
+    /// A view that the shape rule has passed. It shares this array's storage where that is possible and wise.
+    pub fn view(&self, view: &View) -> Result<Self> {
+        let Some(layout) = self.layout().view(view)? else { return self.copied()?.view(view) };
+        let bytes = layout.count().saturating_mul(self.dtype().size_in_bytes());
+        let is_small = matches!(view, View::Slice(_)) && bytes <= self.storage_bytes() / SMALL_SELECTION;
+        let part = self.with_layout(layout);
+        match part.layout().count() {
+            0 => Self::unfilled(self.dtype(), part.shape()),
+            1 => Ok(Self::full(part.first(), part.shape())),
+            _ if is_small => part.copied(),
+            _ => Ok(part),
+        }
+    }
+
+    /// Takes an operand to write to, copying it unless it is owned and exclusive.
+    pub(super) fn take_for_writing(operand: &mut Cow<Self>) -> Result<Self> {
+        match operand {
+            Cow::Owned(array) if array.is_exclusive() => Ok(array.take()),
+            shared => shared.copied(),
+        }
+    }
+}
 
 /// Puts a tile of array 1, which starts at the second pointer, into array 0, at the first.
 ///
@@ -100,9 +150,9 @@ unsafe fn move_squares<T: Number, const ADDS: bool>(target: *mut u8, source: *co
     }
 }
 
-/// Puts `source` into the places of `target`'s storage that `part` shows, which `target` shows too.
+/// Puts `source` into the places of `target`'s storage that `part` shows.
 pub(super) fn transfer(target: &mut Array, part: &Layout, source: &Array, combine: Combine) {
-    assert!(target.dtype() == source.dtype() && *part.shape == *source.shape());
+    assert!(target.dtype() == source.dtype() && *part.shape == *source.shape() && target.has_room_for(part));
     if source.is_empty() {
         return;
     }

@@ -1,5 +1,7 @@
 //! Where an array's elements lie in its storage, and what each view does to that.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, error};
@@ -87,6 +89,18 @@ impl Layout {
     pub fn is_row_major(&self) -> bool {
         let next = |expected, (len, stride)| (len == 1 || stride == expected).then(|| expected * len as isize);
         self.dims().rev().try_fold(1, next).is_some() || self.count() == 0
+    }
+
+    /// From the lowest offset shown to past the highest, unless none is.
+    #[inline]
+    pub fn reach(&self) -> Option<Range<isize>> {
+        assert_eq!(self.shape.len(), self.strides.len());
+        let mut reach = self.offset..self.offset.saturating_add(1);
+        for (len, stride) in self.dims() {
+            let span = stride.saturating_mul(len.checked_sub(1)?.try_into().unwrap_or(isize::MAX));
+            reach = reach.start.saturating_add(span.min(0))..reach.end.saturating_add(span.max(0));
+        }
+        Some(reach)
     }
 
     /// Whether two places might show one element.

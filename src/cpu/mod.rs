@@ -34,7 +34,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Cause, Result, error};
 use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Scalar, Type, TypeRef, Unary, known, sizes};
 
 /// Runs a primitive whose shape rule gave `results`. It may reuse the buffer of an owned operand.
@@ -121,8 +121,7 @@ fn elementwise_kernel(primitive: &Primitive, operands: &[Cow<Array>], shape: &[u
             Ok(Kernel::power(last.first()).or(general))
         }
         Primitive::Binary(Binary::Remainder) if last.dtype() == DType::I64 && !shape.contains(&0) => {
-            ensure!(index::find_entry(last, |divisor| divisor == 0)?.is_none(), Value, "an integer divisor is 0");
-            Ok(general)
+            index::find_entry(last, |divisor| divisor == 0)?.map_or(Ok(general), |_| Err(Cause::ZeroDivisor.into()))
         }
         _ => Ok(general),
     }

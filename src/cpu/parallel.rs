@@ -3,13 +3,16 @@
 //! The caller posts a job and works on it too. Waking a thread takes tens of microseconds, so a
 //! helper stays for a moment after each job, in case another follows. The caller waits only for tasks
 //! that a helper has begun, and never runs another's job while it waits.
+//!
+//! Helpers come from the pool on whose thread the caller runs, or else from the global one.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::error::lock;
@@ -22,9 +25,22 @@ const LONGEST_STAY: Duration = Duration::from_millis(10);
 const TASK_WORK: usize = 1 << 14;
 const MOST_TASKS: usize = 256;
 
-static LATEST: Mutex<Option<Arc<Job>>> = Mutex::new(None);
-static JOBS_POSTED: AtomicUsize = AtomicUsize::new(0);
-static HELPERS: AtomicUsize = AtomicUsize::new(0);
+/// Where jobs are posted, for the helpers that were sent for.
+#[derive(Default)]
+struct Board {
+    latest: Mutex<Option<Arc<Job>>>,
+    jobs_posted: AtomicUsize,
+    helpers: AtomicUsize,
+}
+
+/// The board of all threads that belong to no pool.
+static COMMON_BOARD: LazyLock<Arc<Board>> = LazyLock::new(Arc::default);
+
+thread_local! {
+    /// A thread of a pool has a board to itself, since rayon does not tell pools apart.
+    static OWN_BOARD: Arc<Board> = Arc::default();
+    static IS_HELPING: Cell<bool> = const { Cell::new(false) };
+}
 
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
 
@@ -104,28 +120,50 @@ fn wait(is_ready: impl Fn() -> bool, gives_up: impl Fn() -> bool) -> bool {
     }
 }
 
-fn help() {
-    let arrival = Instant::now();
-    loop {
-        let seen = JOBS_POSTED.load(Acquire);
-        let latest = lock(&LATEST).clone();
-        if let Some(job) = latest {
-            // Working from the far end tends to leave each core the data that it had last time.
-            job.work(|| job.count - 1 - job.claimed_by_helpers.fetch_add(1, Relaxed));
+impl Board {
+    fn help(self: Arc<Self>) {
+        // A thread that finds its own call for help in its queue has long finished the job.
+        if !OWN_BOARD.with(|own| Arc::ptr_eq(own, &self)) {
+            IS_HELPING.set(true);
+            self.work_while_jobs_come();
+            IS_HELPING.set(false);
         }
-        let idle_since = Instant::now();
-        let is_ready = || JOBS_POSTED.load(Acquire) != seen;
-        if idle_since - arrival > LONGEST_STAY || !wait(is_ready, || idle_since.elapsed() > LINGER) {
-            HELPERS.fetch_sub(1, Relaxed);
-            return;
+        self.helpers.fetch_sub(1, Relaxed);
+    }
+
+    fn work_while_jobs_come(&self) {
+        let arrival = Instant::now();
+        loop {
+            let seen = self.jobs_posted.load(Acquire);
+            let latest = lock(&self.latest).clone();
+            if let Some(job) = latest {
+                // Working from the far end tends to leave each core the data that it had last time.
+                job.work(|| job.count - 1 - job.claimed_by_helpers.fetch_add(1, Relaxed));
+            }
+            let idle_since = Instant::now();
+            let is_ready = || self.jobs_posted.load(Acquire) != seen;
+            if idle_since - arrival > LONGEST_STAY || !wait(is_ready, || idle_since.elapsed() > LINGER) {
+                return;
+            }
+        }
+    }
+
+    fn post(self: &Arc<Self>, job: &Arc<Job>, helpers: usize) {
+        *lock(&self.latest) = Some(job.clone());
+        self.jobs_posted.fetch_add(1, Release);
+        // While jobs wait in this thread's queue, as they do in a `par_iter`, no other thread is idle.
+        if self.helpers.load(Relaxed) < helpers && rayon_core::current_thread_has_pending_tasks() != Some(true) {
+            for _ in self.helpers.fetch_max(helpers, Relaxed)..helpers {
+                let board = self.clone();
+                rayon::spawn(|| board.help());
+            }
         }
     }
 }
 
-/// How many threads a parallel loop may use here. On one of rayon's own, the user is already
-/// keeping the others busy.
-pub(crate) fn thread_count() -> usize {
-    if rayon::current_thread_index().is_some() { 1 } else { rayon::current_num_threads() }
+/// How many threads a parallel loop may use here. Outside a pool, asking starts the global one.
+fn thread_count() -> usize {
+    if IS_HELPING.get() { 1 } else { rayon::current_num_threads() }
 }
 
 /// Runs `task` for each of `0..count`, in any order and on any threads.
@@ -138,10 +176,9 @@ pub(crate) fn parallel_for(count: usize, task: &Task) {
     let task = Address::new(unsafe { std::mem::transmute::<&Task, &Task<'static>>(task) });
     let [claimed, claimed_by_helpers, finished] = [0; 3].map(AtomicUsize::new);
     let job = Arc::new(Job { task, count, claimed, claimed_by_helpers, finished, panic: Mutex::new(None) });
-    *lock(&LATEST) = Some(job.clone());
-    JOBS_POSTED.fetch_add(1, Release);
-    if HELPERS.load(Relaxed) < threads - 1 {
-        (HELPERS.fetch_max(threads - 1, Relaxed)..threads - 1).for_each(|_| rayon::spawn(help));
+    match rayon::current_thread_index() {
+        Some(_) => OWN_BOARD.with(|board| board.post(&job, threads - 1)),
+        None => COMMON_BOARD.post(&job, threads - 1),
     }
 
     let mut own = 0..;
@@ -192,6 +229,34 @@ mod tests {
                     }
                 });
             }
+        });
+    }
+
+    #[test]
+    fn a_loop_inside_a_pool_has_the_threads_of_that_pool() {
+        let name = |index| format!("own {index}");
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(3).thread_name(name).build().unwrap();
+        let (names, start) = (Mutex::new(Vec::new()), Instant::now());
+        pool.install(|| {
+            parallel_for(3, &|_| {
+                lock(&names).extend(std::thread::current().name().map(String::from));
+                wait(|| lock(&names).len() == 3, || start.elapsed() > Duration::from_secs(60));
+            });
+        });
+        lock(&names).sort();
+        assert_eq!(*lock(&names), [0, 1, 2].map(name));
+    }
+
+    #[test]
+    fn a_caller_that_waits_runs_no_other_job() {
+        use rayon::prelude::*;
+        thread_local!(static IS_IN_LOOP: Cell<bool> = const { Cell::new(false) });
+        rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap().install(|| {
+            (0..200).into_par_iter().for_each(|_| {
+                assert!(!IS_IN_LOOP.replace(true));
+                parallel_for(8, &|_| std::thread::yield_now());
+                IS_IN_LOOP.set(false);
+            });
         });
     }
 

@@ -117,6 +117,8 @@ unsafe fn fold_tile<T: Number, C: Combiner>(to: *mut u8, from: *const u8, tile: 
                 for (i, total) in (0..).zip(&mut *totals) {
                     *total = fold_along::<T, C>(from.offset(i * from_step), count, step);
                 }
+            } else if from_step == 1 && step == len as isize && 2 * len <= WIDTH && count * len >= 2 * WIDTH {
+                fold_narrow::<T, C>(totals, slice::from_raw_parts(from, count * len));
             } else {
                 fold_across::<T, C>(totals, from, from_step, count, step);
             }
@@ -176,6 +178,18 @@ fn fold_chunks<T: Number, C: Combiner, const LANES: usize>(totals: &mut [T; LANE
             *totals = lanes;
         },
     );
+}
+
+/// Combines short adjacent rows, as many at a time as make a long one. There are at least so many.
+fn fold_narrow<T: Number, C: Combiner>(totals: &mut [T], terms: &[T]) {
+    let (len, abreast) = (totals.len(), WIDTH / totals.len());
+    let (long, long_rows) = (&mut [T::ZERO; WIDTH][..abreast * len], terms.chunks_exact(abreast * len));
+    assert!(long_rows.len() > 0);
+    // SAFETY: `terms` holds these rows.
+    unsafe { fold_across::<T, C>(long, terms.as_ptr(), 1, long_rows.len(), (abreast * len) as isize) };
+    long.iter_mut().zip(long_rows.remainder()).for_each(|(total, &term)| *total = C::combine(*total, term));
+    // SAFETY: `long` holds these rows.
+    unsafe { fold_across::<T, C>(totals, long.as_ptr(), 1, abreast, len as isize) };
 }
 
 /// Combines `count` rows, `step` apart, whose entries are `across` apart.

@@ -49,6 +49,9 @@ pub(super) fn argsort(x: &Array, dim: usize, descending: bool) -> Result<Array> 
 }
 
 pub(super) fn search_sorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
+    if sorted.is_empty() || values.is_empty() {
+        return Ok(Array::full(Scalar::I64(0), values.shape()));
+    }
     let last = sorted.shape().len() - 1;
     let (len, count) = (sorted.shape()[last], values.shape()[last]);
     // A table that is shared by a batch is not copied for each of its members.

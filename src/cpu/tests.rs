@@ -63,7 +63,8 @@ struct Random {
 }
 
 fn for_each_case(test: impl Fn(&mut Random, DType)) {
-    for (seed, dtype) in (0..CASES).zip([DType::F32, DType::F64, DType::I64].into_iter().cycle()) {
+    let cases = std::env::var("GRADSTACK_KERNEL_CASES").map_or(CASES, |count| count.parse().unwrap());
+    for (seed, dtype) in (0..cases).zip([DType::F32, DType::F64, DType::I64].into_iter().cycle()) {
         test(&mut Random { seed, draws: 0 }, dtype);
     }
 }
@@ -306,6 +307,17 @@ fn results_do_not_depend_on_threads() {
         let sum = Primitive::Reduce(Reduction::Sum, [0, 1][..].into());
         [run(Primitive::Contract(gram), &[&x, &x]), run(sum, &[&x])].map(|y| y.to_vec::<f32>().unwrap())
     };
-    // On a thread of rayon's, kernels use no other.
-    assert_eq!(compute(), rayon::scope(|_| compute()));
+    let on_threads = |count| rayon::ThreadPoolBuilder::new().num_threads(count).build().unwrap().install(compute);
+    assert_eq!(on_threads(1), on_threads(3));
+}
+
+#[test]
+fn a_layout_that_leaves_its_storage_is_refused() {
+    let array = Array::from_vec(vec![0.0; 6], &[6]);
+    let fits = |len, stride, offset| {
+        let layout = Layout::new(&[len], [stride][..].into(), offset);
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| array.with_layout(layout))).is_ok()
+    };
+    assert!(fits(6, -1, 5) && fits(3, 2, 1) && fits(0, 9, 9) && fits(1 << 40, 0, 5));
+    assert!(!fits(7, 1, 0) && !fits(6, -1, 4) && !fits(1, 1, 6) && !fits(5, 1 << 62, 0));
 }

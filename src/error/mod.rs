@@ -1,7 +1,9 @@
 //! Errors as data, and the two ways in which they travel: as a `Result`, or by unwinding to [`catch`].
 
+mod cause;
 mod site;
 
+pub use cause::Cause;
 pub(crate) use site::{Caller, Site};
 
 use std::cell::Cell;
@@ -112,6 +114,24 @@ impl Error {
         self
     }
 
+    /// Tells which matrix of a batch failed.
+    pub(crate) fn at_place(mut self, index: &[usize]) -> Self {
+        if let Some(cause) = self.0.source.as_mut().and_then(|source| source.downcast_mut::<Cause>())
+            && let Cause::Singular { place } | Cause::NotPositiveDefinite { place } | Cause::NoConvergence { place } =
+                cause
+        {
+            *place = index.to_vec();
+            self.0.message = cause.to_string();
+        }
+        self
+    }
+
+    /// Adds `detail` behind the message.
+    pub(crate) fn detailed(mut self, detail: impl fmt::Display) -> Self {
+        self.0.message = format!("{}: {detail}", self.0.message);
+        self
+    }
+
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
@@ -141,6 +161,22 @@ impl std::error::Error for Error {
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::wrapping(ErrorKind::Io, Box::new(error))
+    }
+}
+
+impl From<Cause> for Error {
+    #[cold]
+    fn from(cause: Cause) -> Self {
+        let kind = match cause {
+            Cause::Singular { .. } | Cause::NotPositiveDefinite { .. } | Cause::NoConvergence { .. } => {
+                ErrorKind::Linalg
+            }
+            Cause::IndexOutOfRange { .. } => ErrorKind::Index,
+            Cause::ZeroDivisor => ErrorKind::Value,
+            Cause::OutOfMemory { .. } => ErrorKind::Shape,
+            Cause::CutOff | Cause::UnsupportedElements { .. } => ErrorKind::Format,
+        };
+        Self::wrapping(kind, Box::new(cause))
     }
 }
 
@@ -215,6 +251,13 @@ macro_rules! require {
 }
 
 pub(crate) use {ensure, error, raise, require};
+
+/// An empty vector with room for `count` items. Where that cannot be had, it is an error and not an abort.
+pub(crate) fn with_room<T>(count: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(count).map_err(|_| Cause::OutOfMemory { count, size: size_of::<T>() })?;
+    Ok(items)
+}
 
 /// The name of `T` without module paths, for messages.
 pub(crate) fn short_type_name<T: ?Sized>() -> String {

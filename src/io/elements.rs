@@ -7,7 +7,7 @@ use ndarray::{ArrayViewD, ShapeBuilder};
 
 use super::file::read_error;
 use crate::cpu::Array;
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{Cause, ErrorKind, Result, error};
 use crate::ir::{DType, Element, Shape, Size, element_count};
 use crate::tensor::Tensor;
 
@@ -112,7 +112,7 @@ impl Layout {
         while elements.len() < count {
             let chunk = &mut buffer[..CHUNK.min(count - elements.len())];
             reader.read_exact(chunk.as_flattened_mut()).map_err(read_error)?;
-            self.reserve(&mut elements, chunk.len())?;
+            Self::reserve(&mut elements, chunk.len())?;
             for bytes in chunk {
                 if self.big_endian {
                     bytes.reverse();
@@ -128,15 +128,17 @@ impl Layout {
         if self.column_major {
             let stored = std::mem::take(&mut elements);
             let view = ArrayViewD::from_shape(self.shape.clone().f(), &stored);
-            self.reserve(&mut elements, stored.len())?;
+            Self::reserve(&mut elements, stored.len())?;
             elements.extend(view.map_err(|error| error!(Format, "{error}"))?);
         }
         elements.shrink_to_fit();
         Ok(Tensor::from_array(Array::from_vec(elements, &self.shape)))
     }
 
-    fn reserve<T>(&self, elements: &mut Vec<T>, more: usize) -> Result<()> {
-        elements.try_reserve(more).map_err(|_| error!(Shape, "there is no memory for the shape {:?}", self.shape))
+    fn reserve<T>(elements: &mut Vec<T>, more: usize) -> Result<()> {
+        elements
+            .try_reserve(more)
+            .map_err(|_| Cause::OutOfMemory { count: elements.len() + more, size: size_of::<T>() }.into())
     }
 }
 

@@ -1,11 +1,12 @@
 //! Opening and replacing files, with errors that name them.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read};
 use std::panic::Location;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Cause, Error, Result, ensure, error};
 
 /// Gives `parse` the file and its length in bytes.
 #[track_caller]
@@ -25,8 +26,7 @@ pub(super) fn read<T>(path: &Path, parse: impl FnOnce(BufReader<File>, u64) -> R
 pub(super) fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
     let location = Location::caller();
     let attempt = || -> Result<()> {
-        // A symbolic link stays, and its target is replaced.
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let target = behind_links(path)?;
         let folder = target.parent().unwrap_or(&target);
         let draft = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
         if let Ok(old) = fs::metadata(&target) {
@@ -36,15 +36,45 @@ pub(super) fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> R
         let mut writer = BufWriter::new(draft.as_file());
         fill(&mut writer)?;
         writer.into_inner().map_err(io::Error::from)?.sync_all()?;
-        Ok(draft.into_temp_path().persist(&target).map_err(io::Error::from)?)
+        draft.into_temp_path().persist(&target).map_err(io::Error::from)?;
+        Ok(sync_folder(folder)?)
     };
     attempt().map_err(|error| error.within(format_args!("writing {}", path.display())).at(location))
+}
+
+/// Where symbolic links lead, whether or not a file is there yet. Replacing that leaves the links as they are.
+fn behind_links(path: &Path) -> Result<PathBuf> {
+    /// Linux's own limit.
+    const MOST_LINKS: usize = 40;
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..=MOST_LINKS {
+        if !path.is_symlink() {
+            return Ok(path);
+        }
+        let target = fs::read_link(&path)?;
+        path.pop();
+        path.push(target);
+    }
+    Err(error!(Io, "its symbolic links form a loop"))
+}
+
+/// A new name is on the disk only once its folder is. Some systems cannot open a folder, or cannot sync one.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        Err(error) if matches!(error.kind(), PermissionDenied | InvalidInput | Unsupported) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub(super) fn cut_off(detail: impl Display) -> Error {
+    Error::from(Cause::CutOff).detailed(detail)
 }
 
 /// Tells bad contents, such as an early end or a broken compressed stream, from a failure of the system.
 pub(super) fn read_error(error: io::Error) -> Error {
     match error.kind() {
-        ErrorKind::UnexpectedEof => error!(Format, "the file is cut off"),
+        ErrorKind::UnexpectedEof => Cause::CutOff.into(),
         ErrorKind::InvalidData | ErrorKind::InvalidInput => error!(Format, "the file is damaged: {error}"),
         _ => error.into(),
     }
@@ -60,6 +90,5 @@ pub(super) fn take_array<const N: usize>(reader: &mut dyn Read) -> Result<[u8; N
 pub(super) fn take_bytes(reader: &mut dyn Read, length: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let found = reader.take(length).read_to_end(&mut bytes).map_err(read_error)?;
-    ensure!(found as u64 == length, Format, "the file is cut off: {found} of {length} bytes are there");
-    Ok(bytes)
+    if found as u64 == length { Ok(bytes) } else { Err(cut_off(format_args!("{found} of {length} bytes are there"))) }
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use super::elements::write_elements;
-use super::file::{self, take_array, take_bytes};
+use super::file::{self, cut_off, take_array, take_bytes};
 use super::npy_header;
 use crate::cpu::Array;
 use crate::error::{Result, ensure, error};
@@ -47,12 +47,12 @@ pub(super) fn read_array(reader: &mut dyn Read, length: u64) -> Result<Tensor> {
     ensure!(header_bytes <= MAX_HEADER_BYTES, Format, "a header of {header_bytes} bytes is too long");
     let layout = npy_header::parse(&String::from_utf8_lossy(&take_bytes(&mut reader, header_bytes)?))?;
     let (promised, held) = (layout.bytes()?, reader.limit());
-    ensure!(
-        promised <= held.into(),
-        Format,
-        "the file is cut off: its header promises {promised} bytes for the shape {:?}, but it holds {held}",
-        layout.shape
-    );
+    if promised > held.into() {
+        let shape = &layout.shape;
+        return Err(cut_off(format_args!(
+            "its header promises {promised} bytes for the shape {shape:?}, but it holds {held}"
+        )));
+    }
     layout.read(&mut reader)
 }
 

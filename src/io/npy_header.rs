@@ -1,7 +1,11 @@
 //! The header of a `.npy` file: a Python dictionary with the keys `descr`, `fortran_order` and `shape`.
+//!
+//! No crate serves for files that cannot be trusted. `npyz` and `ndarray-npy` both hand the header to `py_literal`,
+//! which parses any Python literal by recursion without a limit, so that a header of nested brackets overflows the
+//! stack and aborts the process. The dictionary that NumPy writes for plain arrays needs no recursion.
 
 use super::elements::{Layout, Stored};
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Cause, Error, Result, ensure, error};
 use crate::ir::DType;
 
 /// NumPy's own limit.
@@ -128,5 +132,5 @@ fn unsupported(descr: &str, code: &str) -> Error {
         Some('f') => "floats of extended precision",
         _ => "elements of an unknown type",
     };
-    error!(Format, "it holds {contents} (dtype {descr:?}); save booleans, integers or floats of up to 64 bits")
+    Cause::UnsupportedElements { contents, dtype: descr.into() }.into()
 }

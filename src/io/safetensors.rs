@@ -98,7 +98,9 @@ fn read_tensors(reader: &mut dyn Read, length: u64) -> Result<IndexMap<String, T
     let header: Metadata = serde_json::from_slice(&take_bytes(&mut reader, header_bytes)?)
         .map_err(|error| error!(Format, "the header is malformed: {error}"))?;
     let (promised, held) = (header.data_len() as u64, reader.limit());
-    ensure!(promised <= held, Format, "the file is cut off: its header promises {promised} bytes, but it holds {held}");
+    if promised > held {
+        return Err(file::cut_off(format_args!("its header promises {promised} bytes, but it holds {held}")));
+    }
     ensure!(promised == held, Format, "the file has {} bytes after its last tensor", held - promised);
 
     let mut entries: Vec<_> = header.tensors().into_iter().collect();

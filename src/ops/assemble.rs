@@ -4,7 +4,7 @@ use super::args::resolve_shape;
 use super::operand::Value;
 use super::viewing::{Cuts, Viewable, run};
 use super::{Dim, IntoShape, Operand, operation};
-use crate::error::{OrRaise, raise, require};
+use crate::error::{OrRaise, raise, require, with_room};
 use crate::ir::{Combine, Cut, Primitive, Shape, Size, View};
 use crate::tensor::{Tensor, bind};
 
@@ -86,7 +86,9 @@ impl Tensor {
             let Some(count) = self.size(dim).get() else {
                 raise!(Transform, "the number of results cannot be dynamic; use `vmap` or `scan`");
             };
-            (0..count).map(|index| self.select(dim, index)).collect()
+            let mut entries = with_room(count).or_raise();
+            entries.extend((0..count).map(|index| self.select(dim, index)));
+            entries
         })
     }
 

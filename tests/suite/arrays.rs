@@ -174,3 +174,18 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() -> Result<()> {
     assert_eq!((fs::read_to_string(&path)?, fs::read_dir(folder.path())?.count()), ("old".into(), 1));
     Ok(())
 }
+
+#[cfg(unix)]
+#[test]
+fn saving_follows_links_whose_target_is_not_there_yet() {
+    use std::os::unix::fs::symlink;
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second, target, round] =
+        ["first", "second", "target.npy", "round"].map(|name| folder.path().join(name));
+    symlink("second", &first).and(symlink("target.npy", &second)).and(symlink("round", &round)).unwrap();
+    io::write_npy(&first, &tensor![1.0]).unwrap();
+    assert!(first.is_symlink() && second.is_symlink());
+    assert_eq!(io::read_npy(target).unwrap(), tensor![1.0]);
+    assert_eq!(io::write_npy(&round, &tensor![1.0]).unwrap_err().kind(), ErrorKind::Io);
+    assert!(round.is_symlink());
+}

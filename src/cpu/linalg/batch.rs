@@ -83,11 +83,8 @@ pub(super) fn share_out(
 
 #[cold]
 fn located((at, error): Refusal, batch: &[usize]) -> Error {
-    if batch.is_empty() {
-        return error;
-    }
     let mut index: Dims =
         batch.iter().rev().scan(at, |rest, &size| Some(std::mem::replace(rest, *rest / size) % size)).collect();
     index.reverse();
-    error.within(format_args!("at {index:?} of the batch"))
+    error.at_place(&index)
 }

@@ -10,7 +10,7 @@ use faer::{Auto, ColRef, MatMut, MatRef, Par};
 use super::householder::Reflections;
 use super::matrix::{Matrix, workspace};
 use super::pivots::not_definite;
-use crate::error::{Result, error};
+use crate::error::{Cause, Result};
 
 /// Sets each entry of `target`, which is row-major.
 fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
@@ -139,7 +139,7 @@ fn nearly_square_svd(a: MatRef<f64>) -> Result<Spectrum> {
         let (mut left, mut right) = (Matrix::zeros(rows, columns)?, Matrix::zeros(columns, columns)?);
         let (mut values, stack) = (Matrix::zeros(columns, 1)?, MemStack::new(&mut memory));
         svd::svd(a, as_diagonal(&mut values), Some(left.view_mut()), Some(right.view_mut()), Par::Seq, stack, params)
-            .map_err(|_| error!(Linalg, "the singular values did not converge"))?;
+            .map_err(|_| Cause::NoConvergence { place: Vec::new() })?;
         Ok(Spectrum { left: Some(left), values, right })
     })
 }
@@ -153,7 +153,7 @@ pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMu
         let (mut values, mut right) = (Matrix::zeros(order, 1)?, Matrix::zeros(order, order)?);
         let stack = MemStack::new(&mut memory);
         self_adjoint_evd(scaled.view(), as_diagonal(&mut values), Some(right.view_mut()), Par::Seq, stack, params)
-            .map_err(|_| error!(Linalg, "the eigenvalues did not converge"))?;
+            .map_err(|_| Cause::NoConvergence { place: Vec::new() })?;
         Ok(Spectrum { left: None, values, right })
     })?;
     let (order, signs) = (spectrum.order(|value| value), orientations(&spectrum.right));

@@ -8,7 +8,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
 use crate::cpu::parallel::parallel_for;
-use crate::error::{Result, error};
+use crate::error::{Cause, Result};
 
 /// Up to this order, plain loops beat the blocked algorithms.
 pub(super) const TINY: usize = 8;
@@ -23,8 +23,9 @@ pub(super) struct Matrix {
 impl Matrix {
     pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
         let mut entries = SmallVec::new();
-        entries.try_reserve_exact(rows * columns).map_err(|_| error!(Shape, "cannot allocate {rows} × {columns}"))?;
-        entries.resize(rows * columns, 0.0);
+        let count = rows * columns;
+        entries.try_reserve_exact(count).map_err(|_| Cause::OutOfMemory { count, size: size_of::<f64>() })?;
+        entries.resize(count, 0.0);
         Ok(Self { entries, rows, columns })
     }
 
@@ -104,7 +105,7 @@ pub(super) fn is_finite(a: MatRef<f64>) -> bool {
 }
 
 pub(super) fn workspace(needs: StackReq) -> Result<MemBuffer> {
-    MemBuffer::try_new(needs).map_err(|_| error!(Shape, "cannot allocate {} bytes", needs.size_bytes()))
+    MemBuffer::try_new(needs).map_err(|_| Cause::OutOfMemory { count: needs.size_bytes(), size: 1 }.into())
 }
 
 /// Gives `task` blocks of columns, each with the index of its first, on threads if that pays. A column

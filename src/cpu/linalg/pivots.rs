@@ -2,14 +2,14 @@
 
 use std::f64::consts::LN_2;
 
-use crate::error::{Error, error};
+use crate::error::{Cause, Error};
 
 pub(super) fn singular() -> Error {
-    error!(Linalg, "the matrix is singular; `lstsq` and `pinv` take such matrices")
+    Cause::Singular { place: Vec::new() }.into()
 }
 
 pub(super) fn not_definite() -> Error {
-    error!(Linalg, "the matrix is not positive definite; if by rounding, add a little to its diagonal")
+    Cause::NotPositiveDefinite { place: Vec::new() }.into()
 }
 
 /// A product as `fraction` times 2^`exponent`, so that no step of it overflows or underflows.

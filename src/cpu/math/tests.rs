@@ -42,7 +42,8 @@ const REFERENCES: [(Unary, Reference); 25] = [
 type BinaryReference = fn(f64, f64) -> f64;
 
 const BINARY_REFERENCES: [(Binary, BinaryReference); 5] = [
-    (Binary::Pow, libm::pow),
+    // `libm`'s is hundreds of places off for exponents above 2³¹. The system's may not ignore a signalling NaN.
+    (Binary::Pow, |a, b| if a == 1.0 || b == 0.0 { 1.0 } else { a.powf(b) }),
     (Binary::Atan2, libm::atan2),
     (Binary::Hypot, libm::hypot),
     (Binary::Remainder, special::remainder),
