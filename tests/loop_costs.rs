@@ -221,7 +221,9 @@ fn a_recurrence_that_reads_one_element_of_its_carry_stores_only_that() {
 fn an_indexed_read_in_a_nested_body_does_not_pay_for_the_whole_array_under_grad() {
     let _alone = alone();
     let (x, zero) = (Tensor::linspace(0.0, 1.0, 2000), Tensor::scalar(0.0));
-    let reads: [fn(&Tensor, &Tensor) -> Tensor; 4] = [
+    let reads: [fn(&Tensor, &Tensor) -> Tensor; 6] = [
+        |x, i| entry(&x.reshape([1, -1]).t().reshape([-1]), i).square(),
+        |x, i| cond(&i.ge(0), || x.unsqueeze(1).index_select(0, &i.unsqueeze(0)).square().sum(), || x.at(0)),
         |x, i| cond(&i.ge(0), || entry(x, i).square(), || x.at(0)),
         |x, i| checkpoint(|x: &Tensor| entry(x, i).square()).call(x),
         |x, i| for_loop(2, &Tensor::scalar(1.0), |_, product| product * entry(x, i)),

@@ -125,6 +125,30 @@ impl Body {
         }
         self
     }
+
+    /// Rearranges outside the body each capture of which it then reads a small part. Inside, the rearrangement would
+    /// get a whole cotangent each time.
+    pub(super) fn with_views_hoisted(mut self) -> Self {
+        // A hook on a capture fires at another time than one on a value of the body.
+        if self.graph.effects().contains(Effects::OBSERVES) {
+            return self;
+        }
+        let in_parts = self.graph.variables_read_in_parts();
+        for node in std::mem::take(&mut self.graph.nodes) {
+            let is_worth_it = node.op.rearranges() && in_parts[node.results[0]];
+            let mut captured = self.graph.inputs.iter().zip(&self.captures);
+            let Some((_, capture)) = is_worth_it.then(|| captured.find(|(var, _)| **var == node.operands[0])).flatten()
+            else {
+                self.graph.nodes.push(node);
+                continue;
+            };
+            let _site = node.site.map(Site::enter);
+            let view = node.op.bind(vec![capture.clone()]);
+            self.graph.inputs.insert(self.captures.len(), node.results[0]);
+            self.captures.extend(view);
+        }
+        self
+    }
 }
 
 impl Graph {

@@ -19,7 +19,7 @@ pub(crate) fn checkpointed<T: Tree>(f: &dyn Fn() -> T) -> T {
 
 #[track_caller]
 fn bind_checkpoint(f: Flat) -> Vec<Tensor> {
-    let body = Body::trace(vec![], f).with_hooks_hoisted();
+    let body = Body::trace(vec![], f).with_hooks_hoisted().with_views_hoisted();
     let _site = Site::here().enter();
     let draws = Generator::draws_of(&body.graph);
     if draws != 0 {

@@ -50,7 +50,7 @@ pub fn cond<T: Tree>(pred: &Tensor, then: impl Fn() -> T, otherwise: impl Fn() -
 
 #[track_caller]
 fn bind_cond(pred: &Tensor, then: Flat, otherwise: Flat) -> Vec<Tensor> {
-    let branches = [Body::trace(vec![], then), Body::trace(vec![], otherwise)];
+    let branches = [Body::trace(vec![], then), Body::trace(vec![], otherwise)].map(Body::with_views_hoisted);
     let _site = Site::here().enter();
     let draws = Generator::draws_of(&branches[0].graph) + Generator::draws_of(&branches[1].graph);
     if draws != 0 {

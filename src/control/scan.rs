@@ -101,7 +101,9 @@ impl Course {
     #[track_caller]
     fn bind(self, init: Vec<Tensor>, xs: Vec<Tensor>, step: Flat) -> Vec<Tensor> {
         let entries = xs.iter().map(|x| x.example_ty().owned());
-        let body = Body::trace(types_of(&init).into_iter().chain(entries).collect(), step).with_hooks_hoisted();
+        let body = Body::trace(types_of(&init).into_iter().chain(entries).collect(), step)
+            .with_hooks_hoisted()
+            .with_views_hoisted();
         let _site = Site::here().enter();
         let draws = Generator::draws_of(&body.graph);
         if draws != 0 {

@@ -61,7 +61,7 @@ fn run<C: Tree, A: Tree>(
         require_same_carry("while_loop", init, &next);
         next.leaves()
     });
-    let step = step.with_hooks_hoisted();
+    let step = step.with_hooks_hoisted().with_views_hoisted();
     let _site = site.enter();
     let Some((adjoints, back)) = back else {
         return (tree::with_leaves(init, bind_while(carries, vec![], vec![test, step])), None);

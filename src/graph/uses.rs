@@ -8,6 +8,11 @@ use crate::tensor::Op;
 const SMALL_PART: usize = 16;
 
 impl Op {
+    /// Whether it is a view that shows each element once.
+    pub(crate) fn rearranges(&self) -> bool {
+        matches!(self.primitive(), Some(Primitive::View(View::Reshape(_) | View::Permute(_))))
+    }
+
     /// Whether reverse mode runs the user's code for it or inside it: a hook, or a custom function's rules.
     pub(crate) fn has_user_rules(&self) -> bool {
         match self.control() {
@@ -69,13 +74,19 @@ impl Graph {
 
     /// For each input, whether a small part of it is read, here or by a body inside.
     pub(crate) fn read_in_parts(&self) -> Vec<bool> {
+        let in_parts = self.variables_read_in_parts();
+        self.inputs.iter().map(|&var| in_parts[var]).collect()
+    }
+
+    /// The same for each variable. A read of a rearrangement counts for what it rearranges.
+    pub(crate) fn variables_read_in_parts(&self) -> Vec<bool> {
         let mut in_parts = self.marking([]);
-        for node in &self.nodes {
-            let by_operand =
-                node.op.control().map_or_else(|| vec![self.picks_small_part(node)], Control::read_in_parts);
+        for node in self.nodes.iter().rev() {
+            let picks = self.picks_small_part(node) || (node.op.rearranges() && in_parts[node.results[0]]);
+            let by_operand = node.op.control().map_or_else(|| vec![picks], Control::read_in_parts);
             node.operands.iter().zip(by_operand).for_each(|(&var, is_so)| in_parts[var] |= is_so);
         }
-        self.inputs.iter().map(|&var| in_parts[var]).collect()
+        in_parts
     }
 }
 
