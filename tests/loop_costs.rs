@@ -26,12 +26,14 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         TOTAL.fetch_add(layout.size(), Relaxed);
         PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
         // A block from before the count began must not hide a new one.
         let _ = LIVE.fetch_update(Relaxed, Relaxed, |live| Some(live.saturating_sub(layout.size())));
+        // SAFETY: the caller keeps the same contract.
         unsafe { System.dealloc(start, layout) }
     }
 }

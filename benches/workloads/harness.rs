@@ -18,23 +18,27 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Peer {
-    GradstackEager,
-    GradstackJit,
+    #[value(name = "gradstack-eager")]
+    Eager,
+    #[value(name = "gradstack-jit")]
+    Jit,
     /// `jit` inside the outermost transform, for the workloads that have such a form
-    GradstackInnerJit,
+    #[value(name = "gradstack-inner-jit")]
+    InnerJit,
     /// `jit` inside all transforms, likewise
-    GradstackInnermostJit,
+    #[value(name = "gradstack-innermost-jit")]
+    InnermostJit,
 }
 
 impl Peer {
-    pub const USUAL: &[Self] = &[Self::GradstackEager, Self::GradstackJit];
+    pub const USUAL: &[Self] = &[Self::Eager, Self::Jit];
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::GradstackEager => "gradstack-eager",
-            Self::GradstackJit => "gradstack-jit",
-            Self::GradstackInnerJit => "gradstack-inner-jit",
-            Self::GradstackInnermostJit => "gradstack-innermost-jit",
+            Self::Eager => "gradstack-eager",
+            Self::Jit => "gradstack-jit",
+            Self::InnerJit => "gradstack-inner-jit",
+            Self::InnermostJit => "gradstack-innermost-jit",
         }
     }
 }
@@ -58,13 +62,13 @@ impl Workload {
         let prepare = move |peer, inputs: Vec<Tensor>| -> Option<Call> {
             let leaves = std::array::from_fn(|at| inputs[at].clone());
             match peer {
-                Peer::GradstackEager => Some(Box::new(move || function(&leaves).into())),
-                Peer::GradstackJit => {
+                Peer::Eager => Some(Box::new(move || function(&leaves).into())),
+                Peer::Jit => {
                     let compiled = jit(function);
                     Some(Box::new(move || compiled.call(&leaves).into()))
                 }
-                Peer::GradstackInnerJit => inner_jit::below_outermost(name, inputs),
-                Peer::GradstackInnermostJit => inner_jit::innermost(name, inputs),
+                Peer::InnerJit => inner_jit::below_outermost(name, inputs),
+                Peer::InnermostJit => inner_jit::innermost(name, inputs),
             }
         };
         Self { name, inputs, outputs, prepare: Box::new(prepare) }
