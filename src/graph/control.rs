@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Graph;
 use crate::error::{Result, ensure};
 use crate::ir::{DType, Size, Type, Types};
+use crate::tensor::{Op, OpKind};
 
 #[derive(Clone)]
 pub(crate) enum Control {
@@ -138,6 +139,34 @@ impl Control {
                 fits(body.input_types().eq(operands))?;
                 Ok(results_of(body))
             }
+        }
+    }
+}
+
+impl Graph {
+    /// Every operation, those of nested bodies too.
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        let mut pending = vec![self.nodes.iter()];
+        std::iter::from_fn(move || {
+            loop {
+                let Some(node) = pending.last_mut()?.next() else {
+                    pending.pop();
+                    continue;
+                };
+                let bodies = node.op.control().into_iter().flat_map(Control::bodies);
+                pending.extend(bodies.rev().map(|(_, body)| body.nodes.iter()));
+                return Some(&node.op);
+            }
+        })
+    }
+}
+
+impl Op {
+    /// The bodies of a branch, loop, checkpoint or traced custom function. Callbacks and hooks have none.
+    pub(crate) fn control(&self) -> Option<&Control> {
+        match &self.0 {
+            OpKind::HigherOrder(operation) => operation.data()?.downcast_ref(),
+            OpKind::Primitive(_) => None,
         }
     }
 }

@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 
 use crate::error::Site;
 use crate::ir::{Effects, Symbols, Type};
-use crate::tensor::{Op, OpKind, Tensor, Wrapping};
+use crate::tensor::{Op, Tensor, Wrapping};
 
 /// A traced program over flat leaves, made by [`trace`](crate::trace).
 ///
@@ -93,31 +93,5 @@ impl Graph {
 
     pub(crate) fn effects(&self) -> Effects {
         self.nodes.iter().map(|node| node.op.effects()).collect()
-    }
-
-    /// Every operation, those of nested bodies too.
-    pub fn ops(&self) -> impl Iterator<Item = &Op> {
-        let mut pending = vec![self.nodes.iter()];
-        std::iter::from_fn(move || {
-            loop {
-                let Some(node) = pending.last_mut()?.next() else {
-                    pending.pop();
-                    continue;
-                };
-                let bodies = node.op.control().into_iter().flat_map(Control::bodies);
-                pending.extend(bodies.rev().map(|(_, body)| body.nodes.iter()));
-                return Some(&node.op);
-            }
-        })
-    }
-}
-
-impl Op {
-    /// The bodies of a branch, loop, checkpoint or traced custom function. Callbacks and hooks have none.
-    pub(crate) fn control(&self) -> Option<&Control> {
-        match &self.0 {
-            OpKind::HigherOrder(operation) => operation.data()?.downcast_ref(),
-            OpKind::Primitive(_) => None,
-        }
     }
 }

@@ -3,7 +3,7 @@
 //! An analysis of a loop goes over its body until nothing changes, and each time asks again of the loops inside.
 //! Without a memory, that work would be exponential in the depth of nesting.
 
-use super::{Recent, Var};
+use super::Recent;
 use crate::ir::Size;
 use crate::tensor::Randomness;
 
@@ -14,7 +14,7 @@ pub(crate) enum Question {
     Tangents { inputs: Vec<bool> },
     Tracked { inputs: Vec<bool> },
     Batched { inputs: Vec<bool>, size: Size, randomness: Randomness },
-    WayBack { tracked: Vec<bool>, outputs: Vec<bool>, recalled: Vec<Var>, active_hooks: usize },
+    WayBack { tracked: Vec<bool>, outputs: Vec<bool>, recalled: Vec<usize>, active_hooks: usize },
 }
 
 pub(crate) type Answers = Recent<Question, Vec<bool>, 64>;

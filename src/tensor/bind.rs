@@ -9,13 +9,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::level::SavedStack;
-use super::{Boxed, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, generator, wrapper};
+use super::{Aliasing, Boxed, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, generator};
 use crate::cpu::{self, Array};
-use crate::error::{Error, OrRaise, Result, Site, ensure, error};
+use crate::error::{Error, OrRaise, Result, Site, catch, ensure, error};
 use crate::ir::{Primitive, Scalar, Type, TypeRef, Types, known};
-
-/// Operands or results.
-pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
 
 /// `collect`, for lists that nearly always fit inline. It skips the general path, which is slow for them.
 #[inline(always)]
@@ -102,7 +99,7 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
         }
         if has_wrapper && (matches!(takes, Takes::Records { .. }) || args.iter().any(|x| x.wraps_tensor_of(level))) {
             SavedStack::expose(Some(level));
-            return wrapper::dispatch(op, args);
+            return dispatch_to_wrappers(op, args);
         }
         if takes != Takes::No || args.iter().any(|arg| level.owns(arg)) {
             SavedStack::expose(level.below.as_ref());
@@ -117,16 +114,55 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
     }
     match &op.0 {
         _ if is_for_modes(op) => ModeStack::dispatch(op, &args),
-        OpKind::Primitive(_) if has_wrapper => wrapper::dispatch(op, args),
+        OpKind::Primitive(_) if has_wrapper => dispatch_to_wrappers(op, args),
         OpKind::Primitive(primitive) => run_kernel(primitive, args).or_raise(),
         OpKind::HigherOrder(operation) => operation.evaluate(args.into_vec()).into(),
     }
+}
+
+/// Offers a primitive to each wrapper among the operands, and failing that runs it on their dense forms.
+#[cold]
+fn dispatch_to_wrappers(op: &Op, args: Tensors) -> Tensors {
+    if let Some(primitive) = op.primitive() {
+        primitive.infer_for(&args).or_raise();
+        for wrapper in args.iter().filter_map(Tensor::wrapped) {
+            let handled = wrapper
+                .dispatch(op, &args)
+                .and_then(|given| given.map(|given| op.check_results(&args, given)).transpose());
+            if let Some(results) =
+                handled.map_err(|error| error.within(format_args!("the wrapper {}", wrapper.name()))).or_raise()
+            {
+                return results;
+            }
+        }
+    }
+    let results = bind_all(op, args.iter().cloned().map(Tensor::into_dense).collect());
+    let (Aliasing::View { operand } | Aliasing::Write { operand }) = op.aliasing() else { return results };
+    let rewrapped = args[operand].wrapped().and_then(|wrapper| wrapper.rewrap(&results[0]));
+    rewrapped.map_or(results, |result| op.check_results(&args, vec![result]).or_raise())
 }
 
 /// Modes see the primitives inside a higher-order operation, not the operation itself.
 #[inline]
 fn is_for_modes(op: &Op) -> bool {
     !ModeStack::is_empty() && op.primitive().is_some()
+}
+
+impl Op {
+    #[track_caller]
+    pub(crate) fn bind(&self, args: Vec<Tensor>) -> Vec<Tensor> {
+        bind_all(self, args.into()).into_vec()
+    }
+
+    /// Applies the operation. From inside a mode, this goes on to the next one down.
+    ///
+    /// # Errors
+    /// If the operands do not fit the operation, or its kernel fails.
+    #[track_caller]
+    pub fn apply(&self, args: &[Tensor]) -> Result<Vec<Tensor>> {
+        let _site = Site::here().enter();
+        catch(|| self.bind(args.into()))
+    }
 }
 
 impl Primitive {

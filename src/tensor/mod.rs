@@ -15,7 +15,7 @@ pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
 pub(crate) use crate::error::lock;
-pub(crate) use bind::{Tensors, bind, bind_all, listed};
+pub(crate) use bind::{bind, bind_all, listed};
 pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes};
@@ -26,6 +26,8 @@ pub(crate) use wrapper::{Wrapped, Wrapping};
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, LazyLock};
+
+use smallvec::SmallVec;
 
 use crate::cpu::Array;
 use crate::error::raise;
@@ -48,6 +50,9 @@ pub struct Tensor(Arc<Repr>);
 // An error or panic leaves every tensor as it was.
 impl UnwindSafe for Tensor {}
 impl RefUnwindSafe for Tensor {}
+
+/// Operands or results.
+pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
 
 pub(crate) enum Repr {
     Dense(Array),

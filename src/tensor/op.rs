@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{GradientHook, Tensor, Tensors, bind_all, types_of};
-use crate::error::{Error, ErrorKind, Result, Site, catch};
+use super::{GradientHook, Tensor, Tensors, types_of};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Effects, Primitive, Size, Types};
 
 /// A primitive with its attributes, as graphs hold them and modes see them.
@@ -153,11 +153,6 @@ impl Op {
         }
     }
 
-    #[track_caller]
-    pub(crate) fn bind(&self, args: Vec<Tensor>) -> Vec<Tensor> {
-        bind_all(self, args.into()).into_vec()
-    }
-
     /// Checks what a user's handler gave against the shape rule.
     pub(super) fn check_results(&self, args: &[Tensor], results: Vec<Tensor>) -> Result<Tensors> {
         let Some(primitive) = self.primitive() else { return Ok(results.into()) };
@@ -203,16 +198,6 @@ impl Op {
     /// Whether the operation writes to its first operand, which is also its result.
     pub fn is_mutation(&self) -> bool {
         self.primitive().is_some_and(Primitive::is_mutation)
-    }
-
-    /// Applies the operation. From inside a mode, this goes on to the next one down.
-    ///
-    /// # Errors
-    /// If the operands do not fit the operation, or its kernel fails.
-    #[track_caller]
-    pub fn apply(&self, args: &[Tensor]) -> Result<Vec<Tensor>> {
-        let _site = Site::here().enter();
-        catch(|| self.bind(args.into()))
     }
 }
 

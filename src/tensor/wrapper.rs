@@ -2,8 +2,8 @@
 
 use std::any::Any;
 
-use super::{Aliasing, Level, Op, Repr, Tensor, Tensors, bind_all};
-use crate::error::{OrRaise, Result, ensure};
+use super::{Level, Op, Repr, Tensor};
+use crate::error::{Result, ensure};
 
 /// A [`Wrapper`](crate::Wrapper) with its type erased.
 pub(crate) trait Wrapped: Any + Send + Sync {
@@ -39,28 +39,6 @@ impl Tensor {
         let is_inside = |inner: &Tensor| inner.layers().any(|x| level.owns(x) || x.wraps_tensor_of(level));
         self.wrapped().is_some_and(|wrapper| wrapper.inner().iter().any(is_inside))
     }
-}
-
-/// Offers a primitive to each wrapper among the operands, and failing that runs it on their dense forms.
-#[cold]
-pub(super) fn dispatch(op: &Op, args: Tensors) -> Tensors {
-    if let Some(primitive) = op.primitive() {
-        primitive.infer_for(&args).or_raise();
-        for wrapper in args.iter().filter_map(Tensor::wrapped) {
-            let handled = wrapper
-                .dispatch(op, &args)
-                .and_then(|given| given.map(|given| op.check_results(&args, given)).transpose());
-            if let Some(results) =
-                handled.map_err(|error| error.within(format_args!("the wrapper {}", wrapper.name()))).or_raise()
-            {
-                return results;
-            }
-        }
-    }
-    let results = bind_all(op, args.iter().cloned().map(Tensor::into_dense).collect());
-    let (Aliasing::View { operand } | Aliasing::Write { operand }) = op.aliasing() else { return results };
-    let rewrapped = args[operand].wrapped().and_then(|wrapper| wrapper.rewrap(&results[0]));
-    rewrapped.map_or(results, |result| op.check_results(&args, vec![result]).or_raise())
 }
 
 /// Which of a list of tensors are wrappers, and of what kind. A graph holds only what is inside them.

@@ -3,6 +3,7 @@
 mod cache;
 mod compiled;
 mod reverse;
+mod rules;
 
 use std::sync::Arc;
 
