@@ -321,3 +321,33 @@ fn a_layout_that_leaves_its_storage_is_refused() {
     assert!(fits(6, -1, 5) && fits(3, 2, 1) && fits(0, 9, 9) && fits(1 << 40, 0, 5));
     assert!(!fits(7, 1, 0) && !fits(6, -1, 4) && !fits(1, 1, 6) && !fits(5, 1 << 62, 0));
 }
+
+#[test]
+fn eliminations_give_the_same_bits_on_every_instruction_set() {
+    use crate::ir::Linalg::*;
+    let matrices = |[count, rows, columns]: [usize; 3], diagonal: f64| {
+        let entry = |at: usize| {
+            let is_diagonal = at / columns % rows == at % columns;
+            threefry(1, at as i64) as f64 / i64::MAX as f64 + if is_diagonal { diagonal } else { 0.0 }
+        };
+        Array::from_vec((0..count * rows * columns).map(entry).collect(), &[count, rows, columns])
+    };
+    for (count, order, columns) in [(11, 3, 2), (5, 9, 1), (1, 13, 11), (1, 21, 1)] {
+        let (a, b) = (matrices([count, order, order], 0.0), matrices([count, order, columns], 1.0));
+        let definite = matrices([count, order, order], order as f64);
+        let cases: [(_, &[&Array]); 7] = [
+            (Solve, &[&a, &b]),
+            (SolveLower, &[&a, &b]),
+            (SolveUpper, &[&a, &b]),
+            (Cholesky, &[&definite]),
+            (Det, &[&a]),
+            (Cofactor, &[&a]),
+            (Cofactor, &[&definite, &a]),
+        ];
+        for (operation, operands) in cases {
+            let compute = || run(Primitive::Linalg(operation), operands).to_vec::<f64>().unwrap();
+            let expected = compute();
+            super::simd::on_each_instruction_set(|set| assert!(compute() == expected, "{operation:?} on {set}"));
+        }
+    }
+}

@@ -92,7 +92,7 @@ fn eigh_is_orthonormal_and_ascending() {
 fn solutions_and_cholesky_factors_are_backward_stable() {
     for (name, a) in [3, 20, 70, 140].into_iter().flat_map(|order| structured(order, order)) {
         let order = a.shape()[0];
-        let (a, b) = (&a + eye(order) * ((a.norm() + 1.0) * 1e-9), normal(2, &[order, 2]));
+        let (a, b) = (&a + normal(3, a.shape()) * ((a.norm() + 1.0) * 1e-9), normal(2, &[order, 2]));
         let x = a.solve(&b);
         assert!(((a.matmul(&x) - b).norm() / (a.norm() * x.norm())).item::<f64>() < 1e-14, "{name}");
         let definite = a.matmul(&a.t()) + eye(order) * (a.norm_squared() * 1e-12);

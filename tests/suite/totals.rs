@@ -8,7 +8,7 @@ fn an_f32_total_does_not_stall() {
     let large = (1 << 24) as f32;
     for (rows, columns) in [(1, 1), (3, 40), (5000, 1), (2000, 20)] {
         let (base, index) = (Tensor::full([rows, columns], large), Tensor::zeros([100], DType::I64));
-        for index in [Tensor::arange(0..100) * 0, index] {
+        for index in [Tensor::from_vec(vec![0_i64; 100], [100]).unwrap(), index] {
             let total = base.index_add(0, &index, &Tensor::ones([100, columns], DType::F32));
             assert_eq!(total.at(0), Tensor::full([columns], large + 100.0));
             assert!(total.slice(s![1..]) == base.slice(s![1..]));
