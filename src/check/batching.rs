@@ -1,6 +1,6 @@
 //! `vmap` against a loop.
 
-use super::Precision;
+use super::precision::Precision;
 use super::subject::{Leaf, Subject, values};
 use crate::error::Result;
 use crate::tensor::Tensor;

@@ -2,12 +2,18 @@
 
 use ndarray::Array2;
 
+use super::precision::Precision;
 use super::subject::{Leaf, Subject, values};
-use super::{Mode, Precision};
 use crate::error::{OrRaise, Result};
 use crate::ir::DType;
 use crate::tensor::Tensor;
 use crate::transforms::{Call1, jvp, vjp};
+
+#[derive(Clone, Copy)]
+pub(super) enum Mode {
+    Forward,
+    Reverse,
+}
 
 /// Rows are the entries of the outputs that vary, and columns those of the inputs that do.
 type Jacobian = Array2<f64>;

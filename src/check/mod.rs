@@ -2,6 +2,7 @@
 
 mod batching;
 mod derivatives;
+mod precision;
 mod subject;
 
 use std::panic::Location;
@@ -11,6 +12,8 @@ use crate::interpreters::Template;
 use crate::ir::DType;
 use crate::transforms::{Func, transform};
 use crate::tree::{self, Nest, Tree};
+use derivatives::Mode;
+use precision::Precision;
 use subject::Subject;
 
 transform! {
@@ -115,21 +118,6 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Check<F, Args> {
     }
 }
 
-/// The accuracy that the leaves' dtypes allow.
-struct Precision {
-    tolerance: f64,
-    step: f64,
-    epsilon: f64,
-}
-
-impl Precision {
-    /// Whether `a` and `b` agree, where `noise` is the rounding error known to be in one of them.
-    fn agree(&self, a: f64, b: f64, noise: f64) -> bool {
-        let error = (a - b).abs();
-        error.is_finite() && error <= self.tolerance * a.abs().max(b.abs()).max(1.0) + noise
-    }
-}
-
 impl Settings {
     fn precision(&self, subject: &Subject) -> Precision {
         let is_single = subject.inputs.iter().chain(&subject.outputs).any(|leaf| leaf.value.dtype() == DType::F32);
@@ -164,10 +152,4 @@ impl Settings {
         let descend = |derivative: &Subject| self.descend(derivative, lower, precision);
         self.modes().try_for_each(|mode| derivatives::with_derivative(subject, mode, &descend))
     }
-}
-
-#[derive(Clone, Copy)]
-enum Mode {
-    Forward,
-    Reverse,
 }

@@ -18,6 +18,7 @@ mod reduce;
 mod scan;
 mod simd;
 mod sort;
+mod step;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use crate::error::{Cause, Result, error};
-use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Scalar, Type, TypeRef, Unary, known, sizes};
+use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Scalar, Type, Unary, known};
 
 /// Runs a primitive whose shape rule gave `results`. It may reuse the buffer of an owned operand.
 #[inline]
@@ -49,12 +50,6 @@ pub(crate) fn run(
     }
     let shape = known(&results[0].shape).ok_or_else(layout::escaped_size)?;
     Ok(SmallVec::from_buf([run_single(primitive, operands, results[0].dtype, shape)?]))
-}
-
-/// Runs a primitive that has one result, as a step of another's kernel.
-fn apply<const N: usize>(primitive: &Primitive, operands: [Array; N]) -> Result<Array> {
-    let types = primitive.infer(&operands.each_ref().map(|x| TypeRef { dtype: x.dtype(), shape: sizes(x.shape()) }))?;
-    Ok(run(primitive, &mut operands.map(Cow::Owned), &types)?.remove(0))
 }
 
 /// Runs a primitive that has one result, of this dtype and shape.

@@ -2,7 +2,8 @@
 //! though that factor alone decides the result.
 
 use super::array::Array;
-use super::{apply, survey};
+use super::step::apply;
+use super::survey;
 use crate::error::Result;
 use crate::ir::{Binary, Comparison, Primitive, Scalar, Unary};
 

@@ -4,42 +4,14 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::absence::through_rule;
+use super::draws::draws_of_graph;
 use super::functionalized::Functionalized;
+use super::rules::{Derivatives, Resize, Rules, Saved};
 use crate::error::{Result, Site, raise, require};
 use crate::graph::{Control, Graph};
 use crate::interpreters::Body;
-use crate::ir::{Effects, Size, Types};
+use crate::ir::{Effects, Types};
 use crate::tensor::{Batch, Cotangent, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
-
-pub(super) type Resize<'a> = &'a dyn Fn(Size) -> Result<Size>;
-/// A gradient or tangent for each leaf. `None` is a zero.
-pub(super) type Derivatives = Vec<Option<Tensor>>;
-
-/// The five methods of a custom function, over flat leaves.
-pub(super) trait Rules: Send + Sync + 'static {
-    fn name(&self) -> &str;
-    fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor>;
-    fn setup(&self, needs_grad: &[bool], inputs: &[Tensor], outputs: &[Tensor]) -> Saved;
-    fn backward(&self, saved: &Saved, grads: Derivatives) -> Derivatives;
-    fn jvp(&self, saved: &Saved, tangents: Derivatives) -> Derivatives;
-    fn vmap(self: Arc<Self>, batch: &Batch, inputs: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>);
-    fn resize(self: Arc<Self>, resize: Resize) -> Result<Arc<dyn Rules>>;
-}
-
-/// One level's record of a call. The tensors are kept apart so that `vmapify` can map over them.
-#[derive(Clone)]
-pub(super) struct Saved {
-    pub tensors: Vec<Tensor>,
-    pub state: Arc<dyn Any + Send + Sync>,
-    /// Which outputs have a derivative.
-    pub differentiable: Vec<bool>,
-}
-
-impl Saved {
-    pub fn state<T: 'static>(&self) -> &T {
-        self.state.downcast_ref().expect("rules read the state that their own setup made")
-    }
-}
 
 pub(super) struct Call {
     pub rules: Arc<dyn Rules>,
@@ -107,7 +79,7 @@ impl HigherOrder for Call {
             raise!(Transform, "{}::forward captured the fake tensor {}; pass it as an input", self.name(), fake.ty());
         }
         require!(
-            Site::here().first_example == 0 || super::Generator::draws_of(&graph) == 0,
+            Site::here().first_example == 0 || draws_of_graph(&graph) == 0,
             Transform,
             "{}::forward draws random numbers, which traced chunks cannot share; pass it a `Key`, or drop `chunk_size`",
             self.name()

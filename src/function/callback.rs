@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndarray::ArrayD;
 
-use super::call::{Derivatives, Resize};
+use super::rules::{Derivatives, Resize};
 use crate::error::{OrRaise, Result, Site, raise};
 use crate::interpreters::signature;
 use crate::ir::{Effects, Element, Shape, Type, Types};

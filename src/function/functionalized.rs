@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::call::{Derivatives, Resize, Rules, Saved};
+use super::rules::{Derivatives, Resize, Rules, Saved};
 use crate::error::Result;
 use crate::interpreters::functionalize;
 use crate::tensor::{Batch, Tensor};

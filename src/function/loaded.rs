@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::call::{Call, Derivatives, Resize, Rules, Saved};
+use super::call::Call;
+use super::rules::{Derivatives, Resize, Rules, Saved};
 use super::vmapify::vmapify;
 use crate::error::{Result, raise};
 use crate::graph::Graph;

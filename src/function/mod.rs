@@ -6,10 +6,12 @@
 mod absence;
 mod call;
 mod callback;
+mod draws;
 mod from_graphs;
 mod functionalized;
 mod loaded;
 mod reductify;
+mod rules;
 mod seeded;
 mod typed;
 mod vmapify;
@@ -22,6 +24,7 @@ pub(crate) use loaded::loaded_function;
 pub(crate) use seeded::Generator;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::interpreters::Template;
 use crate::tensor::Randomness;
 use crate::tree::Tree;
 
@@ -104,8 +107,16 @@ pub trait Function: Send + Sync + Sized + 'static {
     /// Calls the function. This is not for overriding.
     #[track_caller]
     fn apply(self, input: &Self::Input) -> Self::Output {
-        typed::apply(self, input)
+        Typed::apply(self, input)
     }
+}
+
+/// A function, with the structure of one call's input and output.
+struct Typed<F: Function> {
+    function: F,
+    name: String,
+    input: F::Input,
+    output: Template<F::Output>,
 }
 
 /// What the default methods give, by which a missing rule is told from a failing one.

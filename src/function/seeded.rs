@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use super::call::{self, Call, Derivatives, Resize, Rules, Saved};
+use super::call::{self, Call};
+use super::draws::{draws_of, draws_of_graph};
+use super::rules::{Derivatives, Resize, Rules, Saved};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::{Binary, Effects, Primitive, Size};
@@ -38,15 +40,7 @@ impl Generator {
 
     /// How many draws one run of `graph` takes from the generator.
     pub fn draws_of(graph: &Graph) -> Size {
-        graph.nodes.iter().fold(Size::ZERO, |sum, node| sum + draws_of(&node.op))
-    }
-}
-
-fn draws_of(op: &Op) -> Size {
-    match &op.0 {
-        OpKind::Primitive(Primitive::Reserve(draws)) => *draws,
-        _ if op.effects().contains(Effects::DRAWS) => Size::ONE,
-        _ => Size::ZERO,
+        draws_of_graph(graph)
     }
 }
 

@@ -2,21 +2,15 @@
 
 use std::sync::Arc;
 
-use super::call::{self, Derivatives, Resize, Rules, Saved};
+use super::call;
+use super::rules::{Derivatives, Resize, Rules, Saved};
 use super::vmapify::vmapify;
-use super::{Context, Function, NoRule, Setup, VmapInfo};
+use super::{Context, Function, NoRule, Setup, Typed, VmapInfo};
 use crate::error::{OrRaise, Result, Site, catch, ensure, error, require, short_type_name};
 use crate::interpreters::{self, Template};
 use crate::ir::{Size, Type, View};
 use crate::tensor::{Batch, Cotangent, Tensor, types_of};
 use crate::tree::{self, Tree};
-
-struct Typed<F: Function> {
-    function: F,
-    name: String,
-    input: F::Input,
-    output: Template<F::Output>,
-}
 
 struct State<S> {
     saved: S,
@@ -25,15 +19,15 @@ struct State<S> {
     outputs: Vec<Type>,
 }
 
-#[track_caller]
-pub(super) fn apply<F: Function>(function: F, input: &F::Input) -> F::Output {
-    let name = short_type_name::<F>();
-    let rules = Arc::new(Typed { function, name, input: tree::skeleton(input), output: Template::new() });
-    let outputs = call::apply(rules.clone(), input.leaves());
-    rules.output.fill(outputs)
-}
-
 impl<F: Function> Typed<F> {
+    #[track_caller]
+    pub(super) fn apply(function: F, input: &F::Input) -> F::Output {
+        let name = short_type_name::<F>();
+        let rules = Arc::new(Self { function, name, input: tree::skeleton(input), output: Template::new() });
+        let outputs = call::apply(rules.clone(), input.leaves());
+        rules.output.fill(outputs)
+    }
+
     /// Runs one of the user's methods, and checks on what it gave. An error names the function and the rule.
     fn run<T>(&self, rule: &str, method: impl FnOnce() -> Result<T>) -> T {
         let outcome = {

@@ -6,8 +6,9 @@
 use std::sync::Arc;
 
 use super::absence::Idle;
-use super::call::{self, Derivatives, Resize, Rules, Saved};
+use super::call;
 use super::reductify::reduce_to_input;
+use super::rules::{Derivatives, Resize, Rules, Saved};
 use crate::error::{OrRaise, Result};
 use crate::interpreters::vmap;
 use crate::ir::DType;

@@ -25,3 +25,8 @@ impl Tolerance {
         tolerance.is_finite().then(|| residual.detach().abs().le(reach((1.0 + x.detach().abs()) * tolerance)).all())
     }
 }
+
+/// `x`, or NaN in every derivative too unless `is_solved`.
+pub(super) fn nan_unless(is_solved: &Tensor, x: Tensor) -> Tensor {
+    is_solved.if_else(Tensor::ones([], x.dtype()), f64::NAN) * x
+}

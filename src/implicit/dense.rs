@@ -1,8 +1,11 @@
 //! The default solver, which forms ∂F/∂x and factors it.
 
-use super::convergence::Tolerance;
-use super::rule::LinearSolver;
-use super::{Equation, solution};
+use super::convergence::{Tolerance, nan_unless};
+use super::rule::{LinearSolver, Slope};
+use super::solution::{Equation, solution};
+use crate::ir::Primitive;
+use crate::tensor::{Tensor, bind};
+use crate::transforms::{Call1, vmap};
 use crate::tree::Tree;
 
 /// [`root`](super::root) and [`fixed_point`](super::fixed_point), with their option.
@@ -36,16 +39,25 @@ impl Dense {
     /// As [`root`](super::root).
     #[track_caller]
     pub fn root<X: Tree, P: Tree>(self, theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-        solution(Equation::Root, self.solver(), &|x| residual(x, theta), &|| solver(theta))
+        solution(Equation::Root, self, &|x| residual(x, theta), &|| solver(theta))
     }
 
     /// As [`fixed_point`](super::fixed_point).
     #[track_caller]
     pub fn fixed_point<X: Tree, P: Tree>(self, theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-        solution(Equation::FixedPoint, self.solver(), &|x| step(x, theta), &|| solver(theta))
+        solution(Equation::FixedPoint, self, &|x| step(x, theta), &|| solver(theta))
     }
+}
 
-    fn solver(self) -> LinearSolver {
-        LinearSolver::Dense(self.residual_tolerance)
+impl LinearSolver for Dense {
+    fn solve(&self, Slope { operator, is_transposed, x, residual }: Slope, rhs: &Tensor) -> Tensor {
+        let identity = bind(Primitive::Eye(rhs.size(0), rhs.dtype()), []);
+        let matrix = vmap(operator).out_dims(1).call(&identity);
+        let jacobian = if is_transposed { matrix.t() } else { matrix.clone() };
+        let reach = |moves: Tensor| jacobian.detach().abs().matmul(&moves);
+        match self.residual_tolerance.admits(x, &residual, reach) {
+            Some(is_solved) => nan_unless(&is_solved, is_solved.if_else(matrix, identity).solve(rhs)),
+            None => matrix.solve(rhs),
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! A linear solver that needs only products with the matrix: restarted GMRES, in the "adaptive simpler"
 //! form, which updates the solution at each step and so has no least-squares problem to solve.
 
-use super::convergence::Tolerance;
-use super::rule::{LinearSolver, Operator};
-use super::{Equation, attach, solution, without_derivatives};
+use super::convergence::{Tolerance, nan_unless};
+use super::rule::{LinearSolver, Operator, Slope};
+use super::solution::{Equation, attach, solution, without_derivatives};
 use crate::control::while_loop;
 use crate::error::{ensure, require};
 use crate::function::callback;
@@ -32,7 +32,7 @@ pub struct Gmres {
     tolerance: Option<f64>,
     restart: usize,
     max_steps: usize,
-    pub(super) residual_tolerance: Tolerance,
+    residual_tolerance: Tolerance,
 }
 
 impl Default for Gmres {
@@ -84,20 +84,20 @@ impl Gmres {
     /// As [`root`](super::root).
     #[track_caller]
     pub fn root<X: Tree, P: Tree>(self, theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-        solution(Equation::Root, LinearSolver::MatrixFree(self), &|x| residual(x, theta), &|| solver(theta))
+        solution(Equation::Root, self, &|x| residual(x, theta), &|| solver(theta))
     }
 
     /// As [`fixed_point`](super::fixed_point).
     #[track_caller]
     pub fn fixed_point<X: Tree, P: Tree>(self, theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-        solution(Equation::FixedPoint, LinearSolver::MatrixFree(self), &|x| step(x, theta), &|| solver(theta))
+        solution(Equation::FixedPoint, self, &|x| step(x, theta), &|| solver(theta))
     }
 
     /// The solution is itself a root, so its derivatives are further solves and never go through the loop.
-    pub(super) fn solve(self, operator: Operator, rhs: &Tensor) -> Tensor {
+    fn solve_system(self, operator: Operator, rhs: &Tensor) -> Tensor {
         let x = without_derivatives(&mut || vec![self.iterate(operator, rhs)]).remove(0);
         let checked_already = Self { residual_tolerance: Tolerance::UNCHECKED, ..self };
-        attach("Gmres", LinearSolver::MatrixFree(checked_already), x, &|x| operator(x) - rhs)
+        attach("Gmres", checked_already, x, &|x| operator(x) - rhs)
     }
 
     fn iterate(self, operator: Operator, rhs: &Tensor) -> Tensor {
@@ -125,6 +125,19 @@ impl Gmres {
         );
         require_convergence(residual.norm(), steps, tolerance);
         x * scale
+    }
+}
+
+impl LinearSolver for Gmres {
+    fn solve(&self, Slope { operator, x, residual, .. }: Slope, rhs: &Tensor) -> Tensor {
+        const GOLDEN_ANGLE: f64 = 2.399963229728653;
+        // One product with an irregular vector shows how large the entries are.
+        let probe = || (Tensor::iota(x.size(0)).to_dtype(x.dtype()) * GOLDEN_ANGLE).cos();
+        let reach = |moves: Tensor| operator(&probe()).peak(&[0]) * moves.peak(&[0]);
+        match self.residual_tolerance.admits(x, &residual, reach) {
+            Some(is_solved) => nan_unless(&is_solved, self.solve_system(operator, &is_solved.if_else(rhs, 0.0))),
+            None => self.solve_system(operator, rhs),
+        }
     }
 }
 

@@ -1,64 +1,30 @@
 //! The implicit function theorem as a custom function.
 
-use super::Gmres;
-use super::convergence::Tolerance;
 use super::residual::Residual;
 use crate::error::Result;
 use crate::function::{Context, Function, Setup};
 use crate::interpreters::Body;
-use crate::ir::Primitive;
-use crate::tensor::{Tensor, bind};
-use crate::transforms::{Call1, jvp, linearize, vjp, vmap};
+use crate::tensor::Tensor;
+use crate::transforms::{Call1, jvp, linearize, vjp};
 
 /// A linear map of vectors.
 pub(super) type Operator<'a> = &'a dyn Fn(&Tensor) -> Tensor;
 
-#[derive(Clone, Copy)]
-pub(super) enum LinearSolver {
-    Dense(Tolerance),
-    MatrixFree(Gmres),
-}
-
 /// ∂F/∂x or its transpose, at a point `x` where F is `residual`.
-struct Slope<'a> {
-    operator: Operator<'a>,
-    is_transposed: bool,
-    x: &'a Tensor,
-    residual: Tensor,
+pub(super) struct Slope<'a> {
+    pub operator: Operator<'a>,
+    pub is_transposed: bool,
+    pub x: &'a Tensor,
+    pub residual: Tensor,
 }
 
-impl LinearSolver {
+pub(super) trait LinearSolver: Send + Sync + 'static {
     /// NaN if the point is no solution. Then nothing is solved, so that an example which is masked out later
     /// cannot raise an error.
-    fn solve(self, Slope { operator, is_transposed, x, residual }: Slope, rhs: &Tensor) -> Tensor {
-        let (is_solved, solution) = match self {
-            Self::Dense(tolerance) => {
-                let identity = bind(Primitive::Eye(rhs.size(0), rhs.dtype()), []);
-                let matrix = vmap(operator).out_dims(1).call(&identity);
-                let jacobian = if is_transposed { matrix.t() } else { matrix.clone() };
-                let reach = |moves: Tensor| jacobian.detach().abs().matmul(&moves);
-                let Some(is_solved) = tolerance.admits(x, &residual, reach) else { return matrix.solve(rhs) };
-                let solution = is_solved.if_else(matrix, identity).solve(rhs);
-                (is_solved, solution)
-            }
-            Self::MatrixFree(gmres) => {
-                // One product with an irregular vector shows how large the entries are.
-                let probe = || (Tensor::iota(x.size(0)).to_dtype(x.dtype()) * GOLDEN_ANGLE).cos();
-                let reach = |moves: Tensor| operator(&probe()).peak(&[0]) * moves.peak(&[0]);
-                let Some(is_solved) = gmres.residual_tolerance.admits(x, &residual, reach) else {
-                    return gmres.solve(operator, rhs);
-                };
-                let solution = gmres.solve(operator, &is_solved.if_else(rhs, 0.0));
-                (is_solved, solution)
-            }
-        };
-        solution * is_solved.if_else(Tensor::ones([], x.dtype()), f64::NAN)
-    }
+    fn solve(&self, slope: Slope, rhs: &Tensor) -> Tensor;
 }
 
-const GOLDEN_ANGLE: f64 = 2.399963229728653;
-
-pub(super) fn apply(residual: Body, linear: LinearSolver, x: Tensor) -> Tensor {
+pub(super) fn apply(residual: Body, linear: Box<dyn LinearSolver>, x: Tensor) -> Tensor {
     let (residual, theta) = Residual::new(residual);
     ImplicitRoot { residual, linear }.apply(&(theta, x))
 }
@@ -69,7 +35,7 @@ pub(super) fn apply(residual: Body, linear: LinearSolver, x: Tensor) -> Tensor {
 /// under any outer transform, which gives the higher orders.
 struct ImplicitRoot {
     residual: Residual,
-    linear: LinearSolver,
+    linear: Box<dyn LinearSolver>,
 }
 
 type Point = (Vec<Tensor>, Tensor);

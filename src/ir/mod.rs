@@ -6,6 +6,7 @@ mod effect;
 mod infer;
 mod primitive;
 mod size;
+mod size_arithmetic;
 mod symbols;
 mod view;
 

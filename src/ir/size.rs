@@ -5,8 +5,7 @@ use std::ops::{Add, Mul, Sub};
 
 use smallvec::SmallVec;
 
-use super::symbols::{Polynomial, Symbols};
-use crate::error::{OrRaise, Result, ensure, error};
+use crate::error::{OrRaise, Result, ensure};
 
 /// The length of a dimension: a number, or an expression in a trace's dynamic sizes.
 ///
@@ -41,6 +40,11 @@ impl Size {
         Ok(Self(length))
     }
 
+    #[inline]
+    pub(super) fn if_possible(length: usize) -> Option<Self> {
+        (length < SYMBOLIC).then_some(Self(length))
+    }
+
     /// The number, unless this size is dynamic.
     #[inline]
     pub fn get(self) -> Option<usize> {
@@ -58,39 +62,6 @@ impl Size {
     /// Whether this size is greater than `other` for certain. Dynamic sizes are checked when they are known.
     pub(crate) fn exceeds(self, other: Self) -> bool {
         matches!((self.get(), other.get()), (Some(a), Some(b)) if a > b)
-    }
-
-    #[inline]
-    fn combine(
-        self,
-        sign: char,
-        other: Self,
-        numbers: impl Fn(usize, usize) -> Option<usize>,
-        expressions: fn(&Polynomial, &Polynomial) -> Option<Polynomial>,
-    ) -> Result<Self> {
-        let size = match (self.get(), other.get()) {
-            (Some(a), Some(b)) => numbers(a, b).filter(|&length| length < SYMBOLIC).map(Self),
-            _ => Symbols::combine(self, other, expressions)?,
-        };
-        size.ok_or_else(|| error!(Shape, "{self} {sign} {other} is not a possible size"))
-    }
-
-    pub(crate) fn checked_add(self, other: Self) -> Result<Self> {
-        self.combine('+', other, usize::checked_add, Polynomial::add)
-    }
-
-    pub(crate) fn checked_sub(self, other: Self) -> Result<Self> {
-        self.combine('-', other, usize::checked_sub, Polynomial::sub)
-    }
-
-    #[inline]
-    pub(crate) fn checked_mul(self, other: Self) -> Result<Self> {
-        self.combine('*', other, usize::checked_mul, Polynomial::mul)
-    }
-
-    /// Fails unless `other` divides this size, whatever the dynamic sizes turn out to be.
-    pub(crate) fn exact_div(self, other: Self) -> Result<Self> {
-        self.combine('/', other, |a, b| (a.checked_rem(b)? == 0).then(|| a / b), Polynomial::div)
     }
 }
 
@@ -129,15 +100,6 @@ macro_rules! arithmetic {
     )*};
 }
 arithmetic!(Add add checked_add, Sub sub checked_sub, Mul mul checked_mul);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.get() {
-            Some(length) => write!(f, "{length}"),
-            None => f.write_str(&Symbols::describe(*self)),
-        }
-    }
-}
 
 impl fmt::Debug for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -13,21 +13,22 @@ mod power;
 mod primals;
 mod reduce;
 mod scan;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod view;
 
 pub(crate) use cotangent::{Accumulator, Contribution};
 pub(crate) use primals::Primals;
+pub(crate) use terms::{Contributions, Tangents};
 
 use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{Cumulative, Primitive, Reduction, Size, Unary, View};
 use crate::tensor::{Cotangent, Tensor, Tensors, bind, bind_all};
 use primals::Reads;
+use terms::add_terms;
 
-pub(crate) type Tangents = SmallVec<[Option<Tensor>; 3]>;
-pub(crate) type Contributions = SmallVec<[Option<Contribution>; 2]>;
 /// A flag for each operand.
 pub(crate) type Flags = SmallVec<[bool; 8]>;
 
@@ -70,6 +71,14 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
         Recurrence(_) | StrongRecurrence(_) => Reads::operand(0).and_results(),
         Linalg(_) => Reads::EVERYTHING,
     })
+}
+
+impl Primals {
+    /// Keeps what the rules will read of the operands. `None` if the results have no derivative.
+    #[inline(always)]
+    pub fn of(primitive: &Primitive, args: &[Tensor], tracked: &[bool]) -> Option<Self> {
+        Some(Self::keeping(reads(primitive, tracked)?, args, tracked))
+    }
 }
 
 /// The tangents of the results. At least one operand has a tangent.
@@ -179,11 +188,6 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
             unreachable!("it has no operand to be batched")
         }
     }
-}
-
-/// The sum of the terms that are present.
-fn add_terms(terms: impl IntoIterator<Item = Option<Tensor>>) -> Tensor {
-    terms.into_iter().flatten().reduce(|sum, term| sum + term).expect("an operand has a tangent")
 }
 
 impl Tensor {

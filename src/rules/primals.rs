@@ -44,16 +44,14 @@ pub(crate) struct Primals {
 }
 
 impl Primals {
-    /// Keeps what the rules will read of the operands. `None` if the results have no derivative.
     #[inline(always)]
-    pub fn of(primitive: &Primitive, args: &[Tensor], tracked: &[bool]) -> Option<Self> {
-        let reads = super::reads(primitive, tracked)?;
+    pub(super) fn keeping(reads: Reads, args: &[Tensor], tracked: &[bool]) -> Self {
         let mut primals = Self { operands: SmallVec::new(), results: SmallVec::new(), reads_results: reads.results };
         for (at, (arg, &tracked)) in args.iter().zip(tracked).enumerate() {
             let is_read = reads.operands >> at.min(7) & 1 == 1;
             primals.operands.push(Operand { ty: arg.ty().owned(), value: is_read.then(|| arg.clone()), tracked });
         }
-        Some(primals)
+        primals
     }
 
     /// Keeps the results, if the rules will read them.

@@ -1,12 +1,8 @@
 //! Functions as values: the trait that closures and transforms share, and `call`.
 
+use super::sealed::Sealed;
 use crate::error::Caller;
 use crate::tree::Tree;
-
-pub(crate) mod sealed {
-    pub trait Sealed<Args = ()> {}
-}
-use sealed::Sealed;
 
 /// A function of one to eight trees, each by reference: a closure, an `fn`, or a transform.
 ///

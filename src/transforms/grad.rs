@@ -144,18 +144,3 @@ impl<F: Func<Args, Output: Loss>, Args: Tree, W: Wrt<Args>> Func<Args> for GradA
         evaluate::<F, Args, W>("grad_and_value", &self.f, args)
     }
 }
-
-/// The Hessian of `f` at `x`, times `v`, without forming the Hessian.
-///
-/// ```
-/// # use gradstack::prelude::*;
-/// let f = |x: &Tensor| x.pow(3).sum();
-/// assert_eq!(hvp(f, &tensor![1.0, 2.0], &tensor![1.0, 1.0]), tensor![6.0, 12.0]);
-/// ```
-///
-/// # Panics
-/// As [`grad`] and [`jvp`](super::jvp) do.
-#[track_caller]
-pub fn hvp<X: Tree>(f: impl Func<(X,), Output = Tensor>, x: &X, v: &X) -> X {
-    super::jvp(grad(f), x, v).1
-}

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::slice;
 
-use super::LONGEST_RUN;
 use crate::cpu::array::Array;
 use crate::cpu::elementwise;
 use crate::cpu::math::{Float, is_absent};
@@ -14,6 +13,8 @@ use crate::cpu::tiles::{Axes, Tile, Tiles, offsets_at, steps};
 use crate::error::Result;
 use crate::ir::DType;
 
+/// The most terms that are summed one after another.
+pub(super) const LONGEST_RUN: usize = 256;
 const TILE: usize = 512;
 
 /// `factors` show the first term of each sum, and `summed` leads to the others.

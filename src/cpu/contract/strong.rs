@@ -1,11 +1,13 @@
 //! The contraction of derivatives. A large one is the plain product, mended where that holds a zero or a NaN.
 
+use super::batched;
 use super::small::contract_present;
-use super::{Sums, aligned, batched, contract, suits_small_loops};
+use super::sums::{Sums, aligned, contract, suits_small_loops};
 use crate::cpu::array::Array;
 use crate::cpu::reduce::reduce;
+use crate::cpu::step::apply;
+use crate::cpu::survey;
 use crate::cpu::tiles::steps;
-use crate::cpu::{apply, survey};
 use crate::error::Result;
 use crate::ir::{Binary, Comparison, Contraction, Dims, Primitive, Reduction, Scalar, Unary};
 
@@ -47,17 +49,21 @@ pub(in crate::cpu) fn strong_contract(
 fn mark_absent(plain: Array, labels: &Contraction, has_gaps: [bool; 2], operands: [&Array; 2]) -> Result<Array> {
     let (dtype, shape) = (plain.dtype(), Dims::from_slice(plain.shape()));
     let erase = |result: Array, mask: Array| {
-        let is_needed = reduce(Reduction::Max, &mask, &(0..shape.len()).collect::<Dims>(), &shape)?.first();
+        let is_needed =
+            reduce(Reduction::Max, &mask, &(0..shape.len()).collect::<Dims>(), &vec![1; shape.len()])?.first();
         match is_needed {
             Scalar::Bool(false) => Ok(result),
             _ => apply(&Primitive::Select, [mask, Array::scalar(Scalar::absent(dtype)), result]),
         }
     };
-    let mut result = apply(&Primitive::Unary(Unary::AsDerivative), [plain])?;
+    let mut result =
+        if survey::has_absent(&plain) { apply(&Primitive::Unary(Unary::AsDerivative), [plain])? } else { plain };
     for (at, own) in [&labels.lhs, &labels.rhs].into_iter().enumerate().filter(|&(at, _)| has_gaps[at]) {
         // A sum is absent only if all its terms are.
-        let summed = (0..own.len()).filter(|&dim| !labels.out.contains(&own[dim])).collect();
-        let totals = apply(&Primitive::Reduce(Reduction::Sum, summed), [operands[at].clone()])?;
+        let summed: Dims = (0..own.len()).filter(|&dim| !labels.out.contains(&own[dim])).collect();
+        let mut kept = Dims::from_slice(operands[at].shape());
+        summed.iter().for_each(|&dim| kept[dim] = 1);
+        let totals = reduce(Reduction::Sum, operands[at], &summed, &kept)?;
         result = erase(result, aligned(&apply(&Primitive::IsAbsent, [totals])?, own, &labels.out, &shape))?;
     }
     if has_gaps == [true; 2] && survey::has_present_zero(&result) {
@@ -99,8 +105,8 @@ mod tests {
         for ([m, k, n], special) in sizes.into_iter().flat_map(|sizes| [1.0, f64::INFINITY].map(|x| (sizes, x))) {
             let (a, b) = (matrix(m, k, 0, special), matrix(k, n, 1, special));
             for derivatives in [[true, false], [false, true], [true, true]] {
-                let operands = [Array::from_vec(a.clone(), &[m, k]), Array::from_vec(b.clone(), &[k, n])];
-                let product = apply(&Primitive::StrongContract(labels.clone(), derivatives), operands).unwrap();
+                let [left, right] = [Array::from_vec(a.clone(), &[m, k]), Array::from_vec(b.clone(), &[k, n])];
+                let product = strong_contract(&labels, derivatives, [&left, &right], &[m, n]).unwrap();
                 for (at, found) in product.to_vec::<f64>().unwrap().into_iter().enumerate() {
                     let terms = (0..k).map(|l| [a[at / n * k + l], b[l * n + at % n]]);
                     let present = terms.filter(|term| !(0..2).any(|side| derivatives[side] && is_absent(term[side])));

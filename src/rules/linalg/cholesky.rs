@@ -5,7 +5,7 @@
 //! l11 = cholesky(a11), l21 = a21 l11⁻ᵀ, and l22 = cholesky(a22 - l21 l21ᵀ).
 
 use super::factors::{diagonal_mask, symmetric};
-use super::from_blocks;
+use super::products::from_blocks;
 use crate::ir::Linalg::{SolveLower, SolveUpper};
 use crate::tensor::Tensor;
 

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use super::{Primals, Tangents, add_terms};
 use crate::ir::{Linalg, Primitive};
 use crate::tensor::{Tensor, bind};
-use products::{per_column, per_matrix, postmultiplied, triangle};
+use products::{from_blocks, per_column, per_matrix, postmultiplied, triangle};
 
 /// A tangent for each result.
 pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tensor>]) -> Tangents {
@@ -92,10 +92,6 @@ fn inner_product(t: &Tensor, slope: Tensor) -> Tensor {
 /// One number for each matrix, in a shape that broadcasts to the matrices.
 fn as_matrices(x: &Tensor) -> Tensor {
     x.unsqueeze(-1).unsqueeze(-1)
-}
-
-fn from_blocks(rows: [[Tensor; 2]; 2]) -> Tensor {
-    Tensor::cat(&rows.map(|row| Tensor::cat(&row, -1)), -2)
 }
 
 fn cofactor(operands: impl IntoIterator<Item = Tensor>) -> Tensor {

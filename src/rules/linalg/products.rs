@@ -42,3 +42,7 @@ pub(super) fn per_column(result: Tensor, source: &Tensor) -> Tensor {
 pub(super) fn triangle(matrices: &Tensor, keep: fn(&Tensor, isize) -> Tensor) -> Tensor {
     keep(&Tensor::ones([matrices.size(-2), matrices.size(-1)], DType::Bool), 0)
 }
+
+pub(super) fn from_blocks(rows: [[Tensor; 2]; 2]) -> Tensor {
+    Tensor::cat(&rows.map(|row| Tensor::cat(&row, -1)), -2)
+}
