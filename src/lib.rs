@@ -104,7 +104,7 @@ pub mod modes;
 mod wrapper;
 
 pub use check::{Check, check};
-pub use compile::Backend;
+pub use compile::{Backend, Profile};
 pub use control::{cond, for_loop, scan, scan_reverse, while_loop};
 pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};

@@ -6,10 +6,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use gradstack::prelude::*;
+use gradstack::{Profile, prelude::*};
 use serde_json::{Value, json};
 
 use crate::inner_jit::{self, Call};
+use crate::programs::Named;
 
 const TIMED_FOR: Duration = Duration::from_millis(500);
 const FEWEST_RUNS: usize = 3;
@@ -43,11 +44,50 @@ impl Peer {
     }
 }
 
+type Prepare = dyn Fn(Peer, Vec<Tensor>) -> Option<Call>;
+type Profiler = dyn Fn(Vec<Tensor>) -> Profile;
+
+/// A function from a list of inputs to a list of outputs, in each way to run it.
+struct Forms {
+    prepare: Box<Prepare>,
+    profile: Box<Profiler>,
+}
+
+/// The names of its inputs and of its outputs, in order.
+type Names = [Vec<String>; 2];
+
 pub struct Workload {
     pub name: &'static str,
-    inputs: &'static str,
-    outputs: &'static str,
-    prepare: Box<dyn Fn(Peer, Vec<Tensor>) -> Option<Call>>,
+    /// Without these, it takes and gives all that its file holds.
+    names: Option<Names>,
+    forms: Box<dyn Fn(&Names) -> Forms>,
+}
+
+/// `pack` makes the function's argument from the inputs, and `unpack` lists its outputs.
+fn forms<X: Tree + 'static, Y: Tree + 'static>(
+    name: &'static str,
+    function: fn(&X) -> Y,
+    pack: impl Fn(Vec<Tensor>) -> X + Clone + 'static,
+    unpack: impl Fn(Y) -> Vec<Tensor> + Clone + 'static,
+) -> Forms {
+    let pack_too = pack.clone();
+    let prepare = move |peer, inputs: Vec<Tensor>| -> Option<Call> {
+        let (argument, unpack) = (pack(inputs.clone()), unpack.clone());
+        match peer {
+            Peer::Eager => Some(Box::new(move || unpack(function(&argument)))),
+            Peer::Jit => {
+                let compiled = jit(function);
+                Some(Box::new(move || unpack(compiled.call(&argument))))
+            }
+            Peer::InnerJit => inner_jit::below_outermost(name, inputs),
+            Peer::InnermostJit => inner_jit::innermost(name, inputs),
+        }
+    };
+    let profile = move |inputs| {
+        let (compiled, arguments) = (jit(function), (pack_too(inputs),));
+        (0..2 * FEWEST_RUNS).map(|_| compiled.profile(&arguments)).min_by_key(Profile::total).expect("it has run")
+    };
+    Forms { prepare: Box::new(prepare), profile: Box::new(profile) }
 }
 
 impl Workload {
@@ -58,35 +98,49 @@ impl Workload {
         outputs: &'static str,
         function: fn(&[Tensor; I]) -> [Tensor; O],
     ) -> Self {
-        assert_eq!([inputs, outputs].map(|names| names.split(' ').count()), [I, O], "{name}");
-        let prepare = move |peer, inputs: Vec<Tensor>| -> Option<Call> {
-            let leaves = std::array::from_fn(|at| inputs[at].clone());
-            match peer {
-                Peer::Eager => Some(Box::new(move || function(&leaves).into())),
-                Peer::Jit => {
-                    let compiled = jit(function);
-                    Some(Box::new(move || compiled.call(&leaves).into()))
-                }
-                Peer::InnerJit => inner_jit::below_outermost(name, inputs),
-                Peer::InnermostJit => inner_jit::innermost(name, inputs),
-            }
+        let names: Names = [inputs, outputs].map(|names| names.split(' ').map(String::from).collect());
+        assert_eq!(names.each_ref().map(Vec::len), [I, O], "{name}");
+        let pack = |inputs: Vec<Tensor>| std::array::from_fn(|at| inputs[at].clone());
+        Self { name, names: Some(names), forms: Box::new(move |_| forms(name, function, pack, Vec::from)) }
+    }
+
+    pub fn program(name: &'static str, function: fn(&Named) -> Named) -> Self {
+        let forms = move |names: &Names| {
+            let [inputs, outputs] = names.clone();
+            let pack = move |tensors| inputs.iter().cloned().zip(tensors).collect();
+            forms(name, function, pack, move |named: Named| outputs.iter().map(|name| named[name].clone()).collect())
         };
-        Self { name, inputs, outputs, prepare: Box::new(prepare) }
+        Self { name, names: None, forms: Box::new(forms) }
+    }
+
+    /// The names, the inputs and the reference outputs.
+    fn load(&self, folder: &Path) -> Outcome<(Names, Vec<Tensor>, Vec<Tensor>)> {
+        let file = gradstack::io::read_safetensors(folder.join(format!("{}.safetensors", self.name)))?;
+        let all = |prefix| file.keys().filter_map(|key| key.strip_prefix(prefix)).map(String::from).collect();
+        let names = self.names.clone().unwrap_or_else(|| ["in.", "out."].map(all));
+        let read = |prefix: &str, names: &[String]| {
+            let read =
+                |name| file.get(&format!("{prefix}.{name}")).cloned().ok_or(format!("the file has no {prefix}.{name}"));
+            names.iter().map(read).collect::<Result<_, _>>()
+        };
+        let (inputs, references) = (read("in", &names[0])?, read("out", &names[1])?);
+        Ok((names, inputs, references))
+    }
+
+    pub fn profile(&self, folder: &Path) -> Outcome<Profile> {
+        let (names, inputs, _) = self.load(folder)?;
+        Ok(((self.forms)(&names).profile)(inputs))
     }
 
     pub fn measure(&self, peer: Peer, folder: &Path) -> Outcome<Value> {
-        let file = gradstack::io::read_safetensors(folder.join(format!("{}.safetensors", self.name)))?;
-        let read = |prefix: &str, name: &str| {
-            file.get(&format!("{prefix}.{name}")).cloned().ok_or_else(|| format!("the file has no {prefix}.{name}"))
-        };
-        let inputs = self.inputs.split(' ').map(|name| read("in", name)).collect::<Result<_, _>>()?;
+        let (names, inputs, references) = self.load(folder)?;
 
         let start = Instant::now();
-        let call = (self.prepare)(peer, inputs).ok_or("the workload has no such form")?;
+        let call = ((self.forms)(&names).prepare)(peer, inputs).ok_or("the workload has no such form")?;
         let outputs = catch(&call)?;
         let first_call = start.elapsed();
-        for (name, output) in self.outputs.split(' ').zip(outputs) {
-            check(&output, &read("out", name)?).map_err(|fault| format!("{name} {fault}"))?;
+        for ((name, output), reference) in names[1].iter().zip(outputs).zip(references) {
+            check(&output, &reference).map_err(|fault| format!("{name} {fault}"))?;
         }
 
         let times = time(&call);

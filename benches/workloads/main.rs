@@ -4,6 +4,7 @@ mod harness;
 mod inner_jit;
 mod networks;
 mod overhead;
+mod programs;
 mod science;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use clap::Parser;
 use serde_json::json;
 
 use harness::{Peer, Workload};
+use programs::{learning, mechanics, sequences, solvers};
 
 #[derive(Parser)]
 #[command(about = "Checks and times gradstack on the workloads of benches/peers")]
@@ -20,12 +22,15 @@ struct Options {
     /// The folder that `benches/peers/peers.py export` wrote
     #[arg(long)]
     data: Option<PathBuf>,
-    /// Workloads, separated by commas [default: all]
+    /// Workloads, separated by commas [default: all in the folder]
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Ways to run them, separated by commas [default: gradstack-eager,gradstack-jit]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Peer>,
+    /// Print the profile of each compiled workload instead
+    #[arg(long)]
+    profile: bool,
     /// `cargo bench` passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -58,16 +63,36 @@ fn workloads() -> Vec<Workload> {
     }
 }
 
+fn programs() -> Vec<Workload> {
+    macro_rules! list {
+        ($($module:ident::$name:ident),*) => { vec![$(Workload::program(stringify!($name), $module::$name)),*] };
+    }
+    list![
+        solvers::line_search,
+        solvers::adaptive_ode,
+        solvers::stiff_ode,
+        solvers::guarded_kepler,
+        mechanics::neighbour_forces,
+        mechanics::elastic_hvp,
+        mechanics::upwind,
+        sequences::viterbi,
+        sequences::hmm_gradient,
+        sequences::particle_filter,
+        learning::transformer,
+        learning::rbf_fit
+    ]
+}
+
 fn main() -> ExitCode {
     // `cargo test --all-targets` runs this program too, with a test's arguments.
     let is_test = !std::env::args().any(|arg| arg == "--bench" || arg.starts_with("--data"));
-    let Some(Options { data: Some(data), only, peers, .. }) = (!is_test).then(Options::parse) else {
+    let Some(Options { data: Some(data), only, peers, profile, .. }) = (!is_test).then(Options::parse) else {
         eprintln!("The workloads need their inputs. Export them, and name the folder:");
         eprintln!("    python benches/peers/peers.py export DIR");
         eprintln!("    cargo bench --bench workloads -- --data DIR");
         return ExitCode::SUCCESS;
     };
-    let workloads = workloads();
+    let workloads: Vec<_> = workloads().into_iter().chain(programs()).collect();
     let names: Vec<_> = workloads.iter().map(|workload| workload.name).collect();
     if let Some(unknown) = only.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("There is no workload {unknown}. Choose from {}.", names.join(", "));
@@ -75,8 +100,19 @@ fn main() -> ExitCode {
     }
 
     let mut status = ExitCode::SUCCESS;
-    for workload in workloads.iter().filter(|workload| only.is_empty() || only.iter().any(|name| name == workload.name))
-    {
+    let is_chosen = |workload: &&Workload| match only.is_empty() {
+        true => data.join(format!("{}.safetensors", workload.name)).exists(),
+        false => only.iter().any(|name| name == workload.name),
+    };
+    for workload in workloads.iter().filter(is_chosen) {
+        if profile {
+            println!(
+                "{}: {}",
+                workload.name,
+                workload.profile(&data).map_or_else(|error| error.to_string(), |profile| profile.to_string())
+            );
+            continue;
+        }
         for &peer in if peers.is_empty() { Peer::USUAL } else { &peers } {
             let mut record = workload.measure(peer, &data).unwrap_or_else(|reason| {
                 status = ExitCode::FAILURE;

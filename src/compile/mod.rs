@@ -1,43 +1,81 @@
 //! From a graph to an executable.
 //!
-//! `import` rewrites a graph as a `program` of a few kinds of node. The `passes` fuse these into groups,
-//! lower each to a `kernel`, and arrange kernels and eager calls in a `plan`, which a `backend` runs.
+//! Each folder imports only from those above it here. `compile` shows how they follow each other.
 
-mod access;
-mod backend;
-mod builder;
-mod import;
-mod kernel;
-mod layout;
-mod passes;
-mod plan;
+mod target;
+
 mod program;
-#[cfg(all(test, target_arch = "x86_64"))]
+
+mod import;
+
+mod rewrite;
+
+mod fuse;
+
+mod kernel;
+
+mod schedule;
+
+mod backend;
+
+mod plan;
+
+mod planner;
+
+mod run;
+
+mod inspect;
+#[cfg(test)]
 mod tests;
 
 pub use backend::Backend;
+pub use run::Profile;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use crate::cpu::Array;
 use crate::error::Result;
-use crate::graph::Graph;
+use crate::graph::{Control, Graph};
 use crate::ir::known;
 use crate::tensor::{GeneratorState, Level, Takes, Tensor};
-use backend::{Library, Stop, execute};
-use builder::Builder;
-use passes::simplify::Liberty;
-use plan::{Plan, Signature};
+use import::Trust;
+use inspect::Inspector;
+use plan::Plan;
+use run::{Journal, Stop, Timings};
+
+/// The pipeline. It gives the plan, and the back end that this got.
+fn compile(graph: &Graph, backend: Backend, trust: Trust, inspector: &mut Inspector) -> Result<(Plan, Backend)> {
+    let target = backend.target();
+    inspector.check("graph", graph, || Ok(()));
+
+    let program = import::import(graph, target, trust)?;
+    inspector.check("imported", &program, || program.verify());
+
+    let program = rewrite::rewrite(program, target, trust);
+    inspector.check("program", &program, || program.verify());
+
+    let groups = fuse::fuse(&program);
+    inspector.check("groups", &groups, || groups.verify(&program));
+
+    let kernels = kernel::lower(&program, &groups);
+    inspector.check("kernels", &kernels, || kernels.verify());
+
+    let mut plan = planner::plan(graph, &program, &groups, &kernels, target)?;
+    inspector.check("plan", &plan, || plan.verify());
+
+    let backend = planner::emit(&mut plan, backend);
+    Ok((plan, backend))
+}
 
 /// A compiled graph.
 pub(crate) struct Executable {
     graph: Arc<Graph>,
     backend: Backend,
-    /// It may assume that indices are in range, that pivots are not zero and so on, and checks that as it runs.
-    hopeful: Plan,
-    /// For data that refutes the hopeful plan. It assumes nothing, and fails as eager code does.
-    cautious: OnceLock<Plan>,
+    /// A run that refutes one plan starts again with the next, which is compiled when that first happens. The last
+    /// assumes nothing, and fails as eager code does.
+    plans: Vec<(Trust, OnceLock<Plan>)>,
 }
 
 impl Graph {
@@ -55,62 +93,84 @@ impl Graph {
             && self.constants.iter().all(|(_, constant)| constant.as_array().is_some())
             && bodies.into_iter().all(|(_, body)| body.is_compilable())
     }
-}
 
-fn compile(graph: &Graph, backend: Backend, liberty: Liberty) -> Result<(Plan, Backend)> {
-    let program = Builder::new(liberty, backend != Backend::Interpreter).import(graph)?;
-    let mut library = Library::new(backend, liberty);
-    let (plan, _) = plan::plan(program, Signature::Function, &mut library)?;
-    Ok((plan, library.finish()))
+    /// Whether a run could start again. It would have to keep all that its callbacks gave, and in a loop there
+    /// is no bound on that.
+    fn can_start_again(&self, is_repeated: bool) -> bool {
+        self.nodes.iter().filter(|node| !node.op.effects().can_be_repeated()).all(|node| {
+            match node.op.control() {
+                Some(control) => {
+                    let is_repeated = is_repeated || matches!(control, Control::Scan(_) | Control::While(_));
+                    control.bodies().all(|(_, body)| body.can_start_again(is_repeated))
+                }
+                None => !is_repeated || node.results.is_empty(),
+            }
+        })
+    }
 }
 
 impl Executable {
     /// The graph must be compilable.
     pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Result<Self> {
-        let liberty = if graph.effects().can_be_repeated() { Liberty::Assumptions } else { Liberty::Zeros };
-        Self::with_liberty(graph, backend, liberty)
+        let trusts = [Trust::Numbers, Trust::NoErrors, Trust::Nothing];
+        let trusts = if graph.can_start_again(false) { &trusts[..] } else { &trusts[2..] };
+        let (plan, backend) =
+            compile(&graph, Backend::resolve(backend)?, trusts[0], &mut Inspector::from_environment())?;
+        let mut plans: Vec<_> = trusts.iter().map(|&trust| (trust, OnceLock::new())).collect();
+        plans[0].1 = plan.into();
+        Ok(Self { graph, backend, plans })
     }
 
-    /// As `new`, keeping every NaN and infinity that eager code would give.
-    pub fn exact(graph: Arc<Graph>) -> Result<Self> {
-        Self::with_liberty(graph, None, Liberty::None)
-    }
-
-    fn with_liberty(graph: Arc<Graph>, backend: Option<Backend>, liberty: Liberty) -> Result<Self> {
-        let (hopeful, backend) = compile(&graph, Backend::resolve(backend)?, liberty)?;
-        Ok(Self { graph, backend, hopeful, cautious: OnceLock::new() })
+    fn plan(&self, at: usize) -> Result<&Plan> {
+        let (trust, slot) = &self.plans[at];
+        if let Some(plan) = slot.get() {
+            return Ok(plan);
+        }
+        let (plan, _) = compile(&self.graph, self.backend, *trust, &mut Inspector::from_environment())?;
+        Ok(slot.get_or_init(|| plan))
     }
 
     /// Runs on plain tensors of the graph's input types.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        assert!(inputs.iter().map(Tensor::ty).eq(self.graph.input_types().map(|ty| ty.by_ref())), "the inputs fit");
-        let arrays = || inputs.iter().map(|input| Array::clone(input.as_array().expect("the inputs are plain")));
-        let generator = GeneratorState::current();
-        let mut outcome = execute(&self.hopeful, arrays());
-        if let Err(Stop::Refuted) = outcome {
-            generator.restore();
-            outcome = execute(self.cautious()?, arrays());
-        }
-        match outcome {
-            Ok(results) => Ok(results.into_iter().map(Tensor::from_array).collect()),
-            Err(Stop::Failed(error)) => Err(error),
-            Err(Stop::Refuted) => unreachable!("the cautious plan assumes nothing"),
-        }
+        let results = self.attempt(inputs, |plan, arrays, journal| run::execute(plan, arrays, journal, None))?;
+        Ok(results.into_iter().map(Tensor::from_array).collect())
     }
 
-    fn cautious(&self) -> Result<&Plan> {
-        if let Some(plan) = self.cautious.get() {
-            return Ok(plan);
+    /// As `run`, with a clock on each step of the plan that gives the results.
+    pub fn profile(&self, inputs: &[Tensor]) -> Result<Profile> {
+        self.attempt(inputs, |plan, arrays, journal| {
+            planner::emit_each_kernel(plan, self.backend);
+            let (timings, start) = (Timings::new(plan), Instant::now());
+            run::execute(plan, arrays, journal, Some(&timings))?;
+            Ok(Profile::new(plan, &timings, start.elapsed()))
+        })
+    }
+
+    /// Tries each plan in turn, until one is not refuted.
+    fn attempt<T>(
+        &self,
+        inputs: &[Tensor],
+        run: impl Fn(&Plan, &[&Array], &mut Journal) -> Result<T, Stop>,
+    ) -> Result<T> {
+        assert!(inputs.iter().map(Tensor::ty).eq(self.graph.input_types().map(|ty| ty.by_ref())), "the inputs fit");
+        let arrays: Vec<&Array> = inputs.iter().map(|input| input.as_array().expect("the inputs are plain")).collect();
+        let (generator, mut journal) = (GeneratorState::current(), Journal::default());
+        for at in 0..self.plans.len() {
+            journal.start_run(at + 1 == self.plans.len());
+            match run(self.plan(at)?, &arrays, &mut journal) {
+                Ok(results) => return Ok(results),
+                Err(Stop::Failed(error)) => return Err(error),
+                Err(Stop::Refuted) => generator.restore(),
+            }
         }
-        let (plan, _) = compile(&self.graph, self.backend, Liberty::Zeros)?;
-        Ok(self.cautious.get_or_init(|| plan))
+        unreachable!("the last plan assumes nothing")
     }
 }
 
-/// The optimised plan, one step a line.
+/// The first plan, one step a line.
 impl fmt::Display for Executable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "plan for {}, with {} bytes of scratch memory:", self.backend, self.hopeful.scratch_bytes)?;
-        self.hopeful.print(f, 1)
+        let plan = self.plan(0).map_err(|_| fmt::Error)?;
+        write!(f, "plan for {}, with {} bytes of scratch memory:\n{plan}", self.backend, plan.scope.scratch_bytes)
     }
 }

@@ -30,7 +30,7 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
 
     let (graph, data) = graph.with_data_as_inputs();
     let graph = Arc::new(graph);
-    let compile = || Arc::new(Executable::exact(graph.clone()).or_raise());
+    let compile = || Arc::new(Executable::new(graph.clone(), None).or_raise());
     // A callback is a new closure in each trace, so its loop would never be found again.
     let has_callback = graph.effects().contains(Effects::ORDERED);
     let executable =

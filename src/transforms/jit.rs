@@ -8,8 +8,8 @@ mod rules;
 use std::sync::Arc;
 
 use super::{Func, transform};
-use crate::compile::Backend;
-use crate::error::Caller;
+use crate::compile::{Backend, Profile};
+use crate::error::{Caller, OrRaise, require};
 use crate::interpreters::{self, Template};
 use crate::ir::known;
 use crate::tensor::{ModeStack, Tensor, Wrapping};
@@ -27,9 +27,9 @@ transform! {
 /// one is new, on tensors without data: branch with [`cond`](crate::cond), and reach plain Rust with
 /// [`callback`](crate::callback). What it captures is taken to stay as it was then.
 ///
-/// Results may differ from eager ones by rounding and in the sign of a zero, and a constant zero times ∞
-/// or NaN may be 0. A transform of a compiled function is compiled too, on its first call, so the rules
-/// of a custom function are traced then. Outermost, `jit` can also fuse what the transforms around it add.
+/// Results differ from eager ones only by rounding. A transform of a compiled function is compiled too, on its
+/// first call, so the rules of a custom function are traced then. Outermost, `jit` can also fuse what the
+/// transforms around it add.
 ///
 /// ```
 /// use gradstack::prelude::*;
@@ -78,7 +78,29 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
         let _caller = Caller::enter();
         let _modes = ModeStack::suspend(usize::MAX);
         let (leaves, wrapping) = Wrapping::split(args.leaves());
-        self.entry(args, &leaves, &wrapping).plan()
+        self.entry(args, &leaves, &wrapping).executable().to_string()
+    }
+
+    /// Runs the function on a tuple of arguments, and tells where the time and the memory went: for each step of
+    /// the [plan](Self::plan), with the lines of your program that it comes from. Compiling is not counted.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let f = jit(|x: &Tensor| x.matmul(x).tanh().sum());
+    /// println!("{}", f.profile(&(Tensor::ones([64, 64], DType::F64),)));
+    /// ```
+    ///
+    /// # Panics
+    /// As `plan` and a call do, or unless the arguments are plain data.
+    #[track_caller]
+    pub fn profile(&self, args: &Args) -> Profile {
+        let _caller = Caller::enter();
+        let _modes = ModeStack::suspend(usize::MAX);
+        let (leaves, wrapping) = Wrapping::split(args.leaves());
+        let leaves: Vec<_> = leaves.into_iter().map(Tensor::without_ended_levels).collect();
+        let is_plain = leaves.iter().all(|leaf| leaf.as_array().is_some());
+        require!(is_plain, Transform, "jit: a profile needs arguments with data, outside any transform");
+        self.entry(args, &leaves, &wrapping).executable().profile(&leaves).or_raise()
     }
 
     #[track_caller]

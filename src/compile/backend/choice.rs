@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::LazyLock;
 
+#[cfg(target_arch = "x86_64")]
+use super::{emit::Isa, x86};
+use crate::compile::target::Target;
 use crate::error::{Result, error};
 
 /// A way to run the fused kernels of [`jit`](crate::jit).
@@ -40,7 +43,7 @@ impl Backend {
 
     #[cfg(target_arch = "x86_64")]
     fn works(self) -> bool {
-        let has_avx2 = || pulp::x86::V3::try_new().is_some() && super::x86::can_execute();
+        let has_avx2 = || pulp::x86::V3::try_new().is_some() && x86::can_execute();
         match self {
             Self::Avx512 => has_avx2() && pulp::x86::V4::try_new().is_some(),
             Self::Avx2 => has_avx2(),
@@ -51,6 +54,20 @@ impl Backend {
     #[cfg(not(target_arch = "x86_64"))]
     fn works(self) -> bool {
         self == Self::Interpreter
+    }
+
+    /// The interpreter's tiles are scheduled as vectors of the narrowest kind.
+    pub(crate) fn target(self) -> Target {
+        let (vector_bytes, registers) = if self == Self::Avx512 { (64, 32) } else { (32, 16) };
+        Target { vector_bytes, registers, emits_products: self != Self::Interpreter }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn assembler(self) -> Option<Box<dyn Isa>> {
+        match self {
+            Self::Avx512 | Self::Avx2 => Some(Box::new(x86::Assembler::new(self == Self::Avx512))),
+            Self::Interpreter => None,
+        }
     }
 
     /// The back end that was asked for, or else by the environment. One that is not available gives way

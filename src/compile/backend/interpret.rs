@@ -2,8 +2,9 @@
 
 use std::slice;
 
-use super::eager_kernel;
-use crate::compile::kernel::{Fold, Inst, Kernel, Opcode, Place, Rounding, true_bits};
+use crate::compile::kernel::{Inst, Opcode, Rounding, identity_bits, true_bits};
+use crate::compile::program::Fold;
+use crate::compile::schedule::{Element, Indexing, Nest, Place};
 use crate::cpu::math::Float;
 use crate::cpu::vectorized;
 use crate::ir::Comparison;
@@ -11,8 +12,8 @@ use crate::ir::Comparison;
 /// Lanes in a register: enough to hide the decoding, and few enough for the registers to stay in a cache.
 const TILE: usize = 128;
 
-/// A kernel's instructions, each with the register that it writes.
-pub(super) struct Interpreted {
+/// A nest's instructions, each with the register that it writes.
+pub struct Interpreted {
     /// Their arguments are registers too.
     steps: Vec<(Inst, usize)>,
     constants: Vec<(u64, usize)>,
@@ -23,12 +24,12 @@ pub(super) struct Interpreted {
 
 impl Interpreted {
     /// A register is used again after the last reader of its value. Constants and accumulators keep theirs.
-    pub fn new(kernel: &Kernel) -> Self {
-        let mut last_readers = vec![0; kernel.insts.len()];
-        kernel.insts.iter().enumerate().for_each(|(at, inst)| inst.for_each_arg(|arg| last_readers[arg] = at));
+    pub fn new(nest: &Nest) -> Self {
+        let mut last_readers = vec![0; nest.insts.len()];
+        nest.insts.iter().enumerate().for_each(|(at, inst)| inst.for_each_arg(|arg| last_readers[arg] = at));
         let mut this = Self { steps: vec![], constants: vec![], reductions: vec![], registers: 0 };
         let (mut assigned, mut free) = (Vec::with_capacity(last_readers.len()), vec![]);
-        for (at, &inst) in kernel.insts.iter().enumerate() {
+        for (at, &inst) in nest.insts.iter().enumerate() {
             let is_permanent = matches!(inst, Inst::Const(_) | Inst::Reduce { .. });
             let register = free.pop_if(|_| !is_permanent).unwrap_or(this.registers);
             this.registers = this.registers.max(register + 1);
@@ -43,7 +44,7 @@ impl Interpreted {
             }
             this.steps.extend((!matches!(inst, Inst::Const(_))).then_some((step, register)));
             inst.for_each_arg(|arg| {
-                if last_readers[arg] == at && !matches!(kernel.insts[arg], Inst::Const(_)) {
+                if last_readers[arg] == at && !matches!(nest.insts[arg], Inst::Const(_)) {
                     last_readers[arg] = 0;
                     free.push(assigned[arg]);
                 }
@@ -54,19 +55,19 @@ impl Interpreted {
 
     /// # Safety
     /// As for `Routine::run`.
-    pub unsafe fn run(&self, kernel: &Kernel, pointers: Vec<*mut u8>) -> bool {
-        if kernel.is_wide {
-            Machine::<f64>::new(self, kernel, pointers).level(0)
+    pub unsafe fn run(&self, nest: &Nest, pointers: Vec<*mut u8>) -> bool {
+        if nest.is_wide {
+            Machine::<f64>::new(self, nest, pointers).level(0)
         } else {
-            Machine::<f32>::new(self, kernel, pointers).level(0)
+            Machine::<f32>::new(self, nest, pointers).level(0)
         }
     }
 }
 
-/// One run of a kernel. Each stream's pointer reaches all its places throughout the loops that are not entered.
+/// One run of a nest. Each stream's pointer reaches all its places throughout the loops that are not entered.
 struct Machine<'a, T> {
     program: &'a Interpreted,
-    kernel: &'a Kernel,
+    nest: &'a Nest,
     pointers: Vec<*mut u8>,
     registers: Vec<T>,
     /// The lanes in a register.
@@ -76,10 +77,10 @@ struct Machine<'a, T> {
 }
 
 impl<'a, T: Float> Machine<'a, T> {
-    fn new(program: &'a Interpreted, kernel: &'a Kernel, pointers: Vec<*mut u8>) -> Self {
-        let width = kernel.loops[kernel.lane].size.min(TILE);
+    fn new(program: &'a Interpreted, nest: &'a Nest, pointers: Vec<*mut u8>) -> Self {
+        let width = nest.loops[nest.lane].size.min(TILE);
         let registers = vec![T::ZERO; program.registers * width];
-        let mut machine = Self { program, kernel, pointers, registers, width, lanes: width };
+        let mut machine = Self { program, nest, pointers, registers, width, lanes: width };
         program.constants.iter().for_each(|&(bits, register)| machine.fill(register, bits));
         machine
     }
@@ -89,9 +90,11 @@ impl<'a, T: Float> Machine<'a, T> {
     }
 
     fn level(&mut self, depth: usize) -> bool {
-        let reductions = if depth == self.kernel.first_reduced() { &self.program.reductions[..] } else { &[] };
-        reductions.iter().for_each(|&((fold, ..), register)| self.fill(register, fold.identity(self.kernel.is_wide)));
-        let held = if depth < self.kernel.loops.len() {
+        let reductions = if depth == self.nest.first_reduced() { &self.program.reductions[..] } else { &[] };
+        reductions
+            .iter()
+            .for_each(|&((fold, ..), register)| self.fill(register, identity_bits(fold, self.nest.is_wide)));
+        let held = if depth < self.nest.loops.len() {
             self.sweep(depth)
         } else {
             vectorized(
@@ -104,7 +107,7 @@ impl<'a, T: Float> Machine<'a, T> {
     }
 
     fn sweep(&mut self, depth: usize) -> bool {
-        let (size, is_lane) = (self.kernel.loops[depth].size, depth == self.kernel.lane);
+        let (size, is_lane) = (self.nest.loops[depth].size, depth == self.nest.lane);
         let (step, mut done) = (if is_lane { self.width } else { 1 }, 0);
         let mut held = true;
         while held && done < size {
@@ -120,14 +123,14 @@ impl<'a, T: Float> Machine<'a, T> {
     }
 
     fn advance(&mut self, depth: usize, entries: isize) {
-        for (pointer, stream) in self.pointers.iter_mut().zip(&self.kernel.streams) {
+        for (pointer, stream) in self.pointers.iter_mut().zip(&self.nest.streams) {
             *pointer = pointer.wrapping_offset(stream.strides[depth] * entries);
         }
     }
 
     /// Stores an accumulator, after folding its lanes pairwise if they run along a reduced loop.
     fn finish(&mut self, (fold, place, add): (Fold, u32, bool), register: usize) {
-        let (memory, is_reduced) = (self.memory(place), self.kernel.loops[self.kernel.lane].is_reduced);
+        let (memory, is_reduced) = (self.memory(place), self.nest.loops[self.nest.lane].is_reduced);
         let totals = &mut self.registers[register * self.width..][..self.width];
         let mut lanes = if is_reduced { self.width } else { self.lanes };
         while is_reduced && lanes > 1 {
@@ -135,14 +138,14 @@ impl<'a, T: Float> Machine<'a, T> {
             lanes = low.len();
             accumulate(fold, low, high);
         }
-        memory.store(&totals[..lanes], add);
+        memory.store(&totals[..lanes], None, add.then_some(Fold::Sum));
     }
 
     #[inline(always)]
     fn memory(&self, place: u32) -> Memory {
-        let Place { stream, offset } = self.kernel.places[place as usize];
-        let (start, stream) = (self.pointers[stream].wrapping_offset(offset), &self.kernel.streams[stream]);
-        Memory { start, stride: stream.strides[self.kernel.lane], is_bool: stream.is_bool }
+        let Place { stream, offset } = self.nest.places[place as usize];
+        let (start, stream) = (self.pointers[stream].wrapping_offset(offset), &self.nest.streams[stream]);
+        Memory { start, stride: stream.strides[self.nest.lane], element: stream.element, indexing: stream.indexing }
     }
 
     #[inline(always)]
@@ -155,9 +158,16 @@ impl<'a, T: Float> Machine<'a, T> {
             let out = unsafe { slice::from_raw_parts_mut(file.add(register * width), lanes) };
             match inst {
                 Inst::Const(_) => {}
-                Inst::Load { place } => self.memory(place).load(out),
+                Inst::Load { place, index: Some(index) } | Inst::Store { place, index: Some(index), .. }
+                    if !self.memory(place).has_entries(read(index)) =>
+                {
+                    return false;
+                }
+                Inst::Load { place, index } => self.memory(place).load(out, index.map(read)),
                 Inst::Apply(opcode, [a, b, c]) => apply(opcode, out, read(a), read(b), read(c)),
-                Inst::Store { place, value, add } => self.memory(place).store(read(value), add),
+                Inst::Store { place, index, value, fold } => {
+                    self.memory(place).store(read(value), index.map(read), fold)
+                }
                 Inst::Reduce { fold, value, factor: None, .. } => accumulate(fold, out, read(value)),
                 Inst::Reduce { value, factor: Some(factor), .. } => {
                     for ((sum, a), b) in out.iter_mut().zip(read(value)).zip(read(factor)) {
@@ -177,39 +187,83 @@ struct Memory {
     start: *mut u8,
     /// In bytes.
     stride: isize,
-    is_bool: bool,
+    element: Element,
+    indexing: Option<Indexing>,
 }
 
 impl Memory {
+    fn has_entries<T: Float>(&self, indices: &[T]) -> bool {
+        let size = self.indexing.map_or(0, |indexing| indexing.size as i64);
+        indices.iter().all(|&index| (0..size).contains(&integer(index)))
+    }
+
     #[inline(always)]
-    fn load<T: Float>(&self, out: &mut [T]) {
-        let (count, is_dense) = (out.len(), self.stride == size_of::<T>() as isize);
-        let at = |lane: usize| self.start.wrapping_offset(lane as isize * self.stride);
-        // SAFETY: there is an element for each lane in use: see `Machine`.
+    fn is_dense<T>(&self, indices: Option<&[T]>) -> bool {
+        self.element == Element::Lane && self.stride == size_of::<T>() as isize && indices.is_none()
+    }
+
+    #[inline(always)]
+    fn address<T: Float>(&self, lane: usize, indices: Option<&[T]>) -> *mut u8 {
+        let chosen =
+            indices.zip(self.indexing).map_or(0, |(indices, along)| integer(indices[lane]) as isize * along.stride);
+        self.start.wrapping_offset(lane as isize * self.stride + chosen)
+    }
+
+    /// # Safety
+    /// The address is that of an element.
+    #[inline(always)]
+    unsafe fn read<T: Float>(&self, address: *mut u8) -> T {
+        // SAFETY: the caller vouches for it.
         unsafe {
-            match self.stride {
-                _ if self.is_bool => out.iter_mut().enumerate().for_each(|(lane, x)| *x = mask(*at(lane) != 0)),
-                0 => out.fill(*self.start.cast()),
-                _ if is_dense => out.copy_from_slice(slice::from_raw_parts(self.start.cast(), count)),
-                _ => out.iter_mut().enumerate().for_each(|(lane, x)| *x = *at(lane).cast()),
+            match self.element {
+                Element::Lane => *address.cast(),
+                Element::Bool => mask(*address != 0),
+                Element::Single => T::ZERO.lit((*address.cast::<f32>()).into()),
             }
         }
     }
 
+    /// Indices must be in range.
     #[inline(always)]
-    fn store<T: Float>(&self, values: &[T], add: bool) {
-        let lanes =
-            values.iter().enumerate().map(|(lane, &x)| (self.start.wrapping_offset(lane as isize * self.stride), x));
+    fn load<T: Float>(&self, out: &mut [T], indices: Option<&[T]>) {
+        // SAFETY: there is an element for each lane in use: see `Machine`.
+        unsafe {
+            if self.is_dense(indices) {
+                out.copy_from_slice(slice::from_raw_parts(self.start.cast(), out.len()));
+            } else if self.stride == 0 && indices.is_none() {
+                out.fill(self.read(self.start));
+            } else {
+                out.iter_mut().enumerate().for_each(|(lane, x)| *x = self.read(self.address(lane, indices)));
+            }
+        }
+    }
+
+    /// Indices must be in range.
+    #[inline(always)]
+    fn store<T: Float>(&self, values: &[T], indices: Option<&[T]>, fold: Option<Fold>) {
         // SAFETY: as in `load`, and nothing else uses these elements.
         unsafe {
-            if self.is_bool {
-                lanes.for_each(|(at, x)| *at = x.has_sign_bit().into());
-            } else if add {
-                lanes.for_each(|(at, x)| *at.cast() = *at.cast::<T>() + x);
-            } else if self.stride == size_of::<T>() as isize {
-                self.start.cast::<T>().copy_from_nonoverlapping(values.as_ptr(), values.len());
-            } else {
-                lanes.for_each(|(at, x)| *at.cast() = x);
+            if self.is_dense(indices) {
+                let elements = slice::from_raw_parts_mut(self.start.cast(), values.len());
+                return if let Some(fold) = fold {
+                    accumulate(fold, elements, values)
+                } else {
+                    elements.copy_from_slice(values)
+                };
+            }
+            for (lane, &value) in values.iter().enumerate() {
+                let address = self.address(lane, indices);
+                let new = match fold {
+                    None => value,
+                    Some(Fold::Any) => value.or(self.read(address)),
+                    Some(Fold::IntegerSum) => value.add_bits(self.read(address)),
+                    Some(_) => value + self.read(address),
+                };
+                match self.element {
+                    Element::Lane => *address.cast() = new,
+                    Element::Bool => *address = new.has_sign_bit().into(),
+                    Element::Single => *address.cast() = f64::from_bits(bits(new)) as f32,
+                }
             }
         }
     }
@@ -221,8 +275,13 @@ fn mask<T: Float>(holds: bool) -> T {
 }
 
 #[inline(always)]
+fn bits<T: Float>(lane: T) -> u64 {
+    lane.into_scalar().to_bits()
+}
+
+#[inline(always)]
 fn integer<T: Float>(lane: T) -> i64 {
-    lane.into_scalar().to_bits().cast_signed()
+    if size_of::<T>() == 8 { bits(lane).cast_signed() } else { (bits(lane) as i32).into() }
 }
 
 #[inline(always)]
@@ -239,6 +298,10 @@ fn accumulate<T: Float>(fold: Fold, totals: &mut [T], values: &[T]) {
         Fold::Product => each!(T::mul),
         Fold::Max => each!(T::larger),
         Fold::Min => each!(T::smaller),
+        Fold::Least => each!(T::at_most),
+        Fold::IntegerSum => each!(T::add_bits),
+        Fold::IntegerMax => each!(|a, b| if integer(b) > integer(a) { b } else { a }),
+        Fold::IntegerMin => each!(|a, b| if integer(b) < integer(a) { b } else { a }),
         Fold::Any => each!(T::or),
         Fold::All => each!(T::and),
     }
@@ -276,15 +339,16 @@ fn apply<T: Float>(opcode: Opcode, out: &mut [T], a: &[T], b: &[T], c: &[T]) {
         Opcode::Xor => each!(|a, b, _| a.xor(b)),
         Opcode::AddBits => each!(|a, b, _| a.add_bits(b)),
         Opcode::SubBits => each!(|a, b, _| a.sub_bits(b)),
+        Opcode::MulHalves => each!(|a, b, _| a.with_bits(u64::from(bits(a) as u32) * u64::from(bits(b) as u32))),
         Opcode::ShiftLeft(count) => each!(|a, _, _| a.shift_left(count.into())),
         Opcode::ShiftRight(count) => each!(|a, _, _| a.shift_right(count.into())),
         Opcode::EqualIntegers => each!(|a, b, _| mask(integer(a) == integer(b))),
         Opcode::GreaterInteger => each!(|a, b, _| mask(integer(a) > integer(b))),
         Opcode::Mend(..) if !b.iter().any(|lane| lane.has_sign_bit()) => out.copy_from_slice(c),
-        Opcode::Call(function, dtype) | Opcode::Mend(function, dtype) => {
+        Opcode::Call(..) | Opcode::Mend(..) => {
             let inputs = [a, b, c].map(|arg| arg.as_ptr().cast());
             // SAFETY: the registers are equally long, their lanes are as wide as the dtype, and `out` is apart.
-            unsafe { eager_kernel(function, dtype).run(out.len(), out.as_mut_ptr().cast(), inputs) };
+            unsafe { opcode.eager_kernel().run(out.len(), out.as_mut_ptr().cast(), inputs) };
         }
     }
 }

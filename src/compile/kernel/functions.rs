@@ -1,76 +1,116 @@
 //! Elementwise functions as instructions. The vector mathematics is that of the eager kernels, recorded.
 
-use std::ops::{Add, Div, Mul, Sub};
-
 use smallvec::SmallVec;
 
-use super::{Inst, Opcode, Recorder, Reg, Rounding, true_bits};
-use crate::compile::passes::simplify::{Shortcut, shortcut};
-use crate::compile::program::Function;
+use super::inst::Reg;
+use super::lane::Lane;
+use super::opcode::{Opcode, Rounding};
+use super::recorder::Recorder;
+use crate::compile::program::{Elementwise, Fold, Shortcut, shortcut};
+use crate::compile::target::LONGEST_CHAIN;
 use crate::cpu::math::{self, Real};
 use crate::ir::{Binary, Comparison, DType, Unary};
 
-/// From this size on, an integer function's own vectorised loop beats a call for each vector.
-const LARGEST_CALLED_ON_INTEGERS: usize = 1024;
+/// A value, and perhaps a factor for it.
+pub type Term = (Reg, Option<Reg>);
 
-/// Whether a function of `count` elements, whose last argument has this dtype, should go into kernels.
-pub(in crate::compile) fn fuses(function: Function, dtype: DType, count: usize) -> bool {
-    match (function, dtype) {
-        // Lanes have one width.
-        (Function::Cast(DType::F32), _) | (Function::Cast(_), DType::F32) => false,
-        // It can fail.
-        (Function::Binary(Binary::Remainder), DType::I64) => false,
-        (Function::Binary(Binary::Add | Binary::Sub | Binary::Maximum | Binary::Minimum), _) => true,
-        (Function::Binary(_) | Function::Unary(_), DType::I64) | (Function::Cast(_), _) => {
-            count <= LARGEST_CALLED_ON_INTEGERS
+impl Recorder {
+    pub fn function(&self, function: Elementwise, dtype: DType, args: &[(Reg, DType)]) -> Reg {
+        self.shortened(function, dtype, args).unwrap_or_else(|| {
+            let (regs, from): (SmallVec<[Reg; 3]>, _) = (args.iter().map(|arg| arg.0).collect(), args[0].1);
+            self.inlined(function, &regs, from).unwrap_or_else(|| self.apply(Opcode::Call(function, from), &regs))
+        })
+    }
+
+    fn shortened(&self, function: Elementwise, dtype: DType, args: &[(Reg, DType)]) -> Option<Reg> {
+        let known: SmallVec<[_; 3]> = args.iter().map(|&(reg, dtype)| self.known(reg, dtype)).collect();
+        Some(match shortcut(function, dtype, &known)? {
+            Shortcut::Known(value) => self.number(value),
+            Shortcut::Arg(at) => args[at].0,
+        })
+    }
+
+    fn inlined(&self, function: Elementwise, regs: &[Reg], from: DType) -> Option<Reg> {
+        let [a, b] = [regs[0], regs[regs.len() - 1]].map(|reg| Lane { recorder: self, reg });
+        let lane = match function {
+            Elementwise::Copy | Elementwise::Active => a,
+            Elementwise::Assume => {
+                self.require(b.reg);
+                a
+            }
+            Elementwise::CheckedValue => {
+                self.require(a.equals(a).reg);
+                a + a.lit(0.0)
+            }
+            Elementwise::Select => return Some(self.apply(Opcode::Select, regs)),
+            Elementwise::Cast(to) => cast(a, from, to),
+            _ if from == DType::Bool => logical(function, a, b),
+            _ if from == DType::I64 => integer(function, a, b, self.known(b.reg, from).map(|b| b.to_bits()))?,
+            Elementwise::IsAbsent => is_absent(a),
+            Elementwise::Weak(Binary::Unscale) => a / b,
+            Elementwise::Weak(_) => a * b,
+            Elementwise::Unary(function) => unary(function, a, from)?,
+            Elementwise::Binary(function) => binary(function, a, b)?,
+            Elementwise::Compare(comparison) => a.with(Opcode::Compare(comparison), b),
+            Elementwise::Derivative(..) => return None,
+        };
+        Some(lane.reg)
+    }
+
+    /// Folds terms. `times` multiplies those that have a factor.
+    pub fn fold(&self, fold: Fold, times: Elementwise, dtype: DType, terms: &[Term]) -> Reg {
+        let join = |a, b| match fold {
+            Fold::Least => self.apply(Opcode::Min, &[a, b]),
+            _ => self.function(Elementwise::Binary(fold.binary()), dtype, &[(a, dtype), (b, dtype)]),
+        };
+        if terms.len() > LONGEST_CHAIN {
+            let (first, second) = terms.split_at(terms.len() / 2);
+            return join(self.fold(fold, times, dtype, first), self.fold(fold, times, dtype, second));
         }
-        _ => true,
+        let add_term = |total: Option<Reg>, &(value, factor): &Term| {
+            let Some(factor) = factor else { return Some(total.map_or(value, |total| join(total, value))) };
+            let product = self.shortened(times, dtype, &[(value, dtype), (factor, dtype)]);
+            Some(match (total, product) {
+                (Some(total), None) if self.known(total, dtype).is_none() => {
+                    self.apply(Opcode::MulAdd, &[value, factor, total])
+                }
+                _ => {
+                    let product = product.unwrap_or_else(|| self.apply(Opcode::Mul, &[value, factor]));
+                    total.map_or(product, |total| join(total, product))
+                }
+            })
+        };
+        terms.iter().fold(None, add_term).expect("nothing empty is reduced")
     }
 }
 
-impl Recorder {
-    pub fn function(&mut self, function: Function, dtype: DType, args: &[(Reg, DType)]) -> Reg {
-        let known: SmallVec<[_; 3]> = args.iter().map(|&(reg, dtype)| self.known(reg, dtype)).collect();
-        let (regs, from): (SmallVec<[Reg; 3]>, _) = (args.iter().map(|arg| arg.0).collect(), args[0].1);
-        match shortcut(function, dtype, &known, self.liberty) {
-            Some(Shortcut::Known(value)) => return self.number(value),
-            Some(Shortcut::Arg(at)) => return regs[at],
-            Some(Shortcut::ZeroQuotient) => {
-                let divisor = self.lane(regs[1]);
-                self.require(divisor.lit(0.0).is_below(divisor.magnitude()).reg);
-                return regs[0];
-            }
-            None => {}
-        }
-        let (a, b) = (self.lane(regs[0]), self.lane(regs[regs.len() - 1]));
-        let inlined = match function {
-            Function::Copy => Some(a),
-            Function::Assume => {
-                self.require(regs[1]);
-                return regs[0];
-            }
-            Function::Select => return self.apply(Opcode::Select, &regs),
-            _ if from == DType::Bool => logical(function, a, b),
-            _ if from == DType::I64 => integer(function, a, b),
-            Function::Unary(function) => unary(function, a, dtype),
-            Function::Binary(function) => binary(function, a, b),
-            Function::Compare(comparison) => Some(a.with(Opcode::Compare(comparison), b)),
-            Function::Derivative(..) | Function::Cast(_) => None,
-        };
-        inlined.map_or_else(|| self.apply(Opcode::Call(function, from), &regs), |lane| lane.reg)
-    }
+fn is_absent(t: Lane) -> Lane {
+    t.with(Opcode::EqualIntegers, t.lit(-0.0))
+}
 
-    fn lane(&self, reg: Reg) -> Lane<'_> {
-        Lane { recorder: self, reg }
+/// In a lane of 64 bits, which holds an `f32` as an `f64`.
+///
+/// Added to 1.5 · 2⁵², a whole number below 2⁵¹ stands in the low bits of the sum. Others need the eager kernel.
+fn cast(x: Lane, from: DType, to: DType) -> Lane {
+    let (shift, limit) = (x.lit(1.5 * 2_f64.powi(52)), 1_u64 << 51);
+    match (from, to) {
+        (DType::I64, _) => {
+            let is_large = x.add_bits(x.with_bits(limit)).shift_right(52).with(Opcode::GreaterInteger, x.with_bits(0));
+            x.with_two(Opcode::Mend(Elementwise::Cast(DType::F64), from), is_large, x.add_bits(shift) - shift)
+        }
+        (_, DType::I64) => {
+            let is_large = x.magnitude().is_below(x.lit(limit as f64)).not();
+            let whole = x.with(Opcode::Round(Rounding::ToZero), x);
+            x.with_two(Opcode::Mend(Elementwise::Cast(to), DType::F64), is_large, (whole + shift).sub_bits(shift))
+        }
+        _ => x,
     }
 }
 
 fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
     let round = |rounding| x.with(Opcode::Round(rounding), x);
-    let angle = |usual| {
-        let is_large = math::largest_angle(x).is_below(x.magnitude());
-        x.with_two(Opcode::Mend(Function::Unary(function), dtype), is_large, usual)
-    };
+    let mended = |is_rare, usual| x.with_two(Opcode::Mend(Elementwise::Unary(function), dtype), is_rare, usual);
+    let angle = |usual| mended(math::largest_angle(x).is_below(x.magnitude()), usual);
     let (zero, one) = (x.lit(0.0), x.lit(1.0));
     Some(match function {
         Unary::Neg => x.xor(x.lit(-0.0)),
@@ -90,6 +130,20 @@ fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
         Unary::Log1p => math::log1p(x),
         Unary::Sin => angle(math::sin(x)),
         Unary::Cos => angle(math::cos(x)),
+        Unary::Tan => angle(math::tan(x)),
+        Unary::Asin => math::asin(x),
+        Unary::Acos => math::acos(x),
+        Unary::Atan => math::atan(x),
+        Unary::Sinh => math::sinh(x),
+        Unary::Cosh => math::cosh(x),
+        Unary::Asinh => math::asinh(x),
+        Unary::Acosh => math::acosh(x),
+        Unary::Atanh => math::atanh(x),
+        Unary::Log10 => math::log10(x),
+        Unary::Erfc => math::erfc(x),
+        Unary::Erfinv => math::erfinv(x),
+        Unary::Lgamma => mended(x.is_below(zero), math::lgamma(x)),
+        Unary::AsDerivative | Unary::AsValue => x + zero,
         Unary::Tanh => math::tanh(x),
         Unary::Erf => math::erf(x),
         Unary::Sigmoid => math::sigmoid(x),
@@ -99,7 +153,16 @@ fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
 }
 
 fn binary<'a>(function: Binary, a: Lane<'a>, b: Lane<'a>) -> Option<Lane<'a>> {
+    let unless = |is_absent, value: Lane<'a>| Lane::select(is_absent, a.lit(-0.0), value + a.lit(0.0));
     Some(match function {
+        Binary::Scale => unless(is_absent(a), a * b),
+        Binary::Unscale => unless(is_absent(a), a / b),
+        Binary::ScaleBoth => unless(is_absent(a).or(is_absent(b)), a * b),
+        Binary::TanhSlope => math::sech_squared(b),
+        Binary::Pow => math::pow(a, b),
+        Binary::Atan2 => math::atan2(a, b),
+        Binary::Hypot => math::hypot(a, b),
+        Binary::Xlogy => math::xlogy(a, b),
         Binary::Add => a + b,
         Binary::Sub => a - b,
         Binary::Mul => a * b,
@@ -111,120 +174,45 @@ fn binary<'a>(function: Binary, a: Lane<'a>, b: Lane<'a>) -> Option<Lane<'a>> {
     })
 }
 
-fn integer<'a>(function: Function, a: Lane<'a>, b: Lane<'a>) -> Option<Lane<'a>> {
+/// `constant` is the bits of `b`, if they are known.
+fn integer<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>, constant: Option<u64>) -> Option<Lane<'a>> {
+    let zero = a.with_bits(0);
+    let (is_positive, is_negative) = (a.with(Opcode::GreaterInteger, zero), a.has_sign_bit());
     Some(match function {
-        Function::Binary(Binary::Add) => a.add_bits(b),
-        Function::Binary(Binary::Sub) => a.sub_bits(b),
-        Function::Binary(Binary::Maximum) => Lane::select(a.with(Opcode::GreaterInteger, b), a, b),
-        Function::Binary(Binary::Minimum) => Lane::select(a.with(Opcode::GreaterInteger, b), b, a),
-        Function::Compare(Comparison::Eq) => a.with(Opcode::EqualIntegers, b),
-        Function::Compare(Comparison::Ne) => a.with(Opcode::EqualIntegers, b).not(),
-        Function::Compare(Comparison::Lt) => b.with(Opcode::GreaterInteger, a),
-        Function::Compare(Comparison::Le) => a.with(Opcode::GreaterInteger, b).not(),
+        Elementwise::Unary(Unary::Neg) => zero.sub_bits(a),
+        Elementwise::Unary(Unary::Abs) => Lane::select(is_negative, zero.sub_bits(a), a),
+        Elementwise::Unary(Unary::Sign) => is_negative.sub_bits(is_positive),
+        Elementwise::Unary(Unary::Relu) => a.and(is_positive),
+        Elementwise::Binary(Binary::Mul) => {
+            let across =
+                a.shift_right(32).with(Opcode::MulHalves, b).add_bits(a.with(Opcode::MulHalves, b.shift_right(32)));
+            a.with(Opcode::MulHalves, b).add_bits(across.shift_left(32))
+        }
+        Elementwise::Binary(Binary::ShiftRight) => a.shift_right((constant? % 64) as u32),
+        Elementwise::Binary(Binary::And) => a.and(b),
+        Elementwise::Binary(Binary::Or) => a.or(b),
+        Elementwise::Binary(Binary::Xor) => a.xor(b),
+        Elementwise::Binary(Binary::Add) => a.add_bits(b),
+        Elementwise::Binary(Binary::Sub) => a.sub_bits(b),
+        Elementwise::Binary(Binary::Maximum) => Lane::select(a.with(Opcode::GreaterInteger, b), a, b),
+        Elementwise::Binary(Binary::Minimum) => Lane::select(a.with(Opcode::GreaterInteger, b), b, a),
+        Elementwise::Compare(Comparison::Eq) => a.with(Opcode::EqualIntegers, b),
+        Elementwise::Compare(Comparison::Ne) => a.with(Opcode::EqualIntegers, b).not(),
+        Elementwise::Compare(Comparison::Lt) => b.with(Opcode::GreaterInteger, a),
+        Elementwise::Compare(Comparison::Le) => a.with(Opcode::GreaterInteger, b).not(),
         _ => return None,
     })
 }
 
-fn logical<'a>(function: Function, a: Lane<'a>, b: Lane<'a>) -> Option<Lane<'a>> {
-    Some(match function {
-        Function::Unary(Unary::Not) => a.not(),
-        Function::Binary(Binary::And) => a.and(b),
-        Function::Binary(Binary::Or) => a.or(b),
-        Function::Binary(Binary::Xor) | Function::Compare(Comparison::Ne) => a.xor(b),
-        Function::Compare(Comparison::Eq) => a.xor(b).not(),
-        Function::Compare(Comparison::Lt) => a.not().and(b),
-        Function::Compare(Comparison::Le) => a.not().or(b),
+fn logical<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>) -> Lane<'a> {
+    match function {
+        Elementwise::Unary(Unary::Not) => a.not(),
+        Elementwise::Binary(Binary::And) => a.and(b),
+        Elementwise::Binary(Binary::Or) => a.or(b),
+        Elementwise::Binary(Binary::Xor) | Elementwise::Compare(Comparison::Ne) => a.xor(b),
+        Elementwise::Compare(Comparison::Eq) => a.xor(b).not(),
+        Elementwise::Compare(Comparison::Lt) => a.not().and(b),
+        Elementwise::Compare(Comparison::Le) => a.not().or(b),
         _ => unreachable!("the shape rule allows {function:?} no masks"),
-    })
-}
-
-/// A register, whose operations are recorded.
-#[derive(Clone, Copy)]
-struct Lane<'a> {
-    recorder: &'a Recorder,
-    reg: Reg,
-}
-
-impl Lane<'_> {
-    fn with(self, opcode: Opcode, b: Self) -> Self {
-        self.with_two(opcode, b, self)
-    }
-
-    fn with_two(self, opcode: Opcode, b: Self, c: Self) -> Self {
-        self.recorder.lane(self.recorder.apply(opcode, &[self.reg, b.reg, c.reg]))
-    }
-
-    fn not(self) -> Self {
-        self.xor(self.with_bits(true_bits(self.recorder.is_wide)))
-    }
-}
-
-/// Methods that record one opcode of two arguments each.
-macro_rules! recorded {
-    ($($name:ident $opcode:expr),*) => {$(
-        fn $name(self, other: Self) -> Self {
-            self.with($opcode, other)
-        }
-    )*};
-}
-
-macro_rules! operators {
-    ($($Op:ident $name:ident),*) => {$(
-        impl $Op for Lane<'_> {
-            type Output = Self;
-            recorded!($name Opcode::$Op);
-        }
-    )*};
-}
-operators!(Add add, Sub sub, Mul mul, Div div);
-
-impl Real for Lane<'_> {
-    type Mask = Self;
-
-    recorded!(and Opcode::And, or Opcode::Or, xor Opcode::Xor, add_bits Opcode::AddBits, sub_bits Opcode::SubBits);
-    recorded!(is_below Opcode::Compare(Comparison::Lt), equals Opcode::Compare(Comparison::Eq));
-
-    fn is_single(self) -> bool {
-        !self.recorder.is_wide
-    }
-
-    fn with_bits(self, bits: u64) -> Self {
-        self.recorder.lane(self.recorder.push(Inst::Const(bits)))
-    }
-
-    fn mul_add(self, factor: Self, addend: Self) -> Self {
-        self.with_two(Opcode::MulAdd, factor, addend)
-    }
-
-    fn at_most(self, limit: Self) -> Self {
-        limit.with(Opcode::Min, self)
-    }
-
-    fn at_least(self, limit: Self) -> Self {
-        limit.with(Opcode::Max, self)
-    }
-
-    fn sqrt(self) -> Self {
-        self.with(Opcode::Sqrt, self)
-    }
-
-    fn round_ties_even(self) -> Self {
-        self.with(Opcode::Round(Rounding::ToEven), self)
-    }
-
-    fn has_sign_bit(self) -> Self {
-        self
-    }
-
-    fn select(mask: Self, then: Self, otherwise: Self) -> Self {
-        mask.with_two(Opcode::Select, then, otherwise)
-    }
-
-    fn shift_left(self, count: u32) -> Self {
-        self.with(Opcode::ShiftLeft(count as u8), self)
-    }
-
-    fn shift_right(self, count: u32) -> Self {
-        self.with(Opcode::ShiftRight(count as u8), self)
     }
 }

@@ -1,106 +1,187 @@
 //! A plan: the steps that run a program, over buffers whose layouts and lives are fixed.
+//!
+//! Bodies are steps of the same plan, over the same table of addresses. A loop passes its carries on by swapping
+//! two addresses, and walks along a stack by moving a cursor, so a step of it allocates nothing.
 
-mod calls;
-mod kernels;
-mod planner;
+mod launch;
+mod lives;
 mod print;
+mod verify;
 
-pub(super) use planner::{Signature, Value, plan};
+pub use launch::Launch;
+pub use lives::Lives;
 
 use std::ops::Range;
+use std::panic::Location;
 
-use super::backend::Launch;
-use super::layout::{BufferId, Strided};
-use super::program::Steps;
+use slotmap::SlotMap;
+
+use super::backend::{Move, Native, Repeat};
+use super::schedule::{Base, BufferId, Strided};
 use crate::cpu::Array;
 use crate::error::Site;
 use crate::ir::{DType, Primitive, Types};
 use crate::tensor::Op;
 
+pub type Buffers = SlotMap<BufferId, Buffer>;
+
 #[derive(Default)]
-pub(super) struct Plan {
-    /// The inputs come first, in order.
-    pub buffers: Vec<Buffer>,
+pub struct Plan {
+    pub buffers: Buffers,
+    /// Row-major.
+    pub inputs: Vec<BufferId>,
     pub constants: Vec<(BufferId, Array)>,
-    pub steps: Vec<Step>,
+    pub scope: Scope,
     pub outputs: Vec<Strided>,
+    pub notes: Vec<Note>,
+}
+
+/// Steps that share one block of scratch memory.
+#[derive(Default)]
+pub struct Scope {
+    pub steps: Vec<Step>,
+    /// The buffers in that block, with their offsets.
+    pub scratch: Vec<(BufferId, usize)>,
     pub scratch_bytes: usize,
 }
 
-pub(super) struct Buffer {
+pub struct Buffer {
     pub dtype: DType,
-    /// The offsets of its elements. Only what a scan lends to its body can reach below 0.
+    /// The offsets of its elements. Only a cursor's can be below 0.
     pub span: Range<isize>,
     pub home: Home,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Home {
-    /// At this offset in the scratch memory. Only kernels see it.
-    Scratch(usize),
-    /// An array of its own.
-    Own,
+pub enum Home {
+    Scratch,
+    /// An array that is made for the caller.
+    Output,
+    /// An argument or a constant, which is only read.
+    Given,
     /// The array that a call gave.
     Result,
-    /// An argument, which the plan may use up.
-    Input,
-    /// Memory that outlives a run: a constant, or a part of what a scan reads or fills.
-    Lent,
+    /// A part of another buffer, which moves.
+    Cursor(BufferId),
 }
 
-pub(super) struct Step {
+pub struct Step {
     pub action: Action,
-    /// The arrays that it needs to write to.
-    pub allocates: Vec<BufferId>,
-    /// The arrays that nothing needs after it.
-    pub releases: Vec<BufferId>,
+    /// An index into `Plan::notes`, unless the step is mere upkeep.
+    pub note: Option<usize>,
+    /// The same step as machine code.
+    pub native: Option<Box<Native>>,
 }
 
-pub(super) enum Action {
-    Launch {
-        launch: Launch,
-        /// What it computes, for people.
-        label: String,
-    },
-    Call {
-        task: Box<Task>,
-        operands: Vec<Strided>,
-        /// Where each result goes, if it is used.
-        results: Vec<Option<BufferId>>,
-        site: Option<Site>,
-    },
+/// What a step does, for people.
+pub struct Note {
+    pub label: String,
+    /// The lines of the user's program that it comes from.
+    pub lines: Vec<&'static Location<'static>>,
+    pub bytes_written: usize,
 }
 
-/// As `program::Callee`, with a plan for each body.
-pub(super) enum Task {
+pub enum Action {
+    Launch(Launch),
+    Outcall(Box<Outcall>),
+    /// Frees what a call gave.
+    Release(BufferId),
+    Move(Move),
+    Branch {
+        flag: Base,
+        then: Vec<Step>,
+        otherwise: Vec<Step>,
+    },
+    Loop(Repeat, Vec<Step>),
+    /// Runs `forward` while the flag is true, and keeps what `saved` held before each run. Then it runs `back`
+    /// with each of those, the last first.
+    Retrace {
+        flag: Base,
+        saved: Vec<BufferId>,
+        forward: Vec<Step>,
+        back: Vec<Step>,
+    },
+    Tiles(Box<Tiles>),
+}
+
+/// Work that leaves compiled code.
+pub struct Outcall {
+    pub work: Work,
+    pub operands: Vec<Strided>,
+    /// Where each result goes, if it is used.
+    pub results: Vec<Option<BufferId>>,
+    pub site: Option<Site>,
+}
+
+pub enum Work {
     Primitive(Primitive, Types),
     Effect(Op),
-    Cond { then: Plan, otherwise: Plan },
-    While { test: Plan, step: Plan, back: Option<Plan>, captures: usize },
-    Scan(Scan),
 }
 
-pub(super) struct Scan {
-    pub body: Plan,
-    pub steps: Steps,
-    /// Whether the body is one kernel, each of whose tiles can take all steps without the others.
-    pub has_independent_tiles: bool,
+pub struct Tiles {
+    pub count: usize,
+    /// The steps of each tile, and perhaps others for the last.
+    pub kinds: Vec<Tile>,
+    pub is_parallel: bool,
+}
+
+pub struct Tile {
+    /// Each cursor, with where it is for the first tile, and the bytes from one tile to the next.
+    pub cursors: Vec<(BufferId, Base, isize)>,
+    pub scope: Scope,
+}
+
+impl Buffer {
+    pub fn bytes(&self) -> usize {
+        self.span.len().saturating_mul(self.dtype.size_in_bytes())
+    }
+}
+
+impl From<Action> for Step {
+    fn from(action: Action) -> Self {
+        Self { action, note: None, native: None }
+    }
 }
 
 impl Action {
-    pub fn buffers(&self) -> Vec<BufferId> {
+    /// The lists of steps inside it, each with its role.
+    pub fn bodies(&self) -> Vec<(&'static str, &Vec<Step>)> {
         match self {
-            Self::Launch { launch, .. } => launch.buffers().collect(),
-            Self::Call { operands, results, .. } => {
-                operands.iter().map(|operand| operand.buffer).chain(results.iter().flatten().copied()).collect()
+            Self::Launch(_) | Self::Outcall(_) | Self::Release(_) | Self::Move(_) => vec![],
+            Self::Branch { then, otherwise, .. } => vec![("then", then), ("otherwise", otherwise)],
+            Self::Loop(_, body) => vec![("body", body)],
+            Self::Retrace { forward, back, .. } => vec![("body", forward), ("back", back)],
+            Self::Tiles(tiles) => {
+                ["tile", "last tile"].into_iter().zip(tiles.kinds.iter().map(|tile| &tile.scope.steps)).collect()
             }
         }
     }
 
-    /// Whether it would write to this buffer in place, if it held the last reference.
-    pub fn updates(&self, buffer: BufferId) -> bool {
-        matches!(self, Self::Call { task, operands, .. }
-            if matches!(**task, Task::Primitive(Primitive::Update { .. } | Primitive::Scatter { .. }, _))
-                && operands[0].buffer == buffer)
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        match self {
+            Self::Launch(_) | Self::Outcall(_) | Self::Release(_) | Self::Move(_) => vec![],
+            Self::Branch { then: first, otherwise: second, .. }
+            | Self::Retrace { forward: first, back: second, .. } => {
+                vec![first, second]
+            }
+            Self::Loop(_, body) => vec![body],
+            Self::Tiles(tiles) => tiles.kinds.iter_mut().map(|tile| &mut tile.scope.steps).collect(),
+        }
+    }
+
+    /// The buffers that it uses itself, apart from its bodies, each with whether it writes to it.
+    pub fn uses(&self) -> Vec<(BufferId, bool)> {
+        match self {
+            Self::Launch(launch) => launch.uses().collect(),
+            Self::Outcall(call) => {
+                let results = call.results.iter().flatten().map(|&result| (result, true));
+                call.operands.iter().map(|operand| (operand.buffer, false)).chain(results).collect()
+            }
+            Self::Branch { flag, .. } | Self::Loop(Repeat::While(flag), _) => vec![(flag.buffer, false)],
+            Self::Retrace { flag, saved, .. } => {
+                saved.iter().chain([&flag.buffer]).map(|&buffer| (buffer, false)).collect()
+            }
+            Self::Release(_) | Self::Move(_) | Self::Loop(Repeat::Times(_), _) | Self::Tiles(_) => vec![],
+        }
     }
 }

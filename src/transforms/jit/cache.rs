@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use super::compiled::Compiled;
-use crate::compile::Backend;
+use crate::compile::{Backend, Executable};
 use crate::error::{Error, OrRaise, Result, Site, raise};
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
@@ -80,11 +80,11 @@ impl Entry {
     }
 
     #[track_caller]
-    pub fn plan(&self) -> String {
+    pub fn executable(&self) -> &Executable {
         let Some(compiled) = &self.compiled else {
             raise!(Transform, "jit: the function has no plan, since it depends on a running transform");
         };
-        compiled.executable().or_raise().to_string()
+        compiled.executable().or_raise()
     }
 
     #[track_caller]

@@ -1,8 +1,11 @@
 //! `jit` means its function, on every back end.
 
 mod cache;
+mod indexing;
 mod kinds;
 mod lanes;
+mod loops;
+mod meaning;
 mod passes;
 mod random_programs;
 mod running;
@@ -40,6 +43,12 @@ fn check(inputs: &[Tensor], f: Flat) -> String {
         for (at, (found, expected)) in found.iter().zip(&expected).enumerate() {
             assert!(agree(found, expected), "result {at} is\n{found:?}\nand not\n{expected:?}\nby the {plan}");
         }
+        let bits =
+            |x: &Tensor| x.to_dtype(DType::F64).to_vec::<f64>().into_iter().map(f64::to_bits).collect::<Vec<_>>();
+        assert!(
+            compiled.call(&inputs).iter().map(bits).eq(found.iter().map(bits)),
+            "a second call differs, by the {plan}"
+        );
         plans.push(plan);
     }
     plans.remove(0)
@@ -47,4 +56,8 @@ fn check(inputs: &[Tensor], f: Flat) -> String {
 
 fn kernels(plan: &str) -> usize {
     plan.matches("kernel [").count()
+}
+
+fn scratch_bytes(plan: &str) -> usize {
+    plan.split(' ').find_map(|word| word.parse().ok()).unwrap()
 }

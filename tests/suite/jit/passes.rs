@@ -2,7 +2,7 @@
 
 use gradstack::{Conv, Pool, Triangular, prelude::*};
 
-use super::{check, kernels, normal};
+use super::{check, kernels, normal, scratch_bytes};
 
 fn inputs(shapes: &[&[usize]]) -> Vec<Tensor> {
     shapes.iter().zip(1..).map(|(shape, seed)| normal(seed, shape, DType::F64)).collect()
@@ -12,7 +12,7 @@ fn inputs(shapes: &[&[usize]]) -> Vec<Tensor> {
 fn repeated_dead_and_constant_work_goes() {
     let plan = check(&inputs(&[&[50]]), &|x| {
         let (_dead, constant) = (x[0].tanh(), Tensor::arange(0..50).to_dtype(DType::F64).sqrt());
-        vec![(x[0].exp() * 1.0 + x[0].log1p().relu().clamp(0.0, 1.0).zeros_like()) * x[0].exp() + constant]
+        vec![(x[0].exp() * 1.0 - x[0].log1p().relu().clamp(0.0, 1.0).zeros_like()) * x[0].exp() + constant]
     });
     assert!(plan.ends_with("kernel [<50>]: exp, mul, add\n"), "{plan}");
 }
@@ -50,8 +50,7 @@ fn outer_products_are_summed_without_being_formed() {
     };
     let mut x = inputs(&[&[30, 40], &[30, 50]]);
     let plan = check(&x, &clipped);
-    let scratch: usize = plan.split(' ').find_map(|word| word.parse().ok()).unwrap();
-    assert!(scratch < 30 * 40 * 50, "{plan}");
+    assert!(scratch_bytes(&plan) < 30 * 40 * 50, "{plan}");
 
     // Here the order decides between ∞ and NaN.
     x[0].slice_mut(s![2, 3]).assign(f64::INFINITY);
@@ -121,6 +120,22 @@ fn a_chain_of_writes_stays_in_one_buffer() {
         vec![y]
     });
     assert!(!plan.contains("copy"), "{plan}");
+}
+
+#[test]
+fn a_stencil_and_its_gradient_copy_nothing() {
+    let periodic = |u: &Tensor| u + 0.1 * (u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4.0 * u).sin();
+    let padded = |u: &Tensor| u + 0.1 * u.pad([1, 1], 0.5).diff(1).diff(1).sin();
+    for (step, shape) in [(&periodic as &dyn Fn(&Tensor) -> Tensor, [40, 50]), (&padded, [2, 600])] {
+        let plan = check(&inputs(&[&shape]), &|x| {
+            vec![grad(|u: &Tensor| for_loop(3, u, |_, u| step(u)).sin().sum()).call(&x[0])]
+        });
+        assert!(plan.contains("at an edge") && !plan.contains("update"), "{plan}");
+    }
+    // A sum across the seam needs the array in one piece.
+    check(&inputs(&[&[40, 50]]), &|x| {
+        vec![(x[0].roll(3, 1) * &x[0]).amax_dim(1), x[0].roll(3, 1).roll(-7, 0).flip(1).exp()]
+    });
 }
 
 #[test]

@@ -127,6 +127,20 @@ fn results_do_not_depend_on_the_number_of_threads() {
 }
 
 #[test]
+fn threads_do_not_race_where_a_sum_and_overlapping_adds_share_a_kernel() {
+    let (x, w) = (normal(1, &[100_000], DType::F64), normal(2, &[5], DType::F64));
+    let filtered = |x: &Tensor| x.unfold(0, 5, 1).matmul(&w).square().sum();
+    let wide = |x: &Tensor| x.narrow(0, 0, 30_000).unfold(0, 33, 1).sin().sum();
+    for f in [&wide as &(dyn Fn(&Tensor) -> Tensor + Sync), &filtered] {
+        rayon::ThreadPoolBuilder::new().num_threads(8).build().unwrap().install(|| {
+            check(std::slice::from_ref(&x), &|x| grad_and_value(f).call(&x[0]).leaves());
+            let compiled = jit(grad_and_value(f));
+            assert!((0..20).all(|_| compiled.call(&x) == compiled.call(&x)));
+        });
+    }
+}
+
+#[test]
 fn arguments_are_never_written_to() {
     let x = normal(1, &[100], DType::F64);
     let before = x.to_vec::<f64>();

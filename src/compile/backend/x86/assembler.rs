@@ -2,67 +2,85 @@
 
 use std::sync::Arc;
 
-use iced_x86::Register::{self, EAX, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
+use iced_x86::Register::{
+    self, EAX, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, XMM0, YMM0, ZMM0,
+};
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use super::vectors::{Operand, Vector};
-use super::{LINE, Line, call_eager_kernel, workspace};
+use super::codes::{self, Codes};
+use crate::compile::backend::emit::{Address, Assembled, LINE, Line, Pending, RESERVED, Vector};
 use crate::cpu;
 
 const WORKSPACE: Register = RDI;
 const CONSTANTS: Register = RSI;
 /// The innermost loop's counter.
-pub(super) const COUNTER: Register = RCX;
-/// The pointers of the first streams. The others stay in the workspace, and pass through `RAX`.
-/// `R11` holds data on its way.
-const POINTERS: [Register; 10] = [RDX, RBX, RBP, R8, R9, R10, R12, R13, R14, R15];
+pub const COUNTER: Register = RCX;
+/// The pointers of the first streams. The others stay in the workspace, and pass through `RAX`, as an address
+/// that an index chose does. `R11` holds data on its way.
+pub const POINTERS: [Register; 10] = [RDX, RBX, RBP, R8, R9, R10, R12, R13, R14, R15];
 const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
 /// With both lists and two return addresses on it, the stack is aligned to 16 bytes for a call.
 const CALLER_SAVED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
+/// The position of the way out for an entry that is stopped.
+pub const STOP: usize = 0;
+/// How many mask registers remember a comparison: `k2` to `k7`. `k1` is for the instruction at hand.
+pub const REMEMBERED_MASKS: usize = 6;
 
-#[derive(Clone, Copy)]
-pub(super) enum Address {
-    Workspace(usize),
-    Constant(usize),
-    /// This many bytes from a stream's pointer.
-    Stream(usize, isize),
-}
+// Offsets in the reserved part of the workspace.
 
-pub(super) struct Assembler {
+/// For a call of an eager kernel: its two arguments, its result, its address and its lane count.
+const ARGUMENTS: [usize; 2] = [0, LINE];
+const RESULT: usize = 2 * LINE;
+const CALLEE: usize = 3 * LINE;
+const LANE_COUNT: usize = CALLEE + 8;
+/// Where a vector is taken apart or put together, and where its indices are meanwhile.
+pub const LANES: usize = 4 * LINE;
+pub const INDICES: usize = 5 * LINE;
+/// The vector registers, during a call.
+const SAVED: usize = 6 * LINE;
+const _: () = assert!(SAVED + 32 * LINE <= RESERVED);
+
+pub struct Assembler {
     encoder: Encoder,
     pub position: usize,
     pub is_avx512: bool,
     pub is_wide: bool,
-    /// Whether every instruction of this function had an encoding.
+    /// Whether every instruction of this entry had an encoding.
     pub is_sound: bool,
+    /// Where in the workspace the pointers of this nest's streams are.
+    pub pointers: usize,
+    /// For each mask register from `k2` on, a vector register that holds the same mask, and the next to reuse.
+    pub masks: [Option<Vector>; REMEMBERED_MASKS],
+    pub next_mask: usize,
     constants: IndexSet<Line, FxBuildHasher>,
     callees: Vec<Arc<cpu::Kernel>>,
-    /// Code that all functions share: the way out, and the call of an eager kernel. The way out for a
-    /// requirement that failed is at 0.
+    /// Code that all entries share: the way out, and the call of an eager kernel.
     exit: usize,
     call: usize,
 }
 
-pub(super) fn slot(offset: usize) -> MemoryOperand {
+pub fn slot(offset: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ(WORKSPACE, offset as i64)
 }
 
-fn pointer_slot(stream: usize) -> MemoryOperand {
-    slot(workspace::POINTERS + 8 * stream)
+pub fn shifted(memory: MemoryOperand, bytes: isize) -> MemoryOperand {
+    MemoryOperand { displacement: memory.displacement + bytes as i64, displ_size: 1, ..memory }
 }
 
 impl Assembler {
     pub fn new(is_avx512: bool) -> Self {
-        let (encoder, constants) = (Encoder::new(64), IndexSet::default());
         let mut this = Self {
-            encoder,
-            position: 0,
+            encoder: Encoder::new(64),
+            position: STOP,
             is_avx512,
             is_wide: false,
             is_sound: true,
-            constants,
+            pointers: RESERVED,
+            masks: [None; REMEMBERED_MASKS],
+            next_mask: 0,
+            constants: IndexSet::default(),
             callees: vec![],
             exit: 0,
             call: 0,
@@ -75,25 +93,42 @@ impl Assembler {
 
         this.call = this.position;
         this.push(&CALLER_SAVED);
-        let saved = |register: Vector| Address::Workspace(workspace::SAVED + register * LINE);
-        (0..this.registers()).for_each(|register| this.store_vector(saved(register), register));
+        let saved = |register: Vector| SAVED + register * LINE;
+        (0..=this.temporary()).for_each(|register| this.spill(saved(register), register));
         this.bare(Code::VEX_Vzeroupper);
         this.put(Instruction::with2(Code::Mov_r64_imm64, RAX, call_eager_kernel as *const () as u64));
         this.put(Instruction::with1(Code::Call_rm64, RAX));
         this.pop(&CALLER_SAVED);
-        (0..this.registers()).for_each(|register| this.copy(register, Operand::Memory(saved(register))));
+        (0..=this.temporary()).for_each(|register| this.reload(register, saved(register)));
         this.bare(Code::Retnq);
         this
     }
 
-    pub fn finish(mut self) -> (Vec<u8>, Vec<Line>, Vec<Arc<cpu::Kernel>>) {
-        (self.encoder.take_buffer(), self.constants.into_iter().collect(), self.callees)
+    pub fn assembled(&mut self) -> Assembled {
+        let (constants, callees) = (self.constants.drain(..).collect(), std::mem::take(&mut self.callees));
+        Assembled { code: self.encoder.take_buffer(), constants, callees }
+    }
+
+    /// The register that sequences of instructions may use for themselves. It is the last, and never allocated.
+    pub fn temporary(&self) -> Vector {
+        if self.is_avx512 { 31 } else { 15 }
+    }
+
+    pub fn vector(&self, number: Vector) -> Register {
+        (if self.is_avx512 { ZMM0 } else { YMM0 }) + number as u32
+    }
+
+    pub fn low_half(&self, number: Vector) -> Register {
+        (if self.is_avx512 { YMM0 } else { XMM0 }) + number as u32
+    }
+
+    pub fn code(&self, codes: Codes) -> Code {
+        codes[2 * usize::from(self.is_avx512) + usize::from(self.is_wide)]
     }
 
     pub fn put(&mut self, instruction: Result<Instruction, IcedError>) {
-        #[cfg(test)]
-        if instruction.as_ref().is_ok_and(|&instruction| super::emulator::intercept(self, instruction)) {
-            return;
+        if let Ok(instruction) = &instruction {
+            self.forget_mask_in(instruction.op0_register());
         }
         match instruction.and_then(|instruction| self.encoder.encode(&instruction, self.position as u64)) {
             Ok(length) => self.position += length,
@@ -103,6 +138,17 @@ impl Assembler {
                 self.is_sound = false;
             }
         }
+    }
+
+    fn forget_mask_in(&mut self, written: Register) {
+        // The three sizes of the 32 vector registers are numbered in a row.
+        if let Some(number) = (written as usize).checked_sub(XMM0 as usize).filter(|&number| number < 3 * 32) {
+            self.masks.iter_mut().for_each(|mask| _ = mask.take_if(|vector| *vector == number % 32));
+        }
+    }
+
+    pub fn forget_masks(&mut self) {
+        self.masks = [None; REMEMBERED_MASKS];
     }
 
     fn edit(&mut self, change: impl FnOnce(&mut [u8])) {
@@ -120,17 +166,16 @@ impl Assembler {
         self.put(Instruction::with_branch(code, target as u64));
     }
 
-    pub fn fail_unless_zero(&mut self) {
-        self.jump(Code::Jne_rel32_64, 0);
+    /// The jump must have a distance of 32 bits.
+    pub fn jump_to_later(&mut self, code: Code) -> Pending {
+        self.jump(code, self.position);
+        Pending(self.position)
     }
 
-    /// Emits code that runs only if the zero flag is clear.
-    pub fn unless_zero(&mut self, emit: impl FnOnce(&mut Self)) {
-        self.jump(Code::Je_rel32_64, self.position);
-        let start = self.position;
-        emit(self);
-        let distance = (self.position - start) as u32;
-        self.edit(|code| code[start - 4..start].copy_from_slice(&distance.to_le_bytes()));
+    pub fn patch(&mut self, Pending(end): Pending) {
+        let distance = (self.position - end) as u32;
+        self.edit(|code| code[end - 4..end].copy_from_slice(&distance.to_le_bytes()));
+        self.forget_masks();
     }
 
     fn push(&mut self, registers: &[Register]) {
@@ -141,24 +186,31 @@ impl Assembler {
         registers.iter().rev().for_each(|&register| self.put(Instruction::with1(Code::Pop_r64, register)));
     }
 
-    pub fn enter(&mut self, streams: usize) {
+    pub fn prologue(&mut self) {
         self.push(&CALLEE_SAVED);
-        for (stream, &register) in POINTERS.iter().enumerate().take(streams) {
-            self.put(Instruction::with2(Code::Mov_r64_rm64, register, pointer_slot(stream)));
-        }
     }
 
-    pub fn leave(&mut self) {
+    pub fn epilogue(&mut self) {
         self.put(Instruction::with2(Code::Mov_r32_imm32, EAX, 0));
         self.jump(Code::Jmp_rel32_64, self.exit);
     }
 
-    pub fn advance(&mut self, stream: usize, bytes: isize) {
-        self.put(match POINTERS.get(stream) {
-            Some(&register) => Instruction::with2(Code::Add_rm64_imm32, register, bytes as i32),
-            None => Instruction::with2(Code::Add_rm64_imm32, pointer_slot(stream), bytes as i32),
-        });
-        self.is_sound &= i32::try_from(bytes).is_ok();
+    pub fn immediate(&mut self, value: isize) -> i32 {
+        self.is_sound &= i32::try_from(value).is_ok();
+        value as i32
+    }
+
+    /// Loads an address from a word of the workspace, and adds to it.
+    pub fn load_address(&mut self, to: Register, word: usize, offset: isize) {
+        self.put(Instruction::with2(Code::Mov_r64_rm64, to, slot(word)));
+        if offset != 0 {
+            let offset = self.immediate(offset);
+            self.put(Instruction::with2(Code::Add_rm64_imm32, to, offset));
+        }
+    }
+
+    pub fn pointer_slot(&self, stream: usize) -> MemoryOperand {
+        slot(self.pointers + 8 * stream)
     }
 
     /// That of a stream is valid until the next such is asked for.
@@ -166,9 +218,10 @@ impl Assembler {
         match address {
             Address::Workspace(offset) => slot(offset),
             Address::Constant(at) => MemoryOperand::with_base_displ(CONSTANTS, (at * LINE) as i64),
+            Address::Chosen(offset) => MemoryOperand::with_base_displ(RAX, offset as i64),
             Address::Stream(stream, offset) => {
                 let base = POINTERS.get(stream).copied().unwrap_or_else(|| {
-                    self.put(Instruction::with2(Code::Mov_r64_rm64, RAX, pointer_slot(stream)));
+                    self.put(Instruction::with2(Code::Mov_r64_rm64, RAX, self.pointer_slot(stream)));
                     RAX
                 });
                 MemoryOperand::with_base_displ(base, offset as i64)
@@ -176,8 +229,7 @@ impl Assembler {
         }
     }
 
-    /// A vector with these bits in each lane.
-    pub fn constant(&mut self, bits: impl Fn(usize) -> u64) -> Address {
+    pub fn intern(&mut self, bits: &dyn Fn(usize) -> u64) -> Address {
         let word = |at: usize| {
             if self.is_wide { bits(at) } else { bits(2 * at) & 0xFFFF_FFFF | bits(2 * at + 1) << 32 }
         };
@@ -185,18 +237,36 @@ impl Assembler {
         Address::Constant(self.constants.insert_full(line).0)
     }
 
-    /// Runs an eager kernel on the first `count` lanes. No register but `to` changes.
-    pub fn call(&mut self, kernel: cpu::Kernel, to: Vector, args: [Vector; 2], count: usize) {
+    pub fn spill(&mut self, offset: usize, from: Vector) {
+        self.put(Instruction::with2(self.code(codes::STORE), slot(offset), self.vector(from)));
+    }
+
+    fn reload(&mut self, to: Vector, offset: usize) {
+        self.put(Instruction::with2(self.code(codes::LOAD), self.vector(to), slot(offset)));
+    }
+
+    pub fn call_eager(&mut self, kernel: cpu::Kernel, to: Vector, args: [Vector; 2], count: usize) {
         let kernel = Arc::new(kernel);
-        workspace::ARGUMENTS
-            .into_iter()
-            .zip(args)
-            .for_each(|(slot, arg)| self.store_vector(Address::Workspace(slot), arg));
+        ARGUMENTS.into_iter().zip(args).for_each(|(offset, arg)| self.spill(offset, arg));
         self.put(Instruction::with2(Code::Mov_r64_imm64, R11, Arc::as_ptr(&kernel) as u64));
-        self.put(Instruction::with2(Code::Mov_rm64_r64, slot(workspace::CALLEE), R11));
-        self.put(Instruction::with2(Code::Mov_rm64_imm32, slot(workspace::LANE_COUNT), count as i32));
+        self.put(Instruction::with2(Code::Mov_rm64_r64, slot(CALLEE), R11));
+        self.put(Instruction::with2(Code::Mov_rm64_imm32, slot(LANE_COUNT), count as i32));
         self.jump(Code::Call_rel32_64, self.call);
-        self.copy(to, Operand::Memory(Address::Workspace(workspace::RESULT)));
+        self.forget_masks();
+        self.reload(to, RESULT);
         self.callees.push(kernel);
+    }
+}
+
+/// Runs the eager kernel that emitted code has asked for in its workspace.
+///
+/// # Safety
+/// The workspace holds the address of a living kernel, and as many lanes of its arguments as it says.
+unsafe extern "sysv64" fn call_eager_kernel(start: *mut u8) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let kernel = **start.add(CALLEE).cast::<*const cpu::Kernel>();
+        let [a, b] = ARGUMENTS.map(|offset| start.add(offset).cast_const());
+        kernel.run(*start.add(LANE_COUNT).cast(), start.add(RESULT), [a, b, b]);
     }
 }

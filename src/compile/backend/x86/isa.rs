@@ -1,155 +1,193 @@
-//! The encoding of each vector instruction, for both instruction sets and both widths of lane.
+//! What the emitter asks for, in x86's instructions.
 
-use iced_x86::Code::{self, *};
+use iced_x86::Register::{R11, RAX, XMM0};
+use iced_x86::{Code, Instruction, MemoryOperand};
 
+use super::assembler::{Assembler, COUNTER, POINTERS, STOP, slot};
+use super::codes;
+use crate::compile::backend::emit::{Address, Assembled, Counter, Isa, Operand, Overwritten, Pending, Span, Vector};
 use crate::compile::kernel::Opcode;
+use crate::compile::program::Fold;
+use crate::compile::schedule::Indexing;
+use crate::cpu;
 
-/// For AVX2 with 32-bit and 64-bit lanes, and then for AVX-512.
-pub(super) type Codes = [Code; 4];
+impl Isa for Assembler {
+    fn vector_bytes(&self) -> usize {
+        if self.is_avx512 { 64 } else { 32 }
+    }
 
-const fn untyped(avx2: Code, avx512: Code) -> Codes {
-    [avx2, avx2, avx512, avx512]
-}
+    fn registers(&self) -> usize {
+        self.temporary()
+    }
 
-pub(super) const LOAD: Codes = untyped(VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512);
-pub(super) const STORE: Codes = untyped(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm);
-pub(super) const PERMUTE: Codes = untyped(VEX_Vpermps_ymm_ymm_ymmm256, EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32);
-pub(super) const LOAD_SOME: Codes = [
-    VEX_Vmaskmovps_ymm_ymm_m256,
-    VEX_Vmaskmovpd_ymm_ymm_m256,
-    EVEX_Vmovups_zmm_k1z_zmmm512,
-    EVEX_Vmovupd_zmm_k1z_zmmm512,
-];
-pub(super) const STORE_FIRST: Codes =
-    [VEX_Vmovss_m32_xmm, VEX_Vmovsd_m64_xmm, EVEX_Vmovss_m32_k1_xmm, EVEX_Vmovsd_m64_k1_xmm];
-pub(super) const BROADCAST: Codes = [
-    VEX_Vbroadcastss_ymm_m32,
-    VEX_Vbroadcastsd_ymm_m64,
-    EVEX_Vbroadcastss_zmm_k1z_xmmm32,
-    EVEX_Vbroadcastsd_zmm_k1z_xmmm64,
-];
-pub(super) const WIDEN_BYTES: Codes =
-    [VEX_Vpmovzxbd_ymm_xmmm64, VEX_Vpmovzxbq_ymm_xmmm32, EVEX_Vpmovzxbd_zmm_k1z_xmmm128, EVEX_Vpmovzxbq_zmm_k1z_xmmm64];
-/// To a general register for AVX2, and to a mask register for AVX-512.
-pub(super) const TOP_BITS: Codes =
-    [VEX_Vmovmskps_r32_ymm, VEX_Vmovmskpd_r32_ymm, EVEX_Vpmovd2m_kr_zmm, EVEX_Vpmovq2m_kr_zmm];
-/// The first factor is overwritten, and the second may be in memory.
-pub(super) const MUL_ADD_132: Codes = [
-    VEX_Vfmadd132ps_ymm_ymm_ymmm256,
-    VEX_Vfmadd132pd_ymm_ymm_ymmm256,
-    EVEX_Vfmadd132ps_zmm_k1z_zmm_zmmm512b32_er,
-    EVEX_Vfmadd132pd_zmm_k1z_zmm_zmmm512b64_er,
-];
-/// The first factor is overwritten, and the addend may be in memory.
-pub(super) const MUL_ADD_213: Codes = [
-    VEX_Vfmadd213ps_ymm_ymm_ymmm256,
-    VEX_Vfmadd213pd_ymm_ymm_ymmm256,
-    EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er,
-    EVEX_Vfmadd213pd_zmm_k1z_zmm_zmmm512b64_er,
-];
+    fn lane_bytes(&self) -> usize {
+        if self.is_wide { 8 } else { 4 }
+    }
 
-// Only one instruction set has each of these. They are indexed by the width alone.
-pub(super) const BLEND_BY_CONSTANT: [Code; 2] = [VEX_Vblendps_ymm_ymm_ymmm256_imm8, VEX_Vblendpd_ymm_ymm_ymmm256_imm8];
-pub(super) const MASK_TO_LANES: [Code; 2] = [EVEX_Vpmovm2d_zmm_kr, EVEX_Vpmovm2q_zmm_kr];
+    fn enter(&mut self) -> usize {
+        self.is_sound = true;
+        let position = self.label();
+        self.prologue();
+        position
+    }
 
-/// For `MulAdd`, it is the form that overwrites the addend.
-pub(super) fn codes(opcode: Opcode) -> Codes {
-    match opcode {
-        Opcode::Add => [
-            VEX_Vaddps_ymm_ymm_ymmm256,
-            VEX_Vaddpd_ymm_ymm_ymmm256,
-            EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er,
-            EVEX_Vaddpd_zmm_k1z_zmm_zmmm512b64_er,
-        ],
-        Opcode::Sub => [
-            VEX_Vsubps_ymm_ymm_ymmm256,
-            VEX_Vsubpd_ymm_ymm_ymmm256,
-            EVEX_Vsubps_zmm_k1z_zmm_zmmm512b32_er,
-            EVEX_Vsubpd_zmm_k1z_zmm_zmmm512b64_er,
-        ],
-        Opcode::Mul => [
-            VEX_Vmulps_ymm_ymm_ymmm256,
-            VEX_Vmulpd_ymm_ymm_ymmm256,
-            EVEX_Vmulps_zmm_k1z_zmm_zmmm512b32_er,
-            EVEX_Vmulpd_zmm_k1z_zmm_zmmm512b64_er,
-        ],
-        Opcode::Div => [
-            VEX_Vdivps_ymm_ymm_ymmm256,
-            VEX_Vdivpd_ymm_ymm_ymmm256,
-            EVEX_Vdivps_zmm_k1z_zmm_zmmm512b32_er,
-            EVEX_Vdivpd_zmm_k1z_zmm_zmmm512b64_er,
-        ],
-        Opcode::MulAdd => [
-            VEX_Vfmadd231ps_ymm_ymm_ymmm256,
-            VEX_Vfmadd231pd_ymm_ymm_ymmm256,
-            EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er,
-            EVEX_Vfmadd231pd_zmm_k1z_zmm_zmmm512b64_er,
-        ],
-        Opcode::Min => [
-            VEX_Vminps_ymm_ymm_ymmm256,
-            VEX_Vminpd_ymm_ymm_ymmm256,
-            EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae,
-            EVEX_Vminpd_zmm_k1z_zmm_zmmm512b64_sae,
-        ],
-        Opcode::Max => [
-            VEX_Vmaxps_ymm_ymm_ymmm256,
-            VEX_Vmaxpd_ymm_ymm_ymmm256,
-            EVEX_Vmaxps_zmm_k1z_zmm_zmmm512b32_sae,
-            EVEX_Vmaxpd_zmm_k1z_zmm_zmmm512b64_sae,
-        ],
-        Opcode::Sqrt => [
-            VEX_Vsqrtps_ymm_ymmm256,
-            VEX_Vsqrtpd_ymm_ymmm256,
-            EVEX_Vsqrtps_zmm_k1z_zmmm512b32_er,
-            EVEX_Vsqrtpd_zmm_k1z_zmmm512b64_er,
-        ],
-        Opcode::Round(_) => [
-            VEX_Vroundps_ymm_ymmm256_imm8,
-            VEX_Vroundpd_ymm_ymmm256_imm8,
-            EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae,
-            EVEX_Vrndscalepd_zmm_k1z_zmmm512b64_imm8_sae,
-        ],
-        Opcode::Compare(_) => [
-            VEX_Vcmpps_ymm_ymm_ymmm256_imm8,
-            VEX_Vcmppd_ymm_ymm_ymmm256_imm8,
-            EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae,
-            EVEX_Vcmppd_kr_k1_zmm_zmmm512b64_imm8_sae,
-        ],
-        Opcode::Select => [
-            VEX_Vblendvps_ymm_ymm_ymmm256_ymm,
-            VEX_Vblendvpd_ymm_ymm_ymmm256_ymm,
-            EVEX_Vpblendmd_zmm_k1z_zmm_zmmm512b32,
-            EVEX_Vpblendmq_zmm_k1z_zmm_zmmm512b64,
-        ],
-        Opcode::And => untyped(VEX_Vandps_ymm_ymm_ymmm256, EVEX_Vandps_zmm_k1z_zmm_zmmm512b32),
-        Opcode::Or => untyped(VEX_Vorps_ymm_ymm_ymmm256, EVEX_Vorps_zmm_k1z_zmm_zmmm512b32),
-        Opcode::Xor => untyped(VEX_Vxorps_ymm_ymm_ymmm256, EVEX_Vxorps_zmm_k1z_zmm_zmmm512b32),
-        Opcode::AddBits => [
-            VEX_Vpaddd_ymm_ymm_ymmm256,
-            VEX_Vpaddq_ymm_ymm_ymmm256,
-            EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32,
-            EVEX_Vpaddq_zmm_k1z_zmm_zmmm512b64,
-        ],
-        Opcode::SubBits => [
-            VEX_Vpsubd_ymm_ymm_ymmm256,
-            VEX_Vpsubq_ymm_ymm_ymmm256,
-            EVEX_Vpsubd_zmm_k1z_zmm_zmmm512b32,
-            EVEX_Vpsubq_zmm_k1z_zmm_zmmm512b64,
-        ],
-        Opcode::ShiftLeft(_) => [
-            VEX_Vpslld_ymm_ymm_imm8,
-            VEX_Vpsllq_ymm_ymm_imm8,
-            EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8,
-            EVEX_Vpsllq_zmm_k1z_zmmm512b64_imm8,
-        ],
-        Opcode::ShiftRight(_) => [
-            VEX_Vpsrld_ymm_ymm_imm8,
-            VEX_Vpsrlq_ymm_ymm_imm8,
-            EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8,
-            EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8,
-        ],
-        Opcode::EqualIntegers => untyped(VEX_Vpcmpeqq_ymm_ymm_ymmm256, EVEX_Vpcmpeqq_kr_k1_zmm_zmmm512b64),
-        Opcode::GreaterInteger => untyped(VEX_Vpcmpgtq_ymm_ymm_ymmm256, EVEX_Vpcmpgtq_kr_k1_zmm_zmmm512b64),
-        Opcode::Call(..) | Opcode::Mend(..) => unreachable!("a call is not one instruction"),
+    fn leave(&mut self) -> bool {
+        self.epilogue();
+        self.is_sound
+    }
+
+    fn finish(&mut self) -> Assembled {
+        self.assembled()
+    }
+
+    fn label(&mut self) -> usize {
+        self.forget_masks();
+        self.position
+    }
+
+    fn jump_back(&mut self, label: usize) {
+        self.jump(Code::Jmp_rel32_64, label);
+    }
+
+    fn jump_forward(&mut self) -> Pending {
+        self.jump_to_later(Code::Jmp_rel32_64)
+    }
+
+    fn jump_unless(&mut self, word: usize, offset: isize) -> Pending {
+        self.load_address(RAX, word, offset);
+        self.put(Instruction::with2(Code::Cmp_rm8_imm8, MemoryOperand::with_base(RAX), 0));
+        self.jump_to_later(Code::Je_rel32_64)
+    }
+
+    fn land(&mut self, jump: Pending) {
+        self.patch(jump);
+    }
+
+    fn set_counter(&mut self, counter: Counter, passes: usize) {
+        self.put(Instruction::with2(Code::Mov_r64_imm64, COUNTER, passes as u64));
+        counter.into_iter().for_each(|word| self.put(Instruction::with2(Code::Mov_rm64_r64, slot(word), COUNTER)));
+    }
+
+    fn count_down(&mut self, counter: Counter, label: usize) {
+        self.put(match counter {
+            Some(word) => Instruction::with1(Code::Dec_rm64, slot(word)),
+            None => Instruction::with1(Code::Dec_rm64, COUNTER),
+        });
+        self.jump(Code::Jne_rel32_64, label);
+    }
+
+    fn set_word(&mut self, word: usize, from: usize, offset: isize) {
+        self.load_address(RAX, from, offset);
+        self.put(Instruction::with2(Code::Mov_rm64_r64, slot(word), RAX));
+    }
+
+    fn swap_words(&mut self, a: usize, b: usize) {
+        self.load_address(R11, a, 0);
+        self.set_word(a, b, 0);
+        self.put(Instruction::with2(Code::Mov_rm64_r64, slot(b), R11));
+    }
+
+    fn start_nest(&mut self, is_wide: bool, pointers: usize) {
+        (self.is_wide, self.pointers) = (is_wide, pointers);
+        self.forget_masks();
+    }
+
+    fn set_pointer(&mut self, stream: usize, from: usize, offset: isize) {
+        let own = self.pointers + 8 * stream;
+        match POINTERS.get(stream) {
+            Some(&register) => self.load_address(register, from, offset),
+            None if (from, offset) == (own, 0) => {}
+            None => self.set_word(own, from, offset),
+        }
+    }
+
+    fn advance(&mut self, stream: usize, bytes: isize) {
+        let bytes = self.immediate(bytes);
+        self.put(match POINTERS.get(stream) {
+            Some(&register) => Instruction::with2(Code::Add_rm64_imm32, register, bytes),
+            None => Instruction::with2(Code::Add_rm64_imm32, self.pointer_slot(stream), bytes),
+        });
+    }
+
+    fn prefetch(&mut self, address: Address) {
+        let line = self.memory(address);
+        self.put(Instruction::with1(Code::Prefetcht0_m8, line));
+    }
+
+    fn choose(&mut self, stream: usize, index: Vector, indexing: Indexing) {
+        self.put(Instruction::with2(self.code(codes::FIRST_TO_GENERAL), RAX, XMM0 + index as u32));
+        self.follow_index(stream, indexing);
+    }
+
+    fn constant(&mut self, bits: &dyn Fn(usize) -> u64) -> Address {
+        self.intern(bits)
+    }
+
+    fn copy(&mut self, to: Vector, from: Operand) {
+        if !matches!(from, Operand::Register(same) if same == to) {
+            self.with_one_source(codes::LOAD, to, from);
+        }
+    }
+
+    fn load(&mut self, to: Vector, span: Span) {
+        self.load_span(to, span, None);
+    }
+
+    fn store(&mut self, span: Span, from: Vector) {
+        self.store_span(span, from, None, None);
+    }
+
+    fn gather(&mut self, to: Vector, span: Span, index: Vector, indexing: Indexing) {
+        self.load_span(to, span, Some((index, indexing)));
+    }
+
+    fn scatter(&mut self, span: Span, from: Vector, index: Vector, indexing: Indexing, fold: Option<Fold>) {
+        self.store_span(span, from, Some((index, indexing)), fold);
+    }
+
+    fn unary(&mut self, opcode: Opcode, to: Vector, from: Vector) {
+        self.apply_unary(opcode, to, from);
+    }
+
+    fn binary(&mut self, opcode: Opcode, to: Vector, a: Vector, b: Operand) {
+        self.apply_binary(opcode, to, a, b);
+    }
+
+    fn mul_add(&mut self, overwritten: Overwritten, to: Vector, first: Vector, second: Operand) {
+        let codes = match overwritten {
+            Overwritten::Addend => codes::of(Opcode::MulAdd),
+            Overwritten::FactorThenAddend => codes::MUL_ADD_213,
+            Overwritten::AddendThenFactor => codes::MUL_ADD_132,
+        };
+        self.with_two_sources(codes, to, first, second);
+    }
+
+    fn select(&mut self, to: Vector, mask: Vector, then: Operand, otherwise: Vector) {
+        self.blend(to, mask, then, otherwise);
+    }
+
+    fn swap_lanes(&mut self, to: Vector, from: Vector, distance: usize) {
+        let is_wide = self.is_wide;
+        // The instruction moves words of 32 bits.
+        let words = self.intern(&|lane| {
+            let other = (lane ^ distance) as u64;
+            if is_wide { (2 * other) | (2 * other + 1) << 32 } else { other }
+        });
+        self.copy(self.temporary(), Operand::Memory(words));
+        self.with_two_sources(codes::PERMUTE, to, self.temporary(), Operand::Register(from));
+    }
+
+    fn require(&mut self, mask: Vector, count: usize) {
+        self.look_for(false, mask, count);
+        self.jump(Code::Jne_rel32_64, STOP);
+    }
+
+    fn jump_unless_any(&mut self, mask: Vector, count: usize) -> Pending {
+        self.look_for(true, mask, count);
+        self.jump_to_later(Code::Je_rel32_64)
+    }
+
+    fn call(&mut self, kernel: cpu::Kernel, to: Vector, args: [Vector; 2], count: usize) {
+        self.call_eager(kernel, to, args, count);
     }
 }

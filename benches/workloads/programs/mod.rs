@@ -1,0 +1,15 @@
+//! Whole programs, as a user would write them.
+
+pub mod learning;
+pub mod mechanics;
+pub mod sequences;
+pub mod solvers;
+
+use gradstack::{Tensor, indexmap::IndexMap};
+
+/// A program's inputs, or its outputs.
+pub type Named = IndexMap<String, Tensor>;
+
+fn named<const N: usize>(entries: [(&str, Tensor); N]) -> Named {
+    entries.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect()
+}

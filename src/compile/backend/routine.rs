@@ -1,0 +1,118 @@
+//! Nests and scripts that are ready to run, whichever back end they got.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
+
+use super::choice::Backend;
+#[cfg(target_arch = "x86_64")]
+use super::emit::{Entry, Unit, emit};
+use super::interpret::Interpreted;
+use super::script::Script;
+use crate::compile::schedule::{BufferId, Nest};
+use crate::cpu::Address;
+
+pub struct Routine {
+    pub nest: Arc<Nest>,
+    #[cfg(target_arch = "x86_64")]
+    emitted: OnceLock<Entry>,
+    interpreted: OnceLock<Interpreted>,
+}
+
+/// A script, if it could be emitted. Otherwise the plan takes its steps itself.
+pub struct Native {
+    script: Script,
+    #[cfg(target_arch = "x86_64")]
+    emitted: OnceLock<Entry>,
+}
+
+/// The routines of one executable. Equal nests share their code.
+#[derive(Default)]
+pub struct Library(FxHashMap<Arc<Nest>, Arc<Routine>>);
+
+impl Library {
+    pub fn routine(&mut self, nest: Nest) -> Arc<Routine> {
+        let new = |nest: &Arc<Nest>| {
+            Arc::new(Routine {
+                nest: nest.clone(),
+                #[cfg(target_arch = "x86_64")]
+                emitted: OnceLock::new(),
+                interpreted: OnceLock::new(),
+            })
+        };
+        self.0.entry(Arc::new(nest)).or_insert_with_key(new).clone()
+    }
+}
+
+impl Backend {
+    /// Emits code for these, each of which comes once, and tells which back end they got. One whose addresses
+    /// do not fit an instruction is interpreted, as all are if executable memory is refused.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn emit(self, routines: &[&Routine], natives: &[&Native]) -> Self {
+        let Some(mut isa) = self.assembler() else { return Self::Interpreter };
+        let nests = routines.iter().map(|routine| (Unit::Nest(&routine.nest), &routine.emitted));
+        let scripts = natives.iter().map(|native| (Unit::Script(&native.script), &native.emitted));
+        let (units, slots): (Vec<_>, Vec<_>) = nests.chain(scripts).unzip();
+        let Some(entries) = emit(&mut *isa, &units) else { return Self::Interpreter };
+        for (slot, entry) in slots.into_iter().zip(entries) {
+            entry.into_iter().for_each(|entry| _ = slot.set(entry));
+        }
+        self
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub(crate) fn emit(self, _: &[&Routine], _: &[&Native]) -> Self {
+        Self::Interpreter
+    }
+}
+
+impl Routine {
+    /// Tells whether every requirement held, and every index was in range.
+    ///
+    /// # Safety
+    /// There is a pointer for each stream, from which all its places can be reached throughout the loops.
+    /// Nothing else uses what the nest writes, or writes what it reads.
+    #[inline]
+    pub unsafe fn run(&self, pointers: impl Iterator<Item = *mut u8>) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(entry) = self.emitted.get() {
+            // SAFETY: the caller vouches for it.
+            return unsafe { entry.run(pointers, |_| {}) };
+        }
+        let interpreted = self.interpreted.get_or_init(|| Interpreted::new(&self.nest));
+        // SAFETY: the caller vouches for it.
+        unsafe { interpreted.run(&self.nest, pointers.collect()) }
+    }
+}
+
+impl Native {
+    pub fn new(script: Script) -> Self {
+        Self {
+            script,
+            #[cfg(target_arch = "x86_64")]
+            emitted: OnceLock::new(),
+        }
+    }
+
+    /// As `Routine::run`, unless it was not emitted. It leaves the addresses as its moves do.
+    ///
+    /// # Safety
+    /// As for `Routine::run`, for each of its nests at the addresses that it then has.
+    #[inline]
+    pub unsafe fn run(&self, addresses: &mut SecondaryMap<BufferId, Address<u8>>) -> Option<bool> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(entry) = self.emitted.get() {
+            let (buffers, addresses) = (&self.script.buffers, std::cell::RefCell::new(addresses));
+            let before = buffers.iter().map(|&buffer| addresses.borrow()[buffer].get());
+            let keep = |after: &[*mut u8]| {
+                let mut addresses = addresses.borrow_mut();
+                buffers.iter().zip(after).for_each(|(&buffer, &address)| addresses[buffer] = Address::new(address));
+            };
+            // SAFETY: the caller vouches for it.
+            return Some(unsafe { entry.run(before, keep) });
+        }
+        let _ = (&self.script, addresses);
+        None
+    }
+}

@@ -1,0 +1,180 @@
+//! Walks graphs: calls are inlined, and branches and loops get bodies of their own. What is the same in
+//! every step of a loop is moved out in front of it.
+
+use super::bodies::{Bound, FlowCall, Inner, outer};
+use super::builder::{Builder, lengths};
+use super::primitives::can_fail;
+use crate::compile::program::{Access, Callee, Form, Role};
+use crate::error::{Result, Site, error};
+use crate::graph::{Control, Graph, Node, Scan, Var, While};
+use crate::ir::{Scalar, Type, Types};
+
+/// The value of each variable of a graph, as far as it has been imported.
+struct Values<T>(Vec<Option<T>>);
+
+impl<T: Clone> Values<T> {
+    fn new(graph: &Graph) -> Self {
+        Self(vec![None; graph.types.len()])
+    }
+
+    fn set(&mut self, vars: &[Var], values: impl IntoIterator<Item = T>) {
+        vars.iter().zip(values).for_each(|(&var, value)| self.0[var] = Some(value));
+    }
+
+    fn read(&self, vars: &[Var]) -> Vec<T> {
+        vars.iter().map(|&var| self.0[var].clone().expect("it was defined earlier")).collect()
+    }
+}
+
+impl Builder {
+    pub fn inline(&mut self, graph: &Graph, args: Vec<Access>) -> Result<Vec<Access>> {
+        let mut values = self.constants_of(graph, |constant| constant)?;
+        values.set(&graph.inputs, args);
+        for node in &graph.nodes {
+            let results = self.import_node(graph, node, &values.read(&node.operands))?;
+            values.set(&node.results, results);
+        }
+        Ok(values.read(&graph.outputs))
+    }
+
+    fn constants_of<T: Clone>(&mut self, graph: &Graph, value: impl Fn(Access) -> T) -> Result<Values<T>> {
+        let mut values = Values::new(graph);
+        for (var, constant) in &graph.constants {
+            let array = constant.as_array().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
+            values.set(&[*var], [value(self.constant(array)?)]);
+        }
+        Ok(values)
+    }
+
+    fn import_node(&mut self, graph: &Graph, node: &Node, args: &[Access]) -> Result<Vec<Access>> {
+        let outer = self.site;
+        let batch_dims = outer.map_or(0, |site| site.batch_dims);
+        self.site = node.site.map(|site| Site { batch_dims: site.batch_dims + batch_dims, ..site }).or(outer);
+        let types: Types = node.results.iter().map(|&var| graph.types[var].clone()).collect();
+        let results = match (node.op.primitive(), node.op.control()) {
+            (_, Some(control)) => self.control(control, args, &types),
+            _ if node.op.effects().must_run() => {
+                let call = self.call(Callee::Effect(node.op.clone()), args, true);
+                Ok(types.iter().enumerate().map(|(at, ty)| self.result(call, at, ty.dtype, lengths(ty))).collect())
+            }
+            (Some(primitive), _) => self.primitive(primitive, args, types),
+            // What only observes gradients has had its turn.
+            (None, None) => Ok(vec![]),
+        };
+        self.site = outer;
+        results
+    }
+
+    fn control(&mut self, control: &Control, args: &[Access], types: &[Type]) -> Result<Vec<Access>> {
+        match control {
+            Control::Call { forward, .. } => self.inline(forward, args.to_vec()),
+            Control::Checkpoint(body) => {
+                let outer = std::mem::replace(&mut self.scope, self.program.nodes.len() + 1);
+                let results = self.inline(body, args.to_vec());
+                self.scope = outer;
+                results
+            }
+            Control::Cond { then, otherwise } => self.cond([then, otherwise], args, types),
+            Control::Scan(scan) => self.scan(scan, args, types),
+            Control::While(while_loop) => self.while_loop(while_loop, args, types),
+        }
+    }
+
+    fn cond(&mut self, branches: [&Graph; 2], args: &[Access], types: &[Type]) -> Result<Vec<Access>> {
+        if let Some(predicate) = self.program.scalar(&args[0]) {
+            return self.inline(branches[usize::from(predicate == Scalar::Bool(false))], args[1..].to_vec());
+        }
+        let mut call = FlowCall::new(self, Form::Cond);
+        call.pass(&args[0], Role::Shared);
+        for branch in branches {
+            let mut body = call.body();
+            let outputs = call.import(&mut body, branch, outer(&args[1..]))?;
+            call.finish(body, outputs)?;
+        }
+        call.results(0, types)
+    }
+
+    fn scan(&mut self, scan: &Scan, args: &[Access], types: &[Type]) -> Result<Vec<Access>> {
+        let length = scan.length.get().expect("sizes are static");
+        let (captures, rest) = args.split_at(scan.captures);
+        let (carries, xs) = rest.split_at(scan.carries);
+        if length == 0 {
+            let ys = types[scan.carries..].iter().map(|ty| self.empty(ty));
+            return carries.iter().cloned().map(Ok).chain(ys).collect();
+        }
+        if length == 1 {
+            let entries = xs.iter().map(|x| x.with_axes(x.axes[1..].iter().copied()));
+            let results = self.inline(&scan.body, captures.iter().chain(carries).cloned().chain(entries).collect())?;
+            return Ok(results.iter().zip(types).map(|(result, ty)| result.expand(lengths(ty))).collect());
+        }
+        let mut call = FlowCall::new(self, Form::Scan { length, reverse: scan.reverse });
+        let mut body = call.body();
+        let mut inputs = outer(captures);
+        for (group, role) in [(carries, Role::Carry), (xs, Role::Stacked)] {
+            let passed: Vec<_> = group.iter().map(|arg| call.pass(arg, role)).collect();
+            inputs.extend(call.inputs(&mut body, &passed)?);
+        }
+        let outputs = call.import(&mut body, &scan.body, inputs)?;
+        call.finish(body, outputs)?;
+        call.results(0, types)
+    }
+
+    /// The test runs once in front of the loop, and then at the end of each step, where it fuses with the step.
+    fn while_loop(&mut self, while_loop: &While, args: &[Access], types: &[Type]) -> Result<Vec<Access>> {
+        let While { test, step, back, captures } = while_loop;
+        let (state, adjoints) = args.split_at(step.inputs.len());
+        let goes_on = self.inline(test, state.to_vec())?.remove(0);
+        let (captures, carries) = state.split_at(*captures);
+
+        let mut call = FlowCall::new(self, Form::While);
+        call.pass(&goes_on, Role::Carry);
+        let carries: Vec<_> = carries.iter().map(|carry| call.pass(carry, Role::Carry)).collect();
+        let adjoints: Vec<_> = adjoints.iter().map(|adjoint| call.pass(adjoint, Role::Adjoint)).collect();
+
+        let mut body = call.body();
+        let inputs = [outer(captures), call.inputs(&mut body, &carries)?].concat();
+        let next = call.import(&mut body, step, inputs)?;
+        let goes_on = call.import(&mut body, test, [outer(captures), next.clone()].concat())?;
+        call.finish(body, [goes_on, next].concat())?;
+        let Some(back) = back else { return call.results(1, types) };
+
+        let mut body = call.body();
+        let inputs = [outer(captures), call.inputs(&mut body, &carries)?, call.inputs(&mut body, &adjoints)?].concat();
+        let outputs = call.import(&mut body, back, inputs)?;
+        call.finish(body, outputs)?;
+        call.results(0, types)
+    }
+}
+
+impl FlowCall<'_> {
+    /// Adds the operations of a graph to the body, or to the enclosing program where they can go in front.
+    fn import(&mut self, body: &mut Inner, graph: &Graph, inputs: Vec<Bound>) -> Result<Vec<Bound>> {
+        let mut values = self.outer.constants_of(graph, Bound::Outer)?;
+        values.set(&graph.inputs, inputs);
+        for node in &graph.nodes {
+            let operands = values.read(&node.operands);
+            let as_outer = |operand: &Bound| if let Bound::Outer(value) = operand { Some(value.clone()) } else { None };
+            let invariant: Option<Vec<_>> = operands.iter().map(as_outer).collect();
+            match invariant.filter(|_| self.may_go_in_front(graph, node)) {
+                Some(operands) => values.set(&node.results, outer(&self.outer.import_node(graph, node, &operands)?)),
+                None => {
+                    let operands = self.inside(body, operands)?;
+                    let results = body.builder.import_node(graph, node, &operands)?;
+                    values.set(&node.results, results.into_iter().map(Bound::Inner));
+                }
+            }
+        }
+        Ok(values.read(&graph.outputs))
+    }
+
+    /// A scan takes a step for sure. A `while_loop` may take none, so what goes in front must not fail or hang,
+    /// and a branch gives up only what costs nothing.
+    fn may_go_in_front(&self, graph: &Graph, node: &Node) -> bool {
+        let may_go = match (&self.flow.form, node.op.primitive()) {
+            (Form::Scan { .. }, _) => true,
+            (Form::While, Some(primitive)) => !can_fail(primitive, graph.types[node.results[0]].dtype),
+            (_, primitive) => primitive.is_some() && node.operands.is_empty(),
+        };
+        may_go && !node.op.effects().must_run()
+    }
+}

@@ -1,0 +1,34 @@
+//! From a traced graph to a program. Calls are inlined, and what has no fused form is left to its eager kernel.
+
+mod bodies;
+mod builder;
+mod contract;
+mod derivatives;
+mod elementwise;
+mod flows;
+mod indexing;
+mod linalg;
+mod order;
+mod primitives;
+mod running;
+mod search;
+mod views;
+
+pub use builder::{Trust, lengths};
+
+use super::program::Program;
+use super::target::Target;
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::ir::Type;
+use builder::Builder;
+
+pub fn import(graph: &Graph, target: Target, trust: Trust) -> Result<Program> {
+    let mut builder = Builder::new(target, trust);
+    let input = |(at, ty): (usize, &Type)| builder.input(at, ty.dtype, lengths(ty));
+    let inputs = graph.input_types().enumerate().map(input).collect();
+    let outputs = builder.inline(graph, inputs)?;
+    let mut program = builder.finish(outputs);
+    program.prune();
+    Ok(program)
+}

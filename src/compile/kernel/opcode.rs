@@ -1,0 +1,79 @@
+//! What one instruction does in each lane. Every back end must give exactly this, and a test checks that.
+//!
+//! Lanes have 32 or 64 bits and no type. A *mask* is all ones or all zeros. Where a result is NaN, any NaN will do.
+
+use crate::compile::program::Elementwise;
+use crate::cpu;
+use crate::ir::{Comparison, DType};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Opcode {
+    // IEEE 754's operations, rounded to nearest, with subnormal numbers.
+    Add,
+    Sub,
+    Mul,
+    Div,
+    /// `a * b + c`, rounded once.
+    MulAdd,
+    Sqrt,
+    Round(Rounding),
+    /// `if a < b { a } else { b }`, so `b` if either is NaN or both are zero.
+    Min,
+    /// `if a > b { a } else { b }`.
+    Max,
+    /// A mask. Only `Ne` holds for NaN.
+    Compare(Comparison),
+
+    /// `if a { b } else { c }`, for a mask `a`.
+    Select,
+    And,
+    Or,
+    Xor,
+
+    // Integers of the lane's width, which wrap.
+    AddBits,
+    SubBits,
+    /// The product of the low 32 bits of two 64-bit lanes, without sign.
+    MulHalves,
+    /// Both shift zeros in.
+    ShiftLeft(u8),
+    ShiftRight(u8),
+    /// These give masks. The second goes by the sign.
+    EqualIntegers,
+    GreaterInteger,
+
+    /// The eager kernel of a function of one or two arguments of this dtype.
+    Call(Elementwise, DType),
+    /// `c`, which is the function of `a` but in the rare lanes where the mask `b` is true. If there is one,
+    /// the eager kernel runs on all.
+    Mend(Elementwise, DType),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    ToEven,
+    Down,
+    Up,
+    ToZero,
+}
+
+impl Opcode {
+    pub fn arity(self) -> usize {
+        match self {
+            Self::Sqrt | Self::Round(_) | Self::ShiftLeft(_) | Self::ShiftRight(_) => 1,
+            Self::MulAdd | Self::Select | Self::Mend(..) => 3,
+            _ => 2,
+        }
+    }
+
+    /// The eager kernel that `Call` and `Mend` name.
+    pub fn eager_kernel(self) -> cpu::Kernel {
+        let (Self::Call(function, dtype) | Self::Mend(function, dtype)) = self else { unreachable!("it is no call") };
+        let kernel = function.primitive().and_then(|primitive| cpu::Kernel::of(&primitive, dtype));
+        kernel.expect("the shape rule has passed the dtype")
+    }
+
+    pub fn commutes(self) -> bool {
+        matches!(self, Self::Add | Self::Mul | Self::And | Self::Or | Self::Xor | Self::AddBits | Self::MulHalves)
+    }
+}

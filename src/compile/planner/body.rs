@@ -1,0 +1,248 @@
+//! Plans one program, given where its inputs are and where its outputs are wanted.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::compile::backend::Library;
+use crate::compile::fuse::Groups;
+use crate::compile::kernel::Kernels;
+use crate::compile::plan::{Buffer, Home, Plan, Step};
+use crate::compile::program::{Access, Id, Kind, Node, Program, Role};
+use crate::compile::schedule::{BufferId, Strided, Value, span, weights};
+use crate::compile::target::{LONGEST_UNROLLED, Target};
+use crate::cpu::{Array, Layout};
+use crate::error::Result;
+use crate::ir::{DType, Dims, Scalar};
+
+/// A program at each stage so far.
+#[derive(Clone, Copy)]
+pub struct Stages<'a> {
+    pub program: &'a Program,
+    pub groups: &'a Groups,
+    pub kernels: &'a Kernels,
+}
+
+/// The plan under construction, which all bodies share.
+pub struct Draft {
+    pub plan: Plan,
+    pub library: Library,
+    pub target: Target,
+    /// The buffers that the present scope keeps in its scratch memory.
+    pub scratch: Vec<BufferId>,
+    /// A tile has one thread.
+    pub is_in_tile: bool,
+}
+
+pub struct Planner<'a> {
+    pub draft: &'a mut Draft,
+    pub program: &'a Program,
+    pub groups: &'a Groups,
+    pub kernels: &'a Kernels,
+    pub steps: Vec<Step>,
+    /// One for each node, and then the planner's own.
+    pub values: Vec<Value>,
+    /// Copies of a value that have this dimension innermost.
+    pub packs: FxHashMap<(Id, usize), Id>,
+    /// Where nodes are wanted.
+    pub demands: FxHashMap<Id, Strided>,
+    /// The buffers that this body may overwrite.
+    pub owned: FxHashSet<BufferId>,
+    /// For each buffer, the last group that reads it so far.
+    pub last_reads: FxHashMap<BufferId, usize>,
+    pub is_output: Vec<bool>,
+}
+
+impl Stages<'_> {
+    pub fn body(self, callee: usize, at: usize) -> Self {
+        let program = &self.program.callees[callee].bodies()[at];
+        Self { program, groups: &self.groups.bodies[callee][at], kernels: &self.kernels.bodies[callee][at] }
+    }
+}
+
+/// A layout for what passes between the runs of a body: lanes run along a tile's examples, or else along what
+/// is too long to be unrolled.
+pub fn preferred(shape: &[usize], examples: Option<usize>) -> Layout {
+    let mut order: Dims = (0..shape.len()).collect();
+    order.sort_by_key(|&dim| (Some(dim) == examples, shape[dim] > LONGEST_UNROLLED));
+    Layout::packed(shape, order.into_iter())
+}
+
+/// Where a node of this shape must lie for `view`, a permutation of it, to lie at `wanted`.
+pub fn unpermuted(view: &Access, shape: &[usize], wanted: &Strided) -> Strided {
+    let stride = |(dim, &size)| view.aligned_axis(dim, size).map_or(0, |axis| wanted.layout.strides[axis]);
+    let layout = Layout::new(shape, shape.iter().enumerate().map(stride).collect(), wanted.layout.offset);
+    Strided { buffer: wanted.buffer, layout }
+}
+
+impl Draft {
+    pub fn new(target: Target) -> Self {
+        Self { plan: Plan::default(), library: Library::default(), target, scratch: vec![], is_in_tile: false }
+    }
+
+    pub fn buffer(&mut self, dtype: DType, layout: Layout, home: Home) -> Strided {
+        let buffer = self.plan.buffers.insert(Buffer { dtype, span: span(&layout), home });
+        self.scratch.extend((home == Home::Scratch).then_some(buffer));
+        Strided { buffer, layout }
+    }
+
+    /// # Panics
+    /// Unless all of this lies in its buffer, which is what keeps compiled code inside its memory.
+    pub fn assert_in_buffer(&self, part: &Strided) {
+        let (used, whole) = (span(&part.layout), &self.plan.buffers[part.buffer].span);
+        assert!(used.is_empty() || (whole.start <= used.start && used.end <= whole.end), "a view stays in its buffer");
+    }
+
+    /// Plans the steps of a program. It may overwrite the `owned` inputs. Its outputs are then still to be delivered,
+    /// which costs nothing for those that could be computed at their destination.
+    pub fn body<'a>(
+        &'a mut self,
+        Stages { program, groups, kernels }: Stages<'a>,
+        inputs: &[Strided],
+        owned: &[usize],
+        destinations: &[Option<Strided>],
+    ) -> Result<Planner<'a>> {
+        let value = |(node, weights): (&Node, _)| Value {
+            dtype: node.dtype,
+            shape: node.shape.clone(),
+            weights,
+            examples: node.examples,
+            storage: None,
+        };
+        let mut planner = Planner {
+            draft: self,
+            program,
+            groups,
+            kernels,
+            steps: vec![],
+            values: program.nodes.iter().zip(weights(program)).map(value).collect(),
+            packs: FxHashMap::default(),
+            demands: FxHashMap::default(),
+            owned: owned.iter().map(|&at| inputs[at].buffer).collect(),
+            last_reads: FxHashMap::default(),
+            is_output: vec![false; program.nodes.len()],
+        };
+        program.outputs.iter().for_each(|output| planner.is_output[output.node] = true);
+        planner.demand(destinations);
+        for (id, node) in program.nodes.iter().enumerate() {
+            if let Kind::Input(at) = node.kind {
+                let Strided { buffer, layout } = &inputs[at];
+                planner.keep(id, Strided { buffer: *buffer, layout: squeezed(layout) });
+            }
+        }
+        for (at, (group, kernel)) in groups.groups.iter().zip(&kernels.of_group).enumerate() {
+            match kernel {
+                Some(kernel) => planner.group(at, kernel),
+                None if matches!(program.nodes[group.nodes[0]].kind, Kind::Pieces(_)) => {
+                    planner.hold_pieces(group.nodes[0])
+                }
+                None => planner.call(group.nodes[0])?,
+            }
+        }
+        Ok(planner)
+    }
+}
+
+fn squeezed(layout: &Layout) -> Layout {
+    let (shape, strides) = layout.dims().filter(|&(size, _)| size != 1).unzip();
+    Layout { shape, strides, offset: layout.offset }
+}
+
+impl Planner<'_> {
+    /// Asks for outputs at their destinations, and for the first carries of loops in buffers that the loops take over.
+    fn demand(&mut self, destinations: &[Option<Strided>]) {
+        let program = self.program;
+        for (output, destination) in program.outputs.iter().zip(destinations) {
+            let shape = &program.nodes[output.node].shape;
+            if let Some(destination) = destination.as_ref().filter(|_| output.is_permutation_of(shape)) {
+                self.demands.insert(output.node, unpermuted(output, shape, destination));
+                self.owned.insert(destination.buffer);
+            }
+        }
+        self.pass_demands_to_bases();
+        for (call, flow) in program.nodes.iter().filter_map(|node| Some((node, program.flow(node)?))) {
+            let carries =
+                call.args.iter().zip(&flow.roles).filter(|(_, role)| matches!(role, Role::Carry | Role::Adjoint));
+            for (first, _) in carries {
+                let node = &program.nodes[first.node];
+                let storage = self.own_buffer(node.dtype, preferred(&node.shape, node.examples));
+                self.demands.insert(first.node, storage);
+            }
+        }
+    }
+
+    pub fn own_buffer(&mut self, dtype: DType, layout: Layout) -> Strided {
+        let storage = self.draft.buffer(dtype, layout, Home::Scratch);
+        self.owned.insert(storage.buffer);
+        storage
+    }
+
+    /// Gives a value a new buffer.
+    pub fn store(&mut self, id: Id, layout: Layout) {
+        let storage = self.own_buffer(self.values[id].dtype, layout);
+        self.keep(id, storage);
+    }
+
+    pub fn keep(&mut self, id: Id, storage: Strided) {
+        let readers = self.groups.readers.get(id).into_iter().flatten();
+        let last = readers.filter_map(|&(reader, _)| self.groups.group_of[reader]).max().unwrap_or(0);
+        let last = if self.is_output.get(id) == Some(&true) { usize::MAX } else { last };
+        let last_read = self.last_reads.entry(storage.buffer).or_default();
+        *last_read = last.max(*last_read);
+        self.values[id].storage = Some(storage);
+    }
+
+    /// A value of the planner's own, with the dtype and the dimensions of a view.
+    pub fn temporary(&mut self, like: &Access, storage: Strided) -> Access {
+        let Value { dtype, ref weights, examples, .. } = self.values[like.node];
+        let weights = like.axes.iter().map(|axis| if axis.moves() { weights[axis.dim] } else { 0 }).collect();
+        let examples = like.axes.iter().position(|axis| axis.moves() && Some(axis.dim) == examples);
+        let storage = Strided { layout: squeezed(&storage.layout), ..storage };
+        let (shape, whole) = (storage.layout.shape.clone(), Access::whole(self.values.len(), &like.shape()));
+        self.values.push(Value { dtype, shape, weights, examples, storage: Some(storage) });
+        whole
+    }
+
+    /// Where a view of a value lies. A constant gets its buffer when it is first wanted.
+    pub fn located(&mut self, access: &Access) -> Strided {
+        if self.values[access.node].storage.is_none() {
+            let node = &self.program.nodes[access.node];
+            let array = match node.kind {
+                Kind::Scalar(value) => Array::scalar(value),
+                Kind::Blank => Array::full(Scalar::zero(node.dtype), &node.shape),
+                Kind::Constant(at) => self.program.constants[at].clone(),
+                Kind::Positions => positions(node.dtype, node.count()),
+                _ => unreachable!("groups come after their operands"),
+            };
+            let layout =
+                if node.kind == Kind::Blank { Layout::uniform(&node.shape) } else { Layout::row_major(&node.shape) };
+            let storage = self.draft.buffer(node.dtype, layout, Home::Given);
+            self.draft.plan.constants.push((storage.buffer, array));
+            self.keep(access.node, storage);
+        }
+        let located = self.values[access.node].storage.as_ref().expect("it was just stored").view(access);
+        self.draft.assert_in_buffer(&located);
+        located
+    }
+
+    /// Copies an output to its destination, unless it is there. Tells where it is then.
+    pub fn deliver(&mut self, at: usize, destination: Option<&Strided>) -> Strided {
+        let output = &self.program.outputs[at];
+        let located = self.located(output);
+        let Some(destination) = destination.filter(|destination| !located.is_at(destination)) else { return located };
+        let output = output.squeeze();
+        let to = self.temporary(&output, destination.clone());
+        self.copy(&output, &to);
+        destination.clone()
+    }
+
+    pub fn finish(self) -> Vec<Step> {
+        self.steps
+    }
+}
+
+fn positions(dtype: DType, count: usize) -> Array {
+    match dtype {
+        DType::F32 => Array::from_vec((0..count).map(|at| at as f32).collect(), &[count]),
+        DType::F64 => Array::from_vec((0..count).map(|at| at as f64).collect(), &[count]),
+        DType::I64 | DType::Bool => Array::from_vec((0..count as i64).collect(), &[count]),
+    }
+}

@@ -1,0 +1,44 @@
+//! From groups and their kernels to a plan: each stored node gets a buffer and a layout, and each kernel a schedule.
+
+mod body;
+mod calls;
+mod emit;
+mod flows;
+mod kernels;
+mod memory;
+mod notes;
+mod pieces;
+mod updates;
+
+pub use emit::{emit, emit_each_kernel};
+
+use super::fuse::Groups;
+use super::import::lengths;
+use super::kernel::Kernels;
+use super::plan::{Home, Plan};
+use super::program::{Access, Program};
+use super::target::Target;
+use crate::cpu::Layout;
+use crate::error::Result;
+use crate::graph::Graph;
+use body::{Draft, Stages};
+
+/// Inputs are row-major. So are the outputs that the plan computes; others may be views.
+pub fn plan(graph: &Graph, program: &Program, groups: &Groups, kernels: &Kernels, target: Target) -> Result<Plan> {
+    let mut draft = Draft::new(target);
+    let inputs: Vec<_> =
+        graph.input_types().map(|ty| draft.buffer(ty.dtype, Layout::row_major(lengths(ty)), Home::Given)).collect();
+    let destination = |output: &Access| {
+        let is_made = program.nodes[output.node].is_computed() || program.is_result_of_flow(output);
+        is_made.then(|| draft.buffer(program.dtype(output), Layout::row_major(&output.shape()), Home::Output))
+    };
+    let destinations: Vec<_> = program.outputs.iter().map(destination).collect();
+    let mut body = draft.body(Stages { program, groups, kernels }, &inputs, &[], &destinations)?;
+    let outputs = (0..destinations.len()).map(|at| body.deliver(at, destinations[at].as_ref())).collect();
+    let mut steps = body.finish();
+
+    (draft.plan.inputs, draft.plan.outputs) = (inputs.iter().map(|input| input.buffer).collect(), outputs);
+    memory::release_results(&mut steps, &draft.plan);
+    draft.plan.scope = memory::scope(steps, std::mem::take(&mut draft.scratch), &mut draft.plan.buffers)?;
+    Ok(draft.plan)
+}

@@ -1,0 +1,121 @@
+//! A kernel that reads an array in pieces runs once for each box of its loops in which it stays within one piece.
+
+use super::body::Planner;
+use crate::compile::kernel::{Inst, Kernel, lane_bits};
+use crate::compile::program::{Access, Id, Kind, Pieces};
+use crate::compile::target::MOST_BOXES;
+use crate::cpu::Layout;
+
+/// Where a place in a node of pieces lies.
+enum Found {
+    /// In the argument at this position, as this view of its place.
+    Within(usize, Access),
+    Outside,
+    /// In several pieces. This loop passes into another at this entry.
+    Across(usize, usize),
+}
+
+fn find(place: &Access, pieces: &Pieces) -> Option<Found> {
+    let Some((at, piece)) = pieces.places.iter().enumerate().find(|(_, piece)| !piece.is_apart_from(place)) else {
+        return Some(Found::Outside);
+    };
+    if let Some(part) = place.within(piece) {
+        return Some(Found::Within(at, part));
+    }
+    let crossing = |dim: usize| {
+        let ((low, high), (first, last)) = (place.bounds(dim), piece.bounds(dim));
+        let border = [first, last + 1].into_iter().find(|&border| low < border && border <= high)?;
+        let [(along, axis)] = place.along(dim).collect::<Vec<_>>()[..] else { return None };
+        let distance = if axis.step > 0 { border - low } else { high - border + 1 };
+        Some(Found::Across(along, distance.unsigned_abs().div_ceil(axis.step.unsigned_abs())))
+    };
+    (0..place.start.len()).find_map(crossing)
+}
+
+impl Planner<'_> {
+    /// The pieces of a node that has not been put together.
+    fn pieces(&self, id: Id) -> Option<&Pieces> {
+        match &self.program.nodes.get(id)?.kind {
+            Kind::Pieces(pieces) if self.values[id].storage.is_none() => Some(pieces),
+            _ => None,
+        }
+    }
+
+    /// Keeps what a node of pieces is made of from being overwritten before that node's last reader.
+    pub fn hold_pieces(&mut self, id: Id) {
+        let last = self.last_reader(id);
+        for arg in &self.program.nodes[id].args {
+            if let Some(storage) = &self.values[arg.node].storage {
+                self.last_reads.entry(storage.buffer).and_modify(|read| *read = (last + 1).max(*read));
+            }
+        }
+    }
+
+    fn last_reader(&self, id: Id) -> usize {
+        let last = |&(reader, _): &(Id, usize)| match self.pieces(reader) {
+            Some(_) => self.last_reader(reader),
+            None => self.groups.group_of[reader].unwrap_or(0),
+        };
+        self.groups.readers[id].iter().map(last).max().unwrap_or(0)
+    }
+
+    /// Kernels that together do what this one does and read no pieces, the largest first.
+    pub fn boxes(&mut self, kernel: Kernel) -> Vec<Kernel> {
+        if kernel.places.iter().all(|place| self.pieces(place.node).is_none()) {
+            return vec![kernel];
+        }
+        let mut boxes = self.cut_into_boxes(&kernel).unwrap_or_else(|| {
+            kernel.places.iter().for_each(|place| self.put_together(place.node));
+            vec![kernel]
+        });
+        boxes.sort_by_key(|each| std::cmp::Reverse(each.sizes.iter().product::<usize>()));
+        boxes
+    }
+
+    fn cut_into_boxes(&self, kernel: &Kernel) -> Option<Vec<Kernel>> {
+        // Only one kernel can give a reduction its result, and stores with an index must keep their order.
+        let spans = |along: usize| {
+            let spans =
+                |(inst, place): (Inst, &Access)| inst.writes() && (inst.is_indexed() || !place.axes[along].moves());
+            kernel.accesses().any(spans)
+        };
+        let (mut pending, mut boxes) = (vec![kernel.clone()], vec![]);
+        'boxes: while let Some(mut part) = pending.pop() {
+            for at in 0..part.insts.len() {
+                while let Inst::Load { place, .. } = part.insts[at]
+                    && let view = &mut part.places[place as usize]
+                    && let Some(pieces) = self.pieces(view.node)
+                {
+                    match find(view, pieces)? {
+                        Found::Within(piece, inside) => {
+                            *view = inside.through(&self.program.nodes[view.node].args[piece])
+                        }
+                        Found::Outside => part.insts[at] = Inst::Const(lane_bits(pieces.rest, part.is_wide)),
+                        Found::Across(along, entry) => {
+                            (!spans(along) && pending.len() + boxes.len() + 2 <= MOST_BOXES).then_some(())?;
+                            pending.extend([
+                                part.narrow(along, 0, entry),
+                                part.narrow(along, entry, part.sizes[along] - entry),
+                            ]);
+                            continue 'boxes;
+                        }
+                    }
+                }
+            }
+            boxes.push(part.pruned());
+        }
+        Some(boxes)
+    }
+
+    /// Copies the pieces of a node into one buffer after all.
+    fn put_together(&mut self, id: Id) {
+        let Some(Pieces { places, rest }) = self.pieces(id).cloned() else { return };
+        let node = &self.program.nodes[id];
+        node.args.iter().for_each(|arg| self.put_together(arg.node));
+        self.store(id, Layout::row_major(&node.shape));
+        self.fill(&Access::whole(id, &node.shape), rest);
+        for (place, value) in places.into_iter().zip(&node.args).rev() {
+            self.copy(value, &Access { node: id, ..place });
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Branches and loops: calls that run programs of their own.
+
+use super::Program;
+use crate::ir::Dims;
+
+/// Each body sees the arguments of the call as its inputs, at their positions. No argument, output or result
+/// is empty, or has an axis of size 1.
+#[derive(Clone)]
+pub struct Flow {
+    pub form: Form,
+    /// One for each argument.
+    pub roles: Vec<Role>,
+    pub bodies: Vec<Program>,
+}
+
+#[derive(Clone)]
+pub enum Form {
+    /// The first argument chooses the first body, or else the second. Their outputs are the results.
+    Cond,
+    /// The body gives the next carries, and then entries that are stacked. The results are the last carries,
+    /// and the stacks. The length is at least 2.
+    Scan { length: usize, reverse: bool },
+    /// The first body gives the next carries, for as long as the first carry is true. The last are the results.
+    ///
+    /// A second body is the way back. It sees the carries that each step started from, last step first, and
+    /// gives the next adjoints. The last adjoints are then the results.
+    While,
+    /// The first body runs on each tile of a batch. A second one, if there is one, runs on the last instead.
+    Tiles(Tiling),
+}
+
+#[derive(Clone)]
+pub struct Tiling {
+    pub count: usize,
+    /// The examples in each tile but the last, and in the last.
+    pub size: usize,
+    pub last_size: usize,
+    /// For each result, the dimension along which the tiles' outputs are joined. The others are stacked.
+    pub joins: Vec<Option<usize>>,
+    pub is_parallel: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Every run of a body sees all of it.
+    Shared,
+    Carry,
+    Adjoint,
+    /// Each step of a scan sees one entry along axis 0.
+    Stacked,
+    /// Each tile sees its own part along this axis.
+    Split(usize),
+}
+
+impl Flow {
+    /// The arguments that the first outputs of a body replace, in order.
+    pub fn fed_by(&self, body: usize) -> Dims {
+        let role = if body == 0 { Role::Carry } else { Role::Adjoint };
+        (0..self.roles.len()).filter(|&at| self.roles[at] == role).collect()
+    }
+
+    /// Whether the outputs of a body stand for the results, position by position.
+    pub fn gives_results(&self, body: usize) -> bool {
+        !matches!(self.form, Form::While) || body + 1 == self.bodies.len()
+    }
+
+    /// Whether the first argument decides what runs.
+    pub fn is_conditional(&self) -> bool {
+        matches!(self.form, Form::Cond | Form::While)
+    }
+
+    pub fn name(&self) -> String {
+        match &self.form {
+            Form::Cond => "cond".into(),
+            Form::Scan { length, .. } => format!("scan of {length} steps"),
+            Form::While => "while_loop".into(),
+            Form::Tiles(Tiling { count, size, .. }) => format!("{count} × {size} examples, each tile on its own"),
+        }
+    }
+}

@@ -1,0 +1,369 @@
+//! The compiler's own form of a program: a few kinds of node, which read each other through views.
+
+mod access;
+mod classes;
+mod flow;
+mod print;
+mod prune;
+mod simplify;
+mod verify;
+
+pub use access::{Access, Axes, Axis, Id, points, squeezed};
+pub use classes::{Classes, DisjointSets};
+pub use flow::{Flow, Form, Role, Tiling};
+pub use simplify::{Shortcut, evaluate, shortcut};
+
+use smallvec::SmallVec;
+
+use crate::cpu::{Array, Layout};
+use crate::error::Site;
+use crate::ir::{Binary, Comparison, DType, Dims, Family, Primitive, Scalar, Types, Unary};
+use crate::tensor::Op;
+
+/// Nodes come after their operands.
+#[derive(Clone, Default)]
+pub struct Program {
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<Access>,
+    /// Row-major.
+    pub constants: Vec<Array>,
+    pub callees: Vec<Callee>,
+}
+
+pub type Args = SmallVec<[Access; 2]>;
+
+#[derive(Clone)]
+pub struct Node {
+    pub kind: Kind,
+    pub dtype: DType,
+    /// No dimension has size 1, and only inputs and constants are empty.
+    pub shape: Dims,
+    pub args: Args,
+    /// It runs even if nothing reads it, since it has an effect or can fail.
+    pub pinned: bool,
+    /// In a tile of a batch, the dimension of its extent along which the examples lie.
+    pub examples: Option<usize>,
+    pub site: Option<Site>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// The argument at this position. One that is not read has no node.
+    Input(usize),
+    Scalar(Scalar),
+    /// An index into `Program::constants`.
+    Constant(usize),
+    /// 0, 1, 2 and so on along its one dimension, however long a tile makes that.
+    Positions,
+    /// Memory that updates will fill.
+    Blank,
+    /// A function of arguments that have the node's shape.
+    Map(Elementwise),
+    /// Folds one argument, or what `times` makes of two, along the axes that follow the node's own.
+    Reduce {
+        fold: Fold,
+        times: Elementwise,
+    },
+    /// A sum of products of two arguments that is large enough for a matrix product's loops.
+    Product,
+    /// `(source, index)`. The source has one more axis than the node, and the index chooses along it.
+    /// An index that is out of range refutes the run.
+    Gather,
+    /// The first argument, with a part of it written to.
+    Update(Box<Write>),
+    /// An array that is never put together: each argument stands at its place.
+    Pieces(Box<Pieces>),
+    /// An index into `Program::callees`. Its values are the `Result` nodes that read it.
+    Call(usize),
+    Result(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Write {
+    /// A view of the update's own node, with the axes of the value.
+    pub place: Access,
+    /// Whether the value is added to what is there.
+    pub add: bool,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pieces {
+    /// Views of the node itself, with the axes of each argument. Where they meet, the first counts.
+    pub places: Vec<Access>,
+    /// What stands everywhere else.
+    pub rest: Scalar,
+}
+
+/// What the arguments of an update are, after the base.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Value,
+    /// The two factors of a `Product`.
+    Product,
+    /// `(value, index)`. The place has one more axis, and the index chooses along it, as for `Gather`.
+    /// Where two entries meet, the later one wins or is added later.
+    Indexed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Elementwise {
+    Copy,
+    Unary(Unary),
+    Binary(Binary),
+    Derivative(Family, u8),
+    Compare(Comparison),
+    Select,
+    /// Between numbers.
+    Cast(DType),
+    /// `(x, holds) -> x`. Where `holds` is false, the run is refuted, and given up for one that assumes less.
+    Assume,
+    /// A copy that makes the promise of `Primitive::Active`.
+    Active,
+    IsAbsent,
+    /// A strong function of derivatives as the ordinary one, but for the entries that are known to be absent.
+    Weak(Binary),
+    /// `Unary::AsValue`, for what weak functions gave. A NaN refutes the run.
+    CheckedValue,
+}
+
+/// An associative way to join two elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fold {
+    Sum,
+    Product,
+    /// These two give NaN if any element is NaN.
+    Max,
+    Min,
+    /// The minimum of floats of which none is NaN.
+    Least,
+    Any,
+    All,
+    IntegerSum,
+    IntegerMax,
+    IntegerMin,
+}
+
+/// Work that is not fused.
+#[derive(Clone)]
+pub enum Callee {
+    /// An eager kernel, and the types of its results.
+    Primitive(Primitive, Types),
+    /// A draw or a callback.
+    Effect(Op),
+    Flow(Flow),
+}
+
+impl Node {
+    pub fn new(kind: Kind, dtype: DType, shape: &[usize], args: Args) -> Self {
+        Self { kind, dtype, shape: squeezed(shape), args, pinned: false, examples: None, site: None }
+    }
+
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.count().saturating_mul(self.dtype.size_in_bytes())
+    }
+
+    pub fn write(&self) -> Option<&Write> {
+        if let Kind::Update(write) = &self.kind { Some(write) } else { None }
+    }
+
+    pub fn is_product(&self) -> bool {
+        self.kind == Kind::Product || self.write().is_some_and(|write| write.source == Source::Product)
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.kind == Kind::Gather || self.write().is_some_and(|write| write.source == Source::Indexed)
+    }
+
+    /// Whether a kernel of the compiler's writes it, so that its layout is open to choice.
+    pub fn is_computed(&self) -> bool {
+        matches!(self.kind, Kind::Map(_) | Kind::Reduce { .. } | Kind::Product | Kind::Gather | Kind::Update(_))
+    }
+
+    /// Whether it has a turn in the order of groups.
+    pub fn is_grouped(&self) -> bool {
+        self.is_computed() || matches!(self.kind, Kind::Call(_) | Kind::Pieces(_))
+    }
+
+    pub fn fuses(&self) -> bool {
+        self.is_computed() && !self.is_product()
+    }
+
+    /// The sizes of all the dimensions that it runs over: its own, and then those that a reduction
+    /// removes, or those of an update's value.
+    pub fn extent(&self) -> Dims {
+        match self.kind {
+            Kind::Reduce { .. } | Kind::Product => self.args[0].shape(),
+            Kind::Update(_) => self.shape.iter().copied().chain(self.args[1].shape()).collect(),
+            _ => self.shape.clone(),
+        }
+    }
+
+    /// Where the axes of an argument start in the extent.
+    pub fn first_axis(&self, arg: usize) -> usize {
+        if matches!(self.kind, Kind::Update(_)) && arg > 0 { self.shape.len() } else { 0 }
+    }
+}
+
+impl Program {
+    /// Adds a node, and gives all of it.
+    pub fn push(&mut self, node: Node) -> Access {
+        let whole = Access::whole(self.nodes.len(), &node.shape);
+        self.nodes.push(node);
+        whole
+    }
+
+    /// A new node with the elements of a view that has no axis of size 1.
+    pub fn push_copy(&mut self, of: Access) -> Access {
+        let Node { dtype, site, .. } = self.nodes[of.node];
+        let (examples, shape) = (self.examples(&of), of.shape());
+        self.push(Node {
+            examples,
+            site,
+            ..Node::new(Kind::Map(Elementwise::Copy), dtype, &shape, [of].into_iter().collect())
+        })
+    }
+
+    pub fn dtype(&self, access: &Access) -> DType {
+        self.nodes[access.node].dtype
+    }
+
+    /// The value of every element, if that is one known number.
+    pub fn scalar(&self, access: &Access) -> Option<Scalar> {
+        match self.nodes[access.node].kind {
+            Kind::Scalar(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The values, if they are known now.
+    pub fn known(&self, access: &Access) -> Option<Array> {
+        let node = &self.nodes[access.node];
+        match node.kind {
+            Kind::Scalar(value) => Some(Array::full(value, &access.shape())),
+            Kind::Constant(at) => {
+                let whole = Layout { offset: self.constants[at].layout().offset, ..Layout::row_major(&node.shape) };
+                Some(self.constants[at].with_layout(access.layout_in(&whole)))
+            }
+            _ => None,
+        }
+    }
+
+    /// The axis of a view along which the examples of a tile lie.
+    pub fn examples(&self, access: &Access) -> Option<usize> {
+        let node = &self.nodes[access.node];
+        access.aligned_axis(node.examples?, *node.shape.get(node.examples?)?)
+    }
+
+    pub fn callee(&self, node: &Node) -> Option<&Callee> {
+        if let Kind::Call(at) = node.kind { Some(&self.callees[at]) } else { None }
+    }
+
+    pub fn flow(&self, node: &Node) -> Option<&Flow> {
+        if let Some(Callee::Flow(flow)) = self.callee(node) { Some(flow) } else { None }
+    }
+
+    pub fn is_result_of_flow(&self, access: &Access) -> bool {
+        let node = &self.nodes[access.node];
+        matches!(node.kind, Kind::Result(_)) && self.flow(&self.nodes[node.args[0].node]).is_some()
+    }
+
+    /// Whether it must run even if nothing reads its outputs.
+    pub fn is_pinned(&self) -> bool {
+        self.nodes.iter().any(|node| node.pinned)
+    }
+
+    /// Whether any node passes the test, here or in a body.
+    pub fn any_node(&self, test: &dyn Fn(&Node) -> bool) -> bool {
+        self.nodes.iter().any(test) || self.callees.iter().flat_map(Callee::bodies).any(|body| body.any_node(test))
+    }
+
+    /// How often each node is read, by others or as an output.
+    pub fn read_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        self.nodes.iter().flat_map(|node| &node.args).chain(&self.outputs).for_each(|arg| counts[arg.node] += 1);
+        counts
+    }
+
+    /// Takes the nodes out, and hands them to `replace` in order, with their old numbers. It adds what it
+    /// likes, and gives the view that stands for the node from then on.
+    pub fn replace_nodes(&mut self, mut replace: impl FnMut(&mut Self, Id, Node) -> Access) {
+        let mut replacements: Vec<Access> = Vec::with_capacity(self.nodes.len());
+        for (id, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
+            node.args.iter_mut().for_each(|arg| *arg = arg.through(&replacements[arg.node]));
+            replacements.push(replace(self, id, node));
+        }
+        self.outputs.iter_mut().for_each(|output| *output = output.through(&replacements[output.node]));
+    }
+}
+
+impl Callee {
+    pub fn bodies(&self) -> &[Program] {
+        if let Self::Flow(flow) = self { &flow.bodies } else { &[] }
+    }
+
+    pub fn bodies_mut(&mut self) -> &mut [Program] {
+        if let Self::Flow(flow) = self { &mut flow.bodies } else { &mut [] }
+    }
+}
+
+impl Elementwise {
+    pub const TIMES: Self = Self::Binary(Binary::Mul);
+
+    /// The eager kernel that computes it.
+    pub fn primitive(self) -> Option<Primitive> {
+        Some(match self {
+            Self::Unary(function) => Primitive::Unary(function),
+            Self::IsAbsent => Primitive::IsAbsent,
+            Self::CheckedValue => Primitive::Unary(Unary::AsValue),
+            Self::Binary(function) | Self::Weak(function) => Primitive::Binary(function),
+            Self::Derivative(family, order) => Primitive::Derivative(family, order),
+            Self::Compare(comparison) => Primitive::Compare(comparison),
+            Self::Select => Primitive::Select,
+            Self::Cast(dtype) => Primitive::Cast(dtype),
+            Self::Copy | Self::Assume | Self::Active => return None,
+        })
+    }
+}
+
+impl Fold {
+    /// What an update that adds does to elements of this dtype.
+    pub fn addition(dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self::Any,
+            DType::I64 => Self::IntegerSum,
+            DType::F32 | DType::F64 => Self::Sum,
+        }
+    }
+
+    pub fn binary(self) -> Binary {
+        match self {
+            Self::Sum | Self::IntegerSum => Binary::Add,
+            Self::Product => Binary::Mul,
+            Self::Max | Self::IntegerMax => Binary::Maximum,
+            Self::Min | Self::Least | Self::IntegerMin => Binary::Minimum,
+            Self::Any => Binary::Or,
+            Self::All => Binary::And,
+        }
+    }
+
+    /// The element that changes nothing. For a sum of floats that is -0, since -0 + 0 is 0.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let identity = match self {
+            Self::Sum => Scalar::F64(-0.0),
+            Self::Product => Scalar::F64(1.0),
+            Self::Max => Scalar::F64(f64::NEG_INFINITY),
+            Self::Min | Self::Least => Scalar::F64(f64::INFINITY),
+            Self::Any => return Scalar::Bool(false),
+            Self::All => return Scalar::Bool(true),
+            Self::IntegerSum => return Scalar::I64(0),
+            Self::IntegerMax => return Scalar::I64(i64::MIN),
+            Self::IntegerMin => return Scalar::I64(i64::MAX),
+        };
+        identity.cast(dtype)
+    }
+}

@@ -1,0 +1,310 @@
+//! Cuts the batch of a loop or branch into tiles, each of which runs all of it by itself.
+//!
+//! A tile's lanes are its examples, and the guard's mask tells which are active. It stops when its own are done,
+//! keeps its state in the first cache, and needs no other thread on the way.
+
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use super::batch::{Batch, Numbering};
+use super::separate::{Part, is_zero, separate};
+use crate::compile::import::Trust;
+use crate::compile::program::{
+    Access, Axis, Callee, DisjointSets, Elementwise, Flow, Fold, Form, Id, Kind, Node, Program, Role, Tiling,
+};
+use crate::compile::target::{
+    EPOCH_BYTES, EXPECTED_STEPS, FIRST_CACHE, MOST_WORK_IN_TILE, TASK_WORK, Target, WANTED_TILES, WIDEST_TILE,
+    WIDEST_WAITING_TILE,
+};
+use crate::ir::{DType, Dims, Size};
+
+pub fn cut_batches(program: &mut Program, target: Target, trust: Trust) {
+    if !program.callees.iter().any(|callee| matches!(callee, Callee::Flow(_))) {
+        return;
+    }
+    // For each call, the positions of its results, with their types.
+    let mut results: FxHashMap<Id, Vec<Node>> = FxHashMap::default();
+    for node in program.nodes.iter().filter(|node| matches!(node.kind, Kind::Result(_))) {
+        results.entry(node.args[0].node).or_default().push(node.clone());
+    }
+    // For each call that was cut, by its new number, what stands for the result at each position.
+    let mut joined: FxHashMap<Id, FxHashMap<usize, Access>> = FxHashMap::default();
+    program.replace_nodes(|program, id, node| {
+        if let Kind::Result(at) = node.kind
+            && let Some(joined) = joined.get(&node.args[0].node)
+        {
+            return joined[&at].clone();
+        }
+        let (Kind::Call(callee), Some(_)) = (node.kind.clone(), program.flow(&node)) else { return program.push(node) };
+        let results = results.remove(&id).unwrap_or_default();
+        let Some(cut) = Region::of(program, &node, &results).cut(target, trust) else {
+            program.callees[callee].bodies_mut().iter_mut().for_each(|body| cut_batches(body, target, trust));
+            return program.push(node);
+        };
+        let call = program.push(node);
+        joined.insert(call.node, cut.join(program, &call, &results));
+        program.callees[callee] = Callee::Flow(cut.flow);
+        call
+    });
+}
+
+/// A program that makes one call of a flow, with the same arguments and results.
+struct Region {
+    program: Program,
+    numbering: Numbering,
+    classes: Vec<usize>,
+    /// The classes of the dimensions that some view does not show whole.
+    broken: Vec<usize>,
+    /// Its inputs come first, and then the call.
+    inputs: usize,
+    /// Which arguments are known to be zeros.
+    zeros: Vec<bool>,
+}
+
+struct Cut {
+    flow: Flow,
+    /// For each result.
+    parts: Vec<Part>,
+    count: usize,
+}
+
+impl Region {
+    fn of(outer: &Program, call: &Node, results: &[Node]) -> Self {
+        let mut program = Program { callees: outer.callee(call).into_iter().cloned().collect(), ..Program::default() };
+        let input = |(at, arg): (usize, &Access)| {
+            program.push(Node::new(Kind::Input(at), outer.dtype(arg), &arg.shape(), smallvec![]))
+        };
+        let args = call.args.iter().enumerate().map(input).collect();
+        let inner = program.push(Node { kind: Kind::Call(0), args, ..call.clone() });
+        for result in results {
+            let output = program.push(Node { args: smallvec![inner.clone()], ..result.clone() });
+            program.outputs.push(output);
+        }
+        let mut sets = DisjointSets::default();
+        let numbering = Numbering::of(&program, &mut sets);
+        let classes = sets.classes();
+        let broken = sets.broken.iter().flat_map(|(_, dims)| dims).map(|&dim| classes[dim]).collect();
+        let zeros = call.args.iter().map(|arg| outer.scalar(arg).is_some_and(is_zero)).collect();
+        Self { program, numbering, classes, broken, inputs: call.args.len(), zeros }
+    }
+
+    /// Cuts the longest dimension of an argument along which examples do not mix.
+    fn cut(&self, target: Target, trust: Trust) -> Option<Cut> {
+        let inputs = self.program.nodes[..self.inputs].iter().zip(&self.numbering.nodes);
+        let dimensions = inputs.flat_map(|(node, &first)| node.shape.iter().zip(&self.classes[first..]));
+        let mut candidates: Vec<(usize, usize)> = dimensions.map(|(&size, &class)| (size, class)).collect();
+        candidates.sort_by_key(|&(size, class)| (std::cmp::Reverse(size), class));
+        candidates.dedup();
+        candidates.retain(|(size, class)| *size >= target.lanes(DType::F64) && !self.broken.contains(class));
+        let cuts = candidates.into_iter().filter_map(|(size, class)| {
+            let batch = Batch { classes: &self.classes, class };
+            let survey = Survey::of(&self.program, &self.numbering, batch);
+            Some((survey.is_guarded, self.cut_along(batch, size, &survey, target, trust)?))
+        });
+        // Tiles stop early only along the dimension of a guard.
+        cuts.min_by_key(|(is_guarded, _)| !is_guarded).map(|(_, cut)| cut)
+    }
+
+    fn cut_along(&self, batch: Batch, size: usize, survey: &Survey, target: Target, trust: Trust) -> Option<Cut> {
+        let axis = |id: Id| batch.among(self.numbering.nodes[id], self.program.nodes[id].shape.len()).next();
+        let roles: Vec<Role> = (0..self.inputs).map(|id| axis(id).map_or(Role::Shared, Role::Split)).collect();
+        let inputs: Vec<Part> = roles.iter().zip(&self.zeros).map(part_of_input).collect();
+        let parts =
+            separate(&self.program, &self.numbering, batch, &inputs).filter(|parts| !parts.contains(&Part::Local))?;
+
+        let sums = self.program.outputs.iter().zip(&parts).filter(|(_, part)| **part == Part::Sum);
+        let summed_bytes: usize = sums.map(|(output, _)| self.program.nodes[output.node].bytes()).sum();
+        let tile = survey.tile_size(size, summed_bytes, target)?;
+        // One example would be no dimension at all, so it joins the tile before it.
+        let count = (size - 1).div_ceil(tile);
+        let (tile, last_size) = (if count == 1 { size } else { tile }, size - (count - 1) * tile);
+
+        let drops_donors = trust == Trust::Numbers && summed_bytes == 0;
+        let mut bodies = vec![];
+        for size in [tile].into_iter().chain((last_size != tile).then_some(last_size)) {
+            let mut body = self.program.clone();
+            Narrowing { batch, size, drops_donors }.apply(&mut body, &self.numbering, false);
+            body.prune();
+            bodies.push(body);
+        }
+        let joins = self.program.outputs.iter().map(|output| axis(output.node)).collect();
+        let is_parallel = survey.total_work / target.lanes(DType::F64) as f64 >= 2.0 * TASK_WORK;
+        let form = Form::Tiles(Tiling { count, size: tile, last_size, joins, is_parallel });
+        Some(Cut { flow: Flow { form, roles, bodies }, parts, count })
+    }
+}
+
+fn part_of_input((role, &is_zero): (&Role, &bool)) -> Part {
+    match role {
+        Role::Split(_) => Part::Split,
+        _ if is_zero => Part::Zero,
+        _ => Part::Shared,
+    }
+}
+
+impl Cut {
+    /// Adds the results of the tiled call, and gives what stands for each result of the original one.
+    fn join(&self, program: &mut Program, call: &Access, results: &[Node]) -> FxHashMap<usize, Access> {
+        let join = |(at, (original, &part)): (usize, (&Node, &Part))| {
+            let Kind::Result(position) = original.kind else { unreachable!("these are results") };
+            let result = Node { kind: Kind::Result(at), args: smallvec![call.clone()], ..original.clone() };
+            if part == Part::Split || self.count == 1 {
+                return (position, program.push(result));
+            }
+            let shape = [&[self.count], &original.shape[..]].concat().into();
+            let mut stack = program.push(Node { shape, ..result }).with_axis_moved(0, original.shape.len());
+            if part != Part::Sum {
+                stack.axes.pop();
+                return (position, stack);
+            }
+            let kind = Kind::Reduce { fold: Fold::addition(original.dtype), times: Elementwise::TIMES };
+            (position, program.push(Node { kind, args: smallvec![stack], ..original.clone() }))
+        };
+        results.iter().zip(&self.parts).enumerate().map(join).collect()
+    }
+}
+
+/// What a program does along a batch.
+#[derive(Default)]
+struct Survey {
+    /// Whether it waits for the examples of this batch, under a guard.
+    is_guarded: bool,
+    has_loop: bool,
+    has_product: bool,
+    has_singles: bool,
+    /// The bytes of the largest value of one example, in one step.
+    largest: usize,
+    /// Operations for the whole batch, in one step of each loop, and in all of them.
+    work: f64,
+    total_work: f64,
+}
+
+impl Survey {
+    fn of(program: &Program, numbering: &Numbering, batch: Batch) -> Self {
+        let mut survey = Self::default();
+        survey.visit(program, numbering, batch, None);
+        survey
+    }
+
+    /// `steps` is how often the program runs, if it is a body.
+    fn visit(&mut self, program: &Program, numbering: &Numbering, batch: Batch, steps: Option<f64>) {
+        for (node, &first) in program.nodes.iter().zip(&numbering.nodes).filter(|_| steps.is_some()) {
+            let extent = node.extent();
+            let Some(axis) = batch.among(first, extent.len()).next() else { continue };
+            let points = if node.write().is_some() { node.args[1].count() } else { extent.iter().product() };
+            self.work += points as f64;
+            self.total_work += points as f64 * steps.unwrap_or(1.0);
+            self.largest = self.largest.max(if axis < node.shape.len() { node.bytes() / extent[axis] } else { 0 });
+            self.is_guarded |= node.kind == Kind::Map(Elementwise::Active);
+            self.has_product |= node.is_product();
+            self.has_singles |= node.dtype == DType::F32;
+        }
+        for (callee, numberings) in program.callees.iter().zip(&numbering.bodies) {
+            let Callee::Flow(flow) = callee else { continue };
+            self.has_loop |= !matches!(flow.form, Form::Cond);
+            let repeats = match flow.form {
+                Form::Scan { length, .. } => length,
+                Form::While => EXPECTED_STEPS,
+                Form::Cond | Form::Tiles(_) => 1,
+            };
+            for (body, numbering) in flow.bodies.iter().zip(numberings) {
+                self.visit(body, numbering, batch, Some(steps.unwrap_or(1.0) * repeats as f64));
+            }
+        }
+    }
+
+    /// Whole vectors, few enough to stay in the first cache. It does not depend on the number of threads.
+    fn tile_size(&self, size: usize, summed_bytes: usize, target: Target) -> Option<usize> {
+        let lanes = target.lanes(if self.has_singles { DType::F32 } else { DType::F64 });
+        let vectors = size.div_ceil(lanes);
+        let widest = if self.is_guarded { WIDEST_WAITING_TILE } else { WIDEST_TILE };
+        let cached = FIRST_CACHE / (2 * lanes * self.largest.max(1));
+        let mut tile = (vectors / WANTED_TILES).min(widest).min(cached).max(1);
+        if self.has_product {
+            // Each tile reads all of a shared matrix.
+            tile = tile.max(WIDEST_WAITING_TILE.min(vectors / 2));
+        }
+        // Each tile has sums of its own.
+        tile = tile.max(vectors.div_ceil((EPOCH_BYTES / summed_bytes.max(1)).max(2)));
+        let work_of_example = self.work / size as f64;
+        let gains = self.is_guarded || (self.has_loop && vectors >= 2 * tile);
+        (gains && self.work > 0.0 && work_of_example <= MOST_WORK_IN_TILE as f64).then_some(tile * lanes)
+    }
+}
+
+/// Gives the batch another size throughout a program.
+struct Narrowing<'a> {
+    batch: Batch<'a>,
+    size: usize,
+    drops_donors: bool,
+}
+
+impl Narrowing<'_> {
+    fn narrow(&self, axes: &mut [Axis], first: usize) {
+        self.batch.among(first, axes.len()).for_each(|at| axes[at].size = self.size);
+    }
+
+    fn apply(&self, program: &mut Program, numbering: &Numbering, is_step: bool) {
+        let mut is_donor = vec![false; program.nodes.len()];
+        for (id, node) in program.nodes.iter_mut().enumerate() {
+            let (first, rank) = (numbering.nodes[id], node.shape.len());
+            node.examples = self.batch.among(first, node.extent().len()).next();
+            self.batch.among(first, rank).for_each(|dim| node.shape[dim] = self.size);
+            node.args.iter_mut().zip(&numbering.args[id]).for_each(|(arg, &seen)| self.narrow(&mut arg.axes, seen));
+            match &mut node.kind {
+                Kind::Update(write) => {
+                    let of_value = node.args[1].axes.len().min(write.place.axes.len());
+                    self.narrow(&mut write.place.axes[..of_value], first + rank);
+                }
+                Kind::Gather => is_donor[id] = self.batch.among(numbering.args[id][0] + rank, 1).count() == 1,
+                &mut Kind::Call(callee) => {
+                    if let (Callee::Primitive(_, types), Some(matrices)) =
+                        (&mut program.callees[callee], node.args.first())
+                    {
+                        let axes: Dims = self.batch.among(numbering.args[id][0], matrices.axes.len()).collect();
+                        types
+                            .iter_mut()
+                            .for_each(|ty| axes.iter().for_each(|&at| ty.shape[at] = Size::from(self.size)));
+                    }
+                }
+                _ => {}
+            }
+        }
+        program
+            .outputs
+            .iter_mut()
+            .zip(&numbering.outputs)
+            .for_each(|(output, &seen)| self.narrow(&mut output.axes, seen));
+        for (callee, numberings) in program.callees.iter_mut().zip(&numbering.bodies) {
+            let is_loop = matches!(callee, Callee::Flow(Flow { form: Form::While, .. }));
+            callee
+                .bodies_mut()
+                .iter_mut()
+                .zip(numberings)
+                .for_each(|(body, numbering)| self.apply(body, numbering, is_loop));
+        }
+        if self.drops_donors {
+            drop_donors(program, &is_donor, is_step);
+        }
+    }
+}
+
+/// Lets inactive examples go on with their own values, whose results the guard throws away.
+///
+/// That is always right, since a failure refutes the run. It pays only if none is to be expected: where nothing
+/// is checked, and for an example that has left a loop, but for what may be its indices.
+fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool) {
+    let is_check =
+        |node: &Node| node.pinned || matches!(node.kind, Kind::Map(Elementwise::Assume | Elementwise::CheckedValue));
+    let is_index_check = |node: &Node| node.pinned && (node.is_indexed() || node.dtype == DType::I64);
+    let (checks, checks_indices) = (program.any_node(&is_check), program.any_node(&is_index_check));
+    let covers: Vec<bool> = (program.nodes.iter())
+        .map(|node| node.kind == Kind::Map(Elementwise::Select) && is_donor[node.args[2].node])
+        .collect();
+    program.replace_nodes(|program, id, node| {
+        match covers[id] && (!checks || (is_step && (node.dtype.is_float() || !checks_indices))) {
+            true => node.args[1].clone(),
+            false => program.push(node),
+        }
+    });
+}
