@@ -97,14 +97,12 @@ impl Graph {
     /// Whether a run could start again. It would have to keep all that its callbacks gave, and in a loop there
     /// is no bound on that.
     fn can_start_again(&self, is_repeated: bool) -> bool {
-        self.nodes.iter().filter(|node| !node.op.effects().can_be_repeated()).all(|node| {
-            match node.op.control() {
-                Some(control) => {
-                    let is_repeated = is_repeated || matches!(control, Control::Scan(_) | Control::While(_));
-                    control.bodies().all(|(_, body)| body.can_start_again(is_repeated))
-                }
-                None => !is_repeated || node.results.is_empty(),
+        self.nodes.iter().filter(|node| !node.op.effects().can_be_repeated()).all(|node| match node.op.control() {
+            Some(control) => {
+                let is_repeated = is_repeated || matches!(control, Control::Scan(_) | Control::While(_));
+                control.bodies().all(|(_, body)| body.can_start_again(is_repeated))
             }
+            None => !is_repeated || node.results.is_empty(),
         })
     }
 }

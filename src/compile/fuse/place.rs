@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::epochs::epochs;
+use super::groups::{Group, Groups, Placement};
 use super::unroll::unrolled;
-use super::{Group, Groups, Placement};
 use crate::compile::program::{Callee, Id, Kind, Node, Program};
 use crate::compile::target::{LARGEST_GROUP, SMALL_PART};
 use crate::ir::{DType, Dims};

@@ -19,6 +19,13 @@ pub const LINE: usize = size_of::<Line>();
 /// its start as it likes. The addresses that the code is given come next.
 pub const RESERVED: usize = 40 * LINE;
 
+pub const WORD: usize = size_of::<*mut u8>();
+
+/// Where the address at this position is, of those that an entry is given.
+pub fn word(position: usize) -> usize {
+    RESERVED + WORD * position
+}
+
 #[derive(Clone, Copy)]
 pub enum Address {
     Workspace(usize),

@@ -16,15 +16,9 @@ use memmap2::{Mmap, MmapMut};
 use super::script::Script;
 use crate::compile::schedule::Nest;
 use crate::cpu;
+use isa::word;
 
 thread_local!(static WORKSPACE: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) });
-
-const WORD: usize = size_of::<*mut u8>();
-
-/// Where the address at this position is, of those that an entry is given.
-fn word(position: usize) -> usize {
-    RESERVED + WORD * position
-}
 
 /// What becomes one entry.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! A script's loops and branches, with its nests in line.
 
-use super::isa::Isa;
-use super::{WORD, nest, word};
+use super::isa::{Isa, WORD, word};
+use super::nest;
 use crate::compile::backend::script::{Move, Repeat, Script, Statement};
 use crate::compile::schedule::BufferId;
 
