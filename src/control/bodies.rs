@@ -10,7 +10,7 @@ use crate::error::{OrRaise, Site, require};
 use crate::graph::{Control, Graph, Node, Var};
 use crate::interpreters::{self, Body, Tape};
 use crate::ir::{DType, Effects};
-use crate::tensor::{Batch, Cotangent, Tensor};
+use crate::tensor::{Batch, Tensor};
 use crate::tree::{self, Tree};
 
 /// Gives all bodies the same captures, which it returns.
@@ -78,14 +78,6 @@ pub(super) fn spread(batch: &Batch, tensors: Vec<Tensor>, batched: &[bool], want
         .zip(flags)
         .map(|(x, (&batched, &wanted))| x.into_batch(batched || !wanted, batch.size))
         .collect()
-}
-
-pub(super) fn applied(cotangents: Vec<Option<Cotangent>>) -> Optional {
-    cotangents.into_iter().map(|cotangent| cotangent.map(Cotangent::applied)).collect()
-}
-
-pub(super) fn unmasked(cotangents: Optional) -> Vec<Option<Cotangent>> {
-    cotangents.into_iter().map(|cotangent| cotangent.map(Into::into)).collect()
 }
 
 /// Adds the terms to the first sums.
@@ -200,7 +192,7 @@ impl Graph {
         let tape = interpreters::vjp(primals, tracked, &mut |args| body.replay_editing(args, recall)).1;
         let operands = sums.iter_mut().zip(&body.inputs).zip(body.read_in_parts());
         let in_place = operands.map(|((sum, &var), in_parts)| sum.take_if(|_| in_parts && !body.is_observed(var)));
-        accumulate(applied(tape.pull_back_onto(unmasked(cotangents), in_place.collect())), sums)
+        accumulate(tape.pull_back_onto(cotangents, in_place.collect()), sums)
     }
 
     /// Without the callbacks that have no results. They have seen these values on the way forward.

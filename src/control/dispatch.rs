@@ -3,12 +3,12 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::{Backward, Construct, Flow, Forward, Optional, bodies, checkpoint, cond, operation};
+use super::{Backward, Construct, Flow, Forward, Optional, checkpoint, cond, operation};
 use crate::error::{OrRaise, Result};
 use crate::graph::{Control, Graph};
 use crate::interpreters::{Purpose, functionalize, trace};
 use crate::ir::{Effects, Size, Type, Types};
-use crate::tensor::{Batch, Cotangent, HigherOrder, Op, PullBack, Repr, Reversed, TakeSum, Tensor, types_of};
+use crate::tensor::{Batch, HigherOrder, Op, PullBack, Repr, Reversed, TakeSum, Tensor, types_of};
 
 /// The way back through a construct. It takes the sums of those operands of which it reads small parts.
 struct Accumulating {
@@ -17,9 +17,9 @@ struct Accumulating {
 }
 
 impl PullBack for Accumulating {
-    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, take_sum: TakeSum) -> Vec<Option<Cotangent>> {
+    fn pull_back(&self, cotangents: Optional, take_sum: TakeSum) -> Optional {
         let sums = self.read_in_parts.iter().enumerate().map(|(at, in_parts)| in_parts.then(|| take_sum(at)).flatten());
-        bodies::unmasked((self.backward)(bodies::applied(cotangents), sums.collect()))
+        (self.backward)(cotangents, sums.collect())
     }
 }
 

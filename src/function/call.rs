@@ -11,7 +11,7 @@ use crate::error::{Result, Site, raise, require};
 use crate::graph::{Control, Graph};
 use crate::interpreters::Body;
 use crate::ir::{Effects, Types};
-use crate::tensor::{Batch, Cotangent, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
+use crate::tensor::{Batch, HigherOrder, Op, Repr, Reversed, Tensor, types_of};
 
 pub(super) struct Call {
     pub rules: Arc<dyn Rules>,
@@ -103,13 +103,7 @@ impl HigherOrder for Call {
     fn vjp(self: Arc<Self>, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed {
         let (results, saved) = self.clone().call_and_save(primals, &tracked);
         let tracked = saved.differentiable.clone();
-        let pullback = Box::new(move |cotangents: Vec<Option<Cotangent>>| {
-            let grads = cotangents.into_iter().map(|g| g.map(Cotangent::applied)).collect();
-            through_rule(grads, |grads| self.rules.backward(&saved, grads))
-                .into_iter()
-                .map(|g| g.map(Into::into))
-                .collect()
-        });
+        let pullback = Box::new(move |grads| through_rule(grads, |grads| self.rules.backward(&saved, grads)));
         Reversed { results, tracked, pullback }
     }
 

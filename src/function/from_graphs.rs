@@ -120,10 +120,10 @@ impl Function for FromGraphs {
             crate::error::OrRaise::or_raise(forward.run(&inputs)).split_off(self.0.outputs)
         });
         let by_saved = tape.pull_back_once(
-            of_saved.iter().map(|g| (!g.is_symbolic_zero()).then(|| g.clone().into_derivative().into())).collect(),
+            of_saved.iter().map(|g| (!g.is_symbolic_zero()).then(|| g.clone().into_derivative())).collect(),
         );
         let total = by_rule.into_iter().zip(by_saved).zip(inputs).map(|((by_rule, by_saved), input)| match by_saved {
-            Some(by_saved) => by_rule.sum_to_size(input.sizes()) + by_saved.applied(),
+            Some(by_saved) => by_rule.sum_to_size(input.sizes()) + by_saved,
             None => by_rule,
         });
         Ok(total.collect())

@@ -9,7 +9,7 @@ use super::{Context, Function, NoRule, Setup, Typed, VmapInfo};
 use crate::error::{OrRaise, Result, Site, catch, ensure, error, require, short_type_name};
 use crate::interpreters::{self, Template};
 use crate::ir::{Size, Type, View};
-use crate::tensor::{Batch, Cotangent, Tensor, types_of};
+use crate::tensor::{Batch, Tensor, types_of};
 use crate::tree::{self, Tree};
 
 struct State<S> {
@@ -146,13 +146,12 @@ fn transpose(
     let (_, tape) = interpreters::vjp(types.iter().map(Type::zeros).collect(), variables, &mut |args| {
         let args = args.into_iter().zip(variables).map(|(arg, varies)| varies.then_some(arg));
         let Some(results) = rule(args.collect()).or_raise() else { return vec![] };
-        let weighted =
-            results.into_iter().zip(&weights).filter_map(|(y, weight)| Some((y?, Some(weight.clone()?.into()))));
+        let weighted = results.into_iter().zip(&weights).filter_map(|(y, weight)| Some((y?, Some(weight.clone()?))));
         let (results, weights) = weighted.unzip();
         seeds = Some(weights);
         results
     });
-    Some(tape.pull_back_once(seeds?).into_iter().map(|g| g.map(Cotangent::applied)).collect())
+    Some(tape.pull_back_once(seeds?))
 }
 
 fn batches_in_front(outputs: Vec<Tensor>, out_dims: &[Option<usize>], size: Size) -> Result<(Vec<Tensor>, Vec<bool>)> {

@@ -1,6 +1,7 @@
 //! Reverse mode, on the way back. The tape is flat, so neither reading nor dropping it recurses.
 
 use std::borrow::Borrow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
@@ -8,7 +9,10 @@ use super::backward_hooks::{Hooks, Pending};
 use crate::error::Site;
 use crate::ir::{Primitive, Type};
 use crate::rules::{self, Accumulator, Contributions, Primals};
-use crate::tensor::{Cotangent, Pullback, Tensor, listed};
+use crate::tensor::{Pullback, Tensor, listed};
+
+/// A cotangent for each tensor. `None` is a zero.
+type Cotangents = Vec<Option<Tensor>>;
 
 /// For each tensor, its place on the tape, if it is tracked.
 pub(super) type Slots = SmallVec<[Option<usize>; 2]>;
@@ -30,6 +34,14 @@ pub(super) struct Entries {
     last: Vec<Entry>,
 }
 
+/// What a walk along the tape gives for the primals.
+enum Goal {
+    /// Their cotangents, added to these sums of the first of them.
+    Cotangents(Cotangents),
+    /// Their gradients as a user sees them, with 0 for what is absent.
+    Gradients,
+}
+
 impl Entries {
     const PAGE: usize = 4096;
 
@@ -39,6 +51,15 @@ impl Entries {
             self.full.push(std::mem::replace(&mut self.last, Vec::with_capacity(Self::PAGE)));
         }
         self.last.push_mut(entry)
+    }
+
+    fn pages(&self) -> impl DoubleEndedIterator<Item = &Vec<Entry>> {
+        self.full.iter().chain([&self.last])
+    }
+
+    fn take_pages(&mut self) -> impl DoubleEndedIterator<Item = Vec<Entry>> + use<> {
+        let Self { full, last } = std::mem::take(self);
+        full.into_iter().chain([last])
     }
 }
 
@@ -62,63 +83,95 @@ impl Tape {
     }
 
     /// Takes the cotangents of the results to those of the primals.
-    pub fn pull_back(&self, cotangents: Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> {
-        self.walk(self.entries.full.iter().chain([&self.entries.last]), cotangents, vec![])
+    pub fn pull_back(&self, cotangents: Cotangents) -> Cotangents {
+        self.walk(self.entries.pages(), cotangents, Goal::Cotangents(vec![]))
     }
 
     /// As `pull_back`, freeing each entry as it is passed.
-    pub fn pull_back_once(self, cotangents: Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> {
+    pub fn pull_back_once(self, cotangents: Cotangents) -> Cotangents {
         self.pull_back_onto(cotangents, vec![])
     }
 
     /// As `pull_back_once`, adding to the `initial` sums of the first primals. A hook on one would see its sum.
-    pub fn pull_back_onto(
-        mut self,
-        cotangents: Vec<Option<Cotangent>>,
-        initial: Vec<Option<Tensor>>,
-    ) -> Vec<Option<Cotangent>> {
-        let Entries { full, last } = std::mem::take(&mut self.entries);
-        self.walk(full.into_iter().chain([last]), cotangents, initial)
+    pub fn pull_back_onto(mut self, cotangents: Cotangents, initial: Cotangents) -> Cotangents {
+        let pages = self.entries.take_pages();
+        self.walk(pages, cotangents, Goal::Cotangents(initial))
     }
 
+    /// As `pull_back`, for a user: with 0 for the entries that are absent.
+    #[track_caller]
+    pub fn gradients(&self, cotangents: Cotangents) -> Cotangents {
+        self.walk(self.entries.pages(), cotangents, Goal::Gradients)
+    }
+
+    /// As `gradients`, freeing each entry as it is passed.
+    #[track_caller]
+    pub fn into_gradients(mut self, cotangents: Cotangents) -> Cotangents {
+        let pages = self.entries.take_pages();
+        self.walk(pages, cotangents, Goal::Gradients)
+    }
+
+    #[track_caller]
     fn walk(
         &self,
         pages: impl DoubleEndedIterator<Item: IntoIterator<Item: Borrow<Entry>, IntoIter: DoubleEndedIterator>>,
-        cotangents: Vec<Option<Cotangent>>,
-        initial: Vec<Option<Tensor>>,
-    ) -> Vec<Option<Cotangent>> {
+        cotangents: Cotangents,
+        goal: Goal,
+    ) -> Cotangents {
         let mut sums: Vec<Accumulator> = std::iter::repeat_with(Accumulator::default).take(self.types.len()).collect();
-        let mut pending = Pending::new();
-        self.give(&mut sums, &self.inputs, &mut initial.into_iter().map(|sum| sum.map(Into::into)).collect());
-        self.give(&mut sums, &self.outputs, &mut cotangents.into_iter().map(|g| g.map(Into::into)).collect());
+        let (mut pending, mut finished) = (Pending::new(), BTreeMap::new());
+        let is_for_user = matches!(goal, Goal::Gradients);
+        if let Goal::Cotangents(initial) = goal {
+            self.give(&mut sums, &self.inputs, &mut whole(initial));
+        }
+        self.give(&mut sums, &self.outputs, &mut whole(cotangents));
         for page in pages.rev() {
             for entry in page.into_iter().rev() {
                 let entry = entry.borrow();
                 entry.results.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
-                self.step(&mut sums, entry);
+                if entry.results.iter().flatten().all(|&slot| sums[slot].is_zero()) {
+                    continue;
+                }
+                let _site = entry.backward_site().enter();
+                match &entry.rule {
+                    Rule::Pullback(pullback)
+                        if is_for_user
+                            && let Some(finishing) = pullback.giving_values()
+                            && self.alone_gives_to_primals(entry, &sums) =>
+                    {
+                        let gradients = finishing.pull_back(take_all(&mut sums, &entry.results), &mut |_| None);
+                        finished.extend(entry.operands.iter().copied().zip(gradients));
+                    }
+                    _ => self.step(&mut sums, entry),
+                }
             }
         }
         self.inputs.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
-        self.inputs.iter().map(|&slot| total(&mut sums, slot, true)).collect()
+        let _site = Site::here().enter();
+        let total = |slot: &Option<usize>| match take(&mut sums, *slot) {
+            Some(cotangent) if is_for_user => Some(cotangent.into_value()),
+            cotangent => cotangent.or_else(|| finished.remove(slot).flatten()),
+        };
+        self.inputs.iter().map(total).collect()
     }
 
-    fn step(&self, sums: &mut [Accumulator], Entry { rule, operands, results, site }: &Entry) {
-        if results.iter().flatten().all(|&slot| sums[slot].is_zero()) {
-            return;
-        }
-        // Only an elementwise rule is sure to keep the batch dimensions where they were.
-        let keeps_batch = matches!(rule, Rule::Primitive(Primitive::Unary(_) | Primitive::Binary(_), _));
-        let _site = Site { backward: true, ..if keeps_batch { *site } else { site.unbatched() } }.enter();
+    /// Whether what this entry gives to its operands is their whole gradient. That is so for the first on the tape,
+    /// whose operands are primals, unless one comes twice, has a sum already, or may have a hook.
+    fn alone_gives_to_primals(&self, entry: &Entry, sums: &[Accumulator]) -> bool {
+        let is_first = entry.results.contains(&Some(self.inputs.iter().flatten().count()));
+        let mut seen = BTreeSet::new();
+        let are_fresh = entry.operands.iter().flatten().all(|&slot| seen.insert(slot) && sums[slot].is_zero());
+        is_first && are_fresh && self.hooks.is_empty()
+    }
+
+    fn step(&self, sums: &mut [Accumulator], Entry { rule, operands, results, .. }: &Entry) {
         let mut contributions = match rule {
             Rule::Primitive(primitive, primals) => {
-                let keep_masks = results[0].is_some_and(|slot| rules::passes_mask(primitive, &sums[slot]));
-                rules::vjp(primitive, primals, listed(results.iter().map(|&slot| total(sums, slot, keep_masks))))
+                rules::vjp(primitive, primals, listed(results.iter().map(|&slot| take(sums, slot))))
             }
             Rule::Pullback(pullback) => {
-                let given = results.iter().map(|&slot| total(sums, slot, true)).collect();
-                let take_sum = &mut |at: usize| total(sums, operands[at], false).map(Cotangent::applied);
-                let cotangents = pullback.pull_back(given, take_sum);
-                cotangents.into_iter().map(|g| g.map(Into::into)).collect()
+                let cotangents = take_all(sums, results);
+                whole(pullback.pull_back(cotangents, &mut |at| take(sums, operands[at])))
             }
         };
         self.give(sums, operands, &mut contributions);
@@ -133,6 +186,22 @@ impl Tape {
     }
 }
 
-fn total(sums: &mut [Accumulator], slot: Option<usize>, keep_mask: bool) -> Option<Cotangent> {
-    std::mem::take(&mut sums[slot?]).finish(keep_mask)
+impl Entry {
+    fn backward_site(&self) -> Site {
+        // Only an elementwise rule is sure to keep the batch dimensions where they were.
+        let keeps_batch = matches!(self.rule, Rule::Primitive(Primitive::Unary(_) | Primitive::Binary(_), _));
+        Site { backward: true, ..if keeps_batch { self.site } else { self.site.unbatched() } }
+    }
+}
+
+fn whole(cotangents: Cotangents) -> Contributions {
+    cotangents.into_iter().map(|cotangent| cotangent.map(Into::into)).collect()
+}
+
+fn take(sums: &mut [Accumulator], slot: Option<usize>) -> Option<Tensor> {
+    sums[slot?].0.take()
+}
+
+fn take_all(sums: &mut [Accumulator], slots: &[Option<usize>]) -> Cotangents {
+    slots.iter().map(|&slot| take(sums, slot)).collect()
 }

@@ -28,6 +28,10 @@ struct Attached {
 pub(super) type Pending = BTreeMap<usize, Gradients>;
 
 impl Hooks {
+    pub fn is_empty(&self) -> bool {
+        self.attached.is_empty()
+    }
+
     pub fn attach(&mut self, hook: &GradientHook, slots: &[Option<usize>], operands: &[Tensor]) {
         let slots = slots[..hook.inputs + hook.outputs].to_vec();
         let (inputs, outputs) = slots.split_at(hook.inputs);

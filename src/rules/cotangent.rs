@@ -1,22 +1,7 @@
 //! What a vjp rule gives to an operand, and the sum of such contributions.
 
 use crate::ir::{Combine, Dims, Primitive, Reduction, Size, Type, View};
-use crate::tensor::{Cotangent, Tensor, bind};
-
-impl From<Tensor> for Cotangent {
-    fn from(value: Tensor) -> Self {
-        Self { value, mask: None }
-    }
-}
-
-impl Cotangent {
-    pub fn applied(self) -> Tensor {
-        match self.mask {
-            Some(mask) => self.value.only_where(&mask),
-            None => self.value,
-        }
-    }
-}
+use crate::tensor::{Tensor, bind};
 
 /// The transpose of a broadcast from `shape`.
 pub(super) fn sum_to(cotangent: Tensor, shape: &[Size]) -> Tensor {
@@ -43,9 +28,9 @@ pub(crate) enum Contribution {
     },
 }
 
-impl<T: Into<Cotangent>> From<T> for Contribution {
-    fn from(cotangent: T) -> Self {
-        Self::Whole(cotangent.into().applied())
+impl From<Tensor> for Contribution {
+    fn from(cotangent: Tensor) -> Self {
+        Self::Whole(cotangent)
     }
 }
 
@@ -73,9 +58,5 @@ impl Accumulator {
                 bind(Primitive::Scatter { dim, combine, in_place }, [or_absent(sum), index, value])
             }
         });
-    }
-
-    pub fn finish(self, _: bool) -> Option<Cotangent> {
-        self.0.map(Into::into)
     }
 }

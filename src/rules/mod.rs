@@ -25,7 +25,7 @@ pub(crate) use terms::{Contributions, Tangents};
 use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{Cumulative, Primitive, Reduction, Size, Unary, View};
-use crate::tensor::{Cotangent, Tensor, Tensors, bind, bind_all};
+use crate::tensor::{Tensor, Tensors, bind, bind_all};
 use primals::Reads;
 use terms::add_terms;
 
@@ -112,18 +112,14 @@ fn linear_jvp(primitive: &Primitive, primals: &Primals, tangents: Tangents) -> T
     bind(primitive.to_pure(), args)
 }
 
-pub(crate) fn passes_mask(_: &Primitive, _: &Accumulator) -> bool {
-    false
-}
-
 /// What the cotangents of the results, of which at least one is present, give to each tracked operand.
 pub(crate) fn vjp(
     primitive: &Primitive,
     primals: &Primals,
-    mut cotangents: SmallVec<[Option<Cotangent>; 1]>,
+    mut cotangents: SmallVec<[Option<Tensor>; 1]>,
 ) -> Contributions {
     use Primitive::*;
-    let mut only = || cotangents[0].take().expect("the one result has a cotangent").value;
+    let mut only = || cotangents[0].take().expect("the one result has a cotangent");
     match primitive {
         Unary(self::Unary::Vanish) => smallvec![Some(elementwise::vanish_vjp(&only()).into())],
         Unary(_) | Derivative(..) | Binary(_) => elementwise::vjp(primitive, primals, only()),
@@ -141,7 +137,7 @@ pub(crate) fn vjp(
             contract::vjp(contraction, primitive.derivative_operands(), primals, &only())
         }
         Linalg(operation) => {
-            let cotangents: Tangents = cotangents.into_iter().map(|g| g.map(|g| g.value)).collect();
+            let cotangents: Tangents = cotangents.into_iter().collect();
             linalg::vjp(*operation, primals, &cotangents).into_iter().map(|g| g.map(Into::into)).collect()
         }
         without_derivative!() => smallvec![],

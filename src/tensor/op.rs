@@ -80,14 +80,6 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
     }
 }
 
-/// A cotangent, and the mask of the `if_else` that it came through. It is zero where the mask is false,
-/// whatever `value` holds there. The mask has the shape of the value.
-#[derive(Clone)]
-pub(crate) struct Cotangent {
-    pub value: Tensor,
-    pub mask: Option<Tensor>,
-}
-
 /// Takes away the sum so far of an operand's cotangent, if it has one.
 pub(crate) type TakeSum<'a> = &'a mut dyn FnMut(usize) -> Option<Tensor>;
 
@@ -96,13 +88,18 @@ pub(crate) trait PullBack: Send + Sync {
     ///
     /// What it gives to an operand includes the sum that it took. So it can add to a few entries in place,
     /// where a cotangent of its own would be as large as the operand.
-    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, take_sum: TakeSum) -> Vec<Option<Cotangent>>;
+    fn pull_back(&self, cotangents: Vec<Option<Tensor>>, take_sum: TakeSum) -> Vec<Option<Tensor>>;
+
+    /// The same with 0 for what is absent, as a user sees a gradient, if that saves a pass over the results.
+    fn giving_values(&self) -> Option<Pullback> {
+        None
+    }
 }
 
 pub(crate) type Pullback = Box<dyn PullBack>;
 
-impl<F: Fn(Vec<Option<Cotangent>>) -> Vec<Option<Cotangent>> + Send + Sync> PullBack for F {
-    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, _: TakeSum) -> Vec<Option<Cotangent>> {
+impl<F: Fn(Vec<Option<Tensor>>) -> Vec<Option<Tensor>> + Send + Sync> PullBack for F {
+    fn pull_back(&self, cotangents: Vec<Option<Tensor>>, _: TakeSum) -> Vec<Option<Tensor>> {
         self(cotangents)
     }
 }

@@ -6,7 +6,7 @@ use super::{Func, Wrt, transform};
 use crate::error::{Site, require};
 use crate::interpreters::{self, Flat, Template, backward_pass};
 use crate::ir::{Scalar, Type};
-use crate::tensor::{Cotangent, Tensor};
+use crate::tensor::Tensor;
 use crate::tree::{Aux, Tree};
 
 /// What a function returns to have a gradient: a scalar, or `(scalar, Aux(..))`.
@@ -48,15 +48,11 @@ impl<A: Tree> Loss for (Tensor, Aux<A>) {
     }
 }
 
-/// The cotangents as a user sees them, with zeros for what is absent.
+/// A tensor for each gradient: zeros where there is none.
 #[track_caller]
-pub(super) fn materialize(cotangents: Vec<Option<Cotangent>>, types: &[Type]) -> Vec<Tensor> {
+pub(super) fn materialize(gradients: Vec<Option<Tensor>>, types: &[Type]) -> Vec<Tensor> {
     let _site = Site::here().enter();
-    cotangents
-        .into_iter()
-        .zip(types)
-        .map(|(g, ty)| g.map_or_else(|| ty.zeros(), |g| g.applied().into_value()))
-        .collect()
+    gradients.into_iter().zip(types).map(|(gradient, ty)| gradient.unwrap_or_else(|| ty.zeros())).collect()
 }
 
 /// The gradient of the first result of `f`, and all its results.
@@ -73,8 +69,8 @@ pub(super) fn gradient(transform: &str, variables: Variables, f: Flat) -> (Vec<T
     );
     require!(loss.dtype.is_float(), DType, "{transform}: the function returned {loss}, which has no derivative");
     let seed = Tensor::from_scalar(Scalar::one(loss.dtype));
-    let cotangents = backward_pass(|| tape.pull_back_once(vec![Some(seed.into())]));
-    (materialize(cotangents, &types), results)
+    let gradients = backward_pass(|| tape.into_gradients(vec![Some(seed)]));
+    (materialize(gradients, &types), results)
 }
 
 #[track_caller]

@@ -82,10 +82,8 @@ fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
     let (results, tape) = interpreters::vjp(variables.primals, &variables.tracked, f);
     let (outputs, wanted) = (types_of(&results), wanted());
     let basis = Basis::new(&outputs, &wanted);
-    let (gradients, batched) = basis.map(chunk_size, &mut |direction| {
-        let cotangents = direction.into_iter().map(|g| g.map(Into::into)).collect();
-        materialize(backward_pass(|| tape.pull_back(cotangents)), &inputs)
-    });
+    let (gradients, batched) =
+        basis.map(chunk_size, &mut |direction| materialize(backward_pass(|| tape.gradients(direction)), &inputs));
     let gradients: Vec<_> =
         gradients.into_iter().zip(batched).map(|(g, batched)| g.into_batch(batched, basis.size)).collect();
     let row = |at| gradients.iter().map(|gradient| basis.block(at, gradient, 0)).collect();

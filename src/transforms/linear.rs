@@ -67,8 +67,7 @@ pub fn vjp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y, Linea
         interpreters::vjp(primals, &tracked, &mut |leaves| output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),))));
     let y = output.fill(values);
     let pullback = Linear::new("cotangent", &y, x, move |cotangents| {
-        let cotangents = cotangents.into_iter().map(|g| g.map(Into::into)).collect();
-        materialize(backward_pass(|| tape.pull_back(cotangents)), &types)
+        materialize(backward_pass(|| tape.gradients(cotangents)), &types)
     });
     (y, pullback)
 }

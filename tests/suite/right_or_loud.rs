@@ -269,8 +269,8 @@ fn entropy_has_a_gradient_when_a_class_is_ruled_out() {
 fn a_product_of_finite_factors_with_a_zero_among_them_is_zero() {
     let x = Tensor::arange(0..100).to_dtype(DType::F32);
     assert_eq!(x.prod().item::<f32>(), 0.0);
-    assert_eq!(jit(Tensor::prod).call(&x).item::<f32>(), 0.0);
     assert_eq!(grad(Tensor::prod).call(&x).to_vec::<f32>()[1..], [0.0; 99]);
+    assert_eq!(jit(Tensor::prod).call(&x).item::<f32>(), 0.0);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::control::present;
 use crate::graph::{Graph, Node, Recent, Var, chosen};
 use crate::interpreters::{self, Body};
 use crate::ir::{Primitive, Type};
-use crate::tensor::{Cotangent, ModeStack, PullBack, Reversed, TakeSum, Tensor};
+use crate::tensor::{ModeStack, PullBack, Pullback, Reversed, TakeSum, Tensor};
 
 /// A result is costly if each of its elements sums at least this many terms.
 const COSTLY_TERMS: usize = 8;
@@ -25,8 +25,8 @@ pub(super) struct Reverse {
     reached: Vec<bool>,
     /// Which of the primals and the kept values the way back reads.
     read: Vec<bool>,
-    /// By which cotangents are given.
-    specialised: Recent<Vec<bool>, Arc<WayBack>, 16>,
+    /// By which cotangents are given, and whether the answer is for the user.
+    specialised: Recent<(Vec<bool>, bool), Arc<WayBack>, 16>,
 }
 
 /// `(what is read.., the given cotangents..) -> a cotangent for each reached primal..`.
@@ -44,10 +44,9 @@ impl Reverse {
             let (tracked, mut reached) = (tape.tracked_outputs(), vec![]);
             let Body { graph: linear, captures: residuals } =
                 Body::trace(chosen(graph.output_types().cloned(), &tracked).collect(), &mut |given| {
-                    let cotangents =
-                        tape.pull_back(placed(given, &tracked).into_iter().map(|g| g.map(Into::into)).collect());
+                    let cotangents = tape.pull_back(placed(given, &tracked));
                     reached = present(&cotangents);
-                    cotangents.into_iter().flatten().map(Cotangent::applied).collect()
+                    cotangents.into_iter().flatten().collect()
                 });
             let (linear, read) = linear.pruned_among_first(residuals.len());
             found = Some((tracked, reached, linear));
@@ -72,11 +71,15 @@ impl Reverse {
         let mut results = self.forward.call(primals.clone());
         let kept = results.split_off(self.tracked.len());
         let residuals = chosen(primals.into_iter().chain(kept), &self.read).collect();
-        Reversed { results, tracked: self.tracked.clone(), pullback: Box::new(Pending { reverse: self, residuals }) }
+        Reversed {
+            results,
+            tracked: self.tracked.clone(),
+            pullback: Box::new(Pending { reverse: self, residuals, as_values: false }),
+        }
     }
 
     /// The way back from the `given` cotangents alone, with a flag for each tracked result.
-    fn way_back(&self, given: &[bool]) -> WayBack {
+    fn way_back(&self, given: &[bool], as_values: bool) -> WayBack {
         let backward = &self.backward;
         let (residuals, cotangents) = backward.inputs.split_at(backward.inputs.len() - given.len());
         let varies = backward.dependents_of(chosen(cotangents.iter().copied(), given));
@@ -87,7 +90,8 @@ impl Reverse {
         let graph = trace(inputs.collect(), &mut |mut args| {
             let cotangents = placed(args.split_off(residuals.len()), given).into_iter().zip(types(cotangents));
             args.extend(cotangents.map(|(cotangent, ty)| cotangent.unwrap_or_else(|| ty.absent())));
-            chosen(backward.replay(args), &is_given_to).collect()
+            let found = chosen(backward.replay(args), &is_given_to);
+            found.map(|cotangent| if as_values { cotangent.into_value() } else { cotangent }).collect()
         });
         let mut is_given_to = is_given_to.into_iter();
         let reached = self.reached.iter().map(|&reached| reached && is_given_to.next() == Some(true)).collect();
@@ -96,24 +100,27 @@ impl Reverse {
 }
 
 /// One call's way back.
+#[derive(Clone)]
 struct Pending {
     reverse: Arc<Reverse>,
     residuals: Vec<Tensor>,
+    as_values: bool,
 }
 
 impl PullBack for Pending {
-    fn pull_back(&self, cotangents: Vec<Option<Cotangent>>, _: TakeSum) -> Vec<Option<Cotangent>> {
-        let Self { reverse, residuals } = self;
+    fn pull_back(&self, cotangents: Vec<Option<Tensor>>, _: TakeSum) -> Vec<Option<Tensor>> {
+        let &Self { ref reverse, ref residuals, as_values } = self;
         let given: Vec<_> = chosen(present(&cotangents), &reverse.tracked).collect();
-        let way_back = reverse.specialised.get_or_insert_with(given.clone(), || {
+        let way_back = reverse.specialised.get_or_insert_with((given.clone(), as_values), || {
             let _modes = ModeStack::suspend(usize::MAX);
-            Arc::new(reverse.way_back(&given))
+            Arc::new(reverse.way_back(&given, as_values))
         });
-        let args = residuals.iter().cloned().chain(cotangents.into_iter().flatten().map(Cotangent::applied));
+        let args = residuals.iter().cloned().chain(cotangents.into_iter().flatten());
         placed(way_back.compiled.call(args.collect()), &way_back.reached)
-            .into_iter()
-            .map(|g| g.map(Into::into))
-            .collect()
+    }
+
+    fn giving_values(&self) -> Option<Pullback> {
+        Some(Box::new(Self { as_values: true, ..self.clone() }))
     }
 }
 

@@ -46,6 +46,20 @@ fn a_result_that_is_not_used_gives_nothing() {
 }
 
 #[test]
+fn a_gradient_is_whole_and_has_plain_zeros_however_its_primal_is_used() {
+    let (f, x) = (jit(|a: &Tensor, b: &Tensor| a.at(0) * b.at(0)), tensor![3.0, 5.0]);
+    let constant = x.clone();
+    let uses: [(Scalar, f64); 3] = [
+        (&|x: &Tensor| f.call(x, &constant), 3.0),
+        (&|x: &Tensor| f.call(x, x), 6.0),
+        (&|x: &Tensor| f.call(x, &constant) + x.at(0), 4.0),
+    ];
+    for (f, slope) in uses {
+        assert_eq!(1.0 / grad(f).call(&x), tensor![1.0 / slope, f64::INFINITY]);
+    }
+}
+
+#[test]
 fn no_graph_holds_it_and_a_mode_sees_inside_it() {
     let (f, x) = (jit(Tensor::sin), Tensor::scalar(1.0));
     let pullback = vjp(&f, &x).1;
