@@ -299,3 +299,31 @@ fn a_transform_of_a_compiled_function_is_neither_traced_nor_compiled_again() {
         assert!(again < uncompiled / 4, "transform {at} took {again} bytes, and {uncompiled} uncompiled");
     }
 }
+
+#[test]
+fn a_compiled_sum_of_many_terms_does_not_hold_them_all_at_once() {
+    let _alone = alone();
+    let (x, w) = (numbers(&[2000, 32]), numbers(&[32, 32]) * 0.2);
+    let term = |w: &Tensor, at: i32| (0..5).fold(&x * f64::from(at).cos(), |x, _| x.matmul(w).tanh()).sum();
+    let slope =
+        grad(|w: &Tensor| (0..50).map(|at| checkpoint(|w: &Tensor| term(w, at)).call(w)).reduce(|a, b| a + b).unwrap());
+    assert_close(&within_memory(64 * MB, || jit(&slope).call(&w)), &slope.call(&w));
+
+    let total = |x: &Tensor| (0..300).map(|at| (x + at).matmul(&w).tanh()).reduce(|a, b| a + b).unwrap();
+    assert_close(&within_memory(64 * MB, || jit(total).call(&x)), &total(&x));
+}
+
+#[test]
+fn a_compiled_gradient_does_not_keep_a_whole_array_for_each_row_that_it_wrote() {
+    let _alone = alone();
+    let slope = grad(|x: &Tensor| {
+        let mut path = x.clone();
+        for at in 1..400 {
+            let next = path.at(at - 1).sin() * 0.5 + path.at(at);
+            path.view_mut().at(at).assign(next);
+        }
+        path.sum()
+    });
+    let x = numbers(&[400, 200]);
+    assert_close(&within_memory(64 * MB, || jit(&slope).call(&x)), &slope.call(&x));
+}

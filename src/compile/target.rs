@@ -1,7 +1,7 @@
 //! The processor that a program is compiled for, and every threshold of the compiler.
 //!
-//! A threshold follows from a property of the processor, which its comment names, or else was swept over
-//! the benchmarks, and says so.
+//! Each threshold follows from a property of the processor, which its comment names. They are held against
+//! the benchmarks, and `benches/sizes.rs` looks for the cliffs that they could make.
 
 use crate::ir::DType;
 
@@ -110,6 +110,8 @@ pub const MOST_BOXES: usize = 27;
 /// Vectors in a tile that waits for its slowest example, and in one that need not.
 pub const WIDEST_WAITING_TILE: usize = 4;
 pub const WIDEST_TILE: usize = 64;
+/// One that need not wait reads and writes stacks, in runs that must be long enough for the prefetcher.
+pub const NARROWEST_STREAMING_TILE: usize = 16;
 /// A batch is cut into this many tiles before they get wider than one vector.
 pub const WANTED_TILES: usize = 8;
 /// With more operations than this for one example in one step, each kernel is worth threads of its own.

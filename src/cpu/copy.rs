@@ -195,7 +195,7 @@ pub(super) fn update(base: &mut Array, path: &[View], value: &Array, combine: Co
             // No strides express this reshape, so the rest of the path works on a copy.
             let mut copy = match combine {
                 Combine::Set => base.with_layout(part.clone()).copied()?,
-                Combine::Add => Array::full(Scalar::zero(base.dtype()), &part.shape).copied()?,
+                Combine::Add => Array::full(Scalar::absent(base.dtype()), &part.shape).copied()?,
             };
             update(&mut copy, &path[at..], value, combine)?;
             transfer(base, &part, &copy, combine);

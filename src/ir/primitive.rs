@@ -148,6 +148,8 @@ named! {
         Sigmoid "sigmoid", Softplus "softplus",
         /// `Sqrt` as the last step of a norm: at 0 its slope is 0, and its higher derivatives are not finite.
         Root "root",
+        /// The greatest power of two that is at most |x|: 0 below the normal numbers, and ∞ for NaN.
+        Binade "binade",
         /// 0, as the limit of eˣ at -∞. It is flatter than any slope after it is steep, but not than one before.
         Vanish "vanish",
         /// `x + 0`, where a value becomes a derivative: none of its entries is absent.

@@ -73,7 +73,7 @@ impl Tensor {
         }
         let peak = self.peak(dims);
         let scale = peak.equal(0.0).if_else(1.0, peak).nearby_power_of_two();
-        bind(Primitive::Unary(Unary::Root), [squares(&(self / &scale))]) * scale
+        bind(Primitive::Unary(Unary::Root), [squares(&(self * (1.0 / &scale)))]) * scale
     }
 
     fn p_length(&self, p: f64, dims: &[usize]) -> Self {
@@ -113,7 +113,7 @@ impl Tensor {
     /// A divisor that brings this magnitude near 1 and rounds nothing. It keeps clear of both ends of the
     /// dtype's range, to leave room for the cotangent that it multiplies.
     pub(crate) fn nearby_power_of_two(&self) -> Self {
-        let limit = if self.dtype() == DType::F32 { 110.0 } else { 900.0 };
-        self.log2().floor().clamp(-limit, limit).exp2()
+        let limit = if self.dtype() == DType::F32 { 110 } else { 900 };
+        bind(Primitive::Unary(Unary::Binade), [self.clone()]).clamp(2_f64.powi(-limit), 2_f64.powi(limit))
     }
 }

@@ -13,7 +13,7 @@ use crate::tensor::{Tensor, Tensors, bind};
 pub(super) fn unary_reads(function: Unary) -> Option<Reads> {
     use Unary::*;
     Some(match function {
-        Sign | Not | Floor | Ceil | Trunc | Round => return None,
+        Sign | Not | Floor | Ceil | Trunc | Round | Binade => return None,
         Neg | Vanish | AsDerivative | AsValue => Reads::NOTHING,
         Relu | Sqrt | Root | Exp | Exp2 | Tan | Erfinv => Reads::NOTHING.and_results(),
         Sigmoid | Tanh => Reads::EVERYTHING,
@@ -29,7 +29,7 @@ fn unary(function: Unary, primals: &Primals, t: Tensor) -> Tensor {
     // Keeps its digits near ±1.
     let one_minus_square = || (1.0 - x()) * (1.0 + x());
     match function {
-        Sign | Not | Floor | Ceil | Trunc | Round | Vanish => unreachable!("{} has no slope", function.name()),
+        Sign | Not | Floor | Ceil | Trunc | Round | Binade | Vanish => unreachable!("{} has no slope", function.name()),
         AsDerivative | AsValue => t,
         Neg => t.negated(),
         Abs => t.scale(x().sign()),

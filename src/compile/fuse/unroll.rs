@@ -39,8 +39,16 @@ pub fn unrolled(program: &Program) -> Vec<Vec<bool>> {
         dims.iter().for_each(|&class| is_unrolled[class] = true);
     }
     let fused = || program.nodes.iter().enumerate().filter(|(_, node)| node.fuses());
+    // Unrolled outside a long run of elements, a dimension only multiplies the code and the streams of memory.
+    let mut is_outer = vec![false; classes.count()];
     for (id, node) in fused() {
-        wanted(program, node).into_iter().for_each(|dim| is_unrolled[classes.of_node(id)[dim]] = true);
+        let leads =
+            |&dim: &usize| node.shape[dim] > TINY && node.shape[dim + 1..].iter().product::<usize>() > MOST_ENTRIES;
+        (0..node.shape.len()).filter(leads).for_each(|dim| is_outer[classes.of_node(id)[dim]] = true);
+    }
+    for (id, node) in fused() {
+        let wanted = wanted(program, node).into_iter().map(|dim| classes.of_node(id)[dim]);
+        wanted.for_each(|class| is_unrolled[class] |= !is_outer[class]);
     }
     for (id, node) in fused() {
         node.examples.into_iter().for_each(|dim| is_unrolled[classes.of_node(id)[dim]] = false);

@@ -54,6 +54,24 @@ impl Builder {
         self.folded_along(fold, &[&x], kept)
     }
 
+    /// A product of floats. Another order than eager code's could leave the range on the way, so it assumes that the
+    /// result is a normal number, or is 0 because a factor is.
+    pub fn product_along(&mut self, x: &Access, dims: &[usize]) -> Option<Access> {
+        let has_one_order = dims.iter().map(|&dim| x.axes[dim].size).product::<usize>() <= 2;
+        (has_one_order || self.trust == Trust::Numbers).then_some(())?;
+        let product = self.reduce(Reduction::Prod, x, dims);
+        if has_one_order {
+            return Some(product);
+        }
+        let least = if self.program.dtype(x) == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+        let (magnitude, magnitudes) = (self.unary(Unary::Abs, &product), self.unary(Unary::Abs, x));
+        let (is_normal, smallest) =
+            (self.is_between(least, &magnitude, f64::INFINITY), self.reduce(Reduction::Min, &magnitudes, dims));
+        let is_rightly_zero = self.compare(Comparison::Eq, &magnitude, &smallest);
+        let holds = self.binary(Binary::Or, &is_normal, &is_rightly_zero);
+        Some(self.assume(&product, &holds))
+    }
+
     /// `times` multiplies the factors, if there are two.
     pub fn sum_of_products(&mut self, factors: &[&Access], kept: usize, times: Elementwise) -> Access {
         if matches!(times, Elementwise::Weak(_)) && self.is_neutral(factors[0]) {
@@ -134,7 +152,10 @@ impl Builder {
     fn greatest_gain(&mut self, factors: &[Access]) -> Access {
         let one = self.number(1.0, &factors[0].with_axes([]));
         factors.iter().fold(one.clone(), |gain, factor| {
-            let magnitudes = self.unary(Unary::Abs, &factor.without_repeats());
+            // In the node's own order, all views of the whole of it share their maximum.
+            let (shape, distinct) = (&self.program.nodes[factor.node].shape, factor.without_repeats());
+            let elements = if distinct.is_permutation_of(shape) { Access::whole(factor.node, shape) } else { distinct };
+            let magnitudes = self.unary(Unary::Abs, &elements);
             let largest = self.folded_along(Fold::Max, &[&magnitudes], 0);
             let largest = self.binary(Binary::Maximum, &largest, &one);
             self.binary(Binary::Mul, &gain, &largest)

@@ -80,6 +80,7 @@ impl Builder {
                 Some(self.first_extreme(Reduction::Min, &args[0], dims[0]))
             }
             Primitive::Reduce(Reduction::Prod, _) if dtype == DType::I64 => None,
+            Primitive::Reduce(Reduction::Prod, ref dims) => self.product_along(&args[0], dims),
             Primitive::Reduce(reduction, ref dims) => Some(self.reduce(reduction, &args[0], dims)),
             Primitive::Contract(_) if dtype == DType::I64 => None,
             Primitive::Contract(ref labels) => Some(self.contract(labels, &args[0], &args[1])),

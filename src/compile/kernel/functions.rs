@@ -121,6 +121,7 @@ fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
         Unary::Ceil => round(Rounding::Up),
         Unary::Trunc => round(Rounding::ToZero),
         Unary::Round => round(Rounding::ToEven),
+        Unary::Binade => x.and(x.lit(f64::INFINITY)),
         Unary::Sqrt => x.with(Opcode::Sqrt, x),
         Unary::Exp => math::exp(x),
         Unary::Exp2 => math::exp2(x),

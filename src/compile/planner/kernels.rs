@@ -153,10 +153,13 @@ impl Planner<'_> {
                 rows.strides.insert(0, row.len().next_multiple_of(CACHE_LINE / bytes as usize) as isize);
                 let like = whole.expand(&rows.shape);
                 let storage = self.own_buffer(dtype, rows);
-                let rows = self.temporary(&like, storage);
                 if accumulates {
-                    self.fill(&rows, fold.identity(dtype));
+                    let count = span(&storage.layout).len();
+                    let flat = Strided { buffer: storage.buffer, layout: Layout::row_major(&[count]) };
+                    let all = self.temporary(&whole.with_axes([Axis::broadcast(count)]), flat);
+                    self.fill(&all, fold.identity(dtype));
                 }
+                let rows = self.temporary(&like, storage);
                 all.push(Copies { rows, total, fold, accumulates });
             }
             let rows = all.iter().find(|copies| copies.total == total).map(|copies| copies.rows.clone());

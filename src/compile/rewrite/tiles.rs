@@ -13,8 +13,8 @@ use crate::compile::program::{
     Access, Axis, Callee, DisjointSets, Elementwise, Flow, Fold, Form, Id, Kind, Node, Program, Role, Tiling,
 };
 use crate::compile::target::{
-    EPOCH_BYTES, EXPECTED_STEPS, FIRST_CACHE, MOST_WORK_IN_TILE, TASK_WORK, Target, WANTED_TILES, WIDEST_TILE,
-    WIDEST_WAITING_TILE,
+    EPOCH_BYTES, EXPECTED_STEPS, FIRST_CACHE, MOST_WORK_IN_TILE, NARROWEST_STREAMING_TILE, TASK_WORK, Target,
+    WANTED_TILES, WIDEST_TILE, WIDEST_WAITING_TILE,
 };
 use crate::ir::{DType, Dims, Size};
 
@@ -219,7 +219,8 @@ impl Survey {
         let vectors = size.div_ceil(lanes);
         let widest = if self.is_guarded { WIDEST_WAITING_TILE } else { WIDEST_TILE };
         let cached = FIRST_CACHE / (2 * lanes * self.largest.max(1));
-        let mut tile = (vectors / WANTED_TILES).min(widest).min(cached).max(1);
+        let narrowest = if self.is_guarded { 1 } else { NARROWEST_STREAMING_TILE.min(vectors / 2) };
+        let mut tile = (vectors / WANTED_TILES).max(narrowest).min(widest).min(cached).max(1);
         if self.has_product {
             // Each tile reads all of a shared matrix.
             tile = tile.max(WIDEST_WAITING_TILE.min(vectors / 2));

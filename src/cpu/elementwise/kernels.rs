@@ -170,6 +170,7 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Relu => simd!(|x: T| x.larger(T::ZERO)),
         Unary::Floor => simd!(|x: T| x.floor()),
         Unary::Ceil => simd!(|x: T| x.ceil()),
+        Unary::Binade => simd!(|x: T| x.and(x.lit(f64::INFINITY))),
         Unary::Trunc => simd!(|x: T| x.trunc()),
         Unary::Round => simd!(|x: T| x.round_ties_even()),
         Unary::Sqrt | Unary::Root => simd!(|x: T| x.sqrt()),

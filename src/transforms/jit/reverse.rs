@@ -10,7 +10,7 @@ use crate::control::present;
 use crate::graph::{Graph, Node, Recent, Var, chosen};
 use crate::interpreters::{self, Body};
 use crate::ir::{Primitive, Type};
-use crate::tensor::{ModeStack, PullBack, Pullback, Reversed, TakeSum, Tensor};
+use crate::tensor::{ModeStack, Op, PullBack, Pullback, Reversed, TakeSum, Tensor};
 
 /// A result is costly if each of its elements sums at least this many terms.
 const COSTLY_TERMS: usize = 8;
@@ -25,6 +25,9 @@ pub(super) struct Reverse {
     reached: Vec<bool>,
     /// Which of the primals and the kept values the way back reads.
     read: Vec<bool>,
+    /// The function and its tracked primals, if it has several results and a user's rule, which can tell a missing
+    /// cotangent from zeros. Where one is missing, the way back is traced anew from the primals.
+    retraced: Option<(Arc<Graph>, Vec<bool>)>,
     /// By which cotangents are given, and whether the answer is for the user.
     specialised: Recent<(Vec<bool>, bool), Arc<WayBack>, 16>,
 }
@@ -36,7 +39,7 @@ struct WayBack {
 }
 
 impl Reverse {
-    /// `None` if a rule captures a tensor of a running transform.
+    /// `None` if a rule captures a tensor of a running transform, or if the way back might repeat an effect.
     pub fn of(function: &Compiled, tracked_primals: &[bool]) -> Option<Self> {
         let (graph, mut found) = (&function.graph, None);
         let mut forward = trace(graph.input_types().cloned().collect(), &mut |primals| {
@@ -62,19 +65,26 @@ impl Reverse {
             let cotangents = values.split_off(again.inputs.len());
             linear.replay([again.replay(values), cotangents].concat())
         });
+        let may_miss_one = tracked.iter().filter(|&&is_tracked| is_tracked).count() > 1;
+        let is_retraced = may_miss_one && graph.ops().any(Op::has_user_rules);
+        if is_retraced && function.effects.must_run() {
+            return None;
+        }
+        let retraced = is_retraced.then(|| (graph.clone(), tracked_primals.to_vec()));
         let (backward, read) = backward.pruned_among_first(again.inputs.len());
         let forward = function.beside(forward).filter(|_| backward.is_compilable())?;
-        Some(Self { forward, tracked, backward, reached, read, specialised: Recent::new() })
+        Some(Self { forward, tracked, backward, reached, read, retraced, specialised: Recent::new() })
     }
 
     pub fn run(self: Arc<Self>, primals: Vec<Tensor>) -> Reversed {
         let mut results = self.forward.call(primals.clone());
         let kept = results.split_off(self.tracked.len());
-        let residuals = chosen(primals.into_iter().chain(kept), &self.read).collect();
+        let residuals = chosen(primals.iter().cloned().chain(kept), &self.read).collect();
+        let primals = if self.retraced.is_some() { primals } else { vec![] };
         Reversed {
             results,
             tracked: self.tracked.clone(),
-            pullback: Box::new(Pending { reverse: self, residuals, as_values: false }),
+            pullback: Box::new(Pending { reverse: self, residuals, primals, as_values: false }),
         }
     }
 
@@ -97,6 +107,27 @@ impl Reverse {
         let reached = self.reached.iter().map(|&reached| reached && is_given_to.next() == Some(true)).collect();
         WayBack { compiled: self.forward.beside(graph).expect("it captures no more than `backward`"), reached }
     }
+
+    /// As `way_back`, but from the primals, so that each rule sees which cotangents are missing.
+    fn way_there_and_back(
+        &self,
+        (graph, tracked): &(Arc<Graph>, Vec<bool>),
+        given: &[bool],
+        as_values: bool,
+    ) -> WayBack {
+        let cotangent_types = chosen(chosen(graph.output_types(), &self.tracked), given);
+        let mut given = given.iter();
+        let given: Vec<_> = self.tracked.iter().map(|&is_tracked| is_tracked && given.next() == Some(&true)).collect();
+        let mut reached = vec![];
+        let whole = trace(graph.input_types().chain(cotangent_types).cloned().collect(), &mut |mut primals| {
+            let cotangents = placed(primals.split_off(tracked.len()), &given);
+            let (_, tape) = interpreters::vjp(primals, tracked, &mut |args| graph.replay(args));
+            let found = if as_values { tape.into_gradients(cotangents) } else { tape.pull_back_once(cotangents) };
+            reached = present(&found);
+            found.into_iter().flatten().collect()
+        });
+        WayBack { compiled: self.forward.beside(whole).expect("it captures no more than `backward`"), reached }
+    }
 }
 
 /// One call's way back.
@@ -104,18 +135,25 @@ impl Reverse {
 struct Pending {
     reverse: Arc<Reverse>,
     residuals: Vec<Tensor>,
+    /// Kept only if the way back may be traced anew.
+    primals: Vec<Tensor>,
     as_values: bool,
 }
 
 impl PullBack for Pending {
     fn pull_back(&self, cotangents: Vec<Option<Tensor>>, _: TakeSum) -> Vec<Option<Tensor>> {
-        let &Self { ref reverse, ref residuals, as_values } = self;
+        let &Self { ref reverse, ref residuals, ref primals, as_values } = self;
         let given: Vec<_> = chosen(present(&cotangents), &reverse.tracked).collect();
+        let retraced = reverse.retraced.as_ref().filter(|_| given.contains(&false));
         let way_back = reverse.specialised.get_or_insert_with((given.clone(), as_values), || {
             let _modes = ModeStack::suspend(usize::MAX);
-            Arc::new(reverse.way_back(&given, as_values))
+            Arc::new(match retraced {
+                Some(function) => reverse.way_there_and_back(function, &given, as_values),
+                None => reverse.way_back(&given, as_values),
+            })
         });
-        let args = residuals.iter().cloned().chain(cotangents.into_iter().flatten());
+        let start = if retraced.is_some() { primals } else { residuals };
+        let args = start.iter().cloned().chain(cotangents.into_iter().flatten());
         placed(way_back.compiled.call(args.collect()), &way_back.reached)
     }
 

@@ -45,7 +45,7 @@ fn tiles_add_up_the_gradient_of_what_they_share() {
 #[test]
 fn examples_that_mix_are_not_cut_apart() {
     let steps: [fn(&Tensor, &Tensor) -> Tensor; 6] = [
-        |i, y| y + y.zeros_like().scatter(0, &i.unsqueeze(0), &tensor![1.0]).sum(),
+        |i, y| y.sin().scatter(0, &i.unsqueeze(0), &tensor![1.0]),
         |_, y| y - y.mean(),
         |_, y| y.flip(0) * 0.5 + y.sin(),
         |_, y| y * y.argmax().to_dtype(DType::F64).cos(),

@@ -30,14 +30,15 @@ pub const REMEMBERED_MASKS: usize = 6;
 
 // Offsets in the reserved part of the workspace.
 
+/// Where a vector's indices are while it is taken apart or put together, and where that is done. Offsets this
+/// small make instructions short.
+pub const INDICES: usize = 0;
+pub const LANES: usize = LINE;
 /// For a call of an eager kernel: its two arguments, its result, its address and its lane count.
-const ARGUMENTS: [usize; 2] = [0, LINE];
-const RESULT: usize = 2 * LINE;
-const CALLEE: usize = 3 * LINE;
+const ARGUMENTS: [usize; 2] = [2 * LINE, 3 * LINE];
+const RESULT: usize = 4 * LINE;
+const CALLEE: usize = 5 * LINE;
 const LANE_COUNT: usize = CALLEE + 8;
-/// Where a vector is taken apart or put together, and where its indices are meanwhile.
-pub const LANES: usize = 4 * LINE;
-pub const INDICES: usize = 5 * LINE;
 /// The vector registers, during a call.
 const SAVED: usize = 6 * LINE;
 const _: () = assert!(SAVED + 32 * LINE <= RESERVED);

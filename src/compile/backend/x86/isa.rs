@@ -116,7 +116,11 @@ impl Isa for Assembler {
 
     fn choose(&mut self, stream: usize, index: Vector, indexing: Indexing) {
         self.put(Instruction::with2(self.code(codes::FIRST_TO_GENERAL), RAX, XMM0 + index as u32));
-        self.follow_index(stream, indexing);
+        // Without its sign, a negative index is too large as well.
+        let size = self.immediate(indexing.size as isize);
+        self.put(Instruction::with2(Code::Cmp_RAX_imm32, RAX, size));
+        self.jump(Code::Jae_rel32_64, STOP);
+        self.follow_index(stream, indexing.stride);
     }
 
     fn constant(&mut self, bits: &dyn Fn(usize) -> u64) -> Address {

@@ -15,12 +15,12 @@ use crate::compile::schedule::{Element, Indexing};
 #[derive(Clone, Copy)]
 enum Elements {
     Strided(MemoryOperand, isize),
-    /// From a stream's pointer, with an offset and a stride, by the indices in the workspace.
+    /// From a stream's pointer, with an offset and a stride, by what the workspace holds for each lane, times `scale`.
     Indexed {
         stream: usize,
         offset: isize,
         stride: isize,
-        indexing: Indexing,
+        scale: isize,
     },
 }
 
@@ -43,26 +43,45 @@ impl Assembler {
     fn elements(&mut self, span: Span, index: Option<(Vector, Indexing)>) -> Elements {
         match (span.start, index) {
             (Address::Stream(stream, offset), Some((index, indexing))) => {
-                self.spill(INDICES, index);
-                Elements::Indexed { stream, offset, stride: span.stride, indexing }
+                let scale = self.spill_indices(index, indexing, span.count);
+                Elements::Indexed { stream, offset, stride: span.stride, scale }
             }
             _ => Elements::Strided(self.memory(span.start), span.stride),
         }
+    }
+
+    /// Stops the entry unless the first lanes are in range, and puts them into the workspace. Gives the bytes for
+    /// each unit of what it put there.
+    fn spill_indices(&mut self, index: Vector, Indexing { size, stride }: Indexing, count: usize) -> isize {
+        let (is_wide, temporary) = (std::mem::replace(&mut self.is_wide, true), self.temporary());
+        // An index is out of range if it is negative, or what is left after it is.
+        let last = self.intern(&|_| size as u64 - 1);
+        self.with_one_source(codes::LOAD, temporary, Operand::Memory(last));
+        self.apply_binary(Opcode::SubBits, temporary, temporary, Operand::Register(index));
+        self.apply_binary(Opcode::Or, temporary, temporary, Operand::Register(index));
+        self.look_for(true, temporary, count);
+        self.jump(Code::Jne_rel32_64, STOP);
+
+        let multiplies = !matches!(stride, 1 | 4 | 8) && u32::try_from(stride).is_ok() && u32::try_from(size).is_ok();
+        if multiplies {
+            let stride = self.intern(&|_| stride as u64);
+            self.apply_binary(Opcode::MulHalves, temporary, index, Operand::Memory(stride));
+        }
+        self.spill(INDICES, if multiplies { temporary } else { index });
+        self.is_wide = is_wide;
+        if multiplies { 1 } else { stride }
     }
 
     /// It is valid until the next is asked for.
     fn element(&mut self, elements: Elements, lane: usize) -> MemoryOperand {
         match elements {
             Elements::Strided(first, stride) => shifted(first, lane as isize * stride),
-            Elements::Indexed { stream, offset, stride, indexing } => {
+            Elements::Indexed { stream, offset, stride, scale } => {
                 self.put(Instruction::with2(Code::Mov_r64_rm64, RAX, slot(INDICES + 8 * lane)));
-                let entry = match (POINTERS.get(stream), indexing.stride) {
-                    (Some(&pointer), scale @ (1 | 2 | 4 | 8)) => {
-                        self.check_index(indexing);
-                        MemoryOperand::with_base_index_scale(pointer, RAX, scale as u32)
-                    }
+                let entry = match (POINTERS.get(stream), scale) {
+                    (Some(&pointer), 1 | 4 | 8) => MemoryOperand::with_base_index_scale(pointer, RAX, scale as u32),
                     _ => {
-                        self.follow_index(stream, indexing);
+                        self.follow_index(stream, scale);
                         MemoryOperand::with_base(RAX)
                     }
                 };
@@ -71,18 +90,12 @@ impl Assembler {
         }
     }
 
-    /// Without its sign, a negative index in `RAX` is too large as well.
-    fn check_index(&mut self, Indexing { size, .. }: Indexing) {
-        let size = self.immediate(size as isize);
-        self.put(Instruction::with2(Code::Cmp_RAX_imm32, RAX, size));
-        self.jump(Code::Jae_rel32_64, STOP);
-    }
-
-    /// Checks the index in `RAX`, and makes it the address of its entry in a stream.
-    pub fn follow_index(&mut self, stream: usize, indexing: Indexing) {
-        self.check_index(indexing);
-        let stride = self.immediate(indexing.stride);
-        self.put(Instruction::with3(Code::Imul_r64_rm64_imm32, RAX, RAX, stride));
+    /// Makes the index in `RAX` the address of its entry in a stream.
+    pub fn follow_index(&mut self, stream: usize, stride: isize) {
+        if stride != 1 {
+            let stride = self.immediate(stride);
+            self.put(Instruction::with3(Code::Imul_r64_rm64_imm32, RAX, RAX, stride));
+        }
         self.put(match POINTERS.get(stream) {
             Some(&pointer) => Instruction::with2(Code::Add_r64_rm64, RAX, pointer),
             None => Instruction::with2(Code::Add_r64_rm64, RAX, self.pointer_slot(stream)),
