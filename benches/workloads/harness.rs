@@ -160,7 +160,7 @@ fn check(output: &Tensor, reference: &Tensor) -> Result<(), String> {
         return Err(format!("is {found}, not {expected}"));
     }
     let tolerance = if reference.dtype() == DType::F32 { 1e-4 } else { 1e-9 };
-    let (output, reference) = (output.to_vec::<f64>(), reference.to_vec::<f64>());
+    let [output, reference] = [output, reference].map(|x| x.to_dtype(DType::F64).to_vec::<f64>());
     let allowed = tolerance * reference.iter().fold(0.0, |largest, x| x.abs().max(largest));
     match output.iter().zip(&reference).find(|&(a, b)| (a - b).abs() > allowed || a.is_nan()) {
         Some((found, expected)) => Err(format!("has {found} where the reference has {expected}")),

@@ -61,7 +61,7 @@ struct Region {
     zeros: Vec<bool>,
 }
 
-struct Cut {
+struct Tiled {
     flow: Flow,
     /// For each result.
     parts: Vec<Part>,
@@ -89,7 +89,7 @@ impl Region {
     }
 
     /// Cuts the longest dimension of an argument along which examples do not mix.
-    fn cut(&self, target: Target, trust: Trust) -> Option<Cut> {
+    fn cut(&self, target: Target, trust: Trust) -> Option<Tiled> {
         let inputs = self.program.nodes[..self.inputs].iter().zip(&self.numbering.nodes);
         let dimensions = inputs.flat_map(|(node, &first)| node.shape.iter().zip(&self.classes[first..]));
         let mut candidates: Vec<(usize, usize)> = dimensions.map(|(&size, &class)| (size, class)).collect();
@@ -105,7 +105,7 @@ impl Region {
         cuts.min_by_key(|(is_guarded, _)| !is_guarded).map(|(_, cut)| cut)
     }
 
-    fn cut_along(&self, batch: Batch, size: usize, survey: &Survey, target: Target, trust: Trust) -> Option<Cut> {
+    fn cut_along(&self, batch: Batch, size: usize, survey: &Survey, target: Target, trust: Trust) -> Option<Tiled> {
         let axis = |id: Id| batch.among(self.numbering.nodes[id], self.program.nodes[id].shape.len()).next();
         let roles: Vec<Role> = (0..self.inputs).map(|id| axis(id).map_or(Role::Shared, Role::Split)).collect();
         let inputs: Vec<Part> = roles.iter().zip(&self.zeros).map(part_of_input).collect();
@@ -130,7 +130,7 @@ impl Region {
         let joins = self.program.outputs.iter().map(|output| axis(output.node)).collect();
         let is_parallel = survey.total_work / target.lanes(DType::F64) as f64 >= 2.0 * TASK_WORK;
         let form = Form::Tiles(Tiling { count, size: tile, last_size, joins, is_parallel });
-        Some(Cut { flow: Flow { form, roles, bodies }, parts, count })
+        Some(Tiled { flow: Flow { form, roles, bodies }, parts, count })
     }
 }
 
@@ -142,7 +142,7 @@ fn part_of_input((role, &is_zero): (&Role, &bool)) -> Part {
     }
 }
 
-impl Cut {
+impl Tiled {
     /// Adds the results of the tiled call, and gives what stands for each result of the original one.
     fn join(&self, program: &mut Program, call: &Access, results: &[Node]) -> FxHashMap<usize, Access> {
         let join = |(at, (original, &part)): (usize, (&Node, &Part))| {

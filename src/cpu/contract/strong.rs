@@ -31,7 +31,7 @@ pub(in crate::cpu) fn strong_contract(
         return apply(&Primitive::Binary(function), if derivatives[0] { [a, b] } else { [b, a] });
     }
     let terms = steps(&summed);
-    if terms.saturating_mul(shape.iter().product()) <= FEW_TERMS || suits_small_loops(&factors, terms) {
+    if terms.saturating_mul(shape.iter().product()) <= FEW_TERMS || suits_small_loops(&factors, &summed) {
         return contract_present(&factors, &summed, derivatives);
     }
     let plain = batched::contract([&factors[0], &factors[1]], summed.clone())?;

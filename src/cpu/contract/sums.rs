@@ -19,7 +19,7 @@ pub(in crate::cpu) fn contract(labels: &Contraction, a: &Array, b: &Array, shape
     let Sums { mut factors, summed } = Sums::new(labels, [a, b], shape);
     match Kernel::of(&Primitive::Binary(Binary::Mul), a.dtype()) {
         Some(product) if summed.is_empty() => elementwise::map(product, &mut factors, a.dtype(), shape),
-        _ if suits_small_loops(&factors, steps(&summed)) => small::contract(&factors, &summed),
+        _ if suits_small_loops(&factors, &summed) => small::contract(&factors, &summed),
         _ => batched::contract([&factors[0], &factors[1]], summed),
     }
 }
@@ -57,7 +57,8 @@ fn stride_of(label: u8, x: &Array, labels: &Labels) -> isize {
 }
 
 /// Whether to vectorise across the batch, since each matrix product is too small or thin to pay.
-pub(super) fn suits_small_loops(factors: &[Cow<Array>; 2], k: usize) -> bool {
+pub(super) fn suits_small_loops(factors: &[Cow<Array>; 2], summed: &Axes<2>) -> bool {
+    let k = steps(summed);
     let (mut batch, mut m, mut n, mut is_batch_innermost) = (1, 1, 1, false);
     for ((len, a), (_, b)) in factors[0].layout().dims().zip(factors[1].layout().dims()) {
         match (a, b) {
@@ -72,5 +73,11 @@ pub(super) fn suits_small_loops(factors: &[Cow<Array>; 2], k: usize) -> bool {
     }
     let is_tiny = (m * n).saturating_mul(k) <= LONGEST_RUN && batch >= SHORT;
     let is_thin = m.min(n) == 1 && k < 8;
-    is_tiny || is_thin || (is_batch_innermost && m.min(n) < SHORT && k <= LONGEST_RUN)
+    // A filter that slides along rows, as in a depthwise convolution. As a matrix, its windows would be copied.
+    let slides = |at: usize| {
+        let has_rows = factors[at].layout().dims().any(|(len, stride)| stride == 1 && len >= SHORT);
+        has_rows && summed.iter().any(|axis| axis.strides[at] == 1)
+    };
+    let is_filter = m.min(n) == 1 && k <= LONGEST_RUN && (slides(0) || slides(1));
+    is_tiny || is_thin || is_filter || (is_batch_innermost && m.min(n) < SHORT && k <= LONGEST_RUN)
 }
