@@ -18,11 +18,17 @@ impl Tolerance {
         Self(Some(tolerance))
     }
 
+    /// The number, or `None` if there is no check.
+    pub fn for_dtype(self, dtype: DType) -> Option<f64> {
+        let tolerance = self.0.unwrap_or(if dtype == DType::F32 { 1e-3 } else { 1e-5 });
+        tolerance.is_finite().then_some(tolerance)
+    }
+
     /// Whether `residual` is within the tolerance, or `None` if there is no check. `reach` takes a move of the
     /// unknowns to the most that the residual can change by.
     pub fn admits(self, x: &Tensor, residual: &Tensor, reach: impl FnOnce(Tensor) -> Tensor) -> Option<Tensor> {
-        let tolerance = self.0.unwrap_or(if x.dtype() == DType::F32 { 1e-3 } else { 1e-5 });
-        tolerance.is_finite().then(|| residual.detach().abs().le(reach((1.0 + x.detach().abs()) * tolerance)).all())
+        let tolerance = self.for_dtype(x.dtype())?;
+        Some(residual.detach().abs().le(reach((1.0 + x.detach().abs()) * tolerance)).all())
     }
 }
 

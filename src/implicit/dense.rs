@@ -1,11 +1,10 @@
 //! The default solver, which forms ∂F/∂x and factors it.
 
 use super::convergence::{Tolerance, nan_unless};
+use super::map::LinearMap;
 use super::rule::{LinearSolver, Slope};
-use super::solution::{Equation, solution};
-use crate::ir::Primitive;
-use crate::tensor::{Tensor, bind};
-use crate::transforms::{Call1, vmap};
+use super::solution::{Prepared, uses};
+use crate::tensor::Tensor;
 use crate::tree::Tree;
 
 /// [`root`](super::root) and [`fixed_point`](super::fixed_point), with their option.
@@ -36,24 +35,17 @@ impl Dense {
         Self { residual_tolerance: Tolerance::new(tolerance) }
     }
 
-    /// As [`root`](super::root).
-    #[track_caller]
-    pub fn root<X: Tree, P: Tree>(self, theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-        solution(Equation::Root, self, &|x| residual(x, theta), &|| solver(theta))
-    }
-
-    /// As [`fixed_point`](super::fixed_point).
-    #[track_caller]
-    pub fn fixed_point<X: Tree, P: Tree>(self, theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
-        solution(Equation::FixedPoint, self, &|x| step(x, theta), &|| solver(theta))
-    }
+    uses!(Self; |dense, _| Prepared { solver: Box::new(dense), aids: vec![] });
 }
 
 impl LinearSolver for Dense {
-    fn solve(&self, Slope { operator, is_transposed, x, residual }: Slope, rhs: &Tensor) -> Tensor {
-        let identity = bind(Primitive::Eye(rhs.size(0), rhs.dtype()), []);
-        let matrix = vmap(operator).out_dims(1).call(&identity);
-        let jacobian = if is_transposed { matrix.t() } else { matrix.clone() };
+    fn solve(&self, map: LinearMap, rhs: &Tensor, _: &[Tensor]) -> Tensor {
+        map.matrix(rhs).solve(rhs)
+    }
+
+    fn solve_at_root(&self, Slope { map, x, residual }: Slope, rhs: &Tensor, _: &[Tensor]) -> Tensor {
+        let (matrix, identity) = (map.matrix(rhs), Tensor::identity(rhs.size(0), rhs.dtype()));
+        let jacobian = if map.is_transposed { matrix.t() } else { matrix.clone() };
         let reach = |moves: Tensor| jacobian.detach().abs().matmul(&moves);
         match self.residual_tolerance.admits(x, &residual, reach) {
             Some(is_solved) => nan_unless(&is_solved, is_solved.if_else(matrix, identity).solve(rhs)),

@@ -1,17 +1,27 @@
 //! Derivatives of what a solver finds, from the equation that it solves and not from its steps.
 //!
 //! If F(x, θ) = 0, then ∂F/∂x · dx = -∂F/∂θ · dθ. [`root`] and [`fixed_point`] solve this system densely.
-//! For many unknowns, [`Gmres`] has the same two functions and never forms the matrix.
+//! For many unknowns, [`Gmres`] and [`Cg`] have the same two functions and never form the matrix, and [`Custom`] takes
+//! a linear solver of your own. Each also has [`solve`], for a linear system that is given as a function.
 
+mod cg;
 mod convergence;
+mod custom;
 mod dense;
 mod gmres;
-mod residual;
+mod iteration;
+mod map;
+mod matrix_free;
 mod rule;
 mod solution;
+mod traced;
 
+pub use cg::Cg;
+pub use custom::Custom;
 pub use dense::Dense;
 pub use gmres::Gmres;
+pub use iteration::Preconditioned;
+pub use map::LinearMap;
 
 use crate::tree::Tree;
 
@@ -55,4 +65,24 @@ pub fn root<X: Tree, P: Tree>(theta: &P, residual: impl Fn(&X, &P) -> X, solver:
 #[track_caller]
 pub fn fixed_point<X: Tree, P: Tree>(theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
     Dense::default().fixed_point(theta, step, solver)
+}
+
+/// The `x` with `operator(x) = rhs`, by [`Gmres`], for a linear `operator` whose matrix is never formed.
+///
+/// It is differentiable to any order, in both modes, by `rhs` and by whatever `operator` captures. Each derivative is
+/// one more solve. `operator` is traced. For a symmetric, definite one, [`Cg::solve`] is cheaper.
+///
+/// ```
+/// use gradstack::{implicit, prelude::*};
+///
+/// let total = |leak: &Tensor| implicit::solve(|x: &Tensor| x - leak * x.roll(1, 0), &tensor![1.0, 0.0, 0.0]).sum();
+/// let (slope, sum) = grad_and_value(total).call(&Tensor::scalar(0.5));
+/// assert_eq!(format!("{sum:.3} {slope:.3}"), "2.000 4.000");
+/// ```
+///
+/// # Panics
+/// Unless the leaves of `rhs` are floats and `operator` keeps their types; if the solver does not converge.
+#[track_caller]
+pub fn solve<X: Tree>(operator: impl Fn(&X) -> X, rhs: &X) -> X {
+    Gmres::default().solve(operator, rhs)
 }

@@ -1,44 +1,38 @@
 //! The implicit function theorem as a custom function.
 
-use super::residual::Residual;
+use super::map::LinearMap;
+use super::traced::Traced;
 use crate::error::Result;
 use crate::function::{Context, Function, Setup};
-use crate::interpreters::Body;
 use crate::tensor::Tensor;
 use crate::transforms::{Call1, jvp, linearize, vjp};
 
-/// A linear map of vectors.
-pub(super) type Operator<'a> = &'a dyn Fn(&Tensor) -> Tensor;
-
 /// ∂F/∂x or its transpose, at a point `x` where F is `residual`.
 pub(super) struct Slope<'a> {
-    pub operator: Operator<'a>,
-    pub is_transposed: bool,
+    pub map: LinearMap<'a>,
     pub x: &'a Tensor,
     pub residual: Tensor,
 }
 
+/// Its solutions can be differentiated. `aids` are the tensors that its own closures captured.
 pub(super) trait LinearSolver: Send + Sync + 'static {
+    fn solve(&self, map: LinearMap, rhs: &Tensor, aids: &[Tensor]) -> Tensor;
+
     /// NaN if the point is no solution. Then nothing is solved, so that an example which is masked out later
     /// cannot raise an error.
-    fn solve(&self, slope: Slope, rhs: &Tensor) -> Tensor;
+    fn solve_at_root(&self, slope: Slope, rhs: &Tensor, aids: &[Tensor]) -> Tensor;
 }
 
-pub(super) fn apply(residual: Body, linear: Box<dyn LinearSolver>, x: Tensor) -> Tensor {
-    let (residual, theta) = Residual::new(residual);
-    ImplicitRoot { residual, linear }.apply(&(theta, x))
-}
-
-/// `(θ, x) -> x`, where `residual(θ.., x) = 0`.
+/// `(θ, aids, x) -> x`, where `residual(θ.., x) = 0`.
 ///
 /// Its rules are evaluated at its output, not at the input of equal value. The output has these very rules
 /// under any outer transform, which gives the higher orders.
-struct ImplicitRoot {
-    residual: Residual,
-    linear: Box<dyn LinearSolver>,
+pub(super) struct ImplicitRoot {
+    pub residual: Traced,
+    pub linear: Box<dyn LinearSolver>,
 }
 
-type Point = (Vec<Tensor>, Tensor);
+type Point = (Vec<Tensor>, Vec<Tensor>, Tensor);
 
 /// The positions in θ of the tensors that vary. The others must stay out: 0 times an infinite slope is NaN.
 struct Varying(Vec<usize>);
@@ -65,34 +59,36 @@ impl Function for ImplicitRoot {
 
     const GENERATE_VMAP_RULE: bool = true;
 
-    fn forward(&self, (_, x): &Point) -> Result<Tensor> {
+    fn forward(&self, (.., x): &Point) -> Result<Tensor> {
         Ok(x.clone())
     }
 
-    fn setup_context(&self, setup: &mut Setup, (theta, _): &Point, x: &Tensor) -> Point {
+    fn setup_context(&self, setup: &mut Setup, (theta, aids, _): &Point, x: &Tensor) -> Point {
         setup.set_materialize_grads(false);
-        (theta.clone(), x.clone())
+        (theta.clone(), aids.clone(), x.clone())
     }
 
     /// dx = -(∂F/∂x)⁻¹ ∂F/∂θ dθ
-    fn jvp(&self, ctx: &Context<Point>, (dtheta, _): &Point) -> Result<Tensor> {
-        let (theta, x) = ctx.saved();
+    fn jvp(&self, ctx: &Context<Point>, (dtheta, ..): &Point) -> Result<Tensor> {
+        let (theta, aids, x) = ctx.saved();
         let varying = Varying::among(theta, |at| !dtheta[at].is_symbolic_zero());
         let of_theta = |picked: &Vec<Tensor>| self.residual.at(&varying.put(picked, theta.clone()), x);
         let (_, drift) = jvp(of_theta, &varying.pick(theta), &varying.pick(dtheta));
         let (residual, push) = linearize(|x: &Tensor| self.residual.at(theta, x), x);
-        Ok(self.linear.solve(Slope { operator: &|dx| push.call(dx), is_transposed: false, x, residual }, &-drift))
+        let map = LinearMap { operator: &|dx| push.call(dx), is_transposed: false };
+        Ok(self.linear.solve_at_root(Slope { map, x, residual }, &-drift, aids))
     }
 
     /// θ̄ = -(∂F/∂θ)ᵀ (∂F/∂x)⁻ᵀ x̄
     fn backward(&self, ctx: &Context<Point>, grad: &Tensor) -> Result<Point> {
-        let (theta, x) = ctx.saved();
+        let (theta, aids, x) = ctx.saved();
         let (residual, pull) = vjp(|x: &Tensor| self.residual.at(theta, x), x);
-        let slope = Slope { operator: &|cotangent| pull.call(cotangent), is_transposed: true, x, residual };
-        let multiplier = self.linear.solve(slope, &-grad);
+        let map = LinearMap { operator: &|cotangent| pull.call(cotangent), is_transposed: true };
+        let multiplier = self.linear.solve_at_root(Slope { map, x, residual }, &-grad, aids);
         let varying = Varying::among(theta, |at| ctx.needs_input_grad(at));
         let of_theta = |picked: &Vec<Tensor>| self.residual.at(&varying.put(picked, theta.clone()), x);
         let grads = vjp(of_theta, &varying.pick(theta)).1.call(&multiplier);
-        Ok((varying.put(&grads, vec![Tensor::symbolic_zero(); theta.len()]), Tensor::symbolic_zero()))
+        let zeros = |like: &[Tensor]| vec![Tensor::symbolic_zero(); like.len()];
+        Ok((varying.put(&grads, zeros(theta)), zeros(aids), Tensor::symbolic_zero()))
     }
 }

@@ -8,6 +8,7 @@ mod nest;
 mod places;
 #[cfg(test)]
 mod tests;
+pub mod trees;
 mod visit;
 
 pub use gradstack_derive::Tree;
@@ -38,7 +39,7 @@ use keys::is_spoiled_key;
 /// field must be `Clone + PartialEq + Debug + Send + Sync + 'static`.
 ///
 /// A `#[tree(frozen)]` field (a step counter, a fixed embedding) has leaves that are mapped and traced,
-/// but whose derivative is zeros.
+/// but whose derivative is zeros. [`TreeExt`](trees::TreeExt) has more methods: paths, `dot`, `norm` and selection.
 ///
 /// ```
 /// use gradstack::prelude::*;

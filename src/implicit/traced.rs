@@ -1,4 +1,4 @@
-//! A traced equation, which can be evaluated at any point and at any value of its dynamic sizes.
+//! A traced function of a vector, which can be evaluated at any point and at any value of its dynamic sizes.
 
 use std::cell::RefCell;
 
@@ -12,14 +12,15 @@ use crate::tensor::Tensor;
 
 /// F(θ, x). An enclosing graph that runs at other sizes cannot reach into a custom function to change them.
 /// So θ starts with an empty tensor for each dynamic size, whose shape tells what that size has become.
-pub(super) struct Residual {
-    graph: Graph,
+pub(super) struct Traced {
+    pub graph: Graph,
     dynamic: IndexSet<Size>,
 }
 
-impl Residual {
-    /// The equation and its θ: all that it captured.
-    pub fn new(Body { graph, captures }: Body) -> (Self, Vec<Tensor>) {
+impl Traced {
+    /// `f` on vectors of the type of `like`, and its θ: all that it captured.
+    pub fn new(like: &Tensor, f: &dyn Fn(&Tensor) -> Tensor) -> (Self, Vec<Tensor>) {
+        let Body { graph, captures } = Body::trace(vec![like.ty().owned()], &mut |x| vec![f(&x[0])]);
         let dynamic = dynamic_sizes(&graph);
         let carriers = dynamic.iter().map(|&size| Tensor::zeros((size, 0), DType::Bool));
         let theta = carriers.chain(captures).collect();

@@ -1,0 +1,107 @@
+//! Adam, with decoupled weight decay.
+
+use super::optimizer::{Optimizer, pairs, setting, with_trainable, zeros_for};
+use crate::error::require;
+use crate::ops::Operand;
+use crate::tensor::Tensor;
+use crate::tree::Tree;
+
+/// Adam: p ← p - rate · (m / (√v + ε) + decay · p), where m and v are running means of the gradient and of its square,
+/// corrected for their start at 0. With a decay it is PyTorch's `AdamW`.
+///
+/// A step can be differentiated, also where a gradient has been 0 throughout.
+///
+/// ```
+/// use gradstack::optim::{Adam, Optimizer};
+/// use gradstack::prelude::*;
+///
+/// let x = tensor![1.0, 1.0];
+/// let state = Adam::new(0.1).init(&x);
+/// // A schedule is a rate that is computed from the state.
+/// let (x, _) = Adam::new(0.1 / (&state.steps + 1)).step(&x, &tensor![100.0, -0.01], &state);
+/// assert_eq!(format!("{x:.3}"), "[0.900, 1.100]");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Adam {
+    rate: Tensor,
+    weight_decay: Option<Tensor>,
+    betas: [f64; 2],
+    epsilon: f64,
+}
+
+/// The state of [`Adam`].
+#[derive(Clone, Debug, PartialEq, Tree)]
+#[non_exhaustive]
+pub struct AdamState {
+    /// How many steps were taken, as a scalar `i64`.
+    pub steps: Tensor,
+    /// For each trainable leaf, the running mean of its gradient.
+    pub means: Vec<Tensor>,
+    /// For each trainable leaf, the running mean of its gradient's square.
+    pub squares: Vec<Tensor>,
+}
+
+impl Adam {
+    /// Adam at `rate`, without decay. It panics unless that is a number or a scalar, which may be traced, mapped or
+    /// differentiated.
+    #[track_caller]
+    pub fn new(rate: impl Operand) -> Self {
+        Self { rate: setting("rate", rate), weight_decay: None, betas: [0.9, 0.999], epsilon: 1e-8 }
+    }
+
+    /// Also shrinks each parameter by rate · `decay` of itself in each step. It is a number or a scalar.
+    #[track_caller]
+    pub fn weight_decay(self, decay: impl Operand) -> Self {
+        Self { weight_decay: Some(setting("weight_decay", decay)), ..self }
+    }
+
+    /// The shares that the two running means keep in each step, by default 0.9 and 0.999. It panics unless both are at
+    /// least 0 and less than 1.
+    #[track_caller]
+    pub fn betas(self, of_mean: f64, of_square: f64) -> Self {
+        let betas = [of_mean, of_square];
+        require!(betas.iter().all(|beta| (0.0..1.0).contains(beta)), Value, "betas: {betas:?} are not both in 0..1");
+        Self { betas, ..self }
+    }
+
+    /// The ε that is added to the root, by default 1e-8. It panics if that is negative.
+    #[track_caller]
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        require!(epsilon >= 0.0, Value, "epsilon: {epsilon} is not 0 or more");
+        Self { epsilon, ..self }
+    }
+
+    fn descend(&self, pairs: Vec<(Tensor, Tensor)>, old: &AdamState) -> (Vec<Tensor>, AdamState) {
+        let [of_mean, of_square] = self.betas;
+        let mut new = AdamState { steps: &old.steps + 1, means: vec![], squares: vec![] };
+        let [mean_weight, square_weight] = self.betas.map(|beta| 1.0 - Tensor::scalar(beta).pow(&new.steps));
+        let mut moved = Vec::new();
+        for (at, (leaf, slope)) in pairs.into_iter().enumerate() {
+            let like_leaf = |scalar: &Tensor| scalar.to_dtype(leaf.dtype());
+            let square = of_square * &old.squares[at] + (1.0 - of_square) * slope.square();
+            let mean = of_mean * &old.means[at] + (1.0 - of_mean) * slope;
+            // The root's infinite slope at 0 would meet a mean of 0.
+            let spread = square.equal(0.0).if_else(0.0, (&square / like_leaf(&square_weight)).sqrt());
+            let direction = &mean / like_leaf(&mean_weight) / (spread + self.epsilon);
+            let direction = self.weight_decay.iter().fold(direction, |direction, decay| direction + like_leaf(decay) * &leaf);
+            moved.push(&leaf - like_leaf(&self.rate) * direction);
+            new.means.push(mean);
+            new.squares.push(square);
+        }
+        (moved, new)
+    }
+}
+
+impl Optimizer for Adam {
+    type State = AdamState;
+
+    fn init<P: Tree>(&self, parameters: &P) -> AdamState {
+        AdamState { steps: Tensor::scalar(0_i64), means: zeros_for(parameters), squares: zeros_for(parameters) }
+    }
+
+    fn step<P: Tree>(&self, parameters: &P, gradient: &P, state: &AdamState) -> (P, AdamState) {
+        let (moved, state) = self.descend(pairs(parameters, gradient, &[&state.means, &state.squares]), state);
+        (with_trainable(parameters, moved), state)
+    }
+}
