@@ -155,7 +155,7 @@ fn run(plot: &Path) -> Result<()> {
     let observed = log_populations(&truth.log(), &times) + NOISE * for_noise.normal([24, 2], DType::F64);
 
     let guesses = fit(&(0.7 * for_starts.normal([STARTS, 4], DType::F64)), &times, &observed);
-    let best = guesses.log_rates.at(guesses.cost.argmin().item::<i64>());
+    let best = guesses.log_rates.at(guesses.cost.argmin());
     let lowest = guesses.cost.amin();
     let successes = guesses.cost.lt(&lowest + 0.01).sum();
     println!("{successes} of {STARTS} starts reached the lowest χ², {lowest:.1}, for 48 observations");

@@ -7,10 +7,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
+use gradstack::io;
+use gradstack::optim::{Optimizer, Sgd, SgdState, clip_by_global_norm};
 use gradstack::prelude::*;
 use gradstack::random::Key;
+use gradstack::trees::TreeExt;
 
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits.npz");
 const HIDDEN: usize = 48;
@@ -76,33 +79,24 @@ fn per_sample_gradients(network: &Network, batch: &Examples) -> Network {
 // ANCHOR_END: per_sample
 
 // ANCHOR: step
-fn norm(gradient: &Network) -> Tensor {
-    let squares: Vec<_> = gradient.leaves().iter().map(Tensor::norm_squared).collect();
-    Tensor::stack(&squares, 0).sum().sqrt()
-}
-
-/// Shortens one example's gradient to at most `MAX_NORM`.
-fn clip(gradient: &Network) -> Network {
-    let scale = MAX_NORM / norm(gradient).maximum(MAX_NORM);
-    gradient.map_leaves(|leaf| leaf * &scale)
-}
-
-fn descend(network: &Network, batch: &Examples, rate: &Tensor) -> Network {
+fn descend(network: &Network, state: &SgdState, batch: &Examples, rate: &Tensor) -> (Network, SgdState) {
+    let clip = |gradient: &Network| clip_by_global_norm(gradient, MAX_NORM);
     let clipped = vmap(clip).call(&per_sample_gradients(network, batch));
-    network.zip_leaves(&clipped, |parameter, gradients| parameter - rate * gradients.mean_dim(0))
+    Sgd::new(rate).step(network, &clipped.map_leaves(|gradients| gradients.mean_dim(0)), state)
 }
 // ANCHOR_END: step
 
 // ANCHOR: train
 fn train(mut network: Network, examples: &Examples, steps: usize, mut key: Key) -> Network {
     let descend = jit(descend);
+    let mut state = Sgd::new(LEARNING_RATE).init(&network);
     let bar = common::progress_bar(steps);
     for step in bar.wrap_iter(0..steps) {
         let [for_batch, for_later] = key.fork();
         key = for_later;
         let batch = examples.pick(&for_batch.integers([BATCH], 0..examples.len() as i64));
         let rate = LEARNING_RATE * (1.0 - step as f64 / steps as f64);
-        network = descend.call(&network, &batch, &Tensor::scalar(rate as f32));
+        (network, state) = descend.call(&network, &state, &batch, &Tensor::scalar(rate as f32));
 
         if (step + 1) % steps.div_ceil(5) == 0 {
             let loss = logits(&network, &examples.x).cross_entropy(&examples.class);
@@ -121,7 +115,7 @@ fn check_gradients(network: &Network, examples: &Examples) -> Result<()> {
     for i in 0..few.len() {
         let alone = grad(loss).call(network, &few.x.at(i), &few.class.at(i));
         let difference = together.zip_leaves(&alone, |together, alone| together.at(i) - alone);
-        let error: f64 = (norm(&difference) / norm(&alone).maximum(1.0)).item();
+        let error: f64 = (difference.norm() / alone.norm().maximum(1.0)).item();
         ensure!(error < 1e-4, "the two gradients of example {} differ by {error:.1e}", few.row.at(i));
     }
     println!("{} per-sample gradients agree with single `grad` calls", few.len());
@@ -132,7 +126,7 @@ fn check_gradients(network: &Network, examples: &Examples) -> Result<()> {
 // ANCHOR: norms
 /// The norm of each example's gradient, a batch at a time to bound the memory.
 fn gradient_norms(network: &Network, examples: &Examples) -> Tensor {
-    let norms = jit(|batch: &Examples| vmap(norm).call(&per_sample_gradients(network, batch)));
+    let norms = jit(|batch: &Examples| vmap(Network::norm).call(&per_sample_gradients(network, batch)));
     let batches = (0..examples.len()).step_by(BATCH).map(|start| {
         let length = BATCH.min(examples.len() - start);
         norms.call(&examples.map_leaves(|leaf| leaf.narrow(0, start, length)))
@@ -182,10 +176,13 @@ struct Dataset {
 
 impl Dataset {
     fn read(path: &Path, key: &Key) -> Result<Self> {
-        let arrays = gradstack::io::read_npz(path)?;
-        let array =
-            |name| arrays.get(name).with_context(|| format!("there is no array `{name}`, only {:?}", arrays.keys()));
-        let dataset = || Self::new(array("x")?, array("labels")?, key);
+        let entries = io::list_npz(path)?;
+        let names: Vec<_> = entries.iter().map(io::Entry::name).collect();
+        let array = |name| -> Result<Tensor> {
+            ensure!(names.contains(&name), "there is no array `{name}`, only {names:?}");
+            Ok(io::read_npz_named(path, [name])?[name].clone())
+        };
+        let dataset = || Self::new(&array("x")?, &array("labels")?, key);
         dataset().map_err(|error| anyhow!("{}: {error}", path.display()))
     }
 

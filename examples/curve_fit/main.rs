@@ -4,6 +4,7 @@
 pub mod common;
 mod levenberg_marquardt;
 mod nist;
+mod nist_file;
 
 use std::path::{Path, PathBuf};
 

@@ -4,10 +4,11 @@ use std::f64::consts::{PI, TAU};
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use gradstack::prelude::*;
 
 use crate::levenberg_marquardt::fit;
+use crate::nist_file::Problem;
 
 /// How many digits NIST gives.
 const CERTIFIED_DIGITS: f64 = 11.0;
@@ -50,16 +51,6 @@ fn residuals(name: &str, b: &[Tensor], data: &Tensor) -> Option<Tensor> {
     Some(model - y)
 }
 
-/// The columns of a table of numbers, as the rows of a tensor.
-fn columns<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Tensor> {
-    let rows = lines.map(|line| line.split_whitespace().map(str::parse).collect());
-    let mut rows: Vec<Vec<f64>> = rows.collect::<Result<_, _>>()?;
-    rows.retain(|row| !row.is_empty());
-    let width = rows.first().map_or(0, Vec::len);
-    ensure!(width > 1 && rows.iter().all(|row| row.len() == width), "a table is missing or ragged");
-    Ok(Tensor::from_vec(rows.concat(), [rows.len(), width])?.t())
-}
-
 /// The number of leading digits in which the worst entry is right.
 fn digits(found: &Tensor, certified: &Tensor) -> f64 {
     (-((found - certified) / certified).abs().amax().item::<f64>().log10()).clamp(0.0, CERTIFIED_DIGITS)
@@ -67,22 +58,18 @@ fn digits(found: &Tensor, certified: &Tensor) -> f64 {
 
 /// Fits the problem in one `.dat` file from both of its starts, and prints the digits of agreement.
 pub fn certify(path: &Path) -> Result<()> {
-    let text = fs::read_to_string(path)?;
-    let name = text.split_once("Dataset Name:").and_then(|(_, rest)| rest.split_whitespace().next());
-    let name = name.context("it has no `Dataset Name`")?;
-    let (header, data) = text.rsplit_once("Data:").context("it has no `Data`")?;
-    let data = columns(data.lines().skip(1))?;
-    let parameter_lines = header.lines().filter_map(|line| line.strip_prefix("  b")?.split_once('='));
-    let table = columns(parameter_lines.map(|(_, values)| values))?.unbind(0);
-    let [far, near, parameters, standard_errors] = &table[..] else { bail!("a parameter needs four values") };
-    residuals(name, &far.unbind(0), &data).with_context(|| format!("there is no model for {name}"))?;
+    let Problem { name, starts, parameters, standard_errors, data } =
+        Problem::parse(&String::from_utf8_lossy(&fs::read(path)?))?;
+    let count = parameters.shape()[0];
+    residuals(&name, &parameters.unbind(0), &data)
+        .with_context(|| format!("there is no model for {name} with {count} parameters"))?;
 
-    for (number, start) in [(1, far), (2, near)] {
-        let found = fit(&|b| residuals(name, &b.unbind(0), &data).expect("the model exists"), start)?;
-        let agreement = digits(&found.parameters, parameters);
+    for (number, start) in (1..).zip(&starts) {
+        let found = fit(&|b| residuals(&name, &b.unbind(0), &data).expect("the model exists"), start)?;
+        let agreement = digits(&found.parameters, &parameters);
         println!(
             "{name:9} start {number}: {agreement:4.1} digits of the parameters, {:4.1} of their errors, {} steps",
-            digits(&found.standard_errors, standard_errors),
+            digits(&found.standard_errors, &standard_errors),
             found.steps
         );
         ensure!(agreement >= REQUIRED_DIGITS, "the fit missed the certified minimum");

@@ -65,7 +65,8 @@ impl Descent {
         let direction = steepest + &energy / &self.energy * &self.direction;
         let image = system.map.apply(&direction);
         let distance = &energy / direction.dot(&image);
-        let progress = Progress { x: x + &distance * &direction, residual: residual - distance * image, steps: steps + 1 };
+        let progress =
+            Progress { x: x + &distance * &direction, residual: residual - distance * image, steps: steps + 1 };
         Self { progress, direction, energy }
     }
 }

@@ -3,7 +3,7 @@
 use super::convergence::{Tolerance, nan_unless};
 use super::map::{LinearMap, Operator};
 use super::matrix_free::{MatrixFree, Method};
-use super::solution::{Prepared, uses};
+use super::solution::{Prepared, packed, uses};
 use super::traced::Traced;
 use crate::error::OrRaise;
 use crate::tensor::Tensor;
@@ -39,14 +39,15 @@ impl<F: Fn(&LinearMap, &Tensor) -> Tensor> Custom<F> {
     }
 
     /// As [`Gmres::residual_tolerance`](super::Gmres::residual_tolerance). It also bounds the residual of each linear
-    /// system, relative to the system's largest terms. For a solver that is inexact on purpose, ∞ turns both checks off.
+    /// system, relative to the system's largest terms. For a solver that is inexact on purpose, ∞ turns both checks
+    /// off.
     #[track_caller]
     pub fn residual_tolerance(self, tolerance: f64) -> Self {
         Self { residual_tolerance: Tolerance::new(tolerance), ..self }
     }
 
     uses!(&Self; |this, problem| {
-        Inverses::prepared(&this.solver, problem.residual, &problem.like.ravel(), this.residual_tolerance)
+        Inverses::prepared(&this.solver, problem.residual, &packed(problem.like), this.residual_tolerance)
     });
 }
 

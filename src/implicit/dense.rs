@@ -7,7 +7,7 @@ use super::solution::{Prepared, uses};
 use crate::tensor::Tensor;
 use crate::tree::Tree;
 
-/// [`root`](super::root) and [`fixed_point`](super::fixed_point), with their option.
+/// The solver of [`root`](super::root) and [`fixed_point`](super::fixed_point), with their option.
 ///
 /// ```
 /// use gradstack::{implicit::Dense, prelude::*};

@@ -13,7 +13,7 @@ use crate::tree::Tree;
 const SHORT_CYCLE: usize = 30;
 const SHORT_CYCLES: usize = 3;
 /// How many numbers the directions of a later cycle may take.
-const LONG_CYCLE_STORAGE: usize = 1 << 20;
+const LONG_CYCLE_STORAGE: usize = 1 << 18;
 
 /// The matrix-free solver for any regular matrix. It keeps `2 · restart` vectors where the dense solver keeps a
 /// square matrix.
@@ -42,7 +42,7 @@ impl Gmres {
     /// How many steps to take before their directions are forgotten.
     ///
     /// The default is 30 for the first 90 steps. After those, it is as many as there are unknowns, or as fit into
-    /// 2²⁰ numbers, but no fewer.
+    /// 2¹⁸ numbers, but no fewer.
     #[track_caller]
     pub fn restart(self, steps: usize) -> Self {
         require!(steps > 0, Value, "restart: it takes at least one step");
@@ -67,7 +67,8 @@ impl Krylov for Gmres {
         if self.restart.is_some() || long <= SHORT_CYCLE {
             return to_the_end(&system.start(), self.restart.unwrap_or(SHORT_CYCLE));
         }
-        let is_early = |progress: &Progress| system.is_unfinished(progress) & progress.steps.lt(SHORT_CYCLES * SHORT_CYCLE);
+        let is_early =
+            |progress: &Progress| system.is_unfinished(progress) & progress.steps.lt(SHORT_CYCLES * SHORT_CYCLE);
         to_the_end(&system.restarted(&system.start(), &is_early, &|start| cycle(system, start, SHORT_CYCLE)), long)
     }
 }

@@ -3,7 +3,7 @@
 use super::convergence::Tolerance;
 use super::map::{LinearMap, Operator};
 use super::matrix_free::{MatrixFree, Method};
-use super::solution::{Prepared, on_vectors};
+use super::solution::{Prepared, on_vectors, packed};
 use super::traced::Traced;
 use crate::control::while_loop;
 use crate::ir::{DType, Linalg, Primitive};
@@ -82,7 +82,7 @@ pub(super) trait Krylov: Copy + Send + Sync + 'static {
 
     /// This method, for unknowns like `like`.
     fn prepared<X: Tree>(self, like: &X, preconditioner: Option<&dyn Fn(&X) -> X>) -> Prepared {
-        let traced = preconditioner.map(|f| Traced::new(&like.ravel(), &on_vectors("the preconditioner", like, f)));
+        let traced = preconditioner.map(|f| Traced::new(&packed(like), &on_vectors("the preconditioner", like, f)));
         let (preconditioner, aids) = traced.unzip();
         let method = Iteration { method: self, preconditioner };
         MatrixFree::prepared(method, &aids.unwrap_or_default(), self.limits().residual_tolerance)
@@ -168,7 +168,8 @@ macro_rules! krylov_method {
             ///
             /// let diagonal = tensor![1.0, 1e3, 1e6];
             #[doc = concat!("let one_step = ", stringify!($Method), "::default().max_steps(1);")]
-            /// let x = one_step.preconditioner(|r: &Tensor| r / &diagonal).solve(|x: &Tensor| x * &diagonal, &diagonal);
+            /// let jacobi = one_step.preconditioner(|r: &Tensor| r / &diagonal);
+            /// let x = jacobi.solve(|x: &Tensor| x * &diagonal, &diagonal);
             /// assert_eq!(format!("{x:.3}"), "[1.000, 1.000, 1.000]");
             /// ```
             pub fn preconditioner<X: Tree, F: Fn(&X) -> X>(self, preconditioner: F) -> Preconditioned<Self, F> {
@@ -179,7 +180,9 @@ macro_rules! krylov_method {
         }
 
         impl<F> Preconditioned<$Method, F> {
-            uses!(&Self, F: Fn(&X) -> X; |this, problem| this.method.prepared(problem.like, Some(&this.preconditioner)));
+            uses!(&Self, F: Fn(&X) -> X; |this, problem| {
+                this.method.prepared(problem.like, Some(&this.preconditioner))
+            });
         }
     };
 }

@@ -30,16 +30,24 @@ macro_rules! uses {
     ($Receiver:ty $(, $F:ident: $Bound:path)?; |$this:ident, $problem:pat_param| $prepare:expr) => {
         /// As [`root`](super::root).
         #[track_caller]
-        pub fn root<X: Tree, P: Tree>(self: $Receiver, theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X
-        $(where $F: $Bound)? {
+        pub fn root<X: Tree, P: Tree>(
+            self: $Receiver,
+            theta: &P,
+            residual: impl Fn(&X, &P) -> X,
+            solver: impl Fn(&P) -> X,
+        ) -> X $(where $F: $Bound)? {
             let $this = self;
             super::solution::root(&|x| residual(x, theta), &|| solver(theta), &|$problem| $prepare)
         }
 
         /// As [`fixed_point`](super::fixed_point).
         #[track_caller]
-        pub fn fixed_point<X: Tree, P: Tree>(self: $Receiver, theta: &P, step: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X
-        $(where $F: $Bound)? {
+        pub fn fixed_point<X: Tree, P: Tree>(
+            self: $Receiver,
+            theta: &P,
+            step: impl Fn(&X, &P) -> X,
+            solver: impl Fn(&P) -> X,
+        ) -> X $(where $F: $Bound)? {
             let $this = self;
             super::solution::fixed_point(&|x| step(x, theta), &|| solver(theta), &|$problem| $prepare)
         }
@@ -74,11 +82,11 @@ pub(super) fn solve<X: Tree>(operator: &dyn Fn(&X) -> X, rhs: &X, prepare: Prepa
     let _caller = Caller::enter();
     require_floats("solve", "the right-hand side", rhs);
     // Traced once, so that the user's code is not run again for each use.
-    let (traced, captures) = Traced::new(&rhs.ravel(), &on_vectors("solve: the operator", rhs, operator));
+    let (traced, captures) = Traced::new(&packed(rhs), &on_vectors("solve: the operator", rhs, operator));
     require_no_draws("solve", &traced);
     let operator = &|x: &Tensor| traced.at(&captures, x);
     let Prepared { solver, aids } = prepare(Problem { like: &rhs.map_leaves(Tensor::zeros_like), residual: operator });
-    rhs.unravel(&solver.solve(LinearMap { operator, is_transposed: false }, &rhs.ravel(), &aids))
+    unpacked(rhs, &solver.solve(LinearMap { operator, is_transposed: false }, &packed(rhs), &aids))
 }
 
 fn found_by<X: Tree>(name: &str, solver: &dyn Fn() -> X) -> X {
@@ -89,7 +97,7 @@ fn found_by<X: Tree>(name: &str, solver: &dyn Fn() -> X) -> X {
 }
 
 fn with_derivatives<X: Tree>(name: &str, found: &X, residual: Operator, prepare: Prepare<X>) -> X {
-    found.unravel(&attach(name, found.ravel(), residual, prepare(Problem { like: found, residual })))
+    unpacked(found, &attach(name, packed(found), residual, prepare(Problem { like: found, residual })))
 }
 
 fn require_floats<X: Tree>(name: &str, role: &str, unknowns: &X) {
@@ -105,13 +113,22 @@ fn require_no_draws(name: &str, equation: &Traced) {
     require!(!draws, Transform, "{name}: the equation would change with each random draw; give it a `Key`");
 }
 
-/// `f`, which must keep the types of `like`, for trees that are raveled.
+/// The unknowns as the one vector that solvers work on.
+pub(super) fn packed(unknowns: &impl Tree) -> Tensor {
+    unknowns.ravel()
+}
+
+fn unpacked<X: Tree>(like: &X, vector: &Tensor) -> X {
+    like.unravel(vector)
+}
+
+/// `f`, which must keep the types of `like`, for trees that are packed.
 pub(super) fn on_vectors<X: Tree>(role: &str, like: &X, f: &dyn Fn(&X) -> X) -> impl Fn(&Tensor) -> Tensor {
     move |x| {
-        let value = f(&like.unravel(x));
+        let value = f(&unpacked(like, x));
         let fits = tree::check_types(like, &value);
         fits.map_err(|error| error.within(format_args!("{role} must give the solution's types"))).or_raise();
-        value.ravel()
+        packed(&value)
     }
 }
 

@@ -14,7 +14,9 @@
 //! # Ok::<(), gradstack::Error>(())
 //! ```
 
+mod archive;
 mod elements;
+mod entry;
 mod file;
 mod graph;
 mod names;
@@ -23,7 +25,11 @@ mod npy_header;
 mod npz;
 mod safetensors;
 
-pub use self::safetensors::{read_safetensors, read_safetensors_like, write_safetensors};
+pub use self::safetensors::{
+    list_safetensors, read_safetensors, read_safetensors_like, read_safetensors_named, write_safetensors,
+};
+pub use entry::Entry;
 pub use graph::GraphOptions;
+pub use names::state_dict;
 pub use npy::{read_npy, write_npy};
-pub use npz::{read_npz, write_npz};
+pub use npz::{list_npz, read_npz, read_npz_like, read_npz_named, write_npz};

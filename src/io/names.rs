@@ -18,6 +18,39 @@ pub(super) fn named_leaves(tree: &impl Tree) -> Result<IndexMap<String, Tensor>>
     Ok(named)
 }
 
+/// The leaves of a tree under the names that PyTorch's `load_state_dict` takes: `layers.1.bias` for `layers[1].bias`.
+/// The result is a tree, for any writer.
+///
+/// # Errors
+/// If two leaves get the same name.
+///
+/// ```
+/// use gradstack::{io, prelude::*};
+///
+/// #[derive(Tree)]
+/// struct Network {
+///     layers: Vec<Tensor>,
+/// }
+///
+/// let named = io::state_dict(&Network { layers: vec![tensor![1.0], tensor![2.0]] })?;
+/// assert!(named.keys().eq(["layers.0", "layers.1"]));
+/// # Ok::<(), gradstack::Error>(())
+/// ```
+pub fn state_dict(tree: &impl Tree) -> Result<IndexMap<String, Tensor>> {
+    let mut named = IndexMap::new();
+    for (path, leaf) in named_leaves(tree)? {
+        let name = dotted(&path);
+        ensure!(!named.contains_key(&name), Value, "two leaves have the name `{name}`; rename a key");
+        named.insert(name, leaf);
+    }
+    Ok(named)
+}
+
+/// PyTorch's spelling of a path.
+pub(super) fn dotted(path: &str) -> String {
+    path.strip_prefix('[').unwrap_or(path).replace('[', ".").replace(']', "")
+}
+
 /// The data of each leaf under its path.
 pub(super) fn named_arrays(tree: &impl Tree) -> Result<IndexMap<String, Array>> {
     let export = |(name, leaf): (String, Tensor)| match leaf.export() {

@@ -1,6 +1,7 @@
 //! NumPy's `.npz`: a zip archive of `.npy` files.
 
-use std::io::{self, Read, Seek, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -8,9 +9,11 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::archive::{Archive, owned};
+use super::entry::Entry;
 use super::file::{self, read_error};
 use super::names::named_arrays;
-use super::npy::{read_array, write_array};
+use super::npy::{read_array, read_header, write_array};
 use crate::cpu::Array;
 use crate::error::{Error, Result, error};
 use crate::tensor::Tensor;
@@ -20,9 +23,51 @@ use crate::tree::Tree;
 ///
 /// # Errors
 /// If the archive is damaged, or as [`read_npy`](super::read_npy) for any of its arrays, which is named.
+/// [`read_npz_named`] reads the others.
 #[track_caller]
 pub fn read_npz(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> {
-    file::read(path.as_ref(), read_archive)
+    Npz::open(path.as_ref(), &mut Npz::read_all)
+}
+
+/// The entries of an archive in order, from their headers alone. Those that can be no tensor are listed too.
+///
+/// # Errors
+/// If the file cannot be read, or is no archive.
+///
+/// ```
+/// use gradstack::{io, prelude::*};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("run.npz");
+/// # io::write_npz(&path, &tensor![1.0, 2.0])?;
+/// let entries = io::list_npz(&path)?;
+/// let readable = entries.iter().filter(|entry| entry.problem().is_none());
+/// let arrays = io::read_npz_named(&path, readable.map(io::Entry::name))?;
+/// assert_eq!(Some(arrays[0].shape()), entries[0].shape());
+/// # Ok::<(), gradstack::Error>(())
+/// ```
+#[track_caller]
+pub fn list_npz(path: impl AsRef<Path>) -> Result<Vec<Entry>> {
+    Npz::open(path.as_ref(), &mut |archive| Ok(archive.entries()))
+}
+
+/// Reads only the arrays of these names, in this order. `layers[1].bias` and `layers.1.bias` each find the other too.
+///
+/// # Errors
+/// If one is missing, or as [`read_npz`] for these arrays.
+#[track_caller]
+pub fn read_npz_named(
+    path: impl AsRef<Path>,
+    names: impl IntoIterator<Item: AsRef<str>>,
+) -> Result<IndexMap<String, Tensor>> {
+    let names = owned(names);
+    Npz::open(path.as_ref(), &mut |archive| archive.read_named(&names))
+}
+
+/// As [`read_safetensors_like`](super::read_safetensors_like), with its errors, for an `.npz` archive.
+#[track_caller]
+pub fn read_npz_like<T: Tree>(path: impl AsRef<Path>, like: &T) -> Result<T> {
+    Npz::open(path.as_ref(), &mut |archive| archive.read_like(like))
 }
 
 /// Writes the leaves of a tree for `numpy.load`, named as by [`write_safetensors`](super::write_safetensors).
@@ -34,17 +79,40 @@ pub fn write_npz(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()> {
     file::replace(path.as_ref(), |writer| write_archive(&named_arrays(tree)?, writer))
 }
 
-fn read_archive(reader: impl Read + Seek, _length: u64) -> Result<IndexMap<String, Tensor>> {
-    let mut archive = ZipArchive::new(reader).map_err(archive_error)?;
-    let mut tensors = IndexMap::new();
-    for index in 0..archive.len() {
-        let mut entry = archive.by_index(index).map_err(archive_error)?;
-        let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
-        let length = entry.size();
-        let tensor = read_entry(&mut entry, length).map_err(|error| error.within(format_args!("`{name}`")))?;
-        tensors.insert(name, tensor);
+struct Npz(ZipArchive<BufReader<File>>);
+
+impl Npz {
+    #[track_caller]
+    fn open<T>(path: &Path, read: &mut dyn FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        file::read(path, |reader, _| read(&mut Self(ZipArchive::new(reader).map_err(archive_error)?)))
     }
-    Ok(tensors)
+
+    fn name(&self, at: usize) -> String {
+        let file_name = self.0.name_for_index(at).unwrap_or_default();
+        file_name.strip_suffix(".npy").unwrap_or(file_name).into()
+    }
+
+    fn parse<T>(&mut self, at: usize, parse: fn(&mut dyn Read, u64) -> Result<T>) -> Result<T> {
+        let mut entry = self.0.by_index(at).map_err(archive_error)?;
+        let length = entry.size();
+        parse(&mut entry, length)
+    }
+}
+
+impl Archive for Npz {
+    const FORMAT: &str = "npz";
+
+    fn entries(&mut self) -> Vec<Entry> {
+        (0..self.0.len()).map(|at| Entry::new(self.name(at), self.parse(at, read_header))).collect()
+    }
+
+    fn names(&self) -> Vec<String> {
+        (0..self.0.len()).map(|at| self.name(at)).collect()
+    }
+
+    fn read(&mut self, at: usize) -> Result<Tensor> {
+        self.parse(at, read_entry).map_err(|error| error.within(format_args!("`{}`", self.name(at))))
+    }
 }
 
 fn read_entry(entry: &mut dyn Read, length: u64) -> Result<Tensor> {

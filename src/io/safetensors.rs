@@ -1,37 +1,57 @@
 //! The safetensors format: the length of a header, the header in JSON, and the arrays back to back.
 
 use std::cmp::Reverse;
-use std::io::{Read, Write};
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use indexmap::IndexMap;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::archive::{Archive, owned};
 use super::elements::{Layout, Stored, write_elements};
+use super::entry::Entry;
 use super::file::{self, take_array, take_bytes};
-use super::names::{named_arrays, named_leaves};
+use super::names::named_arrays;
 use crate::cpu::Array;
 use crate::error::{Result, ensure, error};
 use crate::ir::DType;
 use crate::tensor::Tensor;
-use crate::tree::{Tree, check_types, with_leaves};
+use crate::tree::Tree;
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-/// Reads all tensors by name, in the order of their data.
+/// Reads all tensors by name, in the order of their data. [`read_safetensors_named`] reads only some.
 ///
 /// # Errors
 /// If the file cannot be read, is damaged, or holds complex numbers or floats of fewer than 16 bits.
 #[track_caller]
 pub fn read_safetensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> {
-    file::read(path.as_ref(), |mut reader, length| read_tensors(&mut reader, length))
+    Safetensors::open(path.as_ref(), &mut Safetensors::read_all)
+}
+
+/// As [`list_npz`](super::list_npz), with its errors, in the order of the data.
+#[track_caller]
+pub fn list_safetensors(path: impl AsRef<Path>) -> Result<Vec<Entry>> {
+    Safetensors::open(path.as_ref(), &mut |file| Ok(file.entries()))
+}
+
+/// As [`read_npz_named`](super::read_npz_named), with its errors. The data of the other tensors is not read.
+#[track_caller]
+pub fn read_safetensors_named(
+    path: impl AsRef<Path>,
+    names: impl IntoIterator<Item: AsRef<str>>,
+) -> Result<IndexMap<String, Tensor>> {
+    let names = owned(names);
+    Safetensors::open(path.as_ref(), &mut |file| file.read_named(&names))
 }
 
 /// Reads a tree with the structure, shapes and dtypes of `like`, whose leaves may be fake.
 ///
 /// A leaf is found under its path, `layers[1].bias`, or under PyTorch's spelling of it, `layers.1.bias`.
+/// Other entries that can be no tensor are passed over.
 ///
 /// # Errors
 /// As [`read_safetensors`], or if a leaf is missing or of another type, or the file has a tensor too many.
@@ -56,15 +76,13 @@ pub fn read_safetensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tenso
 /// ```
 #[track_caller]
 pub fn read_safetensors_like<T: Tree>(path: impl AsRef<Path>, like: &T) -> Result<T> {
-    file::read(path.as_ref(), |mut reader, length| {
-        let tree = with_leaves(like, pick(read_tensors(&mut reader, length)?, &named_leaves(like)?)?);
-        check_types(like, &tree).map(|()| tree)
-    })
+    Safetensors::open(path.as_ref(), &mut |file| file.read_like(like))
 }
 
 /// Writes the leaves of a tree, named by their paths in it, such as `layers[1].bias`.
 ///
 /// A key that is a string counts as a field, so a map of tensors keeps its names. A bare tensor is called `tensor`.
+/// For PyTorch's names, write the tree's [`state_dict`](super::state_dict).
 ///
 /// # Errors
 /// As [`write_npy`](super::write_npy), or if two leaves have the same path.
@@ -73,21 +91,43 @@ pub fn write_safetensors(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()>
     file::replace(path.as_ref(), |writer| write_tensors(named_arrays(tree)?, writer))
 }
 
-/// The stored tensor for each wanted one.
-fn pick(mut stored: IndexMap<String, Tensor>, wanted: &IndexMap<String, Tensor>) -> Result<Vec<Tensor>> {
-    let mut take = |name: &String| {
-        let dotted = name.strip_prefix('[').unwrap_or(name).replace('[', ".").replace(']', "");
-        let tensor = stored.swap_remove(name).or_else(|| stored.swap_remove(&dotted));
-        tensor.ok_or_else(|| error!(Format, "it has no tensor `{name}`; `read_safetensors` shows what it has"))
-    };
-    let leaves = wanted.keys().map(&mut take).collect::<Result<_>>()?;
-    match stored.keys().next() {
-        Some(name) => Err(error!(Format, "the tree has no leaf for `{name}`; `read_safetensors` reads any file")),
-        None => Ok(leaves),
+struct Safetensors {
+    reader: BufReader<File>,
+    /// Where in the file the offsets count from.
+    start: u64,
+    entries: Vec<(String, TensorInfo)>,
+}
+
+impl Safetensors {
+    #[track_caller]
+    fn open<T>(path: &Path, read: &mut dyn FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        file::read(path, |mut reader, length| {
+            let entries = read_header(&mut reader, length)?;
+            read(&mut Self { start: reader.stream_position()?, reader, entries })
+        })
     }
 }
 
-fn read_tensors(reader: &mut dyn Read, length: u64) -> Result<IndexMap<String, Tensor>> {
+impl Archive for Safetensors {
+    const FORMAT: &str = "safetensors";
+
+    fn entries(&mut self) -> Vec<Entry> {
+        self.entries.iter().map(|(name, info)| Entry::new(name.clone(), layout(name, info))).collect()
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.entries.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    fn read(&mut self, at: usize) -> Result<Tensor> {
+        let (name, info) = &self.entries[at];
+        self.reader.seek(SeekFrom::Start(self.start + info.data_offsets.0 as u64))?;
+        layout(name, info)?.read(&mut self.reader).map_err(|error| error.within(format_args!("`{name}`")))
+    }
+}
+
+/// The entries, in the order of their data.
+fn read_header(reader: &mut dyn Read, length: u64) -> Result<Vec<(String, TensorInfo)>> {
     let mut reader = reader.take(length);
     let header_bytes = u64::from_le_bytes(take_array(&mut reader)?);
     ensure!(
@@ -103,14 +143,9 @@ fn read_tensors(reader: &mut dyn Read, length: u64) -> Result<IndexMap<String, T
     }
     ensure!(promised == held, Format, "the file has {} bytes after its last tensor", held - promised);
 
-    let mut entries: Vec<_> = header.tensors().into_iter().collect();
+    let mut entries: Vec<_> = header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
     entries.sort_by_key(|(name, info)| (info.data_offsets, name.clone()));
-    let layouts = entries.iter().map(|(name, info)| layout(name, info)).collect::<Result<Vec<_>>>()?;
-    let read = |((name, _), layout): ((String, _), Layout)| match layout.read(&mut reader) {
-        Ok(tensor) => Ok((name, tensor)),
-        Err(error) => Err(error.within(format_args!("`{name}`"))),
-    };
-    entries.into_iter().zip(layouts).map(read).collect()
+    Ok(entries)
 }
 
 fn layout(name: &str, info: &TensorInfo) -> Result<Layout> {

@@ -104,8 +104,8 @@ impl Tensor {
         })
     }
 
-    /// x / √(mean(x²) + `eps`) · `weight`, over the trailing dimensions, which have the shape `normalized_shape`. The
-    /// squares may overflow or underflow.
+    /// x / √(mean(x²) + `eps`) · `weight`, over the trailing dimensions, which have the shape `normalized_shape`, even
+    /// where the squares overflow or underflow.
     ///
     /// # Panics
     /// Unless the dtype is a float, the shape ends as said, and the weight has that dtype and those sizes.
@@ -120,7 +120,8 @@ impl Tensor {
             let shape = resolve_shape(normalized_shape).or_raise();
             self.require_float();
             require!(self.sizes().ends_with(&shape), Shape, "the shape does not end in {shape:?}");
-            let normalized = self.over_root_mean_square(&(self.ndim() - shape.len()..self.ndim()).collect::<Dims>(), eps);
+            let normalized =
+                self.over_root_mean_square(&(self.ndim() - shape.len()..self.ndim()).collect::<Dims>(), eps);
             weight.into_iter().fold(normalized, |x, weight| x * self.factor_of_shape(weight, &shape))
         })
     }

@@ -136,7 +136,8 @@ impl Tensor {
     /// ```
     /// # use gradstack::{BinaryCrossEntropy, prelude::*};
     /// let each = BinaryCrossEntropy::default().unreduced();
-    /// assert_eq!(tensor![1000.0, 1000.0].binary_cross_entropy_with_logits(&tensor![1.0, 0.0], each), tensor![0.0, 1000.0]);
+    /// let losses = tensor![1000.0, 1000.0].binary_cross_entropy_with_logits(&tensor![1.0, 0.0], each);
+    /// assert_eq!(losses, tensor![0.0, 1000.0]);
     /// ```
     #[track_caller]
     pub fn binary_cross_entropy_with_logits(&self, target: &Self, options: BinaryCrossEntropy) -> Self {

@@ -185,7 +185,8 @@ impl Tensor {
     pub fn dynamic_update_slice(&self, update: &Self, starts: &[&Self]) -> Self {
         operation("dynamic_update_slice", &[self, update], || {
             self.require_dtype_of(update);
-            let fits = update.ndim() == self.ndim() && update.sizes().get(starts.len()..) == self.sizes().get(starts.len()..);
+            let fits =
+                update.ndim() == self.ndim() && update.sizes().get(starts.len()..) == self.sizes().get(starts.len()..);
             require!(fits, Shape, "the update must have the tensor's rank, and its sizes where there is no start");
             if starts.is_empty() {
                 return update.clone();
@@ -217,7 +218,8 @@ impl Tensor {
         if let [only] = places {
             return (self.clone(), only.clone());
         }
-        let checked = places.iter().zip(self.sizes()).enumerate().map(|(dim, (at, &size))| (at.checked(dim, size), size));
+        let checked =
+            places.iter().zip(self.sizes()).enumerate().map(|(dim, (at, &size))| (at.checked(dim, size), size));
         let merged = checked.fold(Self::scalar(0_i64), |merged, (place, size)| merged * size + place);
         (self.flatten(0, places.len() - 1), merged)
     }

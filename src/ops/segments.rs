@@ -53,8 +53,8 @@ impl Segments {
 }
 
 impl Tensor {
-    /// For each of `num_segments` groups, the sum of the rows that `ids` puts in it. The ids need no order, and one that
-    /// is negative or too large drops its row. A mask counts as i64.
+    /// For each of `num_segments` groups, the sum of the rows that `ids` puts in it. The ids need no order, and one
+    /// that is negative or too large drops its row. A mask counts as i64.
     ///
     /// # Panics
     /// Unless `ids` is an i64 vector with an entry for each row.
@@ -83,7 +83,8 @@ impl Tensor {
         operation("segment_max", &[self, ids], || Segments::of(self, ids, num_segments).extremes(self, true))
     }
 
-    /// As [`segment_max`](Self::segment_max), for the smallest element. An empty segment gives ∞, or the largest integer.
+    /// As [`segment_max`](Self::segment_max), for the smallest element. An empty segment gives ∞, or the largest
+    /// integer.
     ///
     /// ```
     /// # use gradstack::prelude::*;

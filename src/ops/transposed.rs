@@ -15,7 +15,11 @@ impl<const N: usize> Conv<N> {
         require!(weight.ndim() == N + 2, Shape, "the weight must have inputs, outputs and {N} spatial dimensions");
         let Sliding { stride, padding, dilation } = self.sliding;
         let is_positive = !stride.contains(&0) && !dilation.contains(&0) && self.groups > 0;
-        require!(is_positive, Value, "the stride {stride:?}, the dilation {dilation:?} and the groups must be positive");
+        require!(
+            is_positive,
+            Value,
+            "the stride {stride:?}, the dilation {dilation:?} and the groups must be positive"
+        );
         require!(
             (0..N).all(|dim| output_padding[dim] < stride[dim].max(dilation[dim])),
             Value,
@@ -82,10 +86,17 @@ impl Tensor {
     /// ```
     /// # use gradstack::{Conv, prelude::*};
     /// let (x, weight) = (tensor![[1.0, 2.0]], tensor![[[1.0, 10.0]]]);
-    /// assert_eq!(x.conv_transpose1d(&weight, None, Conv::default().stride([2]), [0]), tensor![[1.0, 10.0, 2.0, 20.0]]);
+    /// let spread = x.conv_transpose1d(&weight, None, Conv::default().stride([2]), [0]);
+    /// assert_eq!(spread, tensor![[1.0, 10.0, 2.0, 20.0]]);
     /// ```
     #[track_caller]
-    pub fn conv_transpose1d(&self, weight: &Self, bias: Option<&Self>, options: Conv<1>, output_padding: [usize; 1]) -> Self {
+    pub fn conv_transpose1d(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: Conv<1>,
+        output_padding: [usize; 1],
+    ) -> Self {
         operation("conv_transpose1d", &[self, weight], || options.transposed(self, weight, bias, output_padding))
     }
 
@@ -98,7 +109,13 @@ impl Tensor {
     /// assert_eq!(doubled.shape(), [5, 8, 8]);
     /// ```
     #[track_caller]
-    pub fn conv_transpose2d(&self, weight: &Self, bias: Option<&Self>, options: Conv<2>, output_padding: [usize; 2]) -> Self {
+    pub fn conv_transpose2d(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: Conv<2>,
+        output_padding: [usize; 2],
+    ) -> Self {
         operation("conv_transpose2d", &[self, weight], || options.transposed(self, weight, bias, output_padding))
     }
 
@@ -110,7 +127,13 @@ impl Tensor {
     /// assert_eq!(voxel.conv_transpose3d(&weight, None, Conv::default(), [0; 3]), Tensor::full([1, 2, 2, 2], 3.0));
     /// ```
     #[track_caller]
-    pub fn conv_transpose3d(&self, weight: &Self, bias: Option<&Self>, options: Conv<3>, output_padding: [usize; 3]) -> Self {
+    pub fn conv_transpose3d(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: Conv<3>,
+        output_padding: [usize; 3],
+    ) -> Self {
         operation("conv_transpose3d", &[self, weight], || options.transposed(self, weight, bias, output_padding))
     }
 }

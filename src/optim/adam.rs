@@ -84,7 +84,8 @@ impl Adam {
             // The root's infinite slope at 0 would meet a mean of 0.
             let spread = square.equal(0.0).if_else(0.0, (&square / like_leaf(&square_weight)).sqrt());
             let direction = &mean / like_leaf(&mean_weight) / (spread + self.epsilon);
-            let direction = self.weight_decay.iter().fold(direction, |direction, decay| direction + like_leaf(decay) * &leaf);
+            let direction =
+                self.weight_decay.iter().fold(direction, |direction, decay| direction + like_leaf(decay) * &leaf);
             moved.push(&leaf - like_leaf(&self.rate) * direction);
             new.means.push(mean);
             new.squares.push(square);

@@ -49,7 +49,8 @@ impl Sgd {
     fn descend(&self, pairs: Vec<(Tensor, Tensor)>, state: &SgdState) -> (Vec<Tensor>, SgdState) {
         let (leaves, mut velocities): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
         if let Some(momentum) = &self.momentum {
-            velocities = velocities.zip_leaves(&state.velocities, |slope, old| old * momentum.to_dtype(old.dtype()) + slope);
+            velocities =
+                velocities.zip_leaves(&state.velocities, |slope, old| old * momentum.to_dtype(old.dtype()) + slope);
         }
         let moved = leaves.zip_leaves(&velocities, |leaf, velocity| leaf - velocity * self.rate.to_dtype(leaf.dtype()));
         let velocities = if self.momentum.is_some() { velocities } else { vec![] };

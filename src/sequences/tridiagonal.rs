@@ -37,8 +37,8 @@ impl Tensor {
     /// The x with `lower[i] x[i - 1] + diagonal[i] x[i] + upper[i] x[i + 1] = rhs[i]`, in time linear in its length.
     /// Rows are swapped where that is more accurate, so the diagonal may hold zeros.
     ///
-    /// The bands are `[.., n]`; the first entry of `lower` and the last of `upper` are not read. A 1-d `rhs` is a vector;
-    /// any other is `[.., n, k]`. Batches broadcast.
+    /// The bands are `[.., n]`; the first entry of `lower` and the last of `upper` are not read. A 1-d `rhs` is a
+    /// vector; any other is `[.., n, k]`. Batches broadcast.
     ///
     /// # Panics
     /// Unless all are floats of one dtype and of those shapes; if a matrix is singular.

@@ -96,7 +96,8 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     }
 
     /// The same structure, with `f` applied to each leaf and its counterpart in `other`. A
-    /// [`Key`](crate::random::Key) that `f` turns to floats stays as it was: this tree's, unless that is a gradient's zero.
+    /// [`Key`](crate::random::Key) that `f` turns to floats stays as it was: this tree's, unless that is a gradient's
+    /// zero.
     ///
     /// # Panics
     /// If the two differ in structure. The error names the place.

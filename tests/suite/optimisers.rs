@@ -1,0 +1,109 @@
+//! Optimisers, and the arithmetic of whole trees.
+
+use gradstack::optim::{Adam, Optimizer, Sgd, clip_by_global_norm};
+use gradstack::random::Key;
+use gradstack::trees::TreeExt;
+use gradstack::{ErrorKind, Result, check, prelude::*};
+
+use crate::common::{assert_close, assert_raises};
+
+#[derive(Clone, Tree)]
+struct Model {
+    weight: Tensor,
+    #[tree(frozen)]
+    scale: Tensor,
+    key: Key,
+}
+
+#[test]
+fn a_training_loop_compiles_whole_and_moves_only_what_is_trainable() {
+    let model = Model { weight: tensor![0.0, 0.0], scale: Tensor::scalar(2.0), key: Key::new(u64::MAX - 5) };
+    let loss = |model: &Model| (&model.weight * &model.scale - tensor![1.0, -3.0]).square().sum();
+    let adam = Adam::new(0.05);
+    let train = jit(|model: &Model| {
+        let start = (model.clone(), adam.init(model));
+        for_loop(1000, &start, |_, (model, state)| adam.step(model, &grad(loss).call(model), state)).0
+    });
+    let trained = train.call(&model);
+    assert_close(&trained.weight, &tensor![0.5, -1.5]);
+    assert_eq!((trained.scale, trained.key), (model.scale, model.key));
+}
+
+/// Where five steps on the sum of fourth powers lead.
+fn descended(optimizer: &impl Optimizer, start: &Tensor) -> Tensor {
+    let slope = grad(|x: &Tensor| x.pow(4).sum());
+    for_loop(5, &(start.clone(), optimizer.init(start)), |_, (x, state)| optimizer.step(x, &slope.call(x), state)).0
+}
+
+#[test]
+fn steps_are_pytorchs() {
+    let start = tensor![1.0, -0.5];
+    assert_close(&descended(&Sgd::new(0.05), &start), &tensor![0.5407895614401311, -0.40379789343094774]);
+    assert_close(
+        &descended(&Sgd::new(0.05).momentum(0.8), &start),
+        &tensor![-0.06001262502826924, -0.28510983667806894],
+    );
+    let adam = Adam::new(0.1).weight_decay(0.3).betas(0.8, 0.9).epsilon(1e-3);
+    assert_close(&descended(&adam, &start), &tensor![0.4397193348592916, -0.06660692018126262]);
+    assert_eq!(descended(&adam, &start.to_dtype(DType::F32)).dtype(), DType::F32);
+}
+
+#[test]
+fn training_is_mapped_and_differentiated_by_its_settings_even_past_a_zero_gradient() -> Result<()> {
+    let start = tensor![1.0, 0.0];
+    let adam = |rate: &Tensor, decay: &Tensor| descended(&Adam::new(rate).weight_decay(decay), &start);
+    let sgd = |rate: &Tensor, momentum: &Tensor| descended(&Sgd::new(rate).momentum(momentum), &start);
+    check(adam).order(2).call(&Tensor::scalar(0.05), &Tensor::scalar(0.3))?;
+    check(sgd).order(2).call(&Tensor::scalar(0.05), &Tensor::scalar(0.3))?;
+    let by_start = grad(|start: &Tensor| descended(&Adam::new(0.05), start).sum()).call(&start);
+    assert_eq!(by_start.at(1), Tensor::scalar(1.0));
+    Ok(())
+}
+
+#[test]
+fn a_mismatch_is_named() {
+    let (adam, x, other) = (Adam::new(0.1), tensor![1.0], tensor![1.0, 2.0]);
+    assert_raises(ErrorKind::Shape, &["the gradient must"], || adam.step(&x, &other, &adam.init(&x)));
+    assert_raises(ErrorKind::Shape, &["the state must"], || adam.step(&x, &x, &adam.init(&other)));
+    assert_raises(ErrorKind::Shape, &["not a scalar"], || Sgd::new(&other));
+}
+
+#[test]
+fn tree_arithmetic_leaves_what_is_not_trainable() {
+    let model = Model { weight: tensor![3.0, 4.0], scale: Tensor::scalar(2.0), key: Key::new(u64::MAX - 5) };
+    assert!(model.named_leaves().iter().map(|(path, _)| path).eq(["weight", "scale", "key"]));
+    assert_eq!((model.norm(), model.dot(&model)), (Tensor::scalar(5.0), Tensor::scalar(25.0)));
+    let clipped = clip_by_global_norm(&model, 2.5);
+    assert_eq!((&clipped.weight, &clipped.scale, &clipped.key), (&tensor![1.5, 2.0], &model.scale, &model.key));
+    assert_eq!(clip_by_global_norm(&model, f64::INFINITY).weight, model.weight);
+    let sum = model.zip3_leaves(&clipped, &model, |a, b, c| a + 2.0 * b + c);
+    assert_eq!((sum.weight, &sum.key), (tensor![9.0, 12.0], &model.key));
+    assert_eq!(model.select_leaves(&Tensor::scalar(false), &clipped).leaves(), clipped.leaves());
+    assert_raises(ErrorKind::Shape, &["`scale`"], || model.select_leaves(&tensor![true, false], &clipped));
+
+    // A leaf of zeros is no kink of the whole norm.
+    let norm = |zero: &Tensor| (zero.clone(), Tensor::scalar(2.0)).norm();
+    assert_eq!(grad(grad(norm)).call(&Tensor::scalar(0.0)), Tensor::scalar(0.5));
+}
+
+mod without_the_extension {
+    use gradstack::*;
+
+    trait Own {
+        fn norm(&self) -> usize;
+    }
+
+    impl Own for Vec<Tensor> {
+        fn norm(&self) -> usize {
+            self.len()
+        }
+    }
+
+    #[test]
+    fn a_norm_of_ones_own_is_not_ambiguous() {
+        assert_eq!(vec![tensor![3.0]].norm(), 1);
+        let boxed = Box::new(tensor![1, 2]);
+        assert_eq!(boxed.dot(&tensor![3, 4]), Tensor::scalar(11_i64));
+        assert_eq!(vec![tensor![3.0]].leaves().len(), 1);
+    }
+}
