@@ -78,6 +78,7 @@ impl Adam {
         let [mean_weight, square_weight] = self.betas.map(|beta| 1.0 - Tensor::scalar(beta).pow(&new.steps));
         let mut moved = Vec::new();
         for (at, (leaf, slope)) in pairs.into_iter().enumerate() {
+            require!(leaf.dtype().is_float(), DType, "step: Adam takes real parameters, not {}", leaf.ty());
             let like_leaf = |scalar: &Tensor| scalar.to_dtype(leaf.dtype());
             let square = of_square * &old.squares[at] + (1.0 - of_square) * slope.square();
             let mean = of_mean * &old.means[at] + (1.0 - of_mean) * slope;
