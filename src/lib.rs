@@ -55,6 +55,7 @@
 //! |---|---|
 //! | Jacobians and Hessians | [`jacrev`], [`jacfwd`], [`hessian`], [`jvp`], [`vjp`], [`hvp`], [`linearize`] |
 //! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
+//! | Training | [`optim`], [`trees`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
 //! | Less memory | [`checkpoint`], [`Vmap::chunk_size`] |
 //! | Programs as data | [`trace`], [`Graph`] |
@@ -101,17 +102,20 @@ pub mod hooks;
 pub mod implicit;
 pub mod io;
 pub mod modes;
+pub mod optim;
+mod sequences;
 mod wrapper;
 
 pub use check::{Check, check};
 pub use compile::{Backend, Profile};
-pub use control::{cond, for_loop, scan, scan_reverse, while_loop};
+pub use control::{cond, for_loop, scan, scan_reverse, switch, while_loop};
 pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
 pub use graph::Graph;
 pub use interpreters::is_tracing;
 pub use ir::{DType, Element, Size};
 pub use ops::*;
+pub use sequences::associative_scan;
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;
 pub use tree::*;

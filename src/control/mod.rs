@@ -12,11 +12,13 @@ mod flags;
 mod history;
 mod prune;
 mod scan;
+mod switch;
 mod unchanged;
 mod while_loop;
 
 pub use cond::cond;
 pub use scan::{for_loop, scan, scan_reverse};
+pub use switch::switch;
 pub use while_loop::while_loop;
 
 pub(crate) use checkpoint::checkpointed;

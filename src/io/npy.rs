@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::path::Path;
 
-use super::elements::write_elements;
+use super::elements::{Layout, write_elements};
 use super::file::{self, cut_off, take_array, take_bytes};
 use super::npy_header;
 use crate::cpu::Array;
@@ -35,6 +35,11 @@ pub fn write_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
 
 /// `length` is the number of bytes that `reader` is said to hold.
 pub(super) fn read_array(reader: &mut dyn Read, length: u64) -> Result<Tensor> {
+    read_header(reader, length)?.read(reader)
+}
+
+/// Leaves `reader` at the first element.
+pub(super) fn read_header(reader: &mut dyn Read, length: u64) -> Result<Layout> {
     let mut reader = reader.take(length);
     let magic = take_array(&mut reader)?;
     ensure!(!magic.starts_with(b"PK"), Format, "it is an archive, not one array; use `read_npz`");
@@ -53,7 +58,7 @@ pub(super) fn read_array(reader: &mut dyn Read, length: u64) -> Result<Tensor> {
             "its header promises {promised} bytes for the shape {shape:?}, but it holds {held}"
         )));
     }
-    layout.read(&mut reader)
+    Ok(layout)
 }
 
 pub(super) fn write_array(array: &Array, writer: &mut dyn Write) -> Result<()> {

@@ -118,7 +118,7 @@ impl Binary {
             Self::Div | Self::Atan2 | Self::Hypot | Self::LogAddExp | Self::Xlogy => FLOATS,
             Self::Scale | Self::Unscale | Self::ScaleBoth | Self::TanhSlope => FLOATS,
             Self::And | Self::Or | Self::Xor => BOOL,
-            Self::ShiftRight | Self::Threefry => INTEGER,
+            Self::ShiftRight | Self::Threefry | Self::BitAnd => INTEGER,
         }
     }
 }
@@ -270,6 +270,12 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
             let fits = b.shape.split_last().is_some_and(|(_, rows)| *rows == a.shape[..=batch.len()]);
             ensure!(fits, Shape, "the matrix is {a}, but the right-hand side is {b}");
             smallvec![b.owned()]
+        }
+        (Linalg::TryCholesky, []) => smallvec![a.owned()],
+        (Linalg::PivotedLu, []) => smallvec![a.owned(), Type { dtype: DType::I64, ..each(&[n]) }],
+        (Linalg::Converged, &[tolerance, steps]) => {
+            ensure!(n == 1 && tolerance == a && steps == a, Shape, "it takes three 1 × 1 matrices of one type");
+            smallvec![a.owned()]
         }
         (Linalg::Det, []) => smallvec![each(&[])],
         (Linalg::Slogdet, []) => smallvec![each(&[]), each(&[])],

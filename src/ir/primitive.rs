@@ -193,6 +193,7 @@ named! {
         ShiftRight "shift_right",
         /// Threefry-2x32 with 20 rounds, of an `i64` key and counter. Word 0 is the low half of each.
         Threefry "threefry",
+        BitAnd "bitwise_and",
     }
 }
 
@@ -241,6 +242,15 @@ named! {
         /// `a -> (values [n], vectors [n, n])` of (a + aᵀ) / 2, ascending.
         Eigh "eigh",
         MatrixExp "matrix_exp",
+        /// As `Cholesky`, but it never fails. From the first pivot that is not positive on, a factor means nothing,
+        /// and has 0 or NaN for that pivot.
+        TryCholesky "try_cholesky",
+        /// `a -> (lu, rows i64[n])`, by partial pivoting: row `rows[i]` of `a` is row `i` of l u. The ones on the
+        /// diagonal of l are not stored. It never fails.
+        PivotedLu "lu",
+        /// `(residual, tolerance, steps) -> 1`, all 1 × 1, without a derivative. Fails unless the residual of an
+        /// iterative solver is within its tolerance.
+        Converged "converged",
     }
 }
 

@@ -91,8 +91,9 @@ fn factorisation_cost(operation: Linalg, args: &[Tensor]) -> f64 {
     let rank = length(&args[0].size(-2)).min(length(&args[0].size(-1)));
     let cube = count(&args[0]) * rank;
     match operation {
-        Linalg::Cholesky => cube / 3.0,
-        Linalg::Det | Linalg::Slogdet => 2.0 * cube / 3.0,
+        Linalg::Converged => 0.0,
+        Linalg::Cholesky | Linalg::TryCholesky => cube / 3.0,
+        Linalg::Det | Linalg::Slogdet | Linalg::PivotedLu => 2.0 * cube / 3.0,
         Linalg::Solve => 2.0 * cube / 3.0 + 2.0 * rank * count(&args[1]),
         Linalg::SolveLower | Linalg::SolveUpper => rank * count(&args[1]),
         Linalg::Cofactor => 2.0 * cube,

@@ -9,10 +9,10 @@ use crate::tensor::Tensor;
 
 /// How windows slide over `N` spatial dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Sliding<const N: usize> {
-    stride: [usize; N],
-    padding: [usize; N],
-    dilation: [usize; N],
+pub(super) struct Sliding<const N: usize> {
+    pub stride: [usize; N],
+    pub padding: [usize; N],
+    pub dilation: [usize; N],
 }
 
 /// The options of a convolution over `N` spatial dimensions. The default has stride and dilation 1, no
@@ -27,8 +27,8 @@ struct Sliding<const N: usize> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Conv<const N: usize> {
-    sliding: Sliding<N>,
-    groups: usize,
+    pub(super) sliding: Sliding<N>,
+    pub(super) groups: usize,
 }
 
 impl<const N: usize> Default for Conv<N> {
@@ -190,6 +190,18 @@ impl Tensor {
     #[track_caller]
     pub fn conv2d(&self, weight: &Self, bias: Option<&Self>, options: Conv<2>) -> Self {
         operation("conv2d", &[self, weight], || options.apply(self, weight, bias))
+    }
+
+    /// As [`conv1d`](Self::conv1d), with a depth, a height and a width for the length.
+    ///
+    /// ```
+    /// # use gradstack::{Conv, prelude::*};
+    /// let (cube, weight) = (Tensor::ones([1, 2, 2, 2], DType::F64), Tensor::ones([1, 1, 2, 2, 2], DType::F64));
+    /// assert_eq!(cube.conv3d(&weight, None, Conv::default()), Tensor::full([1, 1, 1, 1], 8.0));
+    /// ```
+    #[track_caller]
+    pub fn conv3d(&self, weight: &Self, bias: Option<&Self>, options: Conv<3>) -> Self {
+        operation("conv3d", &[self, weight], || options.apply(self, weight, bias))
     }
 
     /// The mean of each window of `[batch, channels, height, width]`, where the batch is optional. Padding

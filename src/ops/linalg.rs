@@ -215,7 +215,7 @@ impl Tensor {
     }
 
     /// The size of square matrices.
-    fn order(&self) -> Size {
+    pub(super) fn order(&self) -> Size {
         match self.sizes() {
             &[.., rows, columns] if rows == columns => rows,
             _ => raise!(Shape, "it takes a square matrix or a batch of them"),

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::args::{AxisList, Lengths, resolve_dim};
 use super::viewing::{Viewable, range};
-use super::{Axes, Dim, Extent, IntoShape, operation};
+use super::{Axes, Dim, Extent, IntoShape, Position, operation};
 use crate::error::{OrRaise, require};
 use crate::ir::{Cut, Dims, Shape, Size, View, Window, element_count};
 use crate::tensor::Tensor;
@@ -190,7 +190,7 @@ impl Tensor {
         self.clone().permuted(dims)
     }
 
-    /// Entry `index` of the first dimension.
+    /// Entry `index` of the first dimension. For a tensor of indices it is [`take`](Self::take), which copies.
     ///
     /// # Panics
     /// If there is no such entry.
@@ -198,10 +198,11 @@ impl Tensor {
     /// ```
     /// # use gradstack::prelude::*;
     /// assert_eq!(tensor![[1, 2], [3, 4]].at(-1), tensor![3, 4]);
+    /// assert_eq!(tensor![10, 20, 30].at(&tensor![2, 0]), tensor![30, 10]);
     /// ```
     #[track_caller]
-    pub fn at(&self, index: impl Dim) -> Self {
-        operation("at", &[self], || self.clone().selected(0, index.signed()))
+    pub fn at(&self, index: impl Position) -> Self {
+        operation("at", &[self], || index.entry_of(self))
     }
 
     /// Entry `index` of dimension `dim`.

@@ -91,7 +91,7 @@ fn member(family: Family, order: u8, x: &Tensor) -> Tensor {
 pub(super) fn binary_reads(function: Binary, tracked: &[bool]) -> Option<Reads> {
     use Binary::*;
     Some(match function {
-        And | Or | Xor | ShiftRight | Threefry => return None,
+        And | Or | Xor | ShiftRight | Threefry | BitAnd => return None,
         Add | Sub => Reads::NOTHING,
         Mul | Scale | ScaleBoth => Reads::other_factor(tracked),
         Div | Unscale if tracked[1] => Reads::operand(1).and_results(),
@@ -110,7 +110,7 @@ fn binary(function: Binary, by: usize, primals: &Primals, t: Tensor) -> Tensor {
     // Ties share equally.
     let share = || a().equal(b()).if_else(0.5, Tensor::ones([], a().dtype()));
     match (function, by) {
-        (And | Or | Xor | ShiftRight | Threefry, _) | (TanhSlope, 1) => unreachable!("it has no slope"),
+        (And | Or | Xor | ShiftRight | Threefry | BitAnd, _) | (TanhSlope, 1) => unreachable!("it has no slope"),
         (Add, _) | (Sub | Remainder, 0) => t,
         (Sub, _) => t.negated(),
         (Mul, _) | (Scale, 0) => t.scale(other()),

@@ -24,7 +24,7 @@ pub(crate) use terms::{Contributions, Tangents};
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::{Cumulative, Primitive, Reduction, Size, Unary, View};
+use crate::ir::{Cumulative, Linalg, Primitive, Reduction, Size, Unary, View};
 use crate::tensor::{Tensor, Tensors, bind, bind_all};
 use primals::Reads;
 use terms::add_terms;
@@ -69,6 +69,7 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
             Reads::operand(0).and_results()
         }
         Recurrence(_) | StrongRecurrence(_) => Reads::operand(0).and_results(),
+        Linalg(self::Linalg::Converged) => return None,
         Linalg(_) => Reads::EVERYTHING,
     })
 }

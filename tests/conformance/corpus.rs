@@ -13,12 +13,16 @@ pub struct Case {
     pub float: DType,
 }
 
-/// Every case, in f64 and in f32. The folder is `GRADSTACK_CONFORMANCE`, if that is set.
+/// Every case of both corpora, in f64 and in f32. The folder is `GRADSTACK_CONFORMANCE`, if that is set.
 pub fn cases() -> Vec<Case> {
-    let fixtures = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/conformance");
-    let folder = env::var_os("GRADSTACK_CONFORMANCE").map_or_else(fixtures, PathBuf::from);
-    let entries = fs::read_dir(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
-    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    let fixtures = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/conformance");
+    let folders = match env::var_os("GRADSTACK_CONFORMANCE") {
+        Some(folder) => vec![PathBuf::from(folder)],
+        None => vec![fixtures.join("extended"), fixtures],
+    };
+    let entries =
+        |folder: &PathBuf| fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut paths: Vec<_> = folders.iter().flat_map(entries).map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
     paths.sort();
 
@@ -30,7 +34,8 @@ pub fn cases() -> Vec<Case> {
             cases.extend([DType::F64, DType::F32].map(|float| Case { fields: fields.clone(), float }));
         }
     }
-    assert!(!cases.is_empty(), "{} holds no case", folder.display());
+    cases.retain(|case| case.tolerance("outputs").is_some());
+    assert!(!cases.is_empty(), "there is no case in {folders:?}");
     cases
 }
 
@@ -56,8 +61,17 @@ impl Case {
         self.fields["op"].as_str().unwrap()
     }
 
-    pub fn tolerance(&self) -> f64 {
-        if self.float == DType::F64 { 1e-9 } else { 1e-3 }
+    /// The `tol` and `floor` of `|got - want| <= tol * (floor + |want|)`, unless this dtype cannot hold the field.
+    pub fn tolerance(&self, field: &str) -> Option<(f64, f64)> {
+        let Some(own) = self.fields.get("tolerance") else {
+            return Some((if self.float == DType::F64 { 1e-9 } else { 1e-3 }, 1.0));
+        };
+        let order = match field {
+            "outputs" => 0,
+            "hvp" => 2,
+            _ => 1,
+        };
+        Some((own[self.float.to_string()][order].as_f64()?, number(&own["floor"])))
     }
 
     /// The kind of error that the call must raise, if any.
@@ -112,6 +126,11 @@ impl Case {
 
     pub fn number(&self, name: &str) -> f64 {
         number(self.arg(name))
+    }
+
+    /// `None` unless the argument is a list.
+    pub fn numbers(&self, name: &str) -> Option<Vec<f64>> {
+        self.arg(name).is_array().then(|| list(self.arg(name), number))
     }
 
     pub fn int(&self, name: &str) -> isize {

@@ -2,6 +2,7 @@
 //! through each transform that must not change them.
 
 mod corpus;
+mod extended;
 mod operations;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -42,11 +43,12 @@ fn recorded(case: &Case) -> Fields {
 }
 
 fn assert_agree(case: &Case, actual: &Fields, expected: &Fields) {
-    let is_near = |(got, want): (f64, f64)| {
-        let is_within = want.is_finite() && (got - want).abs() <= case.tolerance() * (1.0 + want.abs());
-        is_within || got == want || (got.is_nan() && want.is_nan())
-    };
     for (at, field) in FIELDS.iter().enumerate() {
+        let Some((tolerance, floor)) = case.tolerance(field) else { continue };
+        let is_near = |(got, want): (f64, f64)| {
+            let is_within = want.is_finite() && (got - want).abs() <= tolerance * (floor + want.abs());
+            is_within || got == want || (got.is_nan() && want.is_nan())
+        };
         assert_eq!(actual[at].len(), expected[at].len(), "the number of {field}");
         for (got, want) in actual[at].iter().zip(&expected[at]) {
             let agrees = (got.dtype(), got.shape()) == (want.dtype(), want.shape())
@@ -74,7 +76,7 @@ fn a_faulty_call_raises_its_kind_of_error_at_the_callers_line() {
     check_all(true, |case| {
         let error = catch(|| operations::apply(case, &case.tensors("inputs"))).unwrap_err();
         assert_eq!(Some(error.kind()), case.fault(), "{error}");
-        assert!(error.location().unwrap().file().ends_with("operations.rs"), "{error}");
+        assert!(error.location().unwrap().file().starts_with("tests"), "{error}");
     });
 }
 

@@ -1,13 +1,17 @@
 //! Each operation of the corpus, as a user of this crate writes it.
 
 use gradstack::prelude::*;
-use gradstack::{Conv, Pool, Triangular};
+use gradstack::{Pool, Triangular};
 
 use crate::corpus::Case;
+use crate::extended::{conv, extended};
 
 /// The outputs of the case's function at `inputs`.
 pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
     let x = &if case.has("pre") { (&inputs[0] + inputs[0].t()) / 2.0 } else { inputs[0].clone() };
+    if let Some(outputs) = extended(case, x, &inputs[1..]) {
+        return outputs;
+    }
     match case.op() {
         "sort" => Vec::from(<[_; 2]>::from(x.sort(case.int("dim"), case.flag("descending")))),
         "topk" => Vec::from(<[_; 2]>::from(x.topk(case.count("k"), case.int("dim"), case.flag("largest")))),
@@ -158,11 +162,6 @@ fn indexing_or_product(case: &Case, x: &Tensor, rest: &[Tensor]) -> Option<Tenso
         }
         _ => return None,
     })
-}
-
-fn conv<const N: usize>(case: &Case) -> Conv<N> {
-    let sliding = Conv::default().stride(case.counts("stride")).padding(case.counts("padding"));
-    sliding.dilation(case.counts("dilation")).groups(case.count("groups"))
 }
 
 fn network_layer(case: &Case, x: &Tensor, rest: &[Tensor]) -> Option<Tensor> {

@@ -25,6 +25,8 @@ impl Builder {
         let is_written = match operation {
             Linalg::SolveLower | Linalg::SolveUpper => true,
             Linalg::Cholesky | Linalg::Solve | Linalg::Det | Linalg::Slogdet => self.trust == Trust::Numbers,
+            Linalg::TryCholesky => self.trust == Trust::Numbers,
+            Linalg::PivotedLu | Linalg::Converged => false,
             // Its entries are then differences of two products at most.
             Linalg::Cofactor => self.trust == Trust::Numbers && width(&args[0]) <= 3,
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::MatrixExp => false,
@@ -43,7 +45,7 @@ impl Builder {
             Linalg::SolveLower => self.substitute(&a, &mut b, 0..a.len()),
             Linalg::SolveUpper => self.substitute(&a, &mut b, (0..a.len()).rev()),
             Linalg::Cofactor => b = self.cofactors(&args.iter().map(entries).collect::<Vec<_>>()),
-            Linalg::Cholesky => b = self.cholesky(&a),
+            Linalg::Cholesky | Linalg::TryCholesky => b = self.cholesky(&a),
             Linalg::Solve => {
                 self.eliminate(&mut a, &mut b);
                 self.substitute(&a, &mut b, (0..a.len()).rev());
@@ -53,6 +55,7 @@ impl Builder {
                 return self.determinant(operation, sign, &a);
             }
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::MatrixExp => unreachable!("these iterate"),
+            Linalg::PivotedLu | Linalg::Converged => unreachable!("these have only kernels"),
         }
         let rank = args[0].axes.len();
         let rows: Vec<_> = b.iter().map(|row| self.cat(row, rank - 1)).collect();

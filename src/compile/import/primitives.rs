@@ -9,7 +9,7 @@ use crate::ir::{Binary, Combine, DType, Linalg, Primitive, Reduction, Type, Type
 pub fn can_fail(primitive: &Primitive, dtype: DType) -> bool {
     match primitive {
         Primitive::Binary(Binary::Remainder) => dtype == DType::I64,
-        Primitive::Linalg(operation) => matches!(operation, Linalg::Cholesky | Linalg::Solve),
+        Primitive::Linalg(operation) => matches!(operation, Linalg::Cholesky | Linalg::Solve | Linalg::Converged),
         _ => matches!(primitive, Primitive::Gather(_) | Primitive::Scatter { .. }),
     }
 }

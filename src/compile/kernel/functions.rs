@@ -190,7 +190,7 @@ fn integer<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>, constant: Option
             a.with(Opcode::MulHalves, b).add_bits(across.shift_left(32))
         }
         Elementwise::Binary(Binary::ShiftRight) => a.shift_right((constant? % 64) as u32),
-        Elementwise::Binary(Binary::And) => a.and(b),
+        Elementwise::Binary(Binary::And | Binary::BitAnd) => a.and(b),
         Elementwise::Binary(Binary::Or) => a.or(b),
         Elementwise::Binary(Binary::Xor) => a.xor(b),
         Elementwise::Binary(Binary::Add) => a.add_bits(b),

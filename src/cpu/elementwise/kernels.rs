@@ -225,7 +225,7 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
         Binary::Hypot => simd!(POLYNOMIAL, |a: T, b: T| math::hypot(a, b)),
         Binary::LogAddExp => simd!(POLYNOMIAL, |a: T, b: T| math::logaddexp(a, b)),
         Binary::Xlogy => simd!(POLYNOMIAL, |a: T, b: T| math::xlogy(a, b)),
-        Binary::And | Binary::Or | Binary::Xor | Binary::ShiftRight | Binary::Threefry => return None,
+        Binary::And | Binary::Or | Binary::Xor | Binary::ShiftRight | Binary::Threefry | Binary::BitAnd => return None,
     })
 }
 
@@ -303,6 +303,7 @@ fn integer_binary(function: Binary) -> Option<Kernel> {
         Binary::Minimum => simd!(|a: i64, b: i64| a.min(b)),
         Binary::Pow => serial!(|a: i64, b: i64| math::integer::pow(a, b)),
         Binary::Remainder => serial!(|a: i64, b: i64| math::integer::remainder(a, b)),
+        Binary::BitAnd => simd!(|a: i64, b: i64| a & b),
         Binary::ShiftRight => simd!(|a: i64, b: i64| math::integer::shift_right(a, b)),
         Binary::Threefry => {
             simd!(POLYNOMIAL, |a: i64, b: i64| math::integer::threefry(a, b))

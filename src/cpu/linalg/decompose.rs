@@ -2,7 +2,7 @@
 
 use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
-use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::evd::{ComputeEigenvectors, SelfAdjointEvdParams, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
 use faer::{Auto, ColRef, MatMut, MatRef, Par};
@@ -28,13 +28,18 @@ fn as_diagonal(column: &mut Matrix) -> DiagMut<'_, f64> {
     column.view_mut().col_mut(0).as_diagonal_mut()
 }
 
-pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>) -> Result<()> {
+pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>, must_exist: bool) -> Result<()> {
     let order = a.nrows();
     let mut factor = Matrix::from_fn(order, order, |i, j| if i < j { 0.0 } else { a[(i, j)].midpoint(a[(j, i)]) })?;
     let mut memory = workspace(cholesky_in_place_scratch::<f64>(order, Par::Seq, Default::default()))?;
-    cholesky_in_place(factor.view_mut(), Default::default(), Par::Seq, MemStack::new(&mut memory), Default::default())
-        .map_err(|_| not_definite())?;
-    fill(l, |i, j| if i < j { 0.0 } else { factor[(i, j)] });
+    let stack = MemStack::new(&mut memory);
+    match cholesky_in_place(factor.view_mut(), Default::default(), Par::Seq, stack, Default::default()) {
+        Ok(_) => fill(l, |i, j| if i < j { 0.0 } else { factor[(i, j)] }),
+        Err(_) if must_exist => return Err(not_definite()),
+        Err(LltError::NonPositivePivot { index }) => {
+            fill(l, |i, j| if i < index { f64::from(i == j) } else { f64::NAN })
+        }
+    }
     Ok(())
 }
 

@@ -71,6 +71,11 @@ impl Lu {
         Ok(())
     }
 
+    pub fn store(&self, factors: &mut MatMut<f64>, rows: &mut MatMut<f64>) {
+        factors.copy_from(self.factors.view());
+        self.rows.iter().enumerate().for_each(|(i, &row)| rows[(i, 0)] = row as f64);
+    }
+
     pub fn determinant(&self) -> Product {
         Product::of(self.pivots()).negated_times(self.swaps)
     }

@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 use super::array::Array;
 use super::elementwise::converted;
 use super::layout;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::ir::{DType, Linalg, Type, known};
 use batch::{Matrices, share_out};
 use lu::Lu;
@@ -70,12 +70,24 @@ fn one_by_one(operation: Linalg, operands: &[Cow<Array>], results: &mut [Array])
 fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>]) -> Result<()> {
     use Linalg::*;
     let a = inputs[0];
-    if !matches!(operation, SolveLower | SolveUpper) && !is_finite(a) {
+    if !matches!(operation, SolveLower | SolveUpper | Converged) && !is_finite(a) {
         outputs.iter_mut().for_each(|output| output.fill(f64::NAN));
         return Ok(());
     }
     match (operation, outputs) {
-        (Cholesky, [l]) => decompose::cholesky(a, l)?,
+        (Cholesky | TryCholesky, [l]) => decompose::cholesky(a, l, operation == Cholesky)?,
+        (PivotedLu, [factors, rows]) => Lu::of(a)?.store(factors, rows),
+        (Converged, [one]) => {
+            let [residual, tolerance, steps] = [0, 1, 2].map(|at| inputs[at][(0, 0)]);
+            ensure!(
+                residual <= tolerance,
+                Linalg,
+                "the solver did not converge: after {steps} steps the relative residual is {residual:e}, not \
+                 {tolerance:e}; the equation may be singular here, or need a preconditioner, or a larger `restart`, \
+                 `max_steps` or `tolerance`"
+            );
+            one.fill(1.0);
+        }
         (Solve, [x]) => Lu::of(a)?.solve(inputs[1], x.as_mut())?,
         (SolveLower | SolveUpper, [x]) => {
             let triangle = if operation == SolveLower { Triangle::Lower } else { Triangle::Upper };

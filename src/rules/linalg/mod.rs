@@ -2,6 +2,7 @@
 
 mod cholesky;
 mod factors;
+mod lu;
 mod products;
 
 use smallvec::smallvec;
@@ -23,7 +24,11 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
             add_terms(tangents.iter().enumerate().map(|(at, e)| Some(cofactor_slope(primals, at, e.as_ref()?))))
         }
         Linalg::MatrixExp => per_matrix(exponential_slope(a, da()), [da()]),
-        Linalg::Cholesky => per_matrix(cholesky::jvp(result(0), da()), [da()]).only_where(&triangle(a, Tensor::tril)),
+        Linalg::PivotedLu => return smallvec![Some(per_matrix(lu::jvp(result(0), result(1), da()), [da()])), None],
+        Linalg::Converged => return smallvec![None],
+        Linalg::Cholesky | Linalg::TryCholesky => {
+            per_matrix(cholesky::jvp(result(0), da()), [da()]).only_where(&triangle(a, Tensor::tril))
+        }
         Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Eigh => return factors::eigh_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Svd => return factors::svd_jvp([0, 1, 2].map(result), da()).into_iter().map(Some).collect(),
@@ -45,7 +50,9 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
             return (0..primals.count()).map(slope).collect();
         }
         Linalg::MatrixExp => per_matrix(exponential_slope(&a.t(), g()), [g()]),
-        Linalg::Cholesky => per_matrix(cholesky::vjp(result(0), g()), [g()]),
+        Linalg::PivotedLu => per_matrix(lu::vjp(result(0), result(1), g()), [g()]),
+        Linalg::Converged => return smallvec![],
+        Linalg::Cholesky | Linalg::TryCholesky => per_matrix(cholesky::vjp(result(0), g()), [g()]),
         Linalg::Qr => factors::qr_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Eigh => factors::eigh_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Svd => factors::svd_vjp([0, 1, 2].map(result), [0, 1, 2].map(given)),

@@ -80,9 +80,11 @@ impl<'a> Group<'a> {
             let lane = lanes.clone().find(|&lane| largest[lane].is_finite() && factors.pivots(lane).any(is_refused));
             lane.map(|lane| self.members.start + lane)
         };
-        if self.operation == Linalg::Cholesky {
+        if matches!(self.operation, Linalg::Cholesky | Linalg::TryCholesky) {
             factors.triangles.factor_symmetric();
-            if let Some(at) = first_refused(|root| root == 0.0 || root.is_nan()) {
+            if self.operation == Linalg::Cholesky
+                && let Some(at) = first_refused(|root| root == 0.0 || root.is_nan())
+            {
                 return Err((at, not_definite()));
             }
             // SAFETY: the result has the operand's shape.

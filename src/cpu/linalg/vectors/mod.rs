@@ -34,7 +34,7 @@ const ENOUGH_GROUPS: usize = 8;
 
 pub(super) fn takes(operation: Linalg, operands: &[Cow<Array>]) -> bool {
     use Linalg::*;
-    matches!(operation, Solve | SolveLower | SolveUpper | Cholesky | Det | Slogdet | Cofactor)
+    matches!(operation, Solve | SolveLower | SolveUpper | Cholesky | TryCholesky | Det | Slogdet | Cofactor)
         && operands.len() <= 2
         && operands[0].shape().last().is_some_and(|order| (1..=LARGEST_ORDER).contains(order))
 }
