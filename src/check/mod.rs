@@ -10,6 +10,7 @@ use std::panic::Location;
 use crate::error::{Result, catch, require};
 use crate::interpreters::Template;
 use crate::ir::DType;
+use crate::tensor::Tensor;
 use crate::transforms::{Func, transform};
 use crate::tree::{self, Nest, Tree};
 use derivatives::Mode;
@@ -112,7 +113,9 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Check<F, Args> {
             let inputs = subject::inputs(args.leaves(), tree::argument_paths(args), tree::frozen(args));
             let outputs =
                 subject::outputs(values, tree::paths(output.get()), tree::frozen(output.get()), differentiated);
-            self.settings.run(&Subject::new(&f, inputs, outputs))
+            let dtypes: Vec<_> = inputs.iter().map(|leaf| leaf.value.dtype()).collect();
+            let on_parts = |parts| Tensor::split_complex(&f(Tensor::join_complex(parts, dtypes.iter().copied())));
+            self.settings.run(&Subject::new(&on_parts, subject::in_parts(inputs), subject::in_parts(outputs)))
         });
         outcome.flatten().map_err(|error| error.within("check").at(location))
     }

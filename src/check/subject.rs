@@ -42,8 +42,11 @@ impl Leaf {
 }
 
 fn leaves(values: Vec<Tensor>, names: impl Iterator<Item = String>, fixed: impl Iterator<Item = bool>) -> Vec<Leaf> {
-    let leaf =
-        |((value, name), fixed): ((Tensor, _), bool)| Leaf { name, varies: !fixed && value.dtype().is_float(), value };
+    let leaf = |((value, name), fixed): ((Tensor, _), bool)| Leaf {
+        name,
+        varies: !fixed && value.dtype().is_differentiable(),
+        value,
+    };
     values.into_iter().zip(names).zip(fixed).map(leaf).collect()
 }
 
@@ -63,6 +66,18 @@ pub(super) fn outputs(
         names,
         frozen.into_iter().zip(differentiated).map(|(frozen, differentiated)| frozen || !differentiated),
     )
+}
+
+/// The leaves, with each complex one as two. A function of complex numbers is checked as one of their parts.
+pub(super) fn in_parts(leaves: Vec<Leaf>) -> Vec<Leaf> {
+    let parts = |leaf: Leaf| {
+        let part = |name, value| Leaf { name: format!("{name} part of {}", leaf.name), value, varies: leaf.varies };
+        match leaf.value.dtype().is_complex() {
+            true => vec![part("real", leaf.value.real()), part("imaginary", leaf.value.imag())],
+            false => vec![leaf],
+        }
+    };
+    leaves.into_iter().flat_map(parts).collect()
 }
 
 pub(super) fn values(leaves: &[Leaf]) -> Vec<Tensor> {

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use num_complex::Complex64;
+use smallvec::{SmallVec, smallvec};
+
 use super::buffer::Buffer;
 use super::layout::Layout;
 use super::number::with_element;
 use super::parallel::Address;
 use crate::error::Result;
-use crate::ir::{DType, Element, Scalar};
+use crate::ir::{AnyElement, DType, Element, Scalar};
 
-/// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`.
+/// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`. A complex array is
+/// only a pair of real ones, and its own layout gives nothing but the shape.
 #[derive(Clone)]
 pub(crate) struct Array {
     dtype: DType,
@@ -24,11 +28,15 @@ enum Storage {
     Shared(Arc<Buffer>),
     /// Memory of compiled code, which outlasts the array: see `Array::lent`.
     Lent(Address<u8>),
+    Parts(Arc<[Array; 2]>),
 }
 
 impl Array {
     #[inline]
     pub fn scalar(value: Scalar) -> Self {
+        if value.dtype().is_complex() {
+            return Self::complex_full(value, &[]);
+        }
         let (dtype, bits) = (value.dtype(), value.to_bits());
         let unused = 64 - 8 * dtype.size_in_bytes();
         Self::from_word(dtype, if cfg!(target_endian = "big") { bits << unused } else { bits })
@@ -43,11 +51,61 @@ impl Array {
     /// One element, broadcast.
     #[inline]
     pub fn full(value: Scalar, shape: &[usize]) -> Self {
+        if value.dtype().is_complex() {
+            return Self::complex_full(value, shape);
+        }
         Self { layout: Layout::uniform(shape), ..Self::scalar(value) }
     }
 
+    #[cold]
+    fn complex_full(value: Scalar, shape: &[usize]) -> Self {
+        Self::from_parts(value.parts().map(|part| Self::full(part, shape)))
+    }
+
+    /// The complex array with these real and imaginary parts.
+    pub fn from_parts(parts: [Self; 2]) -> Self {
+        let [re, im] = &parts;
+        assert!(re.dtype.is_float() && re.dtype == im.dtype && re.shape() == im.shape());
+        let (dtype, layout) = (re.dtype.to_complex(), Layout::uniform(re.shape()));
+        Self { dtype, layout, storage: Storage::Parts(Arc::new(parts)) }
+    }
+
+    /// Arrays of these dtypes, from the parts of each in turn.
+    pub fn joined(
+        parts: impl IntoIterator<Item = Self>,
+        dtypes: impl Iterator<Item = DType>,
+    ) -> impl Iterator<Item = Self> {
+        let mut parts = parts.into_iter();
+        let mut next = move || parts.next().expect("each array has its parts");
+        dtypes.map(move |dtype| if dtype.is_complex() { Self::from_parts([next(), next()]) } else { next() })
+    }
+
+    /// The real and the imaginary part of a complex array. Any other is its own only part.
+    #[inline]
+    pub fn parts(&self) -> &[Self] {
+        match &self.storage {
+            Storage::Parts(parts) => &parts[..],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// As `parts`, giving up this array, so that they may be written in place.
+    pub(super) fn into_parts(self) -> SmallVec<[Self; 2]> {
+        match self.storage {
+            Storage::Parts(parts) => Arc::unwrap_or_clone(parts).into(),
+            _ => smallvec![self],
+        }
+    }
+
     /// `data` is row-major, and has as many elements as `shape`.
-    pub fn from_vec<T: Element>(data: Vec<T>, shape: &[usize]) -> Self {
+    pub fn from_vec<T: AnyElement>(data: Vec<T>, shape: &[usize]) -> Self {
+        match T::split_all(data) {
+            (re, None) => Self::from_real_vec(re, shape),
+            (re, Some(im)) => Self::from_parts([re, im].map(|part| Self::from_real_vec(part, shape))),
+        }
+    }
+
+    fn from_real_vec<T: Element>(data: Vec<T>, shape: &[usize]) -> Self {
         let layout = Layout::row_major(shape);
         assert_eq!(data.len(), layout.count(), "there is an element for each place");
         match data[..] {
@@ -134,6 +192,7 @@ impl Array {
             Storage::Inline(word) => std::ptr::from_ref(word).cast(),
             Storage::Shared(buffer) => buffer.as_ptr().cast_const(),
             Storage::Lent(start) => start.get().cast_const(),
+            Storage::Parts(_) => unreachable!("only the parts of a complex array have addresses"),
         };
         start.wrapping_offset(self.layout.offset * self.dtype.size_in_bytes() as isize)
     }
@@ -144,7 +203,7 @@ impl Array {
         assert!(self.owns_storage(), "shared storage is never written");
         match &mut self.storage {
             Storage::Inline(word) => std::ptr::from_mut(word).cast(),
-            Storage::Shared(_) | Storage::Lent(_) => self.as_ptr().cast_mut(),
+            Storage::Shared(_) | Storage::Lent(_) | Storage::Parts(_) => self.as_ptr().cast_mut(),
         }
     }
 
@@ -166,6 +225,10 @@ impl Array {
     #[inline]
     pub fn first(&self) -> Scalar {
         assert!(!self.is_empty());
+        if let [re, im] = self.parts() {
+            let [re, im] = [re, im].map(|part| f64::from_scalar(part.first()));
+            return Scalar::C128(Complex64::new(re, im)).cast(self.dtype);
+        }
         // SAFETY: the element exists, and is of the array's dtype.
         with_element!(self.dtype, T => unsafe { self.as_ptr().cast::<T>().read() }.into_scalar())
     }
@@ -176,6 +239,7 @@ impl Array {
         match &self.storage {
             Storage::Inline(_) => true,
             Storage::Lent(_) => false,
+            Storage::Parts(parts) => Arc::strong_count(parts) == 1,
             Storage::Shared(buffer) => {
                 let is_unique = Arc::strong_count(buffer) == 1;
                 // What other threads read before they let go must come before any write of ours.
@@ -187,7 +251,10 @@ impl Array {
 
     /// Whether a write to this array would need no copy.
     pub fn is_exclusive(&self) -> bool {
-        self.owns_storage() && !self.layout.may_overlap()
+        match self.parts() {
+            [re, im] => self.owns_storage() && re.is_exclusive() && im.is_exclusive(),
+            _ => self.owns_storage() && !self.layout.may_overlap(),
+        }
     }
 
     /// The size of the whole buffer, of which this array may show a part.
@@ -198,6 +265,7 @@ impl Array {
             Storage::Inline(_) => self.dtype.size_in_bytes(),
             Storage::Shared(buffer) => buffer.len(),
             Storage::Lent(_) => 0,
+            Storage::Parts(parts) => parts.iter().map(Self::storage_bytes).sum(),
         }
     }
 
@@ -208,6 +276,7 @@ impl Array {
             Storage::Inline(_) => Some(0..1),
             Storage::Shared(buffer) => Some(0..(buffer.len() >> self.dtype.size_in_bytes().trailing_zeros()) as isize),
             Storage::Lent(_) => self.layout.reach(),
+            Storage::Parts(_) => None,
         };
         layout.reach().is_none_or(|reach| room.is_some_and(|room| room.start <= reach.start && reach.end <= room.end))
     }

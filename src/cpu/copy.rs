@@ -9,8 +9,8 @@ use super::number::{Number, with_element};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use super::tiles::{Axes, Tile, Tiles, axes_of, quickest, steps};
-use crate::error::{Result, with_room};
-use crate::ir::{Combine, DType, Element, Scalar, View};
+use crate::error::{Result, ensure, with_room};
+use crate::ir::{AnyElement, Combine, DType, Element, Scalar, View};
 
 /// A transposed tile moves in squares of this side, so that both arrays use whole cache lines.
 const SQUARE: usize = 16;
@@ -20,8 +20,14 @@ const SQUARE: usize = 16;
 const SMALL_SELECTION: usize = 16;
 
 impl Array {
-    /// The elements in row-major order, converted to `T`.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+    /// The elements in row-major order, converted to `T`, which must be complex if they are.
+    pub fn to_vec<T: AnyElement>(&self) -> Result<Vec<T>> {
+        let [re, im] = self.parts() else { return Ok(T::join_all((self.to_real_vec()?, None))) };
+        ensure!(T::STORED_AS.is_complex(), DType, "cannot read {} as {}", self.dtype(), T::STORED_AS);
+        Ok(T::join_all((re.to_real_vec()?, Some(im.to_real_vec()?))))
+    }
+
+    fn to_real_vec<T: Element>(&self) -> Result<Vec<T>> {
         let mut elements = with_room(self.layout().count())?;
         let source = self.row_major()?;
         with_element!(self.dtype(), S => {

@@ -4,9 +4,11 @@
 
 mod array;
 mod buffer;
+mod complex;
 mod contract;
 mod copy;
 mod elementwise;
+mod fourier;
 mod index;
 mod layout;
 mod linalg;
@@ -45,11 +47,28 @@ pub(crate) fn run(
     operands: &mut [Cow<Array>],
     results: &[Type],
 ) -> Result<SmallVec<[Array; 1]>> {
-    if let Primitive::Linalg(operation) = primitive {
-        return linalg::run(*operation, operands, results);
+    if results[0].dtype.is_complex() || operands.iter().any(|operand| operand.dtype().is_complex()) {
+        return complex::run(primitive, operands, results, run);
+    }
+    match *primitive {
+        Primitive::Linalg(operation) => return linalg::run(operation, operands, results),
+        Primitive::Fourier(kind, dim) => return fourier::run(kind, dim, operands, results),
+        Primitive::OnParts(ref whole) => return run_on_parts(whole, operands, results),
+        _ => {}
     }
     let shape = known(&results[0].shape).ok_or_else(layout::escaped_size)?;
     Ok(SmallVec::from_buf([run_single(primitive, operands, results[0].dtype, shape)?]))
+}
+
+fn run_on_parts(primitive: &Primitive, parts: &[Cow<Array>], results: &[Type]) -> Result<SmallVec<[Array; 1]>> {
+    match *primitive {
+        Primitive::Linalg(operation) => linalg::run_on_parts(operation, parts, results),
+        Primitive::Cumulative(Cumulative::Prod, dim) | Primitive::Recurrence(dim) => {
+            complex::recurrence(parts, dim, false)
+        }
+        Primitive::StrongRecurrence(dim) => complex::recurrence(parts, dim, true),
+        _ => Err(error!(Value, "no kernel takes these operands")),
+    }
 }
 
 /// Runs a primitive that has one result, of this dtype and shape.

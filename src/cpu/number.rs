@@ -81,6 +81,7 @@ macro_rules! with_element {
                 type $T = $Type;
                 $body
             })*
+            complex => unreachable!("kernels see the parts of a {complex} array"),
         }
     };
 }

@@ -20,6 +20,7 @@ macro_rules! surveys {
                 DType::F32 => any(array, #[inline(always)] |$x: f32| $test),
                 DType::F64 => any(array, #[inline(always)] |$x: f64| $test),
                 DType::Bool | DType::I64 => false,
+                DType::C64 | DType::C128 => array.parts().iter().any($name),
             }
         }
     )*};

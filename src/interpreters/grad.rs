@@ -27,11 +27,11 @@ pub(crate) fn vjp(mut primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec<T
     })
 }
 
-/// Boxes a float that is `tracked`, and gives its slot.
+/// Boxes a float or complex tensor that is `tracked`, and gives its slot.
 #[inline(always)]
 fn track(level: &Arc<Level>, types: &mut Vec<Type>, primal: &mut Tensor, tracked: bool) -> Option<usize> {
     let (slot, ty) = (types.len(), primal.ty());
-    if !tracked || !ty.dtype.is_float() {
+    if !tracked || !ty.dtype.is_differentiable() {
         return None;
     }
     types.push(ty.owned());

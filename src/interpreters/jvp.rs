@@ -33,7 +33,9 @@ pub(crate) fn linearize(primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec
 
 fn pair(level: &Arc<Level>, primal: Tensor, tangent: Option<Tensor>) -> Tensor {
     match tangent {
-        Some(tangent) if primal.dtype().is_float() => level.wrap(primal.ty().owned(), Payload::Dual(primal, tangent)),
+        Some(tangent) if primal.dtype().is_differentiable() => {
+            level.wrap(primal.ty().owned(), Payload::Dual(primal, tangent))
+        }
         _ => primal,
     }
 }

@@ -4,11 +4,12 @@ use std::io::{Read, Write};
 
 use half::{bf16, f16};
 use ndarray::{ArrayViewD, ShapeBuilder};
+use num_complex::{Complex, Complex32, Complex64};
 
 use super::file::read_error;
 use crate::cpu::Array;
 use crate::error::{Cause, ErrorKind, Result, error};
-use crate::ir::{DType, Element, Shape, Size, element_count};
+use crate::ir::{AnyElement, DType, Shape, Size, element_count};
 use crate::tensor::Tensor;
 
 /// The type of a stored element.
@@ -27,6 +28,8 @@ pub(super) enum Stored {
     BF16,
     F32,
     F64,
+    C64,
+    C128,
 }
 
 impl Stored {
@@ -35,7 +38,8 @@ impl Stored {
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I64 | Self::U64 | Self::F64 | Self::C64 => 8,
+            Self::C128 => 16,
         }
     }
 }
@@ -47,6 +51,8 @@ impl From<DType> for Stored {
             DType::I64 => Self::I64,
             DType::F32 => Self::F32,
             DType::F64 => Self::F64,
+            DType::C64 => Self::C64,
+            DType::C128 => Self::C128,
         }
     }
 }
@@ -98,11 +104,19 @@ impl Layout {
             Stored::BF16 => widen!(bf16 => f32),
             Stored::F32 => widen!(f32 => f32),
             Stored::F64 => widen!(f64 => f64),
+            Stored::C64 => self.convert(reader, |bytes: [u8; 8]| Some(self.paired(&bytes, f32::from_le_bytes))),
+            Stored::C128 => self.convert(reader, |bytes: [u8; 16]| Some(self.paired(&bytes, f64::from_le_bytes))),
         }
     }
 
+    /// Reversing the bytes of a big-endian number has also swapped its parts.
+    fn paired<T, const WIDTH: usize>(&self, bytes: &[u8], decode: fn([u8; WIDTH]) -> T) -> Complex<T> {
+        let (parts, re) = (bytes.as_chunks().0, usize::from(self.big_endian));
+        Complex::new(decode(parts[re]), decode(parts[1 - re]))
+    }
+
     /// Memory grows with the data that arrives, since an archive can lie about how much it holds.
-    fn convert<T: Element, const WIDTH: usize>(
+    fn convert<T: AnyElement, const WIDTH: usize>(
         &self,
         reader: &mut dyn Read,
         decode: impl Fn([u8; WIDTH]) -> Option<T>,
@@ -124,7 +138,7 @@ impl Layout {
         self.arrange(elements)
     }
 
-    fn arrange<T: Element>(&self, mut elements: Vec<T>) -> Result<Tensor> {
+    fn arrange<T: AnyElement>(&self, mut elements: Vec<T>) -> Result<Tensor> {
         if self.column_major {
             let stored = std::mem::take(&mut elements);
             let view = ArrayViewD::from_shape(self.shape.clone().f(), &stored);
@@ -144,7 +158,7 @@ impl Layout {
 
 /// Writes the elements in the layout [`Layout::plain`].
 pub(super) fn write_elements(array: &Array, writer: &mut dyn Write) -> Result<()> {
-    fn write<T: Element, const WIDTH: usize>(
+    fn write<T: AnyElement, const WIDTH: usize>(
         array: &Array,
         writer: &mut dyn Write,
         encode: impl Fn(T) -> [u8; WIDTH],
@@ -160,5 +174,7 @@ pub(super) fn write_elements(array: &Array, writer: &mut dyn Write) -> Result<()
         DType::I64 => write(array, writer, i64::to_le_bytes),
         DType::F32 => write(array, writer, f32::to_le_bytes),
         DType::F64 => write(array, writer, f64::to_le_bytes),
+        DType::C64 => write::<_, 8>(array, writer, |z: Complex32| bytemuck::cast([z.re, z.im].map(f32::to_le_bytes))),
+        DType::C128 => write::<_, 16>(array, writer, |z: Complex64| bytemuck::cast([z.re, z.im].map(f64::to_le_bytes))),
     }
 }

@@ -18,7 +18,7 @@ const ALIGNMENT: usize = 64;
 /// Reads an array that `numpy.save` wrote, in either order of dimensions or bytes.
 ///
 /// # Errors
-/// If the file cannot be read, is damaged, or holds complex numbers, strings, records or objects.
+/// If the file cannot be read, is damaged, or holds strings, records or objects.
 #[track_caller]
 pub fn read_npy(path: impl AsRef<Path>) -> Result<Tensor> {
     file::read(path.as_ref(), |mut reader, length| read_array(&mut reader, length))

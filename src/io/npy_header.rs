@@ -18,6 +18,8 @@ pub(super) fn print(dtype: DType, shape: &[usize]) -> Result<String> {
         DType::I64 => "<i8",
         DType::F32 => "<f4",
         DType::F64 => "<f8",
+        DType::C64 => "<c8",
+        DType::C128 => "<c16",
     };
     let lengths = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
     let comma = if shape.len() == 1 { "," } else { "" };
@@ -116,6 +118,8 @@ impl<'a> Parser<'a> {
             "f2" => Stored::F16,
             "f4" => Stored::F32,
             "f8" => Stored::F64,
+            "c8" => Stored::C64,
+            "c16" => Stored::C128,
             _ => return Err(unsupported(descr, code)),
         };
         let is_native = !descr.starts_with(['<', '>']);
@@ -125,7 +129,7 @@ impl<'a> Parser<'a> {
 
 fn unsupported(descr: &str, code: &str) -> Error {
     let contents = match code.chars().next() {
-        Some('c') => "complex numbers",
+        Some('c') => "complex numbers of extended precision",
         Some('O') => "pickled Python objects",
         Some('U' | 'S') => "strings",
         Some('M' | 'm') => "dates or durations",

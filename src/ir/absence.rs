@@ -8,13 +8,16 @@
 //! A program has a *weak* form: each strong primitive is [`Primitive::weakened`], `AsDerivative` is the identity,
 //! and `IsAbsent` is false. An `AsValue` of the weak form gives what it gives in the exact one, or NaN.
 
+use num_complex::Complex64;
+
 use super::dtype::{DType, Scalar};
 use super::primitive::{Binary, Primitive};
 
 impl Scalar {
     /// An absent entry of a derivative.
+    #[inline]
     pub fn absent(dtype: DType) -> Self {
-        Self::F64(-0.0).cast(dtype)
+        Self::C128(Complex64::new(-0.0, -0.0)).cast(dtype)
     }
 }
 
@@ -27,6 +30,7 @@ impl Primitive {
             Self::Basis(size, dtype) => Self::Eye(size, dtype),
             Self::StrongRecurrence(dim) => Self::Recurrence(dim),
             Self::StrongContract(ref contraction, _) => Self::Contract(contraction.clone()),
+            Self::OnParts(ref primitive) => Self::OnParts(Box::new(primitive.weakened()?)),
             _ => return None,
         })
     }

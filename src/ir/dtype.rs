@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use num_complex::{Complex, Complex32, Complex64};
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -14,12 +16,40 @@ pub enum DType {
     F32,
     /// `f64`.
     F64,
+    /// `Complex32`, whose parts are `f32`.
+    C64,
+    /// `Complex64`, whose parts are `f64`.
+    C128,
 }
 
 impl DType {
-    /// Whether this is `F32` or `F64`, the dtypes that have derivatives.
+    /// Whether this is `F32` or `F64`.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// Whether this is `C64` or `C128`.
+    pub fn is_complex(self) -> bool {
+        matches!(self, Self::C64 | Self::C128)
+    }
+
+    /// Whether this is a float or complex: the dtypes that have derivatives.
+    pub fn is_differentiable(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
+    /// The dtype of a complex number's parts. Any other dtype stays.
+    pub fn to_real(self) -> Self {
+        match self {
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            real => real,
+        }
+    }
+
+    /// The complex dtype of the same precision, which for `bool` and `i64` is `C128`.
+    pub fn to_complex(self) -> Self {
+        if self.to_real() == Self::F32 { Self::C64 } else { Self::C128 }
     }
 
     /// The size of one element.
@@ -27,7 +57,8 @@ impl DType {
         match self {
             Self::Bool => 1,
             Self::F32 => 4,
-            Self::I64 | Self::F64 => 8,
+            Self::I64 | Self::F64 | Self::C64 => 8,
+            Self::C128 => 16,
         }
     }
 }
@@ -39,6 +70,8 @@ impl fmt::Display for DType {
             Self::I64 => "i64",
             Self::F32 => "f32",
             Self::F64 => "f64",
+            Self::C64 => "c64",
+            Self::C128 => "c128",
         })
     }
 }
@@ -50,6 +83,8 @@ pub enum Scalar {
     I64(i64),
     F32(f32),
     F64(f64),
+    C64(Complex32),
+    C128(Complex64),
 }
 
 impl Scalar {
@@ -59,20 +94,42 @@ impl Scalar {
             Self::I64(_) => DType::I64,
             Self::F32(_) => DType::F32,
             Self::F64(_) => DType::F64,
+            Self::C64(_) => DType::C64,
+            Self::C128(_) => DType::C128,
         }
     }
 
-    /// The value's bits, zero-extended.
+    /// The bits of a value that is not complex, zero-extended.
     pub fn to_bits(self) -> u64 {
         match self {
             Self::Bool(value) => value.into(),
             Self::I64(value) => value.cast_unsigned(),
             Self::F32(value) => value.to_bits().into(),
             Self::F64(value) => value.to_bits(),
+            Self::C64(_) | Self::C128(_) => unreachable!("a complex number is two words"),
         }
     }
 
-    /// Converts as Rust's `as` does; anything but zero is `true`.
+    /// The real and the imaginary part.
+    #[inline]
+    pub fn parts(self) -> [Self; 2] {
+        match self {
+            Self::C64(z) => [z.re, z.im].map(Self::F32),
+            Self::C128(z) => [z.re, z.im].map(Self::F64),
+            real => [real, Self::Bool(false)],
+        }
+    }
+
+    pub fn to_complex<T: Element>(self) -> Complex<T> {
+        let [re, im] = self.parts().map(T::from_scalar);
+        Complex::new(re, im)
+    }
+
+    fn identity(self) -> (DType, [u64; 2]) {
+        (self.dtype(), self.parts().map(Self::to_bits))
+    }
+
+    /// Converts as Rust's `as` does; anything but zero is `true`. A real number gets the real part.
     #[inline]
     pub fn cast(self, dtype: DType) -> Self {
         match dtype {
@@ -80,6 +137,8 @@ impl Scalar {
             DType::I64 => Self::I64(i64::from_scalar(self)),
             DType::F32 => Self::F32(f32::from_scalar(self)),
             DType::F64 => Self::F64(f64::from_scalar(self)),
+            DType::C64 => Self::C64(self.to_complex()),
+            DType::C128 => Self::C128(self.to_complex()),
         }
     }
 
@@ -94,7 +153,7 @@ impl Scalar {
 
 impl PartialEq for Scalar {
     fn eq(&self, other: &Self) -> bool {
-        (self.dtype(), self.to_bits()) == (other.dtype(), other.to_bits())
+        self.identity() == other.identity()
     }
 }
 
@@ -102,7 +161,7 @@ impl Eq for Scalar {}
 
 impl std::hash::Hash for Scalar {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.dtype(), self.to_bits()).hash(state);
+        self.identity().hash(state);
     }
 }
 
@@ -113,6 +172,8 @@ impl fmt::Debug for Scalar {
             Self::I64(value) => value.fmt(f),
             Self::F32(value) => value.fmt(f),
             Self::F64(value) => value.fmt(f),
+            Self::C64(z) => write!(f, "{:?}{:+?}i", z.re, z.im),
+            Self::C128(z) => write!(f, "{:?}{:+?}i", z.re, z.im),
         }
     }
 }
@@ -121,7 +182,9 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A Rust type that a tensor can hold: `bool`, `i64`, `f32` or `f64`.
+/// A Rust type with an order that a tensor can hold: `bool`, `i64`, `f32` or `f64`.
+///
+/// [`AnyElement`](crate::AnyElement) takes in complex numbers too.
 pub trait Element:
     sealed::Sealed + Copy + Default + PartialOrd + fmt::Debug + fmt::Display + Send + Sync + 'static
 {
@@ -143,7 +206,10 @@ impl Element for bool {
     }
     #[inline]
     fn from_scalar(scalar: Scalar) -> Self {
-        f64::from_scalar(scalar) != 0.0
+        match scalar {
+            Scalar::C64(_) | Scalar::C128(_) => scalar.to_complex::<f64>() != Complex64::ZERO,
+            real => f64::from_scalar(real) != 0.0,
+        }
     }
 }
 
@@ -164,6 +230,8 @@ macro_rules! numeric_element {
                     Scalar::I64(value) => value as $T,
                     Scalar::F32(value) => value as $T,
                     Scalar::F64(value) => value as $T,
+                    Scalar::C64(value) => value.re as $T,
+                    Scalar::C128(value) => value.re as $T,
                 }
             }
         }

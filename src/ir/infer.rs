@@ -7,7 +7,7 @@ use std::fmt;
 use smallvec::{SmallVec, smallvec};
 
 use super::dtype::DType;
-use super::primitive::{Binary, Combine, Contraction, Linalg, Primitive, Reduction, Unary};
+use super::primitive::{Binary, Combine, Comparison, Contraction, Fourier, Linalg, Primitive, Reduction, Unary};
 use super::size::{Shape, Size, broadcast, element_count, short_list};
 use crate::error::{Result, ensure, error};
 
@@ -36,6 +36,11 @@ impl Type {
     pub fn by_ref(&self) -> TypeRef<'_> {
         TypeRef { dtype: self.dtype, shape: &self.shape }
     }
+
+    /// The types of a complex tensor's two parts. Any other is its own only part.
+    pub fn parts(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::repeat_n(Self::new(self.dtype.to_real(), &self.shape), 1 + usize::from(self.dtype.is_complex()))
+    }
 }
 
 impl TypeRef<'_> {
@@ -54,8 +59,13 @@ impl TypeRef<'_> {
 
     #[inline]
     fn among(self, dtypes: &[DType]) -> Result<Self> {
-        ensure!(dtypes.contains(&self.dtype), DType, "it does not take {self}; convert it with `to_dtype`");
+        ensure!(dtypes.contains(&self.dtype), DType, "it does not take {self}; {}", self.way_out());
         Ok(self)
+    }
+
+    /// The advice for a dtype that does not fit.
+    pub fn way_out(self) -> &'static str {
+        if self.dtype.is_complex() { "take its `real`, `imag` or `abs`" } else { "convert it with `to_dtype`" }
     }
 
     #[inline]
@@ -98,13 +108,21 @@ const BOOL: &[DType] = &[DType::Bool];
 const INTEGER: &[DType] = &[DType::I64];
 const FLOATS: &[DType] = &[DType::F64, DType::F32];
 const NUMBERS: &[DType] = &[DType::F64, DType::F32, DType::I64];
-const ANY: &[DType] = &[DType::F64, DType::F32, DType::I64, DType::Bool];
+const ORDERED: &[DType] = &[DType::F64, DType::F32, DType::I64, DType::Bool];
+const COMPLEX: &[DType] = &[DType::C128, DType::C64];
+const FRACTIONS: &[DType] = &[DType::F64, DType::F32, DType::C128, DType::C64];
+const ALL_NUMBERS: &[DType] = &[DType::F64, DType::F32, DType::I64, DType::C128, DType::C64];
 
 impl Unary {
     pub fn dtypes(self) -> &'static [DType] {
         match self {
             Self::Not => BOOL,
-            Self::Neg | Self::Abs | Self::Sign | Self::Square | Self::Relu => NUMBERS,
+            Self::Neg | Self::Square => ALL_NUMBERS,
+            Self::Abs | Self::Sign | Self::Relu => NUMBERS,
+            Self::Sqrt | Self::Exp | Self::Exp2 | Self::Expm1 | Self::Sigmoid => FRACTIONS,
+            Self::Log | Self::Log2 | Self::Log10 | Self::Log1p | Self::AsDerivative | Self::AsValue => FRACTIONS,
+            Self::Sin | Self::Cos | Self::Tan | Self::Asin | Self::Acos | Self::Atan => FRACTIONS,
+            Self::Sinh | Self::Cosh | Self::Tanh | Self::Asinh | Self::Acosh | Self::Atanh => FRACTIONS,
             _ => FLOATS,
         }
     }
@@ -113,10 +131,10 @@ impl Unary {
 impl Binary {
     pub fn dtypes(self) -> &'static [DType] {
         match self {
-            Self::Add | Self::Sub | Self::Mul | Self::Pow | Self::Remainder => NUMBERS,
-            Self::Maximum | Self::Minimum => NUMBERS,
-            Self::Div | Self::Atan2 | Self::Hypot | Self::LogAddExp | Self::Xlogy => FLOATS,
-            Self::Scale | Self::Unscale | Self::ScaleBoth | Self::TanhSlope => FLOATS,
+            Self::Add | Self::Sub | Self::Mul | Self::Pow => ALL_NUMBERS,
+            Self::Remainder | Self::Maximum | Self::Minimum => NUMBERS,
+            Self::Div | Self::Scale | Self::Unscale | Self::ScaleBoth => FRACTIONS,
+            Self::Atan2 | Self::Hypot | Self::LogAddExp | Self::Xlogy | Self::TanhSlope => FLOATS,
             Self::And | Self::Or | Self::Xor => BOOL,
             Self::ShiftRight | Self::Threefry | Self::BitAnd => INTEGER,
         }
@@ -145,16 +163,20 @@ impl Primitive {
                 a.among(function.dtypes())?.same_dtype(*b)?;
                 Type { dtype: a.dtype, shape: broadcast(a.shape, b.shape)? }
             }
-            (Self::Compare(_), [a, b]) => {
+            (Self::Compare(comparison), [a, b]) => {
+                if matches!(comparison, Comparison::Lt | Comparison::Le) {
+                    a.among(ORDERED)?;
+                }
                 a.same_dtype(*b)?;
                 Type { dtype: DType::Bool, shape: broadcast(a.shape, b.shape)? }
             }
-            (Self::IsAbsent, [t]) => t.among(FLOATS)?.with_dtype(DType::Bool),
+            (Self::IsAbsent, [t]) => t.among(FRACTIONS)?.with_dtype(DType::Bool),
             (Self::Select, [mask, a, b]) => {
                 ensure!(mask.dtype == DType::Bool, DType, "the mask is {mask}, not bool; make one by comparing");
                 a.same_dtype(*b)?;
                 Type { dtype: a.dtype, shape: broadcast(mask.shape, &broadcast(a.shape, b.shape)?)? }
             }
+            (&Self::Cast(dtype @ (DType::I64 | DType::F32 | DType::F64)), [x]) => x.among(ORDERED)?.with_dtype(dtype),
             (&Self::Cast(dtype), [x]) => x.with_dtype(dtype),
             (Self::Detach | Self::Active, [x]) => x.owned(),
 
@@ -189,12 +211,12 @@ impl Primitive {
             }
 
             (Self::Reduce(reduction, dims), [x]) => reduced(*reduction, dims, *x)?,
-            (&Self::Cumulative(_, dim), [x]) => x.size(dim).and(x.among(NUMBERS))?.owned(),
+            (&Self::Cumulative(_, dim), [x]) => x.size(dim).and(x.among(ALL_NUMBERS))?.owned(),
             (&Self::Recurrence(dim) | &Self::StrongRecurrence(dim), [a, b]) => {
                 ensure!(a == b, Shape, "{a} and {b} must be of one type");
-                a.size(dim).and(a.among(FLOATS))?.owned()
+                a.size(dim).and(a.among(FRACTIONS))?.owned()
             }
-            (&Self::Argsort { dim, .. }, [x]) => x.size(dim).map(|_| x.with_dtype(DType::I64))?,
+            (&Self::Argsort { dim, .. }, [x]) => x.size(dim).and(x.among(ORDERED))?.with_dtype(DType::I64),
             (Self::SearchSorted { .. }, [sorted, values]) => {
                 sorted.among(NUMBERS)?.same_dtype(*values)?;
                 sorted.same_but_along(*values, sorted.shape.len().saturating_sub(1))?;
@@ -204,9 +226,19 @@ impl Primitive {
             (Self::Contract(contraction), [a, b]) => contracted(contraction, *a, *b)?,
             (Self::StrongContract(contraction, derivatives), [a, b]) => {
                 ensure!(derivatives.contains(&true), Value, "neither operand is a derivative");
-                contracted(contraction, a.among(FLOATS)?, *b)?
+                contracted(contraction, a.among(FRACTIONS)?, *b)?
             }
             (Self::Linalg(operation), [a, rest @ ..]) => return factored(*operation, *a, rest),
+
+            (Self::Part(_), [z]) => z.among(COMPLEX)?.with_dtype(z.dtype.to_real()),
+            (Self::Complex, [re, im]) => paired(*re, *im)?,
+            (&Self::Fourier(kind, dim), _) => return transformed(kind, dim, operands),
+            (Self::OnParts(primitive), _) => {
+                let joined =
+                    operands.as_chunks().0.iter().map(|&[re, im]| paired(re, im)).collect::<Result<Vec<_>>>()?;
+                let results = primitive.result_types(&joined.iter().map(Type::by_ref).collect::<Vec<_>>())?;
+                return Ok(results.iter().flat_map(Type::parts).collect());
+            }
             _ => return Err(error!(Value, "it does not take {} operands", operands.len())),
         };
         if result.shape.len() > 1 {
@@ -219,7 +251,7 @@ impl Primitive {
 fn reduced(reduction: Reduction, dims: &[usize], x: TypeRef) -> Result<Type> {
     let has_identity = matches!(reduction, Reduction::Sum | Reduction::Prod);
     let gives_index = matches!(reduction, Reduction::ArgMax | Reduction::ArgMin);
-    x.among(if has_identity { NUMBERS } else { ANY })?;
+    x.among(if has_identity { ALL_NUMBERS } else { ORDERED })?;
     ensure!(dims.is_sorted_by(|a, b| a < b), Dim, "the dimensions {dims:?} are repeated or out of order");
     ensure!(!gives_index || dims.len() == 1, Dim, "it takes one dimension, not {dims:?}");
     let mut result = x.with_dtype(if gives_index { DType::I64 } else { x.dtype });
@@ -233,7 +265,7 @@ fn reduced(reduction: Reduction, dims: &[usize], x: TypeRef) -> Result<Type> {
 
 fn contracted(contraction: &Contraction, a: TypeRef, b: TypeRef) -> Result<Type> {
     let Contraction { lhs, rhs, out } = contraction;
-    a.among(NUMBERS)?.same_dtype(b)?;
+    a.among(ALL_NUMBERS)?.same_dtype(b)?;
     let lists = [lhs, rhs, out];
     let is_distinct = |labels: &[u8]| labels.iter().enumerate().all(|(at, label)| !labels[..at].contains(label));
     let is_shared = |label| lists.iter().filter(|labels| labels.contains(label)).count() >= 2;
@@ -255,9 +287,14 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
     let &[ref batch @ .., m, n] = a.shape else {
         return Err(error!(Shape, "it takes a matrix or a batch of them, not {a}"));
     };
-    a.among(FLOATS)?;
+    a.among(match operation {
+        Linalg::Det | Linalg::Slogdet | Linalg::Cofactor | Linalg::Qr | Linalg::Svd | Linalg::Eigh => FRACTIONS,
+        Linalg::Eig => COMPLEX,
+        _ => FLOATS,
+    })?;
     ensure!(m == n || matches!(operation, Linalg::Qr | Linalg::Svd), Shape, "{a} is not square");
     let each = |shape: &[Size]| Type { dtype: a.dtype, shape: batch.iter().chain(shape).copied().collect() };
+    let each_real = |shape: &[Size]| Type { dtype: a.dtype.to_real(), ..each(shape) };
     let rank = || match (m.get(), n.get()) {
         (Some(m), Some(n)) => Size::new(m.min(n)),
         _ if m == n => Ok(n),
@@ -278,14 +315,48 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
             smallvec![a.owned()]
         }
         (Linalg::Det, []) => smallvec![each(&[])],
-        (Linalg::Slogdet, []) => smallvec![each(&[]), each(&[])],
+        (Linalg::Slogdet, []) => smallvec![each(&[]), each_real(&[])],
         (Linalg::Cofactor, directions) => {
             ensure!(directions.iter().all(|&e| e == a), Shape, "each direction must be {a}");
             smallvec![a.owned()]
         }
         (Linalg::Qr, []) => smallvec![each(&[m, rank()?]), each(&[rank()?, n])],
-        (Linalg::Svd, []) => smallvec![each(&[m, rank()?]), each(&[rank()?]), each(&[rank()?, n])],
-        (Linalg::Eigh, []) => smallvec![each(&[n]), a.owned()],
+        (Linalg::Svd, []) => smallvec![each(&[m, rank()?]), each_real(&[rank()?]), each(&[rank()?, n])],
+        (Linalg::Eigh, []) => smallvec![each_real(&[n]), a.owned()],
+        (Linalg::Eig, []) => smallvec![each(&[n]), a.owned()],
         _ => return Err(error!(Value, "it does not take {} operands", rest.len() + 1)),
     })
+}
+
+/// The complex type that has these parts.
+fn paired(re: TypeRef, im: TypeRef) -> Result<Type> {
+    re.among(FLOATS)?.same_dtype(im)?;
+    ensure!(re.shape == im.shape, Shape, "the parts {re} and {im} differ in shape");
+    Ok(re.with_dtype(re.dtype.to_complex()))
+}
+
+fn transformed(kind: Fourier, dim: usize, operands: &[TypeRef]) -> Result<Types> {
+    let mut result = match (kind, operands) {
+        (Fourier::FromReal, [x]) => paired(*x, *x)?,
+        (Fourier::Forward | Fourier::Backward | Fourier::ToReal(_), [re, im]) => paired(*re, *im)?,
+        _ => return Err(error!(Value, "it does not take {} operands", operands.len())),
+    };
+    let size = operands[0].size(dim)?;
+    let bins = |length: usize| {
+        ensure!(length > 0, Value, "a transform cannot have the length 0");
+        Size::new(length / 2 + 1)
+    };
+    match kind {
+        Fourier::Forward | Fourier::Backward => {}
+        Fourier::FromReal => {
+            let dynamic = || error!(Shape, "it cannot halve the dynamic size {size}");
+            result.shape[dim] = bins(size.get().ok_or_else(dynamic)?)?;
+        }
+        Fourier::ToReal(length) => {
+            ensure!(size == bins(length)?, Shape, "{size} bins do not make a signal of length {length}");
+            (result.dtype, result.shape[dim]) = (operands[0].dtype, Size::new(length)?);
+        }
+    }
+    element_count(&result.shape)?;
+    Ok(result.parts().collect())
 }

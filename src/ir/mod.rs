@@ -1,6 +1,8 @@
 //! The tensor IR as plain data: dtypes, sizes, primitives, and the rule that gives each its result type.
 
 mod absence;
+mod any_element;
+mod complex;
 mod dtype;
 mod effect;
 mod infer;
@@ -10,14 +12,17 @@ mod size_arithmetic;
 mod symbols;
 mod view;
 
+pub use any_element::AnyElement;
 pub use dtype::{DType, Element};
 pub use size::Size;
 
+pub(crate) use complex::Recipe;
 pub(crate) use dtype::Scalar;
 pub(crate) use effect::Effects;
 pub(crate) use infer::{Type, TypeRef, Types};
 pub(crate) use primitive::{
-    Binary, Combine, Comparison, Contraction, Cumulative, Family, Labels, Linalg, Primitive, Reduction, Unary,
+    Binary, Combine, Comparison, Contraction, Cumulative, Family, Fourier, Labels, Linalg, Part, Primitive, Reduction,
+    Unary,
 };
 pub(crate) use size::{Dims, Shape, broadcast, element_count, known, short_list, sizes};
 pub(crate) use symbols::{Polynomial, Symbols};

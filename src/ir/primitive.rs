@@ -91,6 +91,29 @@ pub(crate) enum Primitive {
     /// and an entry of the result is absent if all its terms are.
     StrongContract(Contraction, [bool; 2]),
     Linalg(Linalg),
+
+    /// One part of a complex number, as a float.
+    Part(Part),
+    /// `(re, im) -> z`, of one shape.
+    Complex,
+    /// A Fourier transform along a dimension, with no factor. A complex operand or result is two floats: its parts.
+    Fourier(Fourier, usize),
+    /// A primitive on complex numbers that has a kernel of its own, with each of them as two floats. It occurs only
+    /// in a `Recipe`, and never in a graph.
+    OnParts(Box<Primitive>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Fourier {
+    /// `y[k] = Σ x[j] exp(-2πi jk / n)`.
+    Forward,
+    /// The same with the other sign.
+    Backward,
+    /// The first n / 2 + 1 bins of `Forward`, for a real `x`.
+    FromReal,
+    /// `Backward` of the Hermitian spectrum of this length that starts with these bins. It does not read the
+    /// imaginary part of a bin that is its own mirror image.
+    ToReal(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -198,6 +221,10 @@ named! {
 }
 
 named! {
+    Part { Real "real", Imag "imag", }
+}
+
+named! {
     Comparison { Eq "eq", Ne "ne", Lt "lt", Le "le", }
 }
 
@@ -251,6 +278,9 @@ named! {
         /// `(residual, tolerance, steps) -> 1`, all 1 × 1, without a derivative. Fails unless the residual of an
         /// iterative solver is within its tolerance.
         Converged "converged",
+        /// `a -> (values [n], vectors [n, n])` of a complex matrix. Each vector has an arbitrary factor, so only what
+        /// does not depend on that has a derivative. The same goes for the phases in a complex `Svd` or `Eigh`.
+        Eig "eig",
     }
 }
 
@@ -290,6 +320,13 @@ impl Primitive {
             Self::Contract(_) => "contract",
             Self::StrongContract(..) => "strong_contract",
             Self::Linalg(operation) => operation.name(),
+            Self::Part(part) => part.name(),
+            Self::Complex => "complex",
+            Self::Fourier(Fourier::Forward, _) => "fft",
+            Self::Fourier(Fourier::Backward, _) => "ifft",
+            Self::Fourier(Fourier::FromReal, _) => "rfft",
+            Self::Fourier(Fourier::ToReal(_), _) => "irfft",
+            Self::OnParts(primitive) => primitive.name(),
         }
     }
 
@@ -318,6 +355,9 @@ impl Primitive {
             Self::Contract(equation) | Self::StrongContract(equation, _) => list![equation],
             Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Detach | Self::Active => vec![],
             Self::IsAbsent | Self::View(View::Diagonal) | Self::Linalg(_) => vec![],
+            Self::Fourier(Fourier::ToReal(length), dim) => list![dim, length],
+            Self::Fourier(_, dim) => list![dim],
+            Self::Part(_) | Self::Complex | Self::OnParts(_) => vec![],
         };
         if let derivatives @ [_, ..] = self.derivative_operands() {
             attributes.extend(list![derivatives]);

@@ -21,6 +21,7 @@ mod sealed {
 
     pub struct Lengths(pub SmallVec<[Length; 4]>);
 
+    #[derive(Clone, Debug)]
     pub struct AxisList {
         /// `None` stands for all.
         pub dims: Option<SmallVec<[isize; 4]>>,

@@ -15,7 +15,35 @@ pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
         (Mul | Minimum, DType::Bool) => (And, DType::Bool),
         unchanged => unchanged,
     };
+    if dtype.is_complex() {
+        return complex_binary(function, a, b, dtype);
+    }
     bind(Primitive::Binary(function), [a.into_tensor(dtype), b.into_tensor(dtype)])
+}
+
+/// A real factor or divisor acts on each part. That is half the work, and no 0 of its own meets an infinite part.
+#[inline(never)]
+#[track_caller]
+fn complex_binary(function: Binary, a: Value, b: Value, dtype: DType) -> Tensor {
+    use Binary::{Div, Mul, Scale, ScaleBoth, Unscale};
+    let apply = Primitive::Binary(function);
+    match (function, a.is_complex(), b.is_complex()) {
+        (Mul | Scale | ScaleBoth | Div | Unscale, true, false) => {
+            let ([re, im], b) = (a.into_tensor(dtype).to_parts(), b.into_tensor(dtype.to_real()));
+            Tensor::from_parts([bind(apply.clone(), [re, b.clone()]), bind(apply, [im, b])])
+        }
+        (Mul | Scale | ScaleBoth, false, true) => {
+            let (a, [re, im]) = (a.into_tensor(dtype.to_real()), b.into_tensor(dtype).to_parts());
+            Tensor::from_parts([bind(apply.clone(), [a.clone(), re]), bind(apply, [a, im])])
+        }
+        _ => bind(apply, [a.into_tensor(dtype), b.into_tensor(dtype)]),
+    }
+}
+
+/// The number as an exponent that is worth multiplying out.
+fn small_whole(number: Scalar) -> Option<i32> {
+    let z = number.to_complex::<f64>();
+    (z.im == 0.0 && z.re.fract() == 0.0 && z.re.abs() <= 64.0).then_some(z.re as i32)
 }
 
 #[track_caller]
@@ -93,7 +121,7 @@ methods! {
 
 impl Tensor {
     /// Each element to the power `exponent`. With a whole exponent, 0 is an ordinary point of every
-    /// derivative, as it is for a polynomial.
+    /// derivative, as it is for a polynomial. A complex power is exp(b log a).
     ///
     /// # Panics
     /// If the shapes do not broadcast, or f32 meets f64.
@@ -104,8 +132,15 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
+        let is_two = |number: Scalar| !number.dtype().is_complex() && number.cast(DType::F64) == Scalar::F64(2.0);
         match Value::of(exponent) {
-            Value::Number(two) if self.dtype().is_float() && two.cast(DType::F64) == Scalar::F64(2.0) => self.square(),
+            Value::Number(number)
+                if self.dtype().is_complex()
+                    && let Some(whole) = small_whole(number) =>
+            {
+                operation("pow", &[self], || self.whole_power(whole))
+            }
+            Value::Number(two) if self.dtype().is_float() && is_two(two) => self.square(),
             exponent => binary(Binary::Pow, Value::of(self), exponent),
         }
     }

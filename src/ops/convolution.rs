@@ -94,7 +94,7 @@ impl<const N: usize> Sliding<N> {
     /// `[batch, channels, n1..nN]` to `[batch, channels, count1..countN, size1..sizeN]`, where the batch is
     /// optional.
     fn windows(&self, x: &Tensor, sizes: [usize; N], outside: f64) -> Tensor {
-        x.require_float();
+        x.require_differentiable();
         require!(
             x.ndim() == N + 1 || x.ndim() == N + 2,
             Shape,

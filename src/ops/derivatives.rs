@@ -5,7 +5,7 @@
 
 use super::Operand;
 use super::binary::binary;
-use super::operand::Value;
+use super::operand::{Value, fractional};
 use crate::ir::{Binary, DType, Primitive, Scalar, Type, Unary};
 use crate::tensor::{Tensor, bind};
 
@@ -20,12 +20,12 @@ impl Type {
 impl Tensor {
     /// This value as a derivative, with every entry present.
     pub(crate) fn into_derivative(self) -> Self {
-        if self.dtype().is_float() { bind(Primitive::Unary(Unary::AsDerivative), [self]) } else { self }
+        if self.dtype().is_differentiable() { bind(Primitive::Unary(Unary::AsDerivative), [self]) } else { self }
     }
 
     /// This derivative as a user sees it, with 0 for what is absent.
     pub(crate) fn into_value(self) -> Self {
-        if self.dtype().is_float() { bind(Primitive::Unary(Unary::AsValue), [self]) } else { self }
+        if self.dtype().is_differentiable() { bind(Primitive::Unary(Unary::AsValue), [self]) } else { self }
     }
 
     pub(crate) fn is_absent(&self) -> Self {
@@ -34,12 +34,17 @@ impl Tensor {
 
     /// This derivative, absent where `mask` is false.
     pub(crate) fn only_where(self, mask: &Self) -> Self {
-        mask.if_else(self, -0.0)
+        let absent = self.absent_entry();
+        mask.if_else(self, absent)
     }
 
     /// This derivative, absent where `mask` is true.
     pub(crate) fn except_where(self, mask: &Self) -> Self {
-        mask.if_else(-0.0, self)
+        mask.if_else(self.absent_entry(), self)
+    }
+
+    fn absent_entry(&self) -> Value {
+        Value::Number(Scalar::absent(fractional(self.dtype())))
     }
 
     /// What ordinary arithmetic made of derivatives, as a derivative. It is absent where `had_nothing`: where all
@@ -71,10 +76,22 @@ impl Tensor {
         self.scale(-1.0)
     }
 
-    /// This derivative in another float dtype. An entry that underflows stays present.
+    /// The conjugate of this derivative.
+    pub(crate) fn conjugated(self) -> Self {
+        if self.dtype().is_complex() { Self::from_parts([self.real(), self.imag().negated()]) } else { self }
+    }
+
+    /// This derivative in another dtype. An entry that underflows stays present. A real one has no imaginary part.
     pub(crate) fn converted(self, dtype: DType) -> Self {
         match (self.dtype(), dtype) {
             (DType::F64, DType::F32) => self.to_dtype(dtype).into_derivative().except_where(&self.is_absent()),
+            (from, to) if from == to => self,
+            (DType::C64 | DType::C128, DType::C64 | DType::C128) => self.map_parts(|t| t.converted(dtype.to_real())),
+            (DType::C64 | DType::C128, _) => self.real().converted(dtype),
+            (_, DType::C64 | DType::C128) => {
+                let absent = Type::new(dtype.to_real(), self.sizes()).absent();
+                Self::from_parts([self.converted(dtype.to_real()), absent])
+            }
             _ => self.to_dtype(dtype),
         }
     }

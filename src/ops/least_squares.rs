@@ -5,10 +5,10 @@ use crate::error::require;
 use crate::ir::DType;
 use crate::tensor::Tensor;
 
-/// The pseudo-inverse as `right · core⁻¹ · leftᵀ`.
+/// The pseudo-inverse as `right · core⁻¹ · leftᴴ`.
 ///
 /// With constant singular vectors u and v, the columns of `left` = a v / s span the range of a, and those of
-/// `right` = aᵀ u / s that of aᵀ. They still do for every nearby matrix of the same rank, so this formula has
+/// `right` = aᴴ u / s that of aᴴ. They still do for every nearby matrix of the same rank, so this formula has
 /// all the derivatives of the pseudo-inverse, also where singular values repeat and the vectors have none.
 struct PseudoInverse {
     left: Tensor,
@@ -19,13 +19,13 @@ struct PseudoInverse {
 impl PseudoInverse {
     fn of(a: &Tensor) -> Self {
         let (u, s, vh) = a.detach().svd();
-        let epsilon = if a.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let epsilon = if s.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
         let noise = s.peak(&[s.ndim() - 1]) * epsilon;
         let is_noise = s.le(&noise * a.size(-2)) | s.le(noise * a.size(-1));
         let divisors = is_noise.if_else(f64::INFINITY, s).unsqueeze(-2);
-        let (left, right) = (a.matmul(&vh.t()) / &divisors, a.t().matmul(&u) / divisors);
+        let (left, right) = (a.matmul(&vh.adjoint()) / &divisors, a.adjoint().matmul(&u) / divisors);
         // The columns for noise are 0, and ones in their place keep the core regular.
-        Self { core: left.t().matmul(a).matmul(&right) + is_noise.diag_embed(), left, right }
+        Self { core: left.adjoint().matmul(a).matmul(&right) + is_noise.diag_embed(), left, right }
     }
 }
 
@@ -37,7 +37,7 @@ impl Tensor {
     /// of the same rank: in any other direction the pseudo-inverse jumps.
     ///
     /// # Panics
-    /// Unless these are matrices of floats.
+    /// Unless these are matrices of floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -47,7 +47,7 @@ impl Tensor {
     pub fn pinv(&self) -> Self {
         operation("pinv", &[self], || {
             let PseudoInverse { left, core, right } = PseudoInverse::of(self);
-            right.matmul(&core.solve(&left.t()))
+            right.matmul(&core.solve(&left.adjoint()))
         })
     }
 
@@ -55,7 +55,7 @@ impl Tensor {
     /// A 1-d `rhs` is a vector; any other is a matrix or a batch of them. Batches broadcast.
     ///
     /// # Panics
-    /// Unless these are matrices of floats, and `rhs` has their dtype and as many rows.
+    /// Unless these are matrices of floats or complex numbers, and `rhs` has their dtype and as many rows.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -69,7 +69,7 @@ impl Tensor {
             let PseudoInverse { left, core, right } = PseudoInverse::of(self);
             rhs.as_columns(|rhs| {
                 require!(rhs.size(-2) == self.size(-2), Shape, "the two sides differ in their number of rows");
-                right.matmul(&core.solve(&left.t().matmul(rhs)))
+                right.matmul(&core.solve(&left.adjoint().matmul(rhs)))
             })
         })
     }

@@ -45,10 +45,10 @@ impl Triangular {
 }
 
 impl Tensor {
-    /// The lower triangular l with l lᵀ = (a + aᵀ) / 2, which is a if that is symmetric.
+    /// The lower triangular l with l lᴴ = (a + aᴴ) / 2, which is a if that is symmetric or Hermitian.
     ///
     /// # Panics
-    /// Unless the matrices are square floats, and positive definite.
+    /// Unless the matrices are square floats or complex numbers, and positive definite.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -56,6 +56,12 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn cholesky(&self) -> Self {
+        if self.dtype().is_complex() {
+            return operation("cholesky", &[self], || {
+                let factor = self.through_real_form(Self::cholesky);
+                Self::from_parts([factor.real(), factor.imag().tril(-1)])
+            });
+        }
         let [factor] = self.factored(Linalg::Cholesky);
         factor
     }
@@ -64,7 +70,7 @@ impl Tensor {
     /// or a batch of them. Batches broadcast.
     ///
     /// # Panics
-    /// Unless the matrices are square floats and `rhs` has their dtype and as many rows; if one is singular.
+    /// Unless the matrices are square floats or complex numbers and `rhs` has their dtype and as many rows; if one is singular.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -99,7 +105,7 @@ impl Tensor {
     /// The inverse. To apply it, [`solve`](Self::solve) is faster and more accurate.
     ///
     /// # Panics
-    /// Unless the matrices are square floats; if one is singular.
+    /// Unless the matrices are square floats or complex numbers; if one is singular.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -113,7 +119,7 @@ impl Tensor {
     /// The determinant. Singular matrices are ordinary points of every derivative.
     ///
     /// # Panics
-    /// Unless the matrices are square floats.
+    /// Unless the matrices are square floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -126,10 +132,10 @@ impl Tensor {
     }
 
     /// The sign of the determinant and the logarithm of its magnitude, even where it overflows. A singular
-    /// matrix gives 0 and -∞, and a slope that is NaN.
+    /// matrix gives 0 and -∞, and a slope that is NaN. The sign of a complex determinant is its [`sgn`](Self::sgn).
     ///
     /// # Panics
-    /// Unless the matrices are square floats.
+    /// Unless the matrices are square floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -145,7 +151,7 @@ impl Tensor {
     /// There is no derivative where the leading columns are linearly dependent.
     ///
     /// # Panics
-    /// Unless these are matrices of floats.
+    /// Unless these are matrices of floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -157,12 +163,12 @@ impl Tensor {
         self.factored(Linalg::Qr).into()
     }
 
-    /// The thin `(u, s, vh)`, with a = u diag(s) vh and `s` descending.
+    /// The thin `(u, s, vh)`, with a = u diag(s) vh and `s` real and descending.
     ///
     /// Where singular values repeat, the slope of `s` is finite, and that of the vectors is NaN.
     ///
     /// # Panics
-    /// Unless these are matrices of floats.
+    /// Unless these are matrices of floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -171,16 +177,23 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn svd(&self) -> (Self, Self, Self) {
-        self.factored(Linalg::Svd).into()
+        let [u, s, vh] = self.factored(Linalg::Svd);
+        if !self.dtype().is_complex() {
+            return (u, s, vh);
+        }
+        operation("svd", &[self], || {
+            let phases = u.column_phases();
+            (u * phases.conj(), s, vh * phases.t())
+        })
     }
 
-    /// The ascending eigenvalues, and the eigenvectors as columns, of (a + aᵀ) / 2, which is a if that is
-    /// symmetric.
+    /// The ascending eigenvalues, and the eigenvectors as columns, of (a + aᴴ) / 2, which is a if that is
+    /// symmetric or Hermitian. The eigenvalues are real.
     ///
     /// Where eigenvalues repeat, their slope is finite, and that of the vectors is NaN.
     ///
     /// # Panics
-    /// Unless the matrices are square floats.
+    /// Unless the matrices are square floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -189,13 +202,17 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn eigh(&self) -> (Self, Self) {
-        self.factored(Linalg::Eigh).into()
+        let [values, vectors] = self.factored(Linalg::Eigh);
+        if !self.dtype().is_complex() {
+            return (values, vectors);
+        }
+        operation("eigh", &[self], || (values, vectors.column_phases().conj() * &vectors))
     }
 
     /// The matrix exponential.
     ///
     /// # Panics
-    /// Unless the matrices are square floats.
+    /// Unless the matrices are square floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -204,12 +221,15 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn matrix_exp(&self) -> Self {
+        if self.dtype().is_complex() {
+            return operation("matrix_exp", &[self], || self.through_real_form(Self::matrix_exp));
+        }
         let [exponential] = self.factored(Linalg::MatrixExp);
         exponential
     }
 
     #[track_caller]
-    fn factored<const N: usize>(&self, kind: Linalg) -> [Self; N] {
+    pub(super) fn factored<const N: usize>(&self, kind: Linalg) -> [Self; N] {
         let results = bind_all(&Primitive::Linalg(kind).into(), [self.clone()].into_iter().collect());
         std::array::from_fn(|at| results[at].clone())
     }
@@ -232,6 +252,9 @@ impl Tensor {
     pub(crate) fn solved(&self, solver: Linalg, rhs: &Self) -> Self {
         let (order, rows, columns) = (self.order(), rhs.size(-2), rhs.size(-1));
         require!(rows == order, Shape, "the matrix is of order {order}, but the right-hand side has {rows}");
+        if self.dtype().is_complex() {
+            return self.solved_in_real_form(solver, rhs);
+        }
         let batch = broadcast(&self.sizes()[..self.ndim() - 2], &rhs.sizes()[..rhs.ndim() - 2]).or_raise();
         let (shared, own) = batch.split_at(rhs.ndim().saturating_sub(self.ndim()));
         let shape = |batch: &[Size], last: &[Size]| batch.iter().chain(last).copied().collect::<Shape>();

@@ -3,12 +3,15 @@
 mod args;
 mod assemble;
 mod binary;
+mod complex;
+mod complex_linalg;
 mod convolution;
 mod create;
 mod derivatives;
 mod einsum;
 mod factored;
 mod finite;
+mod fourier;
 mod indexing;
 mod integers;
 mod layers;
@@ -36,6 +39,7 @@ mod writes;
 pub use args::{Axes, Dim, Extent, IntoShape, Keep};
 pub use convolution::{Conv, Pool};
 pub use einsum::einsum;
+pub use fourier::{Fft, FftNorm};
 pub use layers::Attention;
 pub use linalg::Triangular;
 pub use losses::{BinaryCrossEntropy, CrossEntropy};
@@ -69,7 +73,16 @@ fn blame(error: Error, name: &str, operands: &[&Tensor]) -> Error {
 
 impl Tensor {
     fn require_float(&self) {
-        require!(self.dtype().is_float(), DType, "it takes f32 or f64; convert with `to_dtype`");
+        let way_out = if self.dtype().is_complex() { self.ty().way_out() } else { "convert with `to_dtype`" };
+        require!(self.dtype().is_float(), DType, "it takes f32 or f64; {way_out}");
+    }
+
+    fn require_differentiable(&self) {
+        require!(
+            self.dtype().is_differentiable(),
+            DType,
+            "it takes f32 or f64, or complex numbers; convert with `to_dtype`"
+        );
     }
 
     fn require_dtype_of(&self, other: &Self) {

@@ -9,13 +9,16 @@ use crate::tensor::{Tensor, bind};
 
 reductions! {
     /// The Euclidean norm of all elements, even where their squares overflow or underflow. The slope at 0
-    /// is 0, and higher derivatives there are NaN. Any dtype but a float is an error.
+    /// is 0, and higher derivatives there are NaN. It takes floats and complex numbers.
     norm, norm_dim: [[3.0, 4.0], [0.0, 12.0]] => "13.00000", "[5.00000, 12.00000]", Tensor::length;
 
-    /// The sum of the squares of all elements. Unlike the square of [`norm`](Self::norm), it has a
+    /// The sum of |x|² over all elements. Unlike the square of [`norm`](Self::norm), it has a
     /// curvature at 0. A mask is an error.
     norm_squared, norm_squared_dim: [[1, 2], [3, 4]] => "30", "[5, 25]",
-        |x, dims| x.square().reduced(Sum, dims);
+        |x, dims| match x.dtype().is_complex() {
+            true => (x.real().square() + x.imag().square()).reduced(Sum, dims),
+            false => x.square().reduced(Sum, dims),
+        };
 }
 
 /// The smallest positive and the largest finite value of a float dtype.
@@ -38,7 +41,7 @@ impl Tensor {
     /// count of what is not 0). The slope is 0 at an element that is 0, and where the norm is 0.
     ///
     /// # Panics
-    /// Unless the dtype is a float; if `p` is NaN; if `p` is infinite and there are no elements.
+    /// Unless the dtype is a float or complex; if `p` is NaN; if `p` is infinite and there are no elements.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -61,7 +64,10 @@ impl Tensor {
     }
 
     /// The Euclidean norm over `dims`, which stay with size 1.
-    fn length(&self, dims: &[usize]) -> Self {
+    pub(super) fn length(&self, dims: &[usize]) -> Self {
+        if self.dtype().is_complex() {
+            return Self::stack(&self.to_parts(), -1).length(&[dims, &[self.ndim()]].concat()).squeeze(-1);
+        }
         self.require_float();
         self.root_of(dims, |x| x.square().reduced(Sum, dims))
     }
@@ -77,6 +83,9 @@ impl Tensor {
     }
 
     fn p_length(&self, p: f64, dims: &[usize]) -> Self {
+        if self.dtype().is_complex() {
+            return if p == 2.0 { self.length(dims) } else { self.abs().p_length(p, dims) };
+        }
         self.require_float();
         require!(!p.is_nan(), Value, "p cannot be NaN");
         let extreme = if p > 0.0 { Max } else { Min };

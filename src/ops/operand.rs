@@ -1,5 +1,7 @@
 //! Operands of elementwise operations, and the dtype in which two of them meet.
 
+use num_complex::{Complex32, Complex64};
+
 use crate::error::{raise, require};
 use crate::ir::{DType, Primitive, Scalar, Size};
 use crate::tensor::{Tensor, bind};
@@ -24,7 +26,8 @@ mod sealed {
 /// `Tensor`, `&Tensor`, a number or a [`Size`].
 ///
 /// A number takes on the dtype of the tensor that it meets, unless it is of a higher kind: a float with
-/// an i64 or bool tensor gives f64, and an integer with a bool one gives i64.
+/// an i64 or bool tensor gives f64, an integer with a bool one gives i64, and a complex number makes
+/// the result complex, in the tensor's precision.
 #[diagnostic::on_unimplemented(note = "an operand is a `Tensor`, a `&Tensor`, a number or a `Size`")]
 pub trait Operand: sealed::Operand {}
 
@@ -47,6 +50,8 @@ operands! {
     &Tensor: |tensor| Value::Tensor(tensor.clone());
     f64: |number| Value::Number(Scalar::F64(number));
     f32: |number| Value::Number(Scalar::F32(number));
+    Complex64: |number| Value::Number(Scalar::C128(number));
+    Complex32: |number| Value::Number(Scalar::C64(number));
     i64: |number| Value::Number(Scalar::I64(number));
     i32: |number| Value::Number(Scalar::I64(number.into()));
     usize: |number| Value::Number(number.try_into().map_or(Scalar::F64(number as f64), Scalar::I64));
@@ -59,13 +64,15 @@ operands! {
 
 /// The higher of two dtypes.
 fn higher(a: DType, b: DType) -> DType {
-    let rank = |dtype| [DType::Bool, DType::I64, DType::F32, DType::F64].iter().position(|&d| d == dtype);
-    if rank(a) >= rank(b) { a } else { b }
+    let rank =
+        |dtype: DType| [DType::Bool, DType::I64, DType::F32, DType::F64].iter().position(|&d| d == dtype.to_real());
+    let precision = if rank(a) >= rank(b) { a } else { b };
+    if a.is_complex() || b.is_complex() { precision.to_complex() } else { precision }
 }
 
 /// The dtype of a function that gives fractions.
 pub(super) fn fractional(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { DType::F64 }
+    if dtype.is_differentiable() { dtype } else { DType::F64 }
 }
 
 impl Value {
@@ -73,6 +80,13 @@ impl Value {
     #[track_caller]
     pub(super) fn of(operand: impl Operand) -> Self {
         operand.value()
+    }
+
+    pub(super) fn is_complex(&self) -> bool {
+        match self {
+            Self::Tensor(tensor) => tensor.dtype().is_complex(),
+            Self::Number(number) => number.dtype().is_complex(),
+        }
     }
 
     /// The dtype in which the operation `name` takes this and `other`.
@@ -83,7 +97,8 @@ impl Value {
             (Self::Number(a), Self::Number(b)) => higher(a.dtype(), b.dtype()),
             (Self::Tensor(tensor), Self::Number(number)) | (Self::Number(number), Self::Tensor(tensor)) => {
                 match (tensor.dtype(), number.dtype()) {
-                    (dtype, _) if dtype.is_float() => dtype,
+                    (dtype, kind) if kind.is_complex() => dtype.to_complex(),
+                    (dtype, _) if dtype.is_differentiable() => dtype,
                     (_, kind) if kind.is_float() => DType::F64,
                     (dtype, kind) => higher(dtype, kind),
                 }
@@ -91,7 +106,9 @@ impl Value {
             (Self::Tensor(a), Self::Tensor(b)) => match (a.dtype(), b.dtype()) {
                 (left, right) if left == right || b.is_symbolic_zero() => left,
                 (_, right) if a.is_symbolic_zero() => right,
-                (left, right) if left.is_float() && right.is_float() => {
+                (left, right)
+                    if left.is_differentiable() && right.is_differentiable() && left.to_real() != right.to_real() =>
+                {
                     raise!(DType, "{name}: {} and {} differ in dtype; convert one with `to_dtype`", a.ty(), b.ty())
                 }
                 (left, right) => higher(left, right),
@@ -116,8 +133,9 @@ impl Value {
             Self::Tensor(tensor) => (tensor.dtype(), false),
             Self::Number(number) => (number.dtype(), true),
         };
-        let fits = match (own.is_float(), dtype.is_float()) {
-            (true, true) => is_number || own == dtype,
+        let fits = match (own.is_differentiable(), dtype.is_differentiable()) {
+            _ if own.is_complex() && !dtype.is_complex() => false,
+            (true, true) => is_number || own.to_real() == dtype.to_real(),
             _ => higher(own, dtype) == dtype,
         };
         require!(fits, DType, "cannot put {own} values into a tensor of {dtype}; convert one with `to_dtype`");

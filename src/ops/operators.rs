@@ -2,6 +2,8 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
 
+use num_complex::Complex64;
+
 use super::Operand;
 use super::binary::binary;
 use super::operand::Value;
@@ -23,18 +25,17 @@ macro_rules! binary_operator {
 }
 
 macro_rules! binary_operators {
-    ($($Trait:ident $method:ident $function:ident $Number:ty),*) => {$(
+    ($($Trait:ident $method:ident $function:ident $($Number:ident)+),*) => {$(
         binary_operator!($Trait $method $function:
             <T> Tensor, T;
             <T> &Tensor, T;
-            <> $Number, Tensor;
-            <> $Number, &Tensor;
+            $(<> $Number, Tensor; <> $Number, &Tensor;)+
         );
     )*};
 }
 
-// Only `f64` on the left: with `f32` too, `(2.0 * &x).sin()` would not infer.
-binary_operators!(Add add Add f64, Sub sub Sub f64, Mul mul Mul f64, Div div Div f64);
+// Only one float on the left: with `f32` too, `(2.0 * &x).sin()` would not infer.
+binary_operators!(Add add Add f64 Complex64, Sub sub Sub f64 Complex64, Mul mul Mul f64 Complex64, Div div Div f64 Complex64);
 binary_operators!(BitAnd bitand And bool, BitOr bitor Or bool, BitXor bitxor Xor bool);
 
 macro_rules! unary_operators {

@@ -101,7 +101,7 @@ impl Tensor {
             require!(is_table, Shape, "the knots and their values must be vectors of one length, and not empty");
             let dtype = [self, xp, fp].map(Self::dtype).into_iter().find(|dtype| dtype.is_float());
             let as_float = |x: &Self| match dtype {
-                Some(dtype) if !x.dtype().is_float() => x.to_dtype(dtype),
+                Some(dtype) if !x.dtype().is_differentiable() => x.to_dtype(dtype),
                 _ => x.to_float(),
             };
             let (x, xp, fp) = (as_float(&self.as_vector()), as_float(xp), as_float(fp));

@@ -12,7 +12,7 @@ use crate::tensor::Tensor;
 
 reductions! {
     /// The mean of all elements, which is NaN for none. It is finite even where their sum overflows.
-    /// Any dtype but a float is an error.
+    /// It takes floats and complex numbers.
     mean, mean_dim: [[1.0, 2.0], [3.0, 4.0]] => "2.50000", "[1.50000, 3.50000]", Tensor::averaged;
 }
 
@@ -21,7 +21,7 @@ impl Tensor {
     /// 1 gives the sample variance, and 0 the population's. With too few elements it is NaN or ∞.
     ///
     /// # Panics
-    /// Unless the dtype is a float.
+    /// Unless the dtype is a float or complex. The result is real.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -47,7 +47,7 @@ impl Tensor {
     /// elements are equal.
     ///
     /// # Panics
-    /// Unless the dtype is a float.
+    /// Unless the dtype is a float or complex.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -129,10 +129,13 @@ impl Tensor {
 
     /// n - `correction`, but at least 0.
     fn degrees_of_freedom(&self, dims: &[usize], correction: usize) -> Self {
-        (Value::of(self.count_along(dims)).into_tensor(self.dtype()) - correction).relu()
+        (Value::of(self.count_along(dims)).into_tensor(self.dtype().to_real()) - correction).relu()
     }
 
     fn variance(&self, dims: &[usize], correction: usize) -> Self {
+        if self.dtype().is_complex() {
+            return self.real().variance(dims, correction) + self.imag().variance(dims, correction);
+        }
         if self.count_along(dims) == 0 {
             return self.averaged(dims);
         }
@@ -141,16 +144,22 @@ impl Tensor {
     }
 
     fn deviation(&self, dims: &[usize], correction: usize) -> Self {
-        self.require_float();
+        self.require_differentiable();
         if self.count_along(dims) == 0 {
-            return self.averaged(dims);
+            return self.real().averaged(dims);
         }
         let count = self.degrees_of_freedom(dims, correction);
+        if self.dtype().is_complex() {
+            return (self * 0.5).centered(dims).length(dims) / count.sqrt() * 2.0;
+        }
         // Halved, so that the deviations fit.
         (self * 0.5).centered(dims).root_of(dims, |x| x.square().reduced(Sum, dims) / &count) * 2.0
     }
 
     pub(super) fn averaged(&self, dims: &[usize]) -> Self {
+        if self.dtype().is_complex() {
+            return self.map_parts(|part| part.averaged(dims));
+        }
         self.require_float();
         let count = self.count_along(dims);
         self.shortcut(|| self.reduced(Sum, dims) / count, f64::is_finite).unwrap_or_else(|| {

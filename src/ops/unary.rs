@@ -28,9 +28,10 @@ macro_rules! methods {
 }
 
 methods! {
-    /// |x|. The slope at 0 is 0. A mask is an error.
-    abs([-2, 3]) = "[2, 3]", |x| x.unary(Unary::Abs);
-    /// -1, 0 or 1, and 0 for NaN. The slope is 0 everywhere. A mask is an error.
+    /// |x|, which is real. The slope at 0 is 0. A mask is an error.
+    abs([-2, 3]) = "[2, 3]", |x| if x.dtype().is_complex() { x.real().hypot(x.imag()) } else { x.unary(Unary::Abs) };
+    /// -1, 0 or 1, and 0 for NaN. The slope is 0 everywhere. A mask is an error, and a complex number takes
+    /// [`sgn`](Self::sgn).
     sign([-2, 0, 3]) = "[-1, 0, 1]", |x| x.unary(Unary::Sign);
     /// x². A mask is an error.
     square([-2, 3]) = "[4, 9]", |x| x.unary(Unary::Square);
@@ -49,68 +50,71 @@ methods! {
     round([1.5, 2.5]) = "[2.00000, 2.00000]", |x| x.rounded(Unary::Round);
 
     /// √x: NaN below 0. The slope at 0 is ∞.
-    sqrt([4.0, -1.0]) = "[2.00000, NaN]", |x| x.real(Unary::Sqrt);
+    sqrt([4.0, -1.0]) = "[2.00000, NaN]", |x| x.fractional(Unary::Sqrt);
     /// 1 / √x: ∞ at 0, and NaN below.
     rsqrt([4.0, 0.0]) = "[0.50000, inf]", |x| 1.0 / x.sqrt();
     /// 1 / x.
     reciprocal([4.0, 0.0]) = "[0.25000, inf]", |x| 1.0 / x;
     /// eˣ.
-    exp([0.0, 1.0]) = "[1.00000, 2.71828]", |x| x.real(Unary::Exp);
+    exp([0.0, 1.0]) = "[1.00000, 2.71828]", |x| x.fractional(Unary::Exp);
     /// 2ˣ.
-    exp2([-1.0, 3.0]) = "[0.50000, 8.00000]", |x| x.real(Unary::Exp2);
+    exp2([-1.0, 3.0]) = "[0.50000, 8.00000]", |x| x.fractional(Unary::Exp2);
     /// eˣ - 1, accurate near 0.
-    expm1([0.0, 1.0]) = "[0.00000, 1.71828]", |x| x.real(Unary::Expm1);
+    expm1([0.0, 1.0]) = "[0.00000, 1.71828]", |x| x.fractional(Unary::Expm1);
     /// The natural logarithm: -∞ at 0, and NaN below.
-    log([2.0, 0.0]) = "[0.69315, -inf]", |x| x.real(Unary::Log);
+    log([2.0, 0.0]) = "[0.69315, -inf]", |x| x.fractional(Unary::Log);
     /// The logarithm to base 2: -∞ at 0, and NaN below.
-    log2([8.0, 0.0]) = "[3.00000, -inf]", |x| x.real(Unary::Log2);
+    log2([8.0, 0.0]) = "[3.00000, -inf]", |x| x.fractional(Unary::Log2);
     /// The logarithm to base 10: -∞ at 0, and NaN below.
-    log10([100.0, 0.0]) = "[2.00000, -inf]", |x| x.real(Unary::Log10);
+    log10([100.0, 0.0]) = "[2.00000, -inf]", |x| x.fractional(Unary::Log10);
     /// log(1 + x), accurate near 0: -∞ at -1, and NaN below.
-    log1p([1.0, -1.0]) = "[0.69315, -inf]", |x| x.real(Unary::Log1p);
+    log1p([1.0, -1.0]) = "[0.69315, -inf]", |x| x.fractional(Unary::Log1p);
 
     /// The sine of an angle in radians.
-    sin([0.0, 1.0]) = "[0.00000, 0.84147]", |x| x.real(Unary::Sin);
+    sin([0.0, 1.0]) = "[0.00000, 0.84147]", |x| x.fractional(Unary::Sin);
     /// The cosine of an angle in radians.
-    cos([0.0, 1.0]) = "[1.00000, 0.54030]", |x| x.real(Unary::Cos);
+    cos([0.0, 1.0]) = "[1.00000, 0.54030]", |x| x.fractional(Unary::Cos);
     /// The tangent of an angle in radians.
-    tan([0.0, 1.0]) = "[0.00000, 1.55741]", |x| x.real(Unary::Tan);
+    tan([0.0, 1.0]) = "[0.00000, 1.55741]", |x| x.fractional(Unary::Tan);
     /// The inverse sine: NaN outside -1 to 1, and infinitely steep at both.
-    asin([1.0, 2.0]) = "[1.57080, NaN]", |x| x.real(Unary::Asin);
+    asin([1.0, 2.0]) = "[1.57080, NaN]", |x| x.fractional(Unary::Asin);
     /// The inverse cosine: NaN outside -1 to 1, and infinitely steep at both.
-    acos([0.0, 2.0]) = "[1.57080, NaN]", |x| x.real(Unary::Acos);
+    acos([0.0, 2.0]) = "[1.57080, NaN]", |x| x.fractional(Unary::Acos);
     /// The inverse tangent.
-    atan([0.0, 1.0]) = "[0.00000, 0.78540]", |x| x.real(Unary::Atan);
+    atan([0.0, 1.0]) = "[0.00000, 0.78540]", |x| x.fractional(Unary::Atan);
     /// The hyperbolic sine.
-    sinh([0.0, 1.0]) = "[0.00000, 1.17520]", |x| x.real(Unary::Sinh);
+    sinh([0.0, 1.0]) = "[0.00000, 1.17520]", |x| x.fractional(Unary::Sinh);
     /// The hyperbolic cosine.
-    cosh([0.0, 1.0]) = "[1.00000, 1.54308]", |x| x.real(Unary::Cosh);
+    cosh([0.0, 1.0]) = "[1.00000, 1.54308]", |x| x.fractional(Unary::Cosh);
     /// The hyperbolic tangent.
-    tanh([0.0, 1.0]) = "[0.00000, 0.76159]", |x| x.real(Unary::Tanh);
+    tanh([0.0, 1.0]) = "[0.00000, 0.76159]", |x| x.fractional(Unary::Tanh);
     /// The inverse hyperbolic sine.
-    asinh([0.0, 1.0]) = "[0.00000, 0.88137]", |x| x.real(Unary::Asinh);
+    asinh([0.0, 1.0]) = "[0.00000, 0.88137]", |x| x.fractional(Unary::Asinh);
     /// The inverse hyperbolic cosine: NaN below 1, and infinitely steep at 1.
-    acosh([2.0, 0.0]) = "[1.31696, NaN]", |x| x.real(Unary::Acosh);
+    acosh([2.0, 0.0]) = "[1.31696, NaN]", |x| x.fractional(Unary::Acosh);
     /// The inverse hyperbolic tangent: ±∞ at ±1, and NaN beyond.
-    atanh([0.5, 1.0]) = "[0.54931, inf]", |x| x.real(Unary::Atanh);
+    atanh([0.5, 1.0]) = "[0.54931, inf]", |x| x.fractional(Unary::Atanh);
     /// sin(πx) / πx. It is 1 at 0, which is an ordinary point of every derivative.
-    sinc([0.0, 0.5]) = "[1.00000, 0.63662]", |x| bind(Primitive::Derivative(Family::Sinc, 0), [x.to_float()]);
+    sinc([0.0, 0.5]) = "[1.00000, 0.63662]", |x| match x.dtype().is_complex() {
+        true => x.complex_sinc(),
+        false => bind(Primitive::Derivative(Family::Sinc, 0), [x.to_float()]),
+    };
 
     /// The error function.
-    erf([0.0, 1.0]) = "[0.00000, 0.84270]", |x| x.real(Unary::Erf);
+    erf([0.0, 1.0]) = "[0.00000, 0.84270]", |x| x.fractional(Unary::Erf);
     /// 1 - erf(x), accurate for large x.
-    erfc([0.0, 1.0]) = "[1.00000, 0.15730]", |x| x.real(Unary::Erfc);
+    erfc([0.0, 1.0]) = "[1.00000, 0.15730]", |x| x.fractional(Unary::Erfc);
     /// The inverse of the error function: ±∞ at ±1, and NaN beyond.
-    erfinv([0.5, 1.0]) = "[0.47694, inf]", |x| x.real(Unary::Erfinv);
+    erfinv([0.5, 1.0]) = "[0.47694, inf]", |x| x.fractional(Unary::Erfinv);
     /// log |Γ(x)|: ∞ at 0, at the negative integers and at both infinities.
-    lgamma([3.0, 0.0]) = "[0.69315, inf]", |x| x.real(Unary::Lgamma);
+    lgamma([3.0, 0.0]) = "[0.69315, inf]", |x| x.fractional(Unary::Lgamma);
     /// The derivative of [`lgamma`](Self::lgamma): -∞ at 0, and NaN at the negative integers.
     digamma([1.0, 0.0]) = "[-0.57722, -inf]", |x| x.polygamma(0);
 
     /// 1 / (1 + e⁻ˣ).
-    sigmoid([0.0, 1.0]) = "[0.50000, 0.73106]", |x| x.real(Unary::Sigmoid);
+    sigmoid([0.0, 1.0]) = "[0.50000, 0.73106]", |x| x.fractional(Unary::Sigmoid);
     /// log(1 + eˣ), without overflow.
-    softplus([0.0, 1000.0]) = "[0.69315, 1000.00000]", |x| x.real(Unary::Softplus);
+    softplus([0.0, 1000.0]) = "[0.69315, 1000.00000]", |x| x.fractional(Unary::Softplus);
     /// log(sigmoid(x)), without underflow.
     logsigmoid([0.0, -1000.0]) = "[-0.69315, -1000.00000]", |x| -(-x.to_float()).softplus();
     /// x · sigmoid(x), which is 0 at -∞.
@@ -124,9 +128,12 @@ methods! {
     /// The mask of the elements that are NaN.
     isnan([1.0, f64::NAN]) = "[false, true]", |x| x.not_equal(x);
     /// The mask of the elements that are ∞ or -∞.
-    isinf([1.0, f64::INFINITY]) = "[false, true]", |x| x.detach().to_float().abs().equal(f64::INFINITY);
+    isinf([1.0, f64::INFINITY]) = "[false, true]", |x| match x.dtype().is_complex() {
+        true => x.real().isinf() | x.imag().isinf(),
+        false => x.largest_part().equal(f64::INFINITY),
+    };
     /// The mask of the elements that are neither infinite nor NaN.
-    isfinite([1.0, f64::NAN]) = "[true, false]", |x| x.detach().to_float().abs().lt(f64::INFINITY);
+    isfinite([1.0, f64::NAN]) = "[true, false]", |x| x.largest_part().lt(f64::INFINITY);
 }
 
 impl Tensor {
@@ -142,7 +149,10 @@ impl Tensor {
     }
 
     /// Converts the elements as Rust's `as` does; anything but 0 is `true`. Derivatives pass between
-    /// f32 and f64.
+    /// f32 and f64, and on to complex numbers.
+    ///
+    /// # Panics
+    /// If a complex number would lose its imaginary part: take its [`real`](Self::real) part first.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -170,19 +180,26 @@ impl Tensor {
         self.to_dtype(fractional(self.dtype()))
     }
 
+    /// The magnitude as a constant, or the larger of those of two parts. Their modulus could overflow.
+    #[track_caller]
+    pub(super) fn largest_part(&self) -> Self {
+        let x = self.detach().to_float();
+        if x.dtype().is_complex() { x.real().abs().maximum(x.imag().abs()) } else { x.abs() }
+    }
+
     #[track_caller]
     fn unary(&self, function: Unary) -> Self {
         bind(Primitive::Unary(function), [self.clone()])
     }
 
     #[track_caller]
-    fn real(&self, function: Unary) -> Self {
+    fn fractional(&self, function: Unary) -> Self {
         bind(Primitive::Unary(function), [self.to_float()])
     }
 
     #[track_caller]
     fn rounded(&self, function: Unary) -> Self {
-        if self.dtype().is_float() { self.unary(function) } else { self.clone() }
+        if self.dtype().is_differentiable() { self.unary(function) } else { self.clone() }
     }
 
     /// x · gate(x), for a gate that rises from 0 to 1. Far out that is `relu` to the last bit, while the

@@ -122,7 +122,11 @@ impl ViewMut<'_> {
 
     fn divide(&mut self, divisor: Tensor) {
         let dtype = divisor.dtype();
-        require!(dtype.is_float(), DType, "a tensor of {dtype} cannot hold a quotient; convert it with `to_dtype`");
+        require!(
+            dtype.is_differentiable(),
+            DType,
+            "a tensor of {dtype} cannot hold a quotient; convert it with `to_dtype`"
+        );
         self.store(self.read() / divisor, Combine::Set);
     }
 }

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 use smallvec::smallvec;
 
 use super::cotangent::sum_to;
-use super::{Contributions, Primals, Reads, Tangents, power};
+use super::{Contributions, Primals, Reads, Tangents, complex, power};
 use crate::error::{OrRaise, raise};
 use crate::ir::{Binary, Family, Primitive, Shape, Size, Unary, broadcast};
 use crate::tensor::{Tensor, Tensors, bind};
@@ -15,8 +15,8 @@ pub(super) fn unary_reads(function: Unary) -> Option<Reads> {
     Some(match function {
         Sign | Not | Floor | Ceil | Trunc | Round | Binade => return None,
         Neg | Vanish | AsDerivative | AsValue => Reads::NOTHING,
-        Relu | Sqrt | Root | Exp | Exp2 | Tan | Erfinv => Reads::NOTHING.and_results(),
-        Sigmoid | Tanh => Reads::EVERYTHING,
+        Relu | Sqrt | Root | Exp | Exp2 | Erfinv => Reads::NOTHING.and_results(),
+        Sigmoid | Tan | Tanh => Reads::EVERYTHING,
         Abs | Square | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Asin | Acos | Atan | Sinh | Cosh | Asinh
         | Acosh | Atanh | Erf | Erfc | Lgamma | Softplus => Reads::OPERANDS,
     })
@@ -28,7 +28,15 @@ fn unary(function: Unary, primals: &Primals, t: Tensor) -> Tensor {
     let (x, y) = (|| primals.operand(0), || primals.result(0));
     // Keeps its digits near ±1.
     let one_minus_square = || (1.0 - x()) * (1.0 + x());
+    let is_complex = t.dtype().is_complex();
     match function {
+        Tan if is_complex => t.scale(complex::sech_squared(&x().times_i())),
+        Tanh if is_complex => t.scale(complex::sech_squared(x())),
+        Asin if is_complex => t.unscale(complex::root_of_one_minus_square(x())),
+        Acos if is_complex => t.unscale(-complex::root_of_one_minus_square(x())),
+        Asinh if is_complex => t.unscale(complex::root_of_one_minus_square(&x().times_i())),
+        Acosh if is_complex => t.unscale(complex::root_of_square_minus_one(x())),
+
         Sign | Not | Floor | Ceil | Trunc | Round | Binade | Vanish => unreachable!("{} has no slope", function.name()),
         AsDerivative | AsValue => t,
         Neg => t.negated(),

@@ -4,9 +4,11 @@
 //! is `None` is absent as a whole. Single entries may be absent too, so a rule never multiplies or negates
 //! one with the ordinary operators: see `ops::derivatives`. A batch dimension is always dimension 0.
 
+mod complex;
 mod contract;
 mod cotangent;
 mod elementwise;
+mod fourier;
 mod indexing;
 mod linalg;
 mod power;
@@ -26,6 +28,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{Cumulative, Linalg, Primitive, Reduction, Size, Unary, View};
 use crate::tensor::{Tensor, Tensors, bind, bind_all};
+use complex::Cotangents;
 use primals::Reads;
 use terms::add_terms;
 
@@ -47,6 +50,7 @@ macro_rules! without_derivative {
             | Active
             | Argsort { .. }
             | SearchSorted { .. }
+            | OnParts(_)
     };
 }
 
@@ -57,7 +61,7 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
         without_derivative!() | Reduce(Reduction::ArgMax | Reduction::ArgMin, _) => {
             return None;
         }
-        Cast(dtype) if !dtype.is_float() => return None,
+        Cast(dtype) if !dtype.is_differentiable() => return None,
         Unary(function) => elementwise::unary_reads(*function)?,
         Binary(function) => elementwise::binary_reads(*function, tracked)?,
         Cast(_) | View(_) | Copy(_) | Update { .. } | Cat(_) => Reads::NOTHING,
@@ -71,6 +75,7 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
         Recurrence(_) | StrongRecurrence(_) => Reads::operand(0).and_results(),
         Linalg(self::Linalg::Converged) => return None,
         Linalg(_) => Reads::EVERYTHING,
+        Part(_) | Complex | Fourier(..) => Reads::NOTHING,
     })
 }
 
@@ -88,17 +93,18 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
     let mut only = || tangents[0].take().expect("the one differentiable operand has a tangent");
     smallvec![Some(match primitive {
         Cast(dtype) => only().converted(*dtype),
-        View(_) | Copy(_) => bind(primitive.clone(), [only()]),
+        View(_) | Copy(_) | Part(_) => bind(primitive.clone(), [only()]),
         Unary(self::Unary::Vanish) => elementwise::vanish_jvp(only()),
         Unary(_) | Derivative(..) | Binary(_) => elementwise::jvp(primitive, primals, tangents),
         Select => elementwise::select_jvp(primals, tangents),
-        Update { .. } | Cat(_) | Gather(_) | Scatter { .. } => linear_jvp(primitive, primals, tangents),
+        Update { .. } | Cat(_) | Gather(_) | Scatter { .. } | Complex => linear_jvp(primitive, primals, tangents),
         Reduce(reduction, dims) => reduce::jvp(*reduction, dims, primals, only()),
         Cumulative(kind, dim) => scan::cumulative_jvp(*kind, *dim, primals, only()),
         Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_jvp(primitive, *dim, primals, tangents),
         Contract(contraction) | StrongContract(contraction, _) =>
             contract::jvp(contraction, primitive.derivative_operands(), primals, tangents),
         Linalg(operation) => return linalg::jvp(*operation, primals, &tangents),
+        Fourier(kind, dim) => return fourier::jvp(*kind, *dim, tangents),
         without_derivative!() => return smallvec![None],
     })]
 }
@@ -107,18 +113,22 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
 fn linear_jvp(primitive: &Primitive, primals: &Primals, tangents: Tangents) -> Tensor {
     let args = tangents.into_iter().enumerate().map(|(at, tangent)| match tangent {
         Some(tangent) => tangent,
-        None if primals.ty(at).dtype.is_float() => primals.absent(at),
+        None if primals.ty(at).dtype.is_differentiable() => primals.absent(at),
         None => primals.operand(at).clone(),
     });
     bind(primitive.to_pure(), args)
 }
 
 /// What the cotangents of the results, of which at least one is present, give to each tracked operand.
-pub(crate) fn vjp(
-    primitive: &Primitive,
-    primals: &Primals,
-    mut cotangents: SmallVec<[Option<Tensor>; 1]>,
-) -> Contributions {
+#[inline]
+pub(crate) fn vjp(primitive: &Primitive, primals: &Primals, cotangents: Cotangents) -> Contributions {
+    if primals.ty(0).dtype.is_complex() && complex::has_complex_slopes(primitive) {
+        return complex::adjoint(cotangents, |conjugates| transpose(primitive, primals, conjugates));
+    }
+    transpose(primitive, primals, cotangents)
+}
+
+fn transpose(primitive: &Primitive, primals: &Primals, mut cotangents: Cotangents) -> Contributions {
     use Primitive::*;
     let mut only = || cotangents[0].take().expect("the one result has a cotangent");
     match primitive {
@@ -141,6 +151,9 @@ pub(crate) fn vjp(
             let cotangents: Tangents = cotangents.into_iter().collect();
             linalg::vjp(*operation, primals, &cotangents).into_iter().map(|g| g.map(Into::into)).collect()
         }
+        Part(part) => smallvec![Some(complex::part_vjp(*part, only()).into())],
+        Complex => complex::joining_vjp(primals, &only()),
+        Fourier(kind, dim) => fourier::vjp(*kind, *dim, primals, cotangents),
         without_derivative!() => smallvec![],
     }
 }
@@ -180,7 +193,9 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         Recurrence(dim) => on_whole_batch(Recurrence(dim + 1), args),
         StrongRecurrence(dim) => on_whole_batch(StrongRecurrence(dim + 1), args),
         Argsort { dim, descending } => on_whole_batch(Argsort { dim: dim + 1, descending }, args),
-        SearchSorted { .. } | Linalg(_) => on_whole_batch(primitive.clone(), args),
+        Fourier(kind, dim) => on_whole_batch(Fourier(kind, dim + 1), args),
+        SearchSorted { .. } | Linalg(_) | Part(_) | Complex => on_whole_batch(primitive.clone(), args),
+        OnParts(_) => unreachable!("it is never bound"),
         Full(..) | Iota(_) | Eye(..) | Basis(..) | SizeOf(_) | Reserve(_) => {
             unreachable!("it has no operand to be batched")
         }

@@ -28,6 +28,7 @@ pub(super) fn slope_by_base(a: &Tensor, b: &Tensor) -> Tensor {
 
 /// y ln a
 pub(super) fn slope_by_exponent(a: &Tensor, b: &Tensor, y: &Tensor) -> Tensor {
+    let b = &b.real();
     // 0ᵇ is constant for b > 0, and is taken to be at b = 0.
     let is_flat = a.equal(0.0) & b.ge(0.0);
     if is_flat.is_known_false() {

@@ -3,7 +3,7 @@
 use super::view::{inverse_permutation, read};
 use super::{Primals, scan};
 use crate::error::OrRaise;
-use crate::ir::{Dims, Primitive, Reduction, Shape, View, element_count};
+use crate::ir::{Dims, Primitive, Reduction, Scalar, Shape, View, element_count};
 use crate::ops::Keep;
 use crate::tensor::{Tensor, bind};
 
@@ -28,7 +28,7 @@ fn product_of_others(dims: &Dims, x: &Tensor) -> Tensor {
     let mut rows = Shape::from_slice(&moved.sizes()[..last]);
     rows.push(element_count(&moved.sizes()[last..]).or_raise());
 
-    let before = |x: &Tensor| scan::delayed(last, &x.cumprod(last), 1.0);
+    let before = |x: &Tensor| scan::delayed(last, &x.cumprod(last), Scalar::one);
     let rows = moved.reshape(&rows[..]);
     let others = zero_beats_overflow(&rows, before(&rows) * before(&rows.flip(last)).flip(last));
     read(&[View::Reshape(moved.sizes().into()), View::Permute(inverse)], others)

@@ -4,14 +4,14 @@
 use smallvec::smallvec;
 
 use super::{Contributions, Primals, Tangents, add_terms};
-use crate::ir::{Cumulative, Primitive, Shape, Size};
+use crate::ir::{Cumulative, DType, Primitive, Scalar, Shape, Size};
 use crate::tensor::{Tensor, bind};
 
 /// `x[i - 1]` along `dim`, with `first` in front.
-pub(super) fn delayed(dim: usize, x: &Tensor, first: f64) -> Tensor {
+pub(super) fn delayed(dim: usize, x: &Tensor, first: fn(DType) -> Scalar) -> Tensor {
     let mut one_entry = Shape::from_slice(x.sizes());
     one_entry[dim] = Size::ONE;
-    let first = Tensor::scalar(first).to_dtype(x.dtype()).expand(&one_entry[..]);
+    let first = Tensor::from_scalar(first(x.dtype())).expand(&one_entry[..]);
     Tensor::cat(&[first, x.clone()], dim).narrow(dim, Size::ZERO, x.sizes()[dim])
 }
 
@@ -22,14 +22,16 @@ fn recurrence(dim: usize, a: &Tensor, b: Tensor) -> Tensor {
 
 /// The transpose in `b`: g[i] = a[i + 1] g[i + 1] + c[i]
 fn reversed_recurrence(dim: usize, a: &Tensor, c: &Tensor) -> Tensor {
-    recurrence(dim, &delayed(dim, &a.flip(dim), 0.0), c.flip(dim)).flip(dim)
+    recurrence(dim, &delayed(dim, &a.flip(dim), Scalar::zero), c.flip(dim)).flip(dim)
 }
 
 pub(super) fn cumulative_jvp(kind: Cumulative, dim: usize, primals: &Primals, tangent: Tensor) -> Tensor {
     match kind {
         Cumulative::Sum => tangent.cumsum(dim),
         // dy[i] = x[i] dy[i - 1] + y[i - 1] dx[i]
-        Cumulative::Prod => recurrence(dim, primals.operand(0), tangent.scale(delayed(dim, primals.result(0), 1.0))),
+        Cumulative::Prod => {
+            recurrence(dim, primals.operand(0), tangent.scale(delayed(dim, primals.result(0), Scalar::one)))
+        }
     }
 }
 
@@ -37,7 +39,7 @@ pub(super) fn cumulative_vjp(kind: Cumulative, dim: usize, primals: &Primals, co
     match kind {
         Cumulative::Sum => cotangent.flip(dim).cumsum(dim).flip(dim),
         Cumulative::Prod => {
-            reversed_recurrence(dim, primals.operand(0), cotangent).scale(delayed(dim, primals.result(0), 1.0))
+            reversed_recurrence(dim, primals.operand(0), cotangent).scale(delayed(dim, primals.result(0), Scalar::one))
         }
     }
 }
@@ -46,7 +48,7 @@ pub(super) fn cumulative_vjp(kind: Cumulative, dim: usize, primals: &Primals, co
 fn times_previous(primitive: &Primitive, dim: usize, primals: &Primals, t: Tensor) -> Tensor {
     let y = primals.result(0).clone();
     let y = if primitive.derivative_operands().is_empty() { y.into_derivative() } else { y };
-    t.scale_both(delayed(dim, &y, -0.0))
+    t.scale_both(delayed(dim, &y, Scalar::absent))
 }
 
 /// dy[i] = a[i] dy[i - 1] + (y[i - 1] da[i] + db[i])

@@ -139,7 +139,8 @@ fn matrix_cases() -> Vec<Case> {
         cases.push(case(Primitive::StrongContract(product, derivatives), &[(ANY, &[2, 3]), (ANY, &[3, 2])]));
     }
     for shape in [&[3, 3][..], &[2, 1, 1], &[0, 2, 2], &[0, 0]] {
-        for &operation in Linalg::ALL.iter().filter(|&&operation| operation != Linalg::Converged) {
+        // `Eig` leaves the scale of its vectors open, so it is checked through `Tensor::eig`.
+        for &operation in Linalg::ALL.iter().filter(|&&operation| !matches!(operation, Linalg::Eig | Linalg::Converged)) {
             let takes_two = super::linalg::is_solve(operation) || operation == Linalg::Cofactor;
             cases.push(case(
                 Primitive::Linalg(operation),

@@ -31,9 +31,9 @@ use smallvec::SmallVec;
 
 use crate::cpu::Array;
 use crate::error::raise;
-use crate::ir::{self, DType, Element, Scalar, Size, Type, TypeRef};
+use crate::ir::{self, AnyElement, DType, Scalar, Size, Type, TypeRef};
 
-/// An n-dimensional array of `bool`, `i64`, `f32` or `f64`, and the one type that transforms act on.
+/// An n-dimensional array of `bool`, `i64`, floats or complex numbers, and the one type that transforms act on.
 ///
 /// A tensor is a value: clones are O(1), and a write copies first if the storage is shared.
 /// Misusing an operation panics at the caller's line; [`catch`](crate::catch) gives the error instead.
@@ -96,8 +96,8 @@ impl Tensor {
     }
 
     /// A tensor without dimensions.
-    pub fn scalar<T: Element>(value: T) -> Self {
-        Self::from_scalar(value.into_scalar())
+    pub fn scalar<T: AnyElement>(value: T) -> Self {
+        Self::from_scalar(value.to_scalar())
     }
 
     /// A scalar zero that also means "no derivative", whatever the shape expected.

@@ -5,11 +5,12 @@ use std::fmt;
 
 use approx::{AbsDiffEq, RelativeEq};
 use ndarray::ArrayD;
+use num_complex::{Complex32, Complex64};
 
 use super::{Boxed, Payload, Repr, Tensor};
 use crate::cpu::Array;
 use crate::error::{OrRaise, Result, ensure, error};
-use crate::ir::{DType, Element};
+use crate::ir::{AnyElement, DType};
 
 impl Tensor {
     /// The data, seen through any `grad` and `jvp`.
@@ -46,26 +47,28 @@ impl Tensor {
         Ok(data)
     }
 
-    fn check_readable_as<T: Element>(&self) -> Result<()> {
-        let (from, to) = (self.dtype(), T::DTYPE);
-        let converts = from == to || (from.is_float() && to.is_float());
-        ensure!(converts, DType, "cannot read {} as {to}; convert it with `to_dtype`", self.ty());
+    fn check_readable_as<T: AnyElement>(&self) -> Result<()> {
+        let (from, to) = (self.dtype(), T::STORED_AS);
+        let converts =
+            from == to || (from.is_float() && to.is_differentiable()) || (from.is_complex() && to.is_complex());
+        ensure!(converts, DType, "cannot read {} as {to}; {}", self.ty(), self.ty().way_out());
         Ok(())
     }
 
-    fn try_item<T: Element>(&self) -> Result<T> {
+    fn try_item<T: AnyElement>(&self) -> Result<T> {
         self.check_readable_as::<T>()?;
         let data = self.data()?;
         ensure!(data.shape().iter().all(|&size| size == 1), Shape, "{} does not have one element", self.ty());
-        Ok(T::from_scalar(data.first()))
+        Ok(T::of_scalar(data.first()))
     }
 
-    fn try_to_vec<T: Element>(&self) -> Result<Vec<T>> {
+    fn try_to_vec<T: AnyElement>(&self) -> Result<Vec<T>> {
         self.check_readable_as::<T>()?;
         self.export()?.to_vec()
     }
 
-    /// The only element. It works under `grad` and `jvp`, for branching. Reads convert `f32` to `f64` and back.
+    /// The only element. It works under `grad` and `jvp`, for branching. Reads convert between precisions,
+    /// and floats to complex numbers.
     ///
     /// # Panics
     /// Unless there is one element, of `T`'s kind. Under `vmap`, `trace` and `jit` there is no one value to read.
@@ -75,7 +78,7 @@ impl Tensor {
     /// assert_eq!(tensor![1.0, 2.0].sum().item::<f64>(), 3.0);
     /// ```
     #[track_caller]
-    pub fn item<T: Element>(&self) -> T {
+    pub fn item<T: AnyElement>(&self) -> T {
         self.try_item().map_err(|error| error.within("item")).or_raise()
     }
 
@@ -85,7 +88,7 @@ impl Tensor {
     /// As [`item`](Self::item) does, and for a tensor that is being differentiated, which would lose its
     /// derivative: [`detach`](Self::detach) it first.
     #[track_caller]
-    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+    pub fn to_vec<T: AnyElement>(&self) -> Vec<T> {
         self.try_to_vec().map_err(|error| error.within("to_vec")).or_raise()
     }
 
@@ -94,7 +97,7 @@ impl Tensor {
     /// # Panics
     /// As [`to_vec`](Self::to_vec) does.
     #[track_caller]
-    pub fn to_array<T: Element>(&self) -> ArrayD<T> {
+    pub fn to_array<T: AnyElement>(&self) -> ArrayD<T> {
         let elements = self.try_to_vec().map_err(|error| error.within("to_array")).or_raise();
         ArrayD::from_shape_vec(self.shape(), elements).expect("there is an element for each place")
     }
@@ -116,7 +119,7 @@ impl Tensor {
 
     /// Whether the types are equal and `test` holds for each pair of elements.
     #[track_caller]
-    fn all_pairs<T: Element>(&self, other: &Self, test: impl Fn(&T, &T) -> bool) -> bool {
+    fn all_pairs<T: AnyElement>(&self, other: &Self, test: impl Fn(&T, &T) -> bool) -> bool {
         let read = |x: &Self| x.data().and_then(|data| data.to_vec::<T>()).map_err(|error| error.within("comparing"));
         self.ty() == other.ty() && read(self).or_raise().iter().zip(&read(other).or_raise()).all(|(a, b)| test(a, b))
     }
@@ -126,7 +129,11 @@ impl Tensor {
 impl PartialEq for Tensor {
     #[track_caller]
     fn eq(&self, other: &Self) -> bool {
-        if self.dtype().is_float() { self.all_pairs(other, f64::eq) } else { self.all_pairs(other, i64::eq) }
+        match self.dtype() {
+            DType::Bool | DType::I64 => self.all_pairs(other, i64::eq),
+            DType::F32 | DType::F64 => self.all_pairs(other, f64::eq),
+            DType::C64 | DType::C128 => self.all_pairs(other, Complex64::eq),
+        }
     }
 }
 
@@ -139,6 +146,9 @@ impl AbsDiffEq for Tensor {
 
     #[track_caller]
     fn abs_diff_eq(&self, other: &Self, epsilon: f64) -> bool {
+        if self.dtype().is_complex() {
+            return self.all_pairs::<Complex64>(other, |a, b| a == b || (a - b).norm() <= epsilon);
+        }
         self.all_pairs::<f64>(other, |a, b| a == b || a.abs_diff_eq(b, epsilon))
     }
 }
@@ -150,15 +160,21 @@ impl RelativeEq for Tensor {
 
     #[track_caller]
     fn relative_eq(&self, other: &Self, epsilon: f64, max_relative: f64) -> bool {
+        if self.dtype().is_complex() {
+            return self.all_pairs::<Complex64>(other, |a, b| {
+                let distance = (a - b).norm();
+                a == b || (distance.is_finite() && distance <= epsilon.max(max_relative * a.norm().max(b.norm())))
+            });
+        }
         self.all_pairs::<f64>(other, |a, b| a.relative_eq(b, epsilon, max_relative))
     }
 }
 
-fn elements<T: Element>(data: &Array) -> Option<ArrayD<T>> {
+fn elements<T: AnyElement>(data: &Array) -> Option<ArrayD<T>> {
     ArrayD::from_shape_vec(data.shape(), data.to_vec().ok()?).ok()
 }
 
-fn print<T: Element>(data: &Array, f: &mut fmt::Formatter) -> fmt::Result {
+fn print<T: AnyElement>(data: &Array, f: &mut fmt::Formatter) -> fmt::Result {
     match elements::<T>(data) {
         Some(array) => fmt::Display::fmt(&array, f),
         None => f.write_str("<too large to print>"),
@@ -183,6 +199,8 @@ impl fmt::Display for Tensor {
             DType::I64 => print::<i64>(&data, f),
             DType::F32 => print::<f32>(&data, f),
             DType::F64 => print::<f64>(&data, f),
+            DType::C64 => print::<Complex32>(&data, f),
+            DType::C128 => print::<Complex64>(&data, f),
         }
     }
 }
@@ -190,10 +208,18 @@ impl fmt::Display for Tensor {
 /// Prints floats in scientific notation.
 impl fmt::LowerExp for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.data().ok().filter(|_| self.dtype().is_float()).as_deref().and_then(elements::<f64>) {
-            Some(array) if self.dtype() == DType::F32 => fmt::LowerExp::fmt(&array.mapv(|x| x as f32), f),
-            Some(array) => fmt::LowerExp::fmt(&array, f),
-            None => fmt::Display::fmt(self, f),
+        fn scientific<T: AnyElement + fmt::LowerExp>(x: &Tensor, f: &mut fmt::Formatter) -> fmt::Result {
+            match x.data().ok().as_deref().and_then(elements::<T>) {
+                Some(array) => fmt::LowerExp::fmt(&array, f),
+                None => fmt::Display::fmt(x, f),
+            }
+        }
+        match self.dtype() {
+            DType::Bool | DType::I64 => fmt::Display::fmt(self, f),
+            DType::F32 => scientific::<f32>(self, f),
+            DType::F64 => scientific::<f64>(self, f),
+            DType::C64 => scientific::<Complex32>(self, f),
+            DType::C128 => scientific::<Complex64>(self, f),
         }
     }
 }

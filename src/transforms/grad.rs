@@ -67,6 +67,12 @@ pub(super) fn gradient(transform: &str, variables: Variables, f: Flat) -> (Vec<T
         "{transform}: the function must return a scalar, but returned {loss}; reduce it with `sum` or `mean`, \
          or use `jacrev`"
     );
+    require!(
+        !loss.dtype.is_complex(),
+        DType,
+        "{transform}: the function must return a real scalar, but returned {loss}; take its `real` or `abs`, or use \
+         `jacrev` for the derivative of a holomorphic function"
+    );
     require!(loss.dtype.is_float(), DType, "{transform}: the function returned {loss}, which has no derivative");
     let seed = Tensor::from_scalar(Scalar::one(loss.dtype));
     let gradients = backward_pass(|| tape.into_gradients(vec![Some(seed)]));

@@ -13,7 +13,8 @@ use crate::tree::{Nest, Tree};
 /// The standard basis of the space that some of a list of tensors span together.
 struct Basis<'a> {
     types: &'a [Type],
-    /// For each tensor that takes part, its first direction and how many it has.
+    /// For each tensor that takes part, its first direction and how many elements it has. A complex one has
+    /// that many directions for its real parts, and as many again for its imaginary parts.
     spans: Vec<Option<(Size, Size)>>,
     size: Size,
 }
@@ -24,8 +25,9 @@ impl<'a> Basis<'a> {
     fn new(types: &'a [Type], takes_part: &[bool]) -> Self {
         let mut size = Size::ZERO;
         let spans = types.iter().zip(takes_part).map(|(ty, &takes_part)| {
-            let span = (takes_part && ty.dtype.is_float()).then(|| (size, element_count(&ty.shape).or_raise()))?;
-            size = size + span.1;
+            let span =
+                (takes_part && ty.dtype.is_differentiable()).then(|| (size, element_count(&ty.shape).or_raise()))?;
+            size = size + span.1 * ty.parts().count();
             Some(span)
         });
         Self { types, spans: spans.collect(), size }
@@ -33,8 +35,9 @@ impl<'a> Basis<'a> {
 
     /// Calls `f` on every direction, in which all entries but one are absent. The results are as `vmap`'s.
     fn map(&self, chunk_size: Option<usize>, f: Directional) -> (Vec<Tensor>, Vec<bool>) {
-        let is_used =
-            |dtype: &DType| self.types.iter().zip(&self.spans).any(|(ty, at)| at.is_some() && ty.dtype == *dtype);
+        let is_used = |dtype: &DType| {
+            self.types.iter().zip(&self.spans).any(|(ty, at)| at.is_some() && ty.dtype.to_real() == *dtype)
+        };
         let dtypes: Vec<_> = [DType::F32, DType::F64].into_iter().filter(is_used).collect();
         // Chunks make their own rows, so that compiled code holds no more of the basis than one chunk.
         let positions = || Tensor::iota(self.size);
@@ -50,20 +53,29 @@ impl<'a> Basis<'a> {
                 None => args,
             };
             let part = |(span, ty): (&Option<(Size, Size)>, &Type)| {
-                let ((start, len), row) = span.zip(rows.iter().find(|row| row.dtype() == ty.dtype))?;
-                Some(row.narrow(0, start, len).reshape(&ty.shape))
+                let ((start, len), row) = span.zip(rows.iter().find(|row| row.dtype() == ty.dtype.to_real()))?;
+                let from = |start| row.narrow(0, start, len).reshape(&ty.shape);
+                Some(if ty.dtype.is_complex() {
+                    Tensor::from_parts([from(start), from(start + len)])
+                } else {
+                    from(start)
+                })
             };
             f(self.spans.iter().zip(self.types).map(part).collect())
         })
     }
 
     /// From a result for every direction along `dim`, those for tensor `at`, laid out in its shape.
-    fn block(&self, at: usize, results: &Tensor, dim: usize) -> Tensor {
+    /// `wirtinger` makes ∂f/∂z of the complex results for the two parts of a complex tensor.
+    fn block(&self, at: usize, results: &Tensor, dim: usize, wirtinger: fn(Tensor, Tensor) -> Tensor) -> Tensor {
         let (before, after) = (&results.sizes()[..dim], &results.sizes()[dim + 1..]);
         let shape: Shape = [before, &self.types[at].shape, after].concat().into();
-        match self.spans[at] {
-            Some((start, len)) => results.narrow(dim, start, len).reshape(shape),
-            None => Tensor::zeros(shape, results.dtype()),
+        let Some((start, len)) = self.spans[at] else { return Tensor::zeros(shape, results.dtype()) };
+        let from = |start| results.narrow(dim, start, len).reshape(&shape);
+        match (self.types[at].dtype.is_complex(), results.dtype().is_complex()) {
+            (false, _) => from(start),
+            (true, false) => Tensor::from_parts([from(start), from(start + len)]),
+            (true, true) => wirtinger(from(start), from(start + len)),
         }
     }
 }
@@ -86,7 +98,8 @@ fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
         basis.map(chunk_size, &mut |direction| materialize(backward_pass(|| tape.gradients(direction)), &inputs));
     let gradients: Vec<_> =
         gradients.into_iter().zip(batched).map(|(g, batched)| g.into_batch(batched, basis.size)).collect();
-    let row = |at| gradients.iter().map(|gradient| basis.block(at, gradient, 0)).collect();
+    let wirtinger = |of_re: Tensor, of_im: Tensor| (of_re - of_im.times_i()).conj() * 0.5;
+    let row = |at| gradients.iter().map(|gradient| basis.block(at, gradient, 0, wirtinger)).collect();
     Jacobian { rows: (0..results.len()).filter(|&at| wanted[at]).map(row).collect(), results }
 }
 
@@ -102,9 +115,10 @@ fn forward(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
     let mut mapped = mapped.into_iter().zip(batched);
     // A custom function may mark as batched what is the same in every direction.
     let results = mapped.by_ref().take(wanted().len()).map(|(y, batched)| if batched { y.at(0) } else { y }).collect();
+    let wirtinger = |by_x: Tensor, by_y: Tensor| (by_x - by_y.times_i()) * 0.5;
     let rows = mapped.map(|(tangents, batched)| {
         let columns = tangents.into_batch(batched, basis.size).movedim(0, -1);
-        (0..inputs.len()).map(|at| basis.block(at, &columns, columns.ndim() - 1)).collect()
+        (0..inputs.len()).map(|at| basis.block(at, &columns, columns.ndim() - 1, wirtinger)).collect()
     });
     Jacobian { results, rows: rows.collect() }
 }
@@ -172,6 +186,9 @@ jacobian! {
     ///
     /// It is the output's tree with the input's tree at each leaf (see [`Nest`]). A block's shape is the
     /// output leaf's followed by the input leaf's.
+    ///
+    /// By a complex z = x + iy, a complex output has ∂f/∂z = (∂f/∂x - i ∂f/∂y) / 2, which is f′(z) if f is holomorphic.
+    /// A real output has its gradient, ∂f/∂x + i ∂f/∂y.
     ///
     /// ```
     /// # use gradstack::prelude::*;

@@ -33,7 +33,7 @@ fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<Option<Tens
 /// ```
 ///
 /// # Panics
-/// If `tangent` differs from `x` in structure, shape or dtype, or a leaf is neither a float nor frozen.
+/// If `tangent` differs from `x` in structure, shape or dtype, or a leaf is an integer or a mask and not frozen.
 #[track_caller]
 pub fn jvp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, tangent: &X) -> (Y, Y) {
     let _caller = Caller::enter();

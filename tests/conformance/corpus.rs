@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use gradstack::ErrorKind;
+use gradstack::num_complex::Complex64;
 use gradstack::prelude::*;
 use serde_json::Value;
 
@@ -13,12 +14,12 @@ pub struct Case {
     pub float: DType,
 }
 
-/// Every case of both corpora, in f64 and in f32. The folder is `GRADSTACK_CONFORMANCE`, if that is set.
+/// Every case of all corpora, in f64 and in f32. The folder is `GRADSTACK_CONFORMANCE`, if that is set.
 pub fn cases() -> Vec<Case> {
     let fixtures = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/conformance");
     let folders = match env::var_os("GRADSTACK_CONFORMANCE") {
         Some(folder) => vec![PathBuf::from(folder)],
-        None => vec![fixtures.join("extended"), fixtures],
+        None => vec![fixtures.join("complex"), fixtures.join("extended"), fixtures],
     };
     let entries =
         |folder: &PathBuf| fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
@@ -31,7 +32,8 @@ pub fn cases() -> Vec<Case> {
         for line in fs::read_to_string(&path).unwrap().lines() {
             let fields: Value =
                 serde_json::from_str(line).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-            cases.extend([DType::F64, DType::F32].map(|float| Case { fields: fields.clone(), float }));
+            let floats = if fields["f64_only"] == true { &[DType::F64][..] } else { &[DType::F64, DType::F32] };
+            cases.extend(floats.iter().map(|&float| Case { fields: fields.clone(), float }));
         }
     }
     cases.retain(|case| case.tolerance("outputs").is_some());
@@ -64,7 +66,8 @@ impl Case {
     /// The `tol` and `floor` of `|got - want| <= tol * (floor + |want|)`, unless this dtype cannot hold the field.
     pub fn tolerance(&self, field: &str) -> Option<(f64, f64)> {
         let Some(own) = self.fields.get("tolerance") else {
-            return Some((if self.float == DType::F64 { 1e-9 } else { 1e-3 }, 1.0));
+            let floor = if self.fields["relative"] == true { 0.0 } else { 1.0 };
+            return Some((if self.float == DType::F64 { 1e-9 } else { 1e-3 }, floor));
         };
         let order = match field {
             "outputs" => 0,
@@ -102,6 +105,10 @@ impl Case {
         let (data, shape) = (&value["data"], list(&value["shape"], integer::<usize>));
         match value["dtype"].as_str().unwrap() {
             "f64" => Tensor::from_vec(list(data, number), shape).unwrap().to_dtype(self.float),
+            "c128" => {
+                let pairs = list(data, |pair| Complex64::new(number(&pair[0]), number(&pair[1])));
+                Tensor::from_vec(pairs, shape).unwrap().to_dtype(self.float.to_complex())
+            }
             "i64" => Tensor::from_vec(list(data, integer::<i64>), shape).unwrap(),
             "bool" => Tensor::from_vec(list(data, |truth| truth.as_bool().unwrap()), shape).unwrap(),
             other => panic!("unknown dtype: {other}"),

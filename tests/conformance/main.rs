@@ -1,6 +1,7 @@
 //! Every operation against PyTorch's values, derivatives and errors, in f64 and f32: called directly, and
 //! through each transform that must not change them.
 
+mod complex_operations;
 mod corpus;
 mod extended;
 mod operations;
@@ -9,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use corpus::Case;
 use gradstack::Graph;
+use gradstack::num_complex::Complex64;
 use gradstack::prelude::*;
 
 /// The fields that `evaluate` computes. The second-order product comes forward over reverse, and then
@@ -45,14 +47,15 @@ fn recorded(case: &Case) -> Fields {
 fn assert_agree(case: &Case, actual: &Fields, expected: &Fields) {
     for (at, field) in FIELDS.iter().enumerate() {
         let Some((tolerance, floor)) = case.tolerance(field) else { continue };
-        let is_near = |(got, want): (f64, f64)| {
-            let is_within = want.is_finite() && (got - want).abs() <= tolerance * (floor + want.abs());
+        let is_near = |(got, want): (Complex64, Complex64)| {
+            let is_within = want.is_finite() && (got - want).norm() <= tolerance * (floor + want.norm());
             is_within || got == want || (got.is_nan() && want.is_nan())
         };
         assert_eq!(actual[at].len(), expected[at].len(), "the number of {field}");
         for (got, want) in actual[at].iter().zip(&expected[at]) {
             let agrees = (got.dtype(), got.shape()) == (want.dtype(), want.shape())
-                && (got == want || got.dtype().is_float() && got.to_vec().into_iter().zip(want.to_vec()).all(is_near));
+                && (got == want
+                    || got.dtype().is_differentiable() && got.to_vec().into_iter().zip(want.to_vec()).all(is_near));
             assert!(agrees, "{field} is\n{got:?}\nand not\n{want:?}");
         }
     }
@@ -83,7 +86,7 @@ fn a_faulty_call_raises_its_kind_of_error_at_the_callers_line() {
 /// Another valid input in place of `x`.
 fn variant(case: &Case, x: &Tensor) -> Tensor {
     match x.dtype() {
-        DType::F32 | DType::F64 => x * 0.875,
+        dtype if dtype.is_differentiable() => x * 0.875,
         _ if case.op() == "searchsorted" => x + 1,
         _ => x.flip(..),
     }

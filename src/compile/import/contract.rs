@@ -40,6 +40,9 @@ impl Builder {
     pub fn reduce(&mut self, reduction: Reduction, x: &Access, dims: &[usize]) -> Access {
         let kept = (0..x.axes.len()).filter(|dim| !dims.contains(dim));
         let (x, kept) = (x.pick(&kept.chain(dims.iter().copied()).collect::<Dims>()), x.axes.len() - dims.len());
+        if let (Reduction::Max | Reduction::Min, Some(value)) = (reduction, self.program.scalar(&x)) {
+            return self.full(value, &x.shape()[..kept]);
+        }
         let fold = match (reduction, self.program.dtype(&x)) {
             (Reduction::Sum, DType::I64) => Fold::IntegerSum,
             (Reduction::Sum, _) => return self.sum_of_products(&[&x], kept, Elementwise::TIMES),

@@ -1,6 +1,8 @@
 //! Walks graphs: calls are inlined, and branches and loops get bodies of their own. What is the same in
 //! every step of a loop is moved out in front of it.
 
+use smallvec::SmallVec;
+
 use super::bodies::{Bound, FlowCall, Inner, outer};
 use super::builder::{Builder, lengths};
 use super::primitives::can_fail;
@@ -9,21 +11,31 @@ use crate::error::{Result, Site, error};
 use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::ir::{Scalar, Type, Types};
 
-/// The value of each variable of a graph, as far as it has been imported.
-struct Values<T>(Vec<Option<T>>);
+/// The value of each variable of a graph, as far as it has been imported. A complex one has two: its parts.
+struct Values<'a, T> {
+    graph: &'a Graph,
+    parts: Vec<SmallVec<[T; 1]>>,
+}
 
-impl<T: Clone> Values<T> {
-    fn new(graph: &Graph) -> Self {
-        Self(vec![None; graph.types.len()])
+impl<'a, T: Clone> Values<'a, T> {
+    fn new(graph: &'a Graph) -> Self {
+        Self { graph, parts: vec![SmallVec::new(); graph.types.len()] }
     }
 
     fn set(&mut self, vars: &[Var], values: impl IntoIterator<Item = T>) {
-        vars.iter().zip(values).for_each(|(&var, value)| self.0[var] = Some(value));
+        let mut values = values.into_iter();
+        for &var in vars {
+            self.parts[var] = values.by_ref().take(count_parts(self.graph, &[var])).collect();
+        }
     }
 
     fn read(&self, vars: &[Var]) -> Vec<T> {
-        vars.iter().map(|&var| self.0[var].clone().expect("it was defined earlier")).collect()
+        vars.iter().flat_map(|&var| &self.parts[var]).cloned().collect()
     }
+}
+
+fn count_parts(graph: &Graph, vars: &[Var]) -> usize {
+    vars.len() + vars.iter().filter(|&&var| graph.types[var].dtype.is_complex()).count()
 }
 
 impl Builder {
@@ -37,11 +49,12 @@ impl Builder {
         Ok(values.read(&graph.outputs))
     }
 
-    fn constants_of<T: Clone>(&mut self, graph: &Graph, value: impl Fn(Access) -> T) -> Result<Values<T>> {
+    fn constants_of<'a, T: Clone>(&mut self, graph: &'a Graph, value: impl Fn(Access) -> T) -> Result<Values<'a, T>> {
         let mut values = Values::new(graph);
         for (var, constant) in &graph.constants {
             let array = constant.as_array().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
-            values.set(&[*var], [value(self.constant(array)?)]);
+            let parts = array.parts().iter().map(|part| self.constant(part).map(&value));
+            values.set(&[*var], parts.collect::<Result<SmallVec<[T; 1]>>>()?);
         }
         Ok(values)
     }
@@ -50,12 +63,17 @@ impl Builder {
         let outer = self.site;
         let batch_dims = outer.map_or(0, |site| site.batch_dims);
         self.site = node.site.map(|site| Site { batch_dims: site.batch_dims + batch_dims, ..site }).or(outer);
-        let types: Types = node.results.iter().map(|&var| graph.types[var].clone()).collect();
+        let types: Types = node.results.iter().flat_map(|&var| graph.types[var].parts()).collect();
+        let has_complex = args.len() > node.operands.len() || types.len() > node.results.len();
+        let whole = |vars: &[Var]| vars.iter().map(|&var| graph.types[var].clone()).collect::<Vec<_>>();
         let results = match (node.op.primitive(), node.op.control()) {
             (_, Some(control)) => self.control(control, args, &types),
             _ if node.op.effects().must_run() => {
                 let call = self.call(Callee::Effect(node.op.clone()), args, true);
                 Ok(types.iter().enumerate().map(|(at, ty)| self.result(call, at, ty.dtype, lengths(ty))).collect())
+            }
+            (Some(primitive), _) if has_complex => {
+                self.complex(primitive, &whole(&node.operands), &whole(&node.results), args)
             }
             (Some(primitive), _) => self.primitive(primitive, args, types),
             // What only observes gradients has had its turn.
@@ -96,10 +114,10 @@ impl Builder {
 
     fn scan(&mut self, scan: &Scan, args: &[Access], types: &[Type]) -> Result<Vec<Access>> {
         let length = scan.length.get().expect("sizes are static");
-        let (captures, rest) = args.split_at(scan.captures);
-        let (carries, xs) = rest.split_at(scan.carries);
+        let (captures, rest) = args.split_at(count_parts(&scan.body, &scan.body.inputs[..scan.captures]));
+        let (carries, xs) = rest.split_at(count_parts(&scan.body, &scan.body.outputs[..scan.carries]));
         if length == 0 {
-            let ys = types[scan.carries..].iter().map(|ty| self.empty(ty));
+            let ys = types[carries.len()..].iter().map(|ty| self.empty(ty));
             return carries.iter().cloned().map(Ok).chain(ys).collect();
         }
         if length == 1 {
@@ -122,9 +140,9 @@ impl Builder {
     /// The test runs once in front of the loop, and then at the end of each step, where it fuses with the step.
     fn while_loop(&mut self, while_loop: &While, args: &[Access], types: &[Type]) -> Result<Vec<Access>> {
         let While { test, step, back, captures } = while_loop;
-        let (state, adjoints) = args.split_at(step.inputs.len());
+        let (state, adjoints) = args.split_at(count_parts(step, &step.inputs));
         let goes_on = self.inline(test, state.to_vec())?.remove(0);
-        let (captures, carries) = state.split_at(*captures);
+        let (captures, carries) = state.split_at(count_parts(step, &step.inputs[..*captures]));
 
         let mut call = FlowCall::new(self, Form::While);
         call.pass(&goes_on, Role::Carry);

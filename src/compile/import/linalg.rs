@@ -29,7 +29,7 @@ impl Builder {
             Linalg::PivotedLu | Linalg::Converged => false,
             // Its entries are then differences of two products at most.
             Linalg::Cofactor => self.trust == Trust::Numbers && width(&args[0]) <= 3,
-            Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::MatrixExp => false,
+            Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => false,
         };
         (is_small && is_written).then(|| {
             let dtype = self.program.dtype(&args[0]);
@@ -54,7 +54,7 @@ impl Builder {
                 let sign = self.eliminate(&mut a, &mut b);
                 return self.determinant(operation, sign, &a);
             }
-            Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::MatrixExp => unreachable!("these iterate"),
+            Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => unreachable!("these iterate"),
             Linalg::PivotedLu | Linalg::Converged => unreachable!("these have only kernels"),
         }
         let rank = args[0].axes.len();

@@ -1,4 +1,5 @@
 //! From a traced graph to a program. Calls are inlined, and what has no fused form is left to its eager kernel.
+//! A complex variable becomes two values, its parts, so a program has none: not among its inputs and outputs either.
 
 mod bodies;
 mod builder;
@@ -25,8 +26,8 @@ use builder::Builder;
 
 pub fn import(graph: &Graph, target: Target, trust: Trust) -> Result<Program> {
     let mut builder = Builder::new(target, trust);
-    let input = |(at, ty): (usize, &Type)| builder.input(at, ty.dtype, lengths(ty));
-    let inputs = graph.input_types().enumerate().map(input).collect();
+    let input = |(at, ty): (usize, Type)| builder.input(at, ty.dtype, lengths(&ty));
+    let inputs = graph.input_types().flat_map(Type::parts).enumerate().map(input).collect();
     let outputs = builder.inline(graph, inputs)?;
     let mut program = builder.finish(outputs);
     program.prune();

@@ -3,7 +3,7 @@
 use super::builder::{Builder, Trust, lengths};
 use crate::compile::program::{Access, Elementwise};
 use crate::error::Result;
-use crate::ir::{Binary, Combine, DType, Linalg, Primitive, Reduction, Type, Types};
+use crate::ir::{Binary, Combine, DType, Linalg, Primitive, Recipe, Reduction, Type, Types};
 
 /// Whether some data makes it raise an error.
 pub fn can_fail(primitive: &Primitive, dtype: DType) -> bool {
@@ -15,6 +15,20 @@ pub fn can_fail(primitive: &Primitive, dtype: DType) -> bool {
 }
 
 impl Builder {
+    /// From the parts of the operands to those of the results, for a primitive that involves complex numbers.
+    pub fn complex(
+        &mut self,
+        primitive: &Primitive,
+        operands: &[Type],
+        results: &[Type],
+        parts: &[Access],
+    ) -> Result<Vec<Access>> {
+        let recipe = Recipe::of(primitive, operands, results);
+        Ok(recipe
+            .follow(parts.iter().cloned(), |step, args, types| self.primitive(step, &args, types.into()))?
+            .into_vec())
+    }
+
     pub fn primitive(&mut self, primitive: &Primitive, args: &[Access], types: Types) -> Result<Vec<Access>> {
         let can_fail = can_fail(primitive, types[0].dtype);
         if !can_fail && types.iter().all(|ty| lengths(ty).contains(&0)) {
@@ -23,6 +37,13 @@ impl Builder {
         let has_elements = matches!(primitive, Primitive::Cat(_)) || args.iter().all(|arg| arg.count() > 0);
         let fused = match primitive {
             _ if !has_elements => None,
+            // The weak form must be taken throughout: see `StrongRecurrence` below.
+            Primitive::OnParts(_)
+                if self.trust == Trust::Numbers
+                    && let Some(weak) = primitive.weakened() =>
+            {
+                Some(self.eager(&weak, args, types.clone(), false))
+            }
             &Primitive::Linalg(operation) => self.small_linalg(operation, args),
             _ => self.fused(primitive, args, types[0].dtype, lengths(&types[0]))?.map(|result| vec![result]),
         };
@@ -96,7 +117,10 @@ impl Builder {
             | Primitive::Recurrence(_)
             | Primitive::StrongRecurrence(_)
             | Primitive::Argsort { .. }
-            | Primitive::Linalg(_) => None,
+            | Primitive::Linalg(_)
+            | Primitive::Fourier(..)
+            | Primitive::OnParts(_) => None,
+            Primitive::Part(_) | Primitive::Complex => unreachable!("its recipe has no step"),
         })
     }
 }

@@ -142,7 +142,7 @@ impl Kernel {
         match exponent {
             Scalar::F32(exponent) => common_power::<f32>(exponent.into()),
             Scalar::F64(exponent) => common_power::<f64>(exponent),
-            Scalar::Bool(_) | Scalar::I64(_) => None,
+            Scalar::Bool(_) | Scalar::I64(_) | Scalar::C64(_) | Scalar::C128(_) => None,
         }
     }
 

@@ -7,7 +7,7 @@ use faer::MatRef;
 use smallvec::SmallVec;
 
 use super::lu::Lu;
-use super::matrix::{Matrix, is_finite};
+use super::matrix::{Dense, Entry, Matrix, is_finite};
 use super::pivots::Product;
 use crate::error::Result;
 
@@ -20,17 +20,26 @@ pub(super) fn cofactor(a: MatRef<f64>, directions: &[MatRef<f64>]) -> Result<Mat
     {
         return Ok(cofactors);
     }
+    by_elimination(a, directions, |factors| Product::of(factors).value())
+}
+
+/// As `cofactor`. `product` multiplies without leaving the range on the way.
+pub(super) fn by_elimination<T: Entry>(
+    a: MatRef<T>,
+    directions: &[MatRef<T>],
+    product: fn(&mut dyn Iterator<Item = T>) -> T,
+) -> Result<Dense<T>> {
     let Diagonalized { left, diagonal, right, sign } = Diagonalized::of(a)?;
     let (left, right) = (left.view(), right.view());
-    let between = |l, e, r| Matrix::product(Matrix::product(l, e)?.view(), r);
+    let between = |l, e, r| Dense::product(Dense::product(l, e)?.view(), r);
     let directions = directions.iter().map(|&e| between(left.transpose(), e, right)).collect::<Result<Vec<_>>>()?;
 
-    let mut gradient = Matrix::zeros(a.nrows(), a.nrows())?;
+    let mut gradient = Dense::zeros(a.nrows(), a.nrows())?;
     for_each_subset(&mut Indices::new(), directions.len() + 1, a.nrows(), &mut |minor| {
-        let outside = (0..a.nrows()).filter(|at| !minor.contains(at)).map(|at| diagonal[(at, at)]);
-        expand(minor, minor, &directions, sign * Product::of(outside).value(), &mut gradient);
+        let mut outside = (0..a.nrows()).filter(|at| !minor.contains(at)).map(|at| diagonal[(at, at)]);
+        expand(minor, minor, &directions, sign * product(&mut outside), &mut gradient);
     });
-    Matrix::product(Matrix::product(left, gradient.view())?.view(), right.transpose())
+    Dense::product(Dense::product(left, gradient.view())?.view(), right.transpose())
 }
 
 /// det(a) a⁻ᵀ, if both are in range. Near a singular matrix their errors cancel, as they share their pivots.
@@ -58,7 +67,7 @@ fn for_each_subset(chosen: &mut Indices, size: usize, order: usize, visit: &mut 
 }
 
 /// Laplace's expansion of a minor, with one entry from each direction. The last place takes the gradient.
-fn expand(rows: &[usize], columns: &[usize], directions: &[Matrix], weight: f64, gradient: &mut Matrix) {
+fn expand<T: Entry>(rows: &[usize], columns: &[usize], directions: &[Dense<T>], weight: T, gradient: &mut Dense<T>) {
     let Some((direction, others)) = directions.split_first() else {
         return gradient[(rows[0], columns[0])] += weight;
     };
@@ -72,22 +81,22 @@ fn expand(rows: &[usize], columns: &[usize], directions: &[Matrix], weight: f64,
 }
 
 /// leftᵀ a right has the diagonal of `diagonal`, and is 0 elsewhere. `sign` is det(left) det(right).
-struct Diagonalized {
-    left: Matrix,
-    diagonal: Matrix,
-    right: Matrix,
-    sign: f64,
+struct Diagonalized<T> {
+    left: Dense<T>,
+    diagonal: Dense<T>,
+    right: Dense<T>,
+    sign: T,
 }
 
-impl Diagonalized {
-    fn of(a: MatRef<f64>) -> Result<Self> {
-        let (order, mut a, mut sign) = (a.nrows(), Matrix::scaled(a, 1.0)?, 1.0);
-        let (mut left, mut right) = (Matrix::identity(order)?, Matrix::identity(order)?);
+impl<T: Entry> Diagonalized<T> {
+    fn of(a: MatRef<T>) -> Result<Self> {
+        let (order, mut a, mut sign) = (a.nrows(), Dense::scaled(a, T::from(1.0))?, T::from(1.0));
+        let (mut left, mut right) = (Dense::<T>::identity(order)?, Dense::<T>::identity(order)?);
         for k in 0..order {
             let places = (k..order).flat_map(|j| (k..order).map(move |i| (i, j)));
-            let (row, column) = places.fold((k, k), |best, at| if a[at].abs() > a[best].abs() { at } else { best });
+            let (row, column) = places.fold((k, k), |best, at| if a[at].size() > a[best].size() { at } else { best });
             let pivot = a[(row, column)];
-            if pivot == 0.0 {
+            if pivot.size() == 0.0 {
                 break;
             }
             a.swap_rows(row, k);
@@ -98,9 +107,9 @@ impl Diagonalized {
                 sign = -sign;
             }
             for later in k + 1..order {
-                left.subtract_column(later, a[(later, k)] / pivot, k, 0);
-                right.subtract_column(later, a[(k, later)] / pivot, k, 0);
-                a.subtract_column(later, a[(k, later)] / pivot, k, k + 1);
+                left.subtract_column(later, a[(later, k)].over(pivot), k, 0);
+                right.subtract_column(later, a[(k, later)].over(pivot), k, 0);
+                a.subtract_column(later, a[(k, later)].over(pivot), k, k + 1);
             }
         }
         Ok(Self { left, diagonal: a, right, sign })

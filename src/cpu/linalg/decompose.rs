@@ -13,7 +13,7 @@ use super::pivots::not_definite;
 use crate::error::{Cause, Result};
 
 /// Sets each entry of `target`, which is row-major.
-fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
+pub(super) fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
     for (i, row) in target.as_mut().row_iter_mut().enumerate() {
         row.iter_mut().enumerate().for_each(|(j, place)| *place = entry(i, j));
     }

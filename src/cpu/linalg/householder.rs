@@ -14,22 +14,22 @@ use faer::linalg::householder::{
 use faer::linalg::qr::no_pivoting::factor::recommended_block_size;
 use faer::{Conj, MatMut, Par};
 
-use super::matrix::{Matrix, workspace};
+use super::matrix::{Dense, Entry, workspace};
 use crate::error::Result;
 
-pub(super) struct Reflections {
+pub(super) struct Reflections<T> {
     /// r, and below the diagonal the normal of each mirror.
-    factors: Matrix,
+    factors: Dense<T>,
     /// For each block of reflections, the triangle with which they apply at once.
-    weights: Matrix,
+    weights: Dense<T>,
 }
 
-impl Reflections {
-    pub fn of(mut factors: Matrix) -> Result<Self> {
+impl<T: Entry> Reflections<T> {
+    pub fn of(mut factors: Dense<T>) -> Result<Self> {
         let (rows, columns) = factors.view().shape();
-        let (rank, block) = (rows.min(columns), recommended_block_size::<f64>(rows, columns));
-        let mut weights = Matrix::zeros(block, rank)?;
-        let mut memory = workspace(reflect_back_scratch::<f64>(rows, block, columns))?;
+        let (rank, block) = (rows.min(columns), recommended_block_size::<T>(rows, columns));
+        let mut weights = Dense::zeros(block, rank)?;
+        let mut memory = workspace(reflect_back_scratch::<T>(rows, block, columns))?;
         for first in (0..rank).step_by(block) {
             let width = block.min(rank - first);
             let triangle = weights.view_mut().submatrix_mut(0, first, width, width);
@@ -38,14 +38,14 @@ impl Reflections {
         Ok(Self { factors, weights })
     }
 
-    pub fn r(&self, i: usize, j: usize) -> f64 {
-        if i > j { 0.0 } else { self.factors[(i, j)] }
+    pub fn r(&self, i: usize, j: usize) -> T {
+        if i > j { 0.0.into() } else { self.factors[(i, j)] }
     }
 
     /// Multiplies by the square q, from the left.
-    pub fn apply(&self, x: MatMut<f64>) -> Result<()> {
+    pub fn apply(&self, x: MatMut<T>) -> Result<()> {
         let (block, rank) = self.weights.view().shape();
-        let mut memory = workspace(reflect_scratch::<f64>(x.nrows(), block, x.ncols()))?;
+        let mut memory = workspace(reflect_scratch::<T>(x.nrows(), block, x.ncols()))?;
         let normals = self.factors.view().subcols(0, rank);
         reflect(normals, self.weights.view(), Conj::No, x, Par::Seq, MemStack::new(&mut memory));
         Ok(())
@@ -53,12 +53,12 @@ impl Reflections {
 }
 
 /// Makes as many columns of `a` triangular as `weights` has, half at a time, and reflects the others alike.
-fn reduce(a: MatMut<f64>, mut weights: MatMut<f64>, stack: &mut MemStack) {
+fn reduce<T: Entry>(a: MatMut<T>, mut weights: MatMut<T>, stack: &mut MemStack) {
     let width = weights.ncols();
     let (mut panel, others) = a.split_at_col_mut(width);
     if width == 1 {
         let (mut head, tail) = panel.as_mut().col_mut(0).split_at_row_mut(1);
-        weights[(0, 0)] = make_householder_in_place(&mut head[0], tail).tau;
+        weights[(0, 0)] = make_householder_in_place(&mut head[0], tail).tau.into();
     } else {
         let half = width.div_ceil(2);
         reduce(panel.as_mut(), weights.as_mut().get_mut(..half, ..half), stack);
@@ -66,6 +66,6 @@ fn reduce(a: MatMut<f64>, mut weights: MatMut<f64>, stack: &mut MemStack) {
         upgrade_householder_factor(weights.as_mut(), panel.as_ref(), width, half, Par::Seq);
     }
     if others.ncols() > 0 {
-        reflect_back(panel.as_ref(), weights.as_ref(), Conj::No, others, Par::Seq, stack);
+        reflect_back(panel.as_ref(), weights.as_ref(), Conj::Yes, others, Par::Seq, stack);
     }
 }

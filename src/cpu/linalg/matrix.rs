@@ -1,10 +1,13 @@
 //! A matrix to work on. Small ones need no allocation, and a large one that cannot be had is an error.
 
-use std::ops::{Index, IndexMut};
+use std::iter::Sum;
+use std::ops::{Index, IndexMut, Neg};
 
 use faer::dyn_stack::{MemBuffer, StackReq};
 use faer::linalg::matmul::matmul;
+use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
+use num_traits::NumAssign;
 use smallvec::SmallVec;
 
 use crate::cpu::parallel::parallel_for;
@@ -13,23 +16,45 @@ use crate::error::{Cause, Result};
 /// Up to this order, plain loops beat the blocked algorithms.
 pub(super) const TINY: usize = 8;
 
+/// A real or complex number.
+pub(super) trait Entry:
+    ComplexField<Real = f64> + NumAssign + Neg<Output = Self> + Sum + From<f64> + Copy + Sync
+{
+    /// What pivots are chosen by.
+    fn size(self) -> f64;
+    /// The quotient, with no needless overflow.
+    fn over(self, divisor: Self) -> Self;
+}
+
+impl Entry for f64 {
+    fn size(self) -> f64 {
+        self.abs()
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        self / divisor
+    }
+}
+
+pub(super) type Matrix = Dense<f64>;
+
 /// Column-major, as the blocked algorithms like it.
-pub(super) struct Matrix {
-    entries: SmallVec<[f64; 16]>,
+pub(super) struct Dense<T> {
+    entries: SmallVec<[T; 16]>,
     rows: usize,
     columns: usize,
 }
 
-impl Matrix {
+impl<T: Entry> Dense<T> {
     pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
         let mut entries = SmallVec::new();
         let count = rows * columns;
-        entries.try_reserve_exact(count).map_err(|_| Cause::OutOfMemory { count, size: size_of::<f64>() })?;
-        entries.resize(count, 0.0);
+        entries.try_reserve_exact(count).map_err(|_| Cause::OutOfMemory { count, size: size_of::<T>() })?;
+        entries.resize(count, 0.0.into());
         Ok(Self { entries, rows, columns })
     }
 
-    pub fn from_fn(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> f64) -> Result<Self> {
+    pub fn from_fn(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> T) -> Result<Self> {
         let mut matrix = Self::zeros(rows, columns)?;
         for (j, column) in matrix.entries.chunks_exact_mut(rows.max(1)).enumerate() {
             column.iter_mut().enumerate().for_each(|(i, place)| *place = entry(i, j));
@@ -38,14 +63,14 @@ impl Matrix {
     }
 
     pub fn identity(order: usize) -> Result<Self> {
-        Self::from_fn(order, order, |i, j| f64::from(i == j))
+        Self::from_fn(order, order, |i, j| f64::from(i == j).into())
     }
 
-    pub fn scaled(a: MatRef<f64>, factor: f64) -> Result<Self> {
+    pub fn scaled(a: MatRef<T>, factor: T) -> Result<Self> {
         Self::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] * factor)
     }
 
-    pub fn product(a: MatRef<f64>, b: MatRef<f64>) -> Result<Self> {
+    pub fn product(a: MatRef<T>, b: MatRef<T>) -> Result<Self> {
         if a.nrows() <= TINY / 2 {
             let entry = |i, j| (0..a.ncols()).map(|k| a[(i, k)] * b[(k, j)]).sum();
             return Self::from_fn(a.nrows(), b.ncols(), entry);
@@ -53,16 +78,16 @@ impl Matrix {
         let mut product = Self::zeros(a.nrows(), b.ncols())?;
         by_columns(product.view_mut(), &|first, part| {
             let factor = b.subcols(first, part.ncols());
-            matmul(part, Accum::Replace, a, factor, 1.0, Par::Seq);
+            matmul(part, Accum::Replace, a, factor, T::from(1.0), Par::Seq);
         });
         Ok(product)
     }
 
-    pub fn view(&self) -> MatRef<'_, f64> {
+    pub fn view(&self) -> MatRef<'_, T> {
         MatRef::from_column_major_slice(&self.entries, self.rows, self.columns)
     }
 
-    pub fn view_mut(&mut self) -> MatMut<'_, f64> {
+    pub fn view_mut(&mut self) -> MatMut<'_, T> {
         MatMut::from_column_major_slice_mut(&mut self.entries, self.rows, self.columns)
     }
 
@@ -75,25 +100,25 @@ impl Matrix {
     }
 
     /// Subtracts `factor` times column `source` from the later column `target`, from row `first` down.
-    pub fn subtract_column(&mut self, target: usize, factor: f64, source: usize, first: usize) {
+    pub fn subtract_column(&mut self, target: usize, factor: T, source: usize, first: usize) {
         let (before, rest) = self.entries.split_at_mut(target * self.rows);
         let terms = &before[source * self.rows + first..];
-        rest[first..self.rows].iter_mut().zip(terms).for_each(|(entry, term)| *entry -= factor * term);
+        rest[first..self.rows].iter_mut().zip(terms).for_each(|(entry, term)| *entry -= factor * *term);
     }
 }
 
-impl Index<(usize, usize)> for Matrix {
-    type Output = f64;
+impl<T> Index<(usize, usize)> for Dense<T> {
+    type Output = T;
 
     #[inline]
-    fn index(&self, (i, j): (usize, usize)) -> &f64 {
+    fn index(&self, (i, j): (usize, usize)) -> &T {
         &self.entries[j * self.rows + i]
     }
 }
 
-impl IndexMut<(usize, usize)> for Matrix {
+impl<T> IndexMut<(usize, usize)> for Dense<T> {
     #[inline]
-    fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut f64 {
+    fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut T {
         &mut self.entries[j * self.rows + i]
     }
 }
@@ -110,7 +135,7 @@ pub(super) fn workspace(needs: StackReq) -> Result<MemBuffer> {
 
 /// Gives `task` blocks of columns, each with the index of its first, on threads if that pays. A column
 /// costs about the square of its length. The blocks do not depend on the number of threads.
-pub(super) fn by_columns(matrix: MatMut<f64>, task: &(dyn Fn(usize, MatMut<f64>) + Sync)) {
+pub(super) fn by_columns<T: Sync>(matrix: MatMut<T>, task: &(dyn Fn(usize, MatMut<T>) + Sync)) {
     const WIDTH: usize = 96;
     const LEAST_WORK: usize = 1 << 19;
     let (rows, columns) = matrix.shape();

@@ -4,6 +4,7 @@
 
 mod batch;
 mod cofactor;
+mod complex;
 mod decompose;
 mod exponential;
 mod householder;
@@ -30,7 +31,24 @@ use triangular::Triangle;
 
 /// The results are row-major.
 pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], types: &[Type]) -> Result<SmallVec<[Array; 1]>> {
-    let is_in_vectors = vectors::takes(operation, operands);
+    run_with(apply, vectors::takes(operation, operands), operation, operands, types)
+}
+
+/// As `run`, for complex matrices that come and go as their parts.
+pub(super) fn run_on_parts(operation: Linalg, parts: &[Cow<Array>], types: &[Type]) -> Result<SmallVec<[Array; 1]>> {
+    run_with(complex::apply, false, operation, parts, types)
+}
+
+/// Runs an operation on one matrix.
+type Apply = fn(Linalg, &[MatRef<f64>], &mut [MatMut<f64>]) -> Result<()>;
+
+fn run_with(
+    apply: Apply,
+    is_in_vectors: bool,
+    operation: Linalg,
+    operands: &[Cow<Array>],
+    types: &[Type],
+) -> Result<SmallVec<[Array; 1]>> {
     let mut results = SmallVec::<[Array; 1]>::new();
     for ty in types {
         let dtype = if is_in_vectors { ty.dtype } else { DType::F64 };
@@ -39,7 +57,7 @@ pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], types: &[Type]) ->
     match results.iter().all(Array::is_empty) {
         true => {}
         false if is_in_vectors => vectors::run(operation, operands, &mut results)?,
-        false => one_by_one(operation, operands, &mut results)?,
+        false => one_by_one(apply, operation, operands, &mut results)?,
     }
     for (result, ty) in results.iter_mut().zip(types).filter(|(result, ty)| result.dtype() != ty.dtype) {
         *result = converted(result, ty.dtype)?.row_major()?.into_owned();
@@ -48,7 +66,7 @@ pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], types: &[Type]) ->
 }
 
 /// Fills the row-major `results`, which are of f64.
-fn one_by_one(operation: Linalg, operands: &[Cow<Array>], results: &mut [Array]) -> Result<()> {
+fn one_by_one(apply: Apply, operation: Linalg, operands: &[Cow<Array>], results: &mut [Array]) -> Result<()> {
     let operands = operands.iter().map(|operand| converted(operand, DType::F64)).collect::<Result<Vec<_>>>()?;
     let (batch, sides) = operands[0].shape().split_at(operands[0].shape().len() - 2);
     let sources: Vec<_> = operands.iter().map(|operand| Matrices::of(operand, batch.len())).collect();
@@ -66,7 +84,6 @@ fn one_by_one(operation: Linalg, operands: &[Cow<Array>], results: &mut [Array])
     })
 }
 
-/// Runs the operation on one matrix.
 fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>]) -> Result<()> {
     use Linalg::*;
     let a = inputs[0];

@@ -2,14 +2,19 @@
 
 use super::wire::{Reader, Wire, Writer, put, unknown};
 use crate::error::Result;
-use crate::ir::{Binary, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, Unary, View};
+use crate::ir::{
+    Binary, Comparison, Contraction, Cumulative, Family, Fourier, Linalg, Part, Primitive, Reduction, Unary, View,
+};
 
 pub(super) fn put_primitive(primitive: &Primitive, writer: &mut Writer) -> Result<()> {
     use Primitive as P;
     writer.put_text(primitive.name())?;
     match primitive {
         P::Unary(_) | P::Binary(_) | P::Compare(_) | P::Select | P::Detach | P::Active | P::Linalg(_) => Ok(()),
-        P::IsAbsent => Ok(()),
+        P::IsAbsent | P::Part(_) | P::Complex => Ok(()),
+        P::Fourier(Fourier::ToReal(length), dim) => put!(writer, length, dim),
+        P::Fourier(_, dim) => writer.put(dim),
+        P::OnParts(_) => unreachable!("no graph holds it"),
         P::Full(value, shape) => put!(writer, value, shape),
         P::Iota(size) | P::SizeOf(size) | P::Reserve(size) => writer.put(size),
         P::Eye(size, dtype) | P::Basis(size, dtype) => put!(writer, size, dtype),
@@ -64,6 +69,12 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "searchsorted" => P::SearchSorted { right: reader.take()? },
         "contract" => P::Contract(take_contraction(reader)?),
         "strong_contract" => P::StrongContract(take_contraction(reader)?, [reader.take()?, reader.take()?]),
+        "complex" => P::Complex,
+        "fft" => P::Fourier(Fourier::Forward, reader.take()?),
+        "ifft" => P::Fourier(Fourier::Backward, reader.take()?),
+        "rfft" => P::Fourier(Fourier::FromReal, reader.take()?),
+        "irfft" => P::Fourier(Fourier::ToReal(reader.take()?), reader.take()?),
+        _ if let Some(part) = member!(Part) => P::Part(part),
         _ if let Some(function) = member!(Unary) => P::Unary(function),
         _ if let Some(function) = member!(Binary) => P::Binary(function),
         _ if let Some(comparison) = member!(Comparison) => P::Compare(comparison),

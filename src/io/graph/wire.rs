@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use num_complex::Complex;
 use serde::{Deserialize, Serialize};
 use smallvec::{Array, SmallVec};
 
@@ -118,7 +119,7 @@ macro_rules! by_name {
         }
     };
 }
-by_name!(DType "dtype" { Bool "bool", I64 "i64", F32 "f32", F64 "f64" });
+by_name!(DType "dtype" { Bool "bool", I64 "i64", F32 "f32", F64 "f64", C64 "c64", C128 "c128" });
 by_name!(Combine "kind of write" { Set "set", Add "add" });
 
 impl Wire for String {
@@ -203,6 +204,8 @@ impl Wire for Scalar {
             Self::I64(value) => writer.put(value),
             Self::F32(value) => writer.put(value),
             Self::F64(value) => writer.put(value),
+            Self::C64(z) => put!(writer, &z.re, &z.im),
+            Self::C128(z) => put!(writer, &z.re, &z.im),
         }
     }
 
@@ -212,6 +215,8 @@ impl Wire for Scalar {
             DType::I64 => reader.take().map(Self::I64),
             DType::F32 => reader.take().map(Self::F32),
             DType::F64 => reader.take().map(Self::F64),
+            DType::C64 => Ok(Self::C64(Complex::new(reader.take()?, reader.take()?))),
+            DType::C128 => Ok(Self::C128(Complex::new(reader.take()?, reader.take()?))),
         }
     }
 }

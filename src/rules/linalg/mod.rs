@@ -7,6 +7,7 @@ mod products;
 
 use smallvec::smallvec;
 
+use super::complex::filled;
 use super::{Primals, Tangents, add_terms};
 use crate::ir::{Linalg, Primitive};
 use crate::tensor::{Tensor, bind};
@@ -19,6 +20,11 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
     let single = match operation {
         Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => solve_jvp(operation, a, result(0), tangents),
         Linalg::Det => inner_product(da(), cofactor([a.clone()])),
+        Linalg::Slogdet if a.dtype().is_complex() => {
+            // The slope of log det is that of log |det|, and i times that of its angle.
+            let slope = inner_product(da(), log_det_slope(a, result(0)));
+            return smallvec![Some(slope.imag().scale(result(0).times_i())), Some(slope.real())];
+        }
         Linalg::Slogdet => return smallvec![None, Some(inner_product(da(), log_det_slope(a, result(0))))],
         Linalg::Cofactor => {
             add_terms(tangents.iter().enumerate().map(|(at, e)| Some(cofactor_slope(primals, at, e.as_ref()?))))
@@ -31,6 +37,7 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
         }
         Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Eigh => return factors::eigh_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
+        Linalg::Eig => return factors::eig_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Svd => return factors::svd_jvp([0, 1, 2].map(result), da()).into_iter().map(Some).collect(),
     };
     smallvec![Some(single)]
@@ -44,6 +51,11 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
     smallvec![Some(match operation {
         Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => return solve_vjp(operation, primals, g()),
         Linalg::Det => as_matrices(g()).scale(cofactor([a.clone()])),
+        Linalg::Slogdet if a.dtype().is_complex() => {
+            let for_angle = given(0).map(|g| g.clone().scale(result(0).conj()).imag());
+            let for_log = bind(Primitive::Complex, filled(smallvec![given(1).cloned(), for_angle]));
+            as_matrices(&for_log).scale(log_det_slope(a, result(0)).conj())
+        }
         Linalg::Slogdet => return smallvec![given(1).map(|g| as_matrices(g).scale(log_det_slope(a, result(0))))],
         Linalg::Cofactor => {
             let slope = |at| primals.is_tracked(at).then(|| cofactor_slope(primals, at, g()));
@@ -55,6 +67,7 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
         Linalg::Cholesky | Linalg::TryCholesky => per_matrix(cholesky::vjp(result(0), g()), [g()]),
         Linalg::Qr => factors::qr_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Eigh => factors::eigh_vjp(result(0), result(1), [0, 1].map(given)),
+        Linalg::Eig => factors::eig_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Svd => factors::svd_vjp([0, 1, 2].map(result), [0, 1, 2].map(given)),
     })]
 }

@@ -1,0 +1,209 @@
+//! Determinants and factorisations of one complex matrix, which comes and goes as its two parts.
+//!
+//! The phases of eigenvectors and singular vectors are arbitrary here.
+
+use std::f64::consts::LN_2;
+
+use faer::dyn_stack::MemStack;
+use faer::linalg::evd::{self, ComputeEigenvectors, SelfAdjointEvdParams};
+use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
+use faer::{Auto, MatMut, MatRef, Par};
+use num_complex::Complex64;
+
+use super::cofactor::by_elimination;
+use super::decompose::fill;
+use super::householder::Reflections;
+use super::matrix::{Dense, Entry, is_finite, workspace};
+use crate::error::{Cause, Error, Result, error};
+use crate::ir::Linalg;
+
+type Matrix = Dense<Complex64>;
+
+impl Entry for Complex64 {
+    fn size(self) -> f64 {
+        self.re.abs().max(self.im.abs())
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        let scale = magnitude(divisor.size());
+        (self / scale) / (divisor / scale)
+    }
+}
+
+/// A power of two near `size`.
+fn magnitude(size: f64) -> f64 {
+    libm::scalbn(1.0, libm::frexp(size).1.clamp(-1000, 1000))
+}
+
+/// `a` over a power of two near its largest entry, and that power. No sum of its squares overflows or vanishes.
+fn normalized(a: MatRef<Complex64>) -> Result<(Matrix, f64)> {
+    let scale = magnitude(largest(a));
+    Ok((Matrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scale)?, scale))
+}
+
+fn largest(a: MatRef<Complex64>) -> f64 {
+    a.col_iter().flat_map(|column| column.iter()).map(|entry| entry.size()).fold(0.0, f64::max)
+}
+
+fn fill_parts(parts: &mut [MatMut<f64>], entry: &dyn Fn(usize, usize) -> Complex64) {
+    fill(&mut parts[0], |i, j| entry(i, j).re);
+    fill(&mut parts[1], |i, j| entry(i, j).im);
+}
+
+fn no_convergence<E>(_: E) -> Error {
+    Cause::NoConvergence { place: Vec::new() }.into()
+}
+
+/// The places `0..count` by ascending `key`.
+fn ascending(count: usize, key: &dyn Fn(usize) -> f64) -> Vec<usize> {
+    let mut places: Vec<usize> = (0..count).collect();
+    places.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
+    places
+}
+
+pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>]) -> Result<()> {
+    if !is_finite(inputs[0]) || !is_finite(inputs[1]) {
+        outputs.iter_mut().for_each(|output| output.fill(f64::NAN));
+        return Ok(());
+    }
+    let joined = |parts: &[MatRef<f64>]| {
+        Matrix::from_fn(parts[0].nrows(), parts[0].ncols(), |i, j| Complex64::new(parts[0][(i, j)], parts[1][(i, j)]))
+    };
+    let a = joined(inputs)?;
+    match operation {
+        Linalg::Det => {
+            let value = determinant(a).value();
+            fill_parts(outputs, &|_, _| value);
+        }
+        Linalg::Slogdet => {
+            let Product { fraction, exponent } = determinant(a);
+            let size = fraction.norm();
+            fill_parts(outputs, &|_, _| if size == 0.0 { Complex64::ZERO } else { fraction / size });
+            outputs[2].fill(size.ln() + f64::from(exponent) * LN_2);
+        }
+        Linalg::Cofactor => {
+            let directions = inputs[2..].chunks(2).map(joined).collect::<Result<Vec<_>>>()?;
+            let directions: Vec<_> = directions.iter().map(Matrix::view).collect();
+            let cofactors = by_elimination(a.view(), &directions, |factors| Product::of(factors).value())?;
+            fill_parts(outputs, &|i, j| cofactors[(i, j)]);
+        }
+        Linalg::Qr => qr(a.view(), outputs)?,
+        Linalg::Svd => singular_values(a.view(), outputs)?,
+        Linalg::Eigh => eigh(a.view(), outputs)?,
+        Linalg::Eig => eig(a.view(), outputs)?,
+        _ => return Err(error!(Value, "no kernel takes complex numbers")),
+    }
+    Ok(())
+}
+
+/// A product as `fraction` times 2^`exponent`, so that no step of it overflows or underflows.
+struct Product {
+    fraction: Complex64,
+    exponent: i32,
+}
+
+impl Product {
+    fn of(factors: impl Iterator<Item = Complex64>) -> Self {
+        let (mut fraction, mut exponent) = (Complex64::ONE, 0_i32);
+        let mut moderated = |z: Complex64| {
+            let power = if (1e-100..1e100).contains(&z.size()) { 0 } else { libm::frexp(z.size()).1 };
+            exponent = exponent.saturating_add(power);
+            Self { fraction: z, exponent: -power }.value()
+        };
+        for factor in factors {
+            fraction = moderated(fraction) * moderated(factor);
+        }
+        Self { fraction, exponent }
+    }
+
+    fn value(&self) -> Complex64 {
+        Complex64::new(libm::scalbn(self.fraction.re, self.exponent), libm::scalbn(self.fraction.im, self.exponent))
+    }
+}
+
+/// The product of the pivots of an elimination by columns.
+fn determinant(mut a: Matrix) -> Product {
+    let order = a.view().nrows();
+    Product::of((0..order).map(|k| {
+        let row = (k..order).fold(k, |best, i| if a[(i, k)].size() > a[(best, k)].size() { i } else { best });
+        a.swap_rows(row, k);
+        let pivot = a[(k, k)];
+        if pivot != Complex64::ZERO {
+            (k + 1..order).for_each(|i| a[(i, k)] = a[(i, k)].over(pivot));
+            (k + 1..order).for_each(|j| a.subtract_column(j, a[(k, j)], k, k + 1));
+        }
+        if row == k { pivot } else { -pivot }
+    }))
+}
+
+fn qr(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
+    // Scaling a column scales that column of r, and changes nothing else.
+    let scales: Vec<f64> = (0..a.ncols()).map(|j| magnitude(largest(a.subcols(j, 1)))).collect();
+    let reflections = Reflections::of(Matrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scales[j])?)?;
+    let pivots = (0..outputs[0].ncols()).map(|k| reflections.r(k, k));
+    let phases: Vec<_> = pivots.map(|z| if z == Complex64::ZERO { Complex64::ONE } else { z / z.norm() }).collect();
+    let mut q = Matrix::from_fn(a.nrows(), phases.len(), |i, j| if i == j { phases[j] } else { Complex64::ZERO })?;
+    reflections.apply(q.view_mut())?;
+    fill_parts(outputs, &|i, j| q[(i, j)]);
+    fill_parts(&mut outputs[2..], &|i, j| match i.cmp(&j) {
+        std::cmp::Ordering::Less => phases[i].conj() * reflections.r(i, j) * scales[j],
+        std::cmp::Ordering::Equal => (reflections.r(i, j).norm() * scales[j]).into(),
+        std::cmp::Ordering::Greater => Complex64::ZERO,
+    });
+    Ok(())
+}
+
+// These two neither divide and conquer nor use `faer`'s own QR, for the reasons in `decompose` and `householder`.
+
+fn singular_values(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
+    let ((a, scale), (rows, columns)) = (normalized(a)?, a.shape());
+    let plain =
+        SvdParams { recursion_threshold: usize::MAX, qr_ratio_threshold: f64::INFINITY, ..Auto::<Complex64>::auto() };
+    let (params, rank) = (plain.into(), rows.min(columns));
+    let mut memory = workspace(svd::svd_scratch::<Complex64>(rows, columns, Thin, Thin, Par::Seq, params))?;
+    let (mut u, mut s, mut v) = (Matrix::zeros(rows, rank)?, Matrix::zeros(rank, 1)?, Matrix::zeros(columns, rank)?);
+    let (values, stack) = (s.view_mut().col_mut(0).as_diagonal_mut(), MemStack::new(&mut memory));
+    svd::svd(a.view(), values, Some(u.view_mut()), Some(v.view_mut()), Par::Seq, stack, params)
+        .map_err(no_convergence)?;
+    let values = |k: usize| s[(k, 0)].re;
+    let order = ascending(rank, &|k| -values(k).abs());
+    fill_parts(outputs, &|i, j| u[(i, order[j])]);
+    fill(&mut outputs[2], |i, _| values(order[i]).abs() * scale);
+    fill_parts(&mut outputs[3..], &|i, j| v[(j, order[i])].conj() * values(order[i]).signum());
+    Ok(())
+}
+
+fn eigh(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
+    let ((a, scale), n) = (normalized(a)?, a.nrows());
+    let hermitian = Matrix::from_fn(n, n, |i, j| (a[(i, j)] + a[(j, i)].conj()) / 2.0)?;
+    let params = SelfAdjointEvdParams { recursion_threshold: usize::MAX, ..Auto::<Complex64>::auto() }.into();
+    let mut memory =
+        workspace(evd::self_adjoint_evd_scratch::<Complex64>(n, ComputeEigenvectors::Yes, Par::Seq, params))?;
+    let (mut w, mut v) = (Matrix::zeros(n, 1)?, Matrix::zeros(n, n)?);
+    let (values, stack) = (w.view_mut().col_mut(0).as_diagonal_mut(), MemStack::new(&mut memory));
+    evd::self_adjoint_evd(hermitian.view(), values, Some(v.view_mut()), Par::Seq, stack, params)
+        .map_err(no_convergence)?;
+    let order = ascending(n, &|k| w[(k, 0)].re);
+    fill(&mut outputs[0], |i, _| w[(order[i], 0)].re * scale);
+    fill_parts(&mut outputs[1..], &|i, j| v[(i, order[j])]);
+    Ok(())
+}
+
+fn eig(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
+    /// Real parts that differ only by rounding, as in a conjugate pair, leave the order to the imaginary parts.
+    const TILT: f64 = 1e-8;
+    let ((a, scale), n) = (normalized(a)?, a.nrows());
+    let (mut w, mut v) = (Matrix::from_fn(n, 1, |i, _| a[(i, i)])?, Matrix::identity(n)?);
+    let is_diagonal = (0..n).all(|j| (0..n).all(|i| i == j || a[(i, j)] == Complex64::ZERO));
+    if !is_diagonal {
+        let (no, yes, params) = (ComputeEigenvectors::No, ComputeEigenvectors::Yes, Default::default());
+        let mut memory = workspace(evd::evd_scratch::<Complex64>(n, no, yes, Par::Seq, params))?;
+        let (values, stack) = (w.view_mut().col_mut(0).as_diagonal_mut(), MemStack::new(&mut memory));
+        evd::evd_cplx(a.view(), values, None, Some(v.view_mut()), Par::Seq, stack, params).map_err(no_convergence)?;
+    }
+    let order = ascending(n, &|k| w[(k, 0)].re + TILT * w[(k, 0)].im);
+    let sizes: Vec<f64> = (0..n).map(|j| magnitude(largest(v.view().subcols(j, 1)))).collect();
+    fill_parts(outputs, &|i, _| w[(order[i], 0)] * scale);
+    fill_parts(&mut outputs[2..], &|i, j| v[(i, order[j])] / sizes[order[j]]);
+    Ok(())
+}
