@@ -72,10 +72,10 @@ impl<'a> Basis<'a> {
         let shape: Shape = [before, &self.types[at].shape, after].concat().into();
         let Some((start, len)) = self.spans[at] else { return Tensor::zeros(shape, results.dtype()) };
         let from = |start| results.narrow(dim, start, len).reshape(&shape);
-        match (self.types[at].dtype.is_complex(), results.dtype().is_complex()) {
-            (false, _) => from(start),
-            (true, false) => Tensor::from_parts([from(start), from(start + len)]),
-            (true, true) => wirtinger(from(start), from(start + len)),
+        match (self.types[at].dtype.is_complex(), results.dtype()) {
+            (true, DType::F32 | DType::F64) => Tensor::from_parts([from(start), from(start + len)]),
+            (true, DType::C64 | DType::C128) => wirtinger(from(start), from(start + len)),
+            _ => from(start),
         }
     }
 }

@@ -229,6 +229,7 @@ fn both_modes_give_the_same_jacobian() {
     both(|z| z.square() * z.conj(), &z, (2.0 * &z * z.conj()).diag());
     both(Tensor::norm_squared, &z, 2.0 * &z);
     both(|x| (x * I).exp(), &z.real(), (I * (z.real() * I).exp()).diag());
+    assert_eq!(jacfwd(|z: &Tensor| z.abs().argmax()).call(&z), tensor![0, 0, 0]);
     assert_near(&hessian(Tensor::norm_squared).call(&z), &(2.0 * Tensor::eye(3, DType::C128)));
 }
 
@@ -338,21 +339,25 @@ fn a_nan_in_one_part_is_found() {
 
 #[test]
 fn every_length_gives_the_sum_that_defines_it() {
-    for n in (1..=20).chain([97, 128, 211]) {
+    for n in (1..=20).chain([32, 97, 128, 211]) {
         let steps = Tensor::arange(0..n as i64);
         let matrix = (steps.outer(&steps).remainder(n) * (-2.0 * PI / n as f64) * I).exp();
         let z = random(n as u64, &[n, 11]);
         assert_near(&z.fft(0), &matrix.matmul(&z));
         assert_near(&z.t().flip(0).fft(1).ifft(1), &z.t().flip(0));
+        assert_near(&z.select(1, 0).fft(0), &matrix.matmul(&z.select(1, 0)));
+        let rows = random(0, &[9, n]).real();
+        assert_near(&rows.rfft(1), &rows.to_dtype(DType::C128).matmul(&matrix).narrow(1, 0, n / 2 + 1));
+        assert_near(&rows.rfft(1).irfft(n, 1), &rows);
         let spectrum = z.real().rfft(0);
         assert_near(&spectrum, &z.real().fft(0).narrow(0, 0, n / 2 + 1));
         assert_near(&spectrum.irfft(n, 0), &z.real());
     }
     // Enough lines for several threads.
-    let x = random(0, &[3, 70, 90]).real();
+    let x = random(0, &[3, 70, 64]).real();
     let unitary = || Fft::along([1, 2]).norm(FftNorm::Ortho);
     assert_near(&x.fftn(unitary()).norm(), &x.norm());
-    assert_near(&x.rfftn(unitary()).irfftn([70, 90], unitary()), &x);
+    assert_near(&x.rfftn(unitary()).irfftn([70, 64], unitary()), &x);
 }
 
 #[test]

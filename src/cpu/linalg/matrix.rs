@@ -11,10 +11,12 @@ use num_traits::NumAssign;
 use smallvec::SmallVec;
 
 use crate::cpu::parallel::parallel_for;
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Result, with_room};
 
 /// Up to this order, plain loops beat the blocked algorithms.
 pub(super) const TINY: usize = 8;
+/// So many entries need no allocation.
+const INLINE: usize = 16;
 
 /// A real or complex number.
 pub(super) trait Entry:
@@ -40,17 +42,22 @@ pub(super) type Matrix = Dense<f64>;
 
 /// Column-major, as the blocked algorithms like it.
 pub(super) struct Dense<T> {
-    entries: SmallVec<[T; 16]>,
+    entries: SmallVec<[T; INLINE]>,
     rows: usize,
     columns: usize,
 }
 
 impl<T: Entry> Dense<T> {
     pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
-        let mut entries = SmallVec::new();
-        let count = rows * columns;
-        entries.try_reserve_exact(count).map_err(|_| Cause::OutOfMemory { count, size: size_of::<T>() })?;
-        entries.resize(count, 0.0.into());
+        let (count, zero) = (rows * columns, T::from(0.0));
+        // `SmallVec::resize` pushes its entries one by one.
+        let entries = if count <= INLINE {
+            SmallVec::from_buf_and_len([zero; INLINE], count)
+        } else {
+            let mut entries = with_room(count)?;
+            entries.resize(count, zero);
+            SmallVec::from_vec(entries)
+        };
         Ok(Self { entries, rows, columns })
     }
 
@@ -68,6 +75,15 @@ impl<T: Entry> Dense<T> {
 
     pub fn scaled(a: MatRef<T>, factor: T) -> Result<Self> {
         Self::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] * factor)
+    }
+
+    /// A function of the entries at each place of matrices of one shape.
+    pub fn zipped<const N: usize>(matrices: [&Self; N], entry: impl Fn([T; N]) -> T) -> Result<Self> {
+        let mut zipped = Self::zeros(matrices[0].rows, matrices[0].columns)?;
+        let places = &mut zipped.entries[..];
+        let sources = matrices.map(|matrix| &matrix.entries[..places.len()]);
+        places.iter_mut().enumerate().for_each(|(at, place)| *place = entry(std::array::from_fn(|k| sources[k][at])));
+        Ok(zipped)
     }
 
     pub fn product(a: MatRef<T>, b: MatRef<T>) -> Result<Self> {

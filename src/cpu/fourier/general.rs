@@ -1,0 +1,140 @@
+//! Transforms of any length, by `rustfft` and `realfft`, which take a line's parts interleaved.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{Pod, cast_slice_mut};
+use num_complex::Complex64;
+use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
+use rustfft::{Fft, FftPlanner};
+use smallvec::SmallVec;
+
+use super::lines::{LANES, Lines};
+use crate::cpu::parallel::parallel_ranges;
+use crate::cpu::simd::vectorized;
+use crate::ir::Fourier;
+
+/// Longer lines go one at a time, to spare memory.
+const LONGEST_IN_BLOCKS: usize = 1 << 14;
+
+pub(super) enum Plan {
+    Complex(Arc<dyn Fft<f64>>),
+    FromReal(Arc<dyn RealToComplex<f64>>),
+    ToReal(Arc<dyn ComplexToReal<f64>>),
+}
+
+impl Plan {
+    pub fn new(kind: Fourier, length: usize) -> Self {
+        match kind {
+            Fourier::Forward => Self::Complex(FftPlanner::new().plan_fft_forward(length)),
+            Fourier::Backward => Self::Complex(FftPlanner::new().plan_fft_inverse(length)),
+            Fourier::FromReal => Self::FromReal(RealFftPlanner::new().plan_fft_forward(length)),
+            Fourier::ToReal(_) => Self::ToReal(RealFftPlanner::new().plan_fft_inverse(length)),
+        }
+    }
+
+    /// # Safety
+    /// The arrays have `count` lines of the plan's lengths, and are in place. Nothing else uses the targets'.
+    pub unsafe fn run(&self, sources: &[Lines], targets: &[Lines], count: usize) {
+        let [in_line, out_line] = [sources, targets].map(|parts| parts.len() * parts[0].len);
+        let block = if in_line <= LONGEST_IN_BLOCKS { LANES.min(count) } else { 1 };
+        parallel_ranges(count.div_ceil(block), block * (in_line + out_line), &|blocks| {
+            let (mut input, mut output) = (vec![0.0; block * in_line], vec![0.0; block * out_line]);
+            let mut scratch = vec![Complex64::ZERO; self.scratch_len()];
+            for lines in blocks.map(|at| at * block..count.min((at + 1) * block)) {
+                let (input, output) = (&mut input[..lines.len() * in_line], &mut output[..lines.len() * out_line]);
+                // SAFETY: the lines exist, and each goes to one task.
+                unsafe {
+                    copy::<false>(sources, lines.clone(), input);
+                    self.process(input, output, &mut scratch);
+                    copy::<true>(targets, lines, output);
+                }
+            }
+        });
+    }
+
+    fn scratch_len(&self) -> usize {
+        match self {
+            Self::Complex(plan) => plan.get_outofplace_scratch_len(),
+            Self::FromReal(plan) => plan.get_scratch_len(),
+            Self::ToReal(plan) => plan.get_scratch_len(),
+        }
+    }
+
+    /// Transforms whole lines, which lie one after another with their parts interleaved. It spoils the input.
+    fn process(&self, input: &mut [f64], output: &mut [f64], scratch: &mut [Complex64]) {
+        const FITS: &str = "the buffers have the plan's lengths, and the real bins are real";
+        match self {
+            Self::Complex(plan) => {
+                plan.process_outofplace_with_scratch(cast_slice_mut(input), cast_slice_mut(output), scratch);
+            }
+            Self::FromReal(plan) => {
+                let spectra = cast_slice_mut(output).chunks_exact_mut(plan.complex_len());
+                for (line, bins) in input.chunks_exact_mut(plan.len()).zip(spectra) {
+                    plan.process_with_scratch(line, bins, scratch).expect(FITS);
+                }
+            }
+            Self::ToReal(plan) => {
+                let spectra = cast_slice_mut::<_, Complex64>(input).chunks_exact_mut(plan.complex_len());
+                for (bins, line) in spectra.zip(output.chunks_exact_mut(plan.len())) {
+                    bins[0].im = 0.0;
+                    if line.len().is_multiple_of(2) {
+                        bins[line.len() / 2].im = 0.0;
+                    }
+                    plan.process_with_scratch(bins, line, scratch).expect(FITS);
+                }
+            }
+        }
+    }
+}
+
+/// Copies at most `LANES` lines from their `parts` into `buffer`, or back if it `STORES`.
+///
+/// # Safety
+/// The lines exist, and their arrays are in place. No other thread uses those that are stored to.
+unsafe fn copy<const STORES: bool>(parts: &[Lines], lines: Range<usize>, buffer: &mut [f64]) {
+    // SAFETY: the caller vouches for the lines.
+    unsafe {
+        match parts {
+            [re, im] => copy_entries::<STORES, 2>([re, im], lines, buffer),
+            _ => copy_entries::<STORES, 1>([&parts[0]], lines, buffer),
+        }
+    }
+}
+
+unsafe fn copy_entries<const STORES: bool, const PARTS: usize>(
+    parts: [&Lines; PARTS],
+    lines: Range<usize>,
+    buffer: &mut [f64],
+) where
+    [f64; PARTS]: Pod,
+{
+    let (len, steps) = (parts[0].len, parts.map(|part| part.step));
+    let firsts: SmallVec<[_; LANES]> = lines.map(|line| parts.map(|part| part.first_of(line))).collect();
+    let entries: &mut [[f64; PARTS]] = cast_slice_mut(buffer);
+    vectorized(
+        #[inline(always)]
+        || {
+            let exchange = |entry: &mut [f64; PARTS], firsts: [*mut f64; PARTS], steps: [isize; PARTS], at: usize| {
+                for part in 0..PARTS {
+                    // SAFETY: `at` is less than the length of the line.
+                    unsafe {
+                        let place = firsts[part].offset(at as isize * steps[part]);
+                        if STORES { *place = entry[part] } else { entry[part] = *place }
+                    }
+                }
+            };
+            if steps == [1; PARTS] {
+                for (line, &firsts) in entries.chunks_exact_mut(len).zip(&firsts) {
+                    line.iter_mut().enumerate().for_each(|(at, entry)| exchange(entry, firsts, [1; PARTS], at));
+                }
+            } else {
+                for at in 0..len {
+                    for (line, &firsts) in firsts.iter().enumerate() {
+                        exchange(&mut entries[line * len + at], firsts, steps, at);
+                    }
+                }
+            }
+        },
+    );
+}
