@@ -57,6 +57,7 @@
 //! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
 //! | Training | [`optim`], [`trees`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
+//! | Complex numbers and Fourier transforms | [`Tensor::complex`], [`Tensor::fft`], [`Fft`] |
 //! | Less memory | [`checkpoint`], [`Vmap::chunk_size`] |
 //! | Programs as data | [`trace`], [`Graph`] |
 //! | Finding a NaN, counting the cost | [`modes`], [`hooks`] |
@@ -113,14 +114,14 @@ pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
 pub use graph::Graph;
 pub use interpreters::is_tracing;
-pub use ir::{DType, Element, Size};
+pub use ir::{AnyElement, DType, Element, Size};
 pub use ops::*;
 pub use sequences::associative_scan;
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;
 pub use tree::*;
 pub use wrapper::Wrapper;
-pub use {indexmap, ndarray};
+pub use {indexmap, ndarray, num_complex};
 
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {

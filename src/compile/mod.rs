@@ -131,7 +131,7 @@ impl Executable {
     /// Runs on plain tensors of the graph's input types.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let results = self.attempt(inputs, |plan, arrays, journal| run::execute(plan, arrays, journal, None))?;
-        Ok(results.into_iter().map(Tensor::from_array).collect())
+        Ok(Array::joined(results, self.graph.output_types().map(|ty| ty.dtype)).map(Tensor::from_array).collect())
     }
 
     /// As `run`, with a clock on each step of the plan that gives the results.
@@ -151,7 +151,8 @@ impl Executable {
         run: impl Fn(&Plan, &[&Array], &mut Journal) -> Result<T, Stop>,
     ) -> Result<T> {
         assert!(inputs.iter().map(Tensor::ty).eq(self.graph.input_types().map(|ty| ty.by_ref())), "the inputs fit");
-        let arrays: Vec<&Array> = inputs.iter().map(|input| input.as_array().expect("the inputs are plain")).collect();
+        let arrays: Vec<&Array> =
+            inputs.iter().flat_map(|input| input.as_array().expect("the inputs are plain").parts()).collect();
         let (generator, mut journal) = (GeneratorState::current(), Journal::default());
         for at in 0..self.plans.len() {
             journal.start_run(at + 1 == self.plans.len());

@@ -42,8 +42,8 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
 /// be one of them causes few compilations.
 fn literal(constant: &Tensor) -> Option<Scalar> {
     let value = constant.as_array().filter(|_| constant.ndim() == 0)?.first();
-    let halves = 2.0 * f64::from_scalar(value);
-    (halves.fract() == 0.0 && halves.abs() <= 16.0).then_some(value)
+    let halves = value.parts().map(|part| 2.0 * f64::from_scalar(part));
+    halves.iter().all(|halves| halves.fract() == 0.0 && halves.abs() <= 16.0).then_some(value)
 }
 
 impl Graph {

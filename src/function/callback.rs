@@ -7,7 +7,7 @@ use ndarray::ArrayD;
 use super::rules::{Derivatives, Resize};
 use crate::error::{OrRaise, Result, Site, raise};
 use crate::interpreters::signature;
-use crate::ir::{Effects, Element, Shape, Type, Types};
+use crate::ir::{AnyElement, Effects, Shape, Type, Types};
 use crate::tensor::{Batch, HigherOrder, Op, Reversed, Tensor, types_of};
 use crate::tree::{self, Tree};
 
@@ -28,15 +28,21 @@ use crate::tree::{self, Tree};
 #[track_caller]
 pub fn callback<X: Tree, Y: Tree>(input: &X, like: &Y, f: impl Fn(&X) -> Result<Y> + Send + Sync + 'static) -> Y {
     let (structure, result) = (tree::skeleton(input), signature(like));
-    let run = move |leaves, types: &[Type]| {
-        let output = f(&tree::with_leaves(&structure, leaves))?;
-        let like = tree::with_leaves(&result, types.iter().cloned().map(Type::fake));
+    // Complex numbers pass as their parts, which is all that compiled code has of them.
+    let dtypes = |leaves: Vec<Tensor>| leaves.iter().map(Tensor::dtype).collect::<Vec<_>>();
+    let (taken, given) = (dtypes(input.leaves()), dtypes(like.leaves()));
+    let run = move |parts, types: &[Type]| {
+        let output = f(&tree::with_leaves(&structure, Tensor::join_complex(parts, taken.clone())))?;
+        let fakes = types.iter().cloned().map(Type::fake).collect();
+        let like = tree::with_leaves(&result, Tensor::join_complex(fakes, given.clone()));
         tree::check_types(&like, &output).map_err(|error| error.within("its result is not as `like` says"))?;
-        Ok(output.leaves())
+        Ok(Tensor::split_complex(&output.leaves()))
     };
-    let operation = Callback { run: Arc::new(run), results: types_of(&like.leaves()) };
-    let args = [vec![Tensor::scalar(true)], input.leaves()].concat();
-    tree::with_leaves(like, Op::higher_order(Arc::new(operation)).bind(args))
+    let operation =
+        Callback { run: Arc::new(run), results: types_of(&like.leaves()).iter().flat_map(Type::parts).collect() };
+    let args = [vec![Tensor::scalar(true)], Tensor::split_complex(&input.leaves())].concat();
+    let parts = Op::higher_order(Arc::new(operation)).bind(args);
+    tree::with_leaves(like, Tensor::join_complex(parts, dtypes(like.leaves())))
 }
 
 /// Turns a function over `ndarray` arrays into one over tensors, by way of [`callback`].
@@ -49,13 +55,13 @@ pub fn callback<X: Tree, Y: Tree>(input: &X, like: &Y, f: impl Fn(&X) -> Result<
 /// let cube_root = lift(|[x]| x.to_vec(), |[x]: [ndarray::ArrayD<f64>; 1]| Ok(x.mapv(f64::cbrt)));
 /// assert_eq!(vmap(|x: &Tensor| cube_root([x])).call(&tensor![8.0, 27.0]), tensor![2.0, 3.0]);
 /// ```
-pub fn lift<T: Element, U: Element, const N: usize>(
+pub fn lift<T: AnyElement, U: AnyElement, const N: usize>(
     shape: impl Fn([&[usize]; N]) -> Vec<usize>,
     f: impl Fn([ArrayD<T>; N]) -> Result<ArrayD<U>> + Send + Sync + 'static,
 ) -> impl Fn([&Tensor; N]) -> Tensor {
     let f = Arc::new(f);
     move |args| {
-        let (f, like) = (f.clone(), Tensor::fake(shape(args.map(Tensor::shape)), U::DTYPE));
+        let (f, like) = (f.clone(), Tensor::fake(shape(args.map(Tensor::shape)), U::STORED_AS));
         callback(&args.map(Tensor::clone), &like, move |args| Ok(f(args.each_ref().map(Tensor::to_array))?.into()))
     }
 }

@@ -187,7 +187,7 @@ impl<F: Function> Rules for Typed<F> {
         let (input, output) = (tree::with_leaves(&self.input, inputs.to_vec()), self.output.fill(outputs.to_vec()));
         let saved = self.run("setup_context", || Ok(self.function.setup_context(&mut setup, &input, &output)));
 
-        let mut differentiable: Vec<_> = outputs.iter().map(|output| output.dtype().is_float()).collect();
+        let mut differentiable: Vec<_> = outputs.iter().map(|output| output.dtype().is_differentiable()).collect();
         for &leaf in &setup.non_differentiable {
             let (name, count) = (&self.name, outputs.len());
             require!(leaf < count, Index, "{name}::setup_context marked output leaf {leaf}, but there are {count}");

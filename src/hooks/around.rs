@@ -129,7 +129,11 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Hooked<F, Args> {
 
 /// The same value with a gradient of its own, which holds only what flows through this call.
 fn alias(x: &Tensor) -> Tensor {
-    if x.dtype().is_float() { bind(Primitive::View(View::Reshape(x.sizes().into())), [x.clone()]) } else { x.clone() }
+    if x.dtype().is_differentiable() {
+        bind(Primitive::View(View::Reshape(x.sizes().into())), [x.clone()])
+    } else {
+        x.clone()
+    }
 }
 
 /// One call's hooks, and the types of its arguments and output.

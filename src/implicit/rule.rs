@@ -39,7 +39,7 @@ struct Varying(Vec<usize>);
 
 impl Varying {
     fn among(theta: &[Tensor], varies: impl Fn(usize) -> bool) -> Self {
-        Self((0..theta.len()).filter(|&at| theta[at].dtype().is_float() && varies(at)).collect())
+        Self((0..theta.len()).filter(|&at| theta[at].dtype().is_differentiable() && varies(at)).collect())
     }
 
     fn pick(&self, all: &[Tensor]) -> Vec<Tensor> {

@@ -102,7 +102,7 @@ fn with_derivatives<X: Tree>(name: &str, found: &X, residual: Operator, prepare:
 
 fn require_floats<X: Tree>(name: &str, role: &str, unknowns: &X) {
     let leaves = unknowns.leaves();
-    if let Some(at) = leaves.iter().position(|leaf| !leaf.dtype().is_float()) {
+    if let Some(at) = leaves.iter().position(|leaf| !leaf.dtype().is_differentiable()) {
         let (path, ty) = (&tree::paths(unknowns)[at], leaves[at].ty());
         raise!(DType, "{name}: the unknowns must be floats, but {role} `{path}` is {ty}");
     }
@@ -115,11 +115,14 @@ fn require_no_draws(name: &str, equation: &Traced) {
 
 /// The unknowns as the one vector that solvers work on.
 pub(super) fn packed(unknowns: &impl Tree) -> Tensor {
-    unknowns.ravel()
+    // An equation need not be holomorphic, so complex unknowns count as their parts.
+    Tensor::split_complex(&unknowns.leaves()).ravel()
 }
 
 fn unpacked<X: Tree>(like: &X, vector: &Tensor) -> X {
-    like.unravel(vector)
+    let leaves = like.leaves();
+    let parts = Tensor::split_complex(&leaves).unravel(vector);
+    tree::with_leaves(like, Tensor::join_complex(parts, leaves.iter().map(Tensor::dtype)))
 }
 
 /// `f`, which must keep the types of `like`, for trees that are packed.

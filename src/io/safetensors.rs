@@ -26,7 +26,7 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// Reads all tensors by name, in the order of their data. [`read_safetensors_named`] reads only some.
 ///
 /// # Errors
-/// If the file cannot be read, is damaged, or holds complex numbers or floats of fewer than 16 bits.
+/// If the file cannot be read, is damaged, or holds floats of fewer than 16 bits.
 #[track_caller]
 pub fn read_safetensors(path: impl AsRef<Path>) -> Result<IndexMap<String, Tensor>> {
     Safetensors::open(path.as_ref(), &mut Safetensors::read_all)
@@ -163,7 +163,7 @@ fn layout(name: &str, info: &TensorInfo) -> Result<Layout> {
         Dtype::BF16 => Stored::BF16,
         Dtype::F32 => Stored::F32,
         Dtype::F64 => Stored::F64,
-        Dtype::C64 => return Err(error!(Format, "`{name}` holds complex numbers; save its two parts")),
+        Dtype::C64 => Stored::C64,
         other => {
             return Err(error!(Format, "`{name}` has the dtype {other:?}; save it with 16 bits or more"));
         }
@@ -173,6 +173,9 @@ fn layout(name: &str, info: &TensorInfo) -> Result<Layout> {
 
 fn write_tensors(mut arrays: IndexMap<String, Array>, writer: &mut dyn Write) -> Result<()> {
     ensure!(!arrays.contains_key("__metadata__"), Value, "the format reserves the name `__metadata__`");
+    if let Some((name, _)) = arrays.iter().find(|(_, array)| array.dtype() == DType::C128) {
+        return Err(error!(DType, "`{name}` is c128, which the format lacks; convert it to c64, or use `write_npz`"));
+    }
     // Widest first, so that each array is aligned for readers that map the file.
     arrays.sort_by_cached_key(|_, array| Reverse(array.dtype().size_in_bytes()));
     let mut header = header(&arrays).ok_or_else(|| error!(Shape, "the tensors are too large for one file"))?;
@@ -182,7 +185,7 @@ fn write_tensors(mut arrays: IndexMap<String, Array>, writer: &mut dyn Write) ->
     arrays.values().try_for_each(|array| write_elements(array, writer))
 }
 
-/// `None` if an offset overflows.
+/// `None` if an offset overflows, or the format lacks a dtype.
 fn header(arrays: &IndexMap<String, Array>) -> Option<Vec<u8>> {
     let (mut entries, mut start) = (Vec::new(), 0_usize);
     for (name, array) in arrays {
@@ -191,6 +194,8 @@ fn header(arrays: &IndexMap<String, Array>) -> Option<Vec<u8>> {
             DType::I64 => Dtype::I64,
             DType::F32 => Dtype::F32,
             DType::F64 => Dtype::F64,
+            DType::C64 => Dtype::C64,
+            DType::C128 => return None,
         };
         let bytes = Layout::plain(array.dtype().into(), array.shape()).bytes().ok()?;
         let end = start.checked_add(bytes.try_into().ok()?)?;

@@ -289,6 +289,7 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
     };
     a.among(match operation {
         Linalg::Det | Linalg::Slogdet | Linalg::Cofactor | Linalg::Qr | Linalg::Svd | Linalg::Eigh => FRACTIONS,
+        Linalg::PivotedLu => FRACTIONS,
         Linalg::Eig => COMPLEX,
         _ => FLOATS,
     })?;

@@ -32,7 +32,7 @@ impl FlopCounter {
 impl Mode for FlopCounter {
     fn dispatch(&self, op: &Op, args: &[Tensor]) -> Result<Vec<Tensor>> {
         let results = op.apply(args)?;
-        let on_floats = args.iter().any(|arg| arg.dtype().is_float());
+        let on_floats = args.iter().any(|arg| arg.dtype().is_differentiable());
         let cost = op.primitive().filter(|_| on_floats).map_or(0.0, |primitive| cost(primitive, args, &results[0]));
         if cost > 0.0 {
             let counts = &mut lock(&self.0);
@@ -64,7 +64,15 @@ fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
             2.0 * count(result) * summed.map(|(_, size)| length(size)).product::<f64>()
         }
         Linalg(operation) => factorisation_cost(*operation, args),
+        Fourier(_, dim) => {
+            let longer = if count(result) > count(&args[0]) { result } else { &args[0] };
+            let is_real = result.sizes() != args[0].sizes();
+            count(longer) * length(&longer.sizes()[*dim]).log2() * if is_real { 2.5 } else { 5.0 }
+        }
         Full(..)
+        | Part(_)
+        | Complex
+        | OnParts(_)
         | Iota(_)
         | Eye(..)
         | Basis(..)
@@ -100,6 +108,7 @@ fn factorisation_cost(operation: Linalg, args: &[Tensor]) -> f64 {
         Linalg::Qr => 4.0 * cube,
         Linalg::Eigh => 9.0 * cube,
         Linalg::MatrixExp => 15.0 * cube,
+        Linalg::Eig => 25.0 * cube,
         Linalg::Svd => 22.0 * cube,
     }
 }

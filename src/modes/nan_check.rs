@@ -22,8 +22,8 @@ pub struct NanCheck;
 impl Mode for NanCheck {
     fn dispatch(&self, op: &Op, args: &[Tensor]) -> Result<Vec<Tensor>> {
         let results = op.apply(args)?;
-        if args.iter().any(|arg| arg.dtype().is_float()) && !op.is_view() {
-            let floats = results.iter().filter(|result| result.dtype().is_float());
+        if args.iter().any(|arg| arg.dtype().is_differentiable()) && !op.is_view() {
+            let floats = results.iter().filter(|result| result.dtype().is_differentiable());
             without_modes(|| floats.into_iter().try_for_each(|result| check(op, args, result)))?;
         }
         Ok(results)
@@ -34,8 +34,10 @@ fn check(op: &Op, args: &[Tensor], result: &Tensor) -> Result<()> {
     let is_elementwise =
         matches!(op.primitive(), Some(Primitive::Unary(_) | Primitive::Binary(_) | Primitive::Derivative(..)));
     let inherited = |arg: &Tensor| if is_elementwise { arg.isnan() } else { arg.isnan().any() };
-    let born =
-        args.iter().filter(|arg| arg.dtype().is_float()).fold(result.isnan(), |born, arg| born & !inherited(arg));
+    let born = args
+        .iter()
+        .filter(|arg| arg.dtype().is_differentiable())
+        .fold(result.isnan(), |born, arg| born & !inherited(arg));
     let (name, site) = (op.name().to_owned(), Site::here());
     match born.as_array() {
         Some(_) => report(&name, site, &born),

@@ -3,7 +3,7 @@
 use super::{Triangular, operation};
 use crate::error::{OrRaise, require};
 use crate::ir::{Linalg, Primitive, broadcast};
-use crate::tensor::{Tensor, bind, bind_all};
+use crate::tensor::{Tensor, bind_all};
 
 impl Tensor {
     /// As [`cholesky`](Self::cholesky), but a matrix without a factor is no error. It gives the factors, and an i64
@@ -24,8 +24,8 @@ impl Tensor {
     #[track_caller]
     pub fn cholesky_ex(&self) -> (Self, Self) {
         operation("cholesky_ex", &[self], || {
-            let factors = bind(Primitive::Linalg(Linalg::TryCholesky), [self.clone()]);
-            let info = first_failure(&factors.detach().diagonal().gt(0.0));
+            let factors = self.cholesky_by(Linalg::TryCholesky);
+            let info = first_failure(&factors.detach().diagonal().real().gt(0.0));
             (factors.spoiled_by(&info, 2), info)
         })
     }
@@ -127,8 +127,11 @@ impl Tensor {
     pub fn lu_solve_adjoint(&self, factors: &Self, rows: &Self) -> Self {
         operation("lu_solve_adjoint", &[self, factors], || {
             self.as_columns(|rhs| {
-                let halfway = factors.t().solve_triangular(rhs, Triangular::lower());
-                factors.t().solve_triangular(&halfway, Triangular::upper().unit()).with_rows(&rows.argsort(-1, false))
+                let halfway = factors.adjoint().solve_triangular(rhs, Triangular::lower());
+                factors
+                    .adjoint()
+                    .solve_triangular(&halfway, Triangular::upper().unit())
+                    .with_rows(&rows.argsort(-1, false))
             })
         })
     }
@@ -149,7 +152,7 @@ impl Tensor {
         operation("cholesky_solve", &[self, factor], || {
             self.as_columns(|rhs| {
                 let halfway = factor.solve_triangular(rhs, Triangular::lower());
-                factor.t().solve_triangular(&halfway, Triangular::upper())
+                factor.adjoint().solve_triangular(&halfway, Triangular::upper())
             })
         })
     }

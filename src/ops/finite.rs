@@ -17,6 +17,9 @@ impl Tensor {
     #[track_caller]
     pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Self {
         operation("nan_to_num", &[self], || {
+            if self.dtype().is_complex() {
+                return self.map_parts(|part| part.nan_to_num(nan, posinf, neginf));
+            }
             if !self.dtype().is_float() {
                 return self.clone();
             }

@@ -56,13 +56,18 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn cholesky(&self) -> Self {
+        self.cholesky_by(Linalg::Cholesky)
+    }
+
+    #[track_caller]
+    pub(super) fn cholesky_by(&self, kind: Linalg) -> Self {
         if self.dtype().is_complex() {
             return operation("cholesky", &[self], || {
-                let factor = self.through_real_form(Self::cholesky);
+                let factor = self.through_real_form(|real| real.cholesky_by(kind));
                 Self::from_parts([factor.real(), factor.imag().tril(-1)])
             });
         }
-        let [factor] = self.factored(Linalg::Cholesky);
+        let [factor] = self.factored(kind);
         factor
     }
 

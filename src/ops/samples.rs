@@ -92,8 +92,8 @@ impl Tensor {
             // The second pass removes the rounding error of the first.
             let rough = self - self.detach().mean_dim(Keep(1));
             let deviations = &rough - rough.mean_dim(Keep(1));
-            deviations.matmul(&deviations.t())
-                / (Self::of_operand(self.size(1)) - correction).relu().to_dtype(self.dtype())
+            deviations.matmul(&deviations.adjoint())
+                / (Self::of_operand(self.size(1)) - correction).relu().to_dtype(self.dtype().to_real())
         })
     }
 

@@ -8,7 +8,7 @@ use crate::tensor::{Tensor, bind};
 
 impl<const N: usize> Conv<N> {
     fn transposed(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, output_padding: [usize; N]) -> Tensor {
-        x.require_float();
+        x.require_differentiable();
         x.require_dtype_of(weight);
         let has_rank = x.ndim() == N + 1 || x.ndim() == N + 2;
         require!(has_rank, Shape, "the input must have a batch (or none), channels and {N} spatial dimensions");

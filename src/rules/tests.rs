@@ -140,7 +140,8 @@ fn matrix_cases() -> Vec<Case> {
     }
     for shape in [&[3, 3][..], &[2, 1, 1], &[0, 2, 2], &[0, 0]] {
         // `Eig` leaves the scale of its vectors open, so it is checked through `Tensor::eig`.
-        for &operation in Linalg::ALL.iter().filter(|&&operation| !matches!(operation, Linalg::Eig | Linalg::Converged)) {
+        for &operation in Linalg::ALL.iter().filter(|&&operation| !matches!(operation, Linalg::Eig | Linalg::Converged))
+        {
             let takes_two = super::linalg::is_solve(operation) || operation == Linalg::Cofactor;
             cases.push(case(
                 Primitive::Linalg(operation),

@@ -116,7 +116,7 @@ impl Variables {
     #[track_caller]
     fn checked(transform: &str, primals: Vec<Tensor>, frozen: Vec<bool>, paths: &dyn Fn() -> Vec<String>) -> Self {
         let tracked: Vec<_> = frozen.into_iter().map(|frozen| !frozen).collect();
-        if let Some(at) = (0..primals.len()).find(|&at| tracked[at] && !primals[at].dtype().is_float()) {
+        if let Some(at) = (0..primals.len()).find(|&at| tracked[at] && !primals[at].dtype().is_differentiable()) {
             raise!(
                 DType,
                 "{transform}: cannot differentiate by {}, which is {}; convert it with `to_dtype`, mark its field \

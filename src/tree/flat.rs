@@ -14,7 +14,8 @@ pub(crate) fn ravel(leaves: &[Tensor]) -> Tensor {
     operation("ravel", &[], || {
         let Some(first) = leaves.first() else { return Tensor::zeros([0], DType::F64) };
         let is_mixed = leaves.iter().any(|leaf| leaf.dtype() != first.dtype());
-        let dtype = if is_mixed { DType::F64 } else { first.dtype() };
+        let widest = if leaves.iter().any(|leaf| leaf.dtype().is_complex()) { DType::C128 } else { DType::F64 };
+        let dtype = if is_mixed { widest } else { first.dtype() };
         let parts: Vec<_> = leaves.iter().map(|leaf| leaf.to_dtype(dtype).reshape([count(leaf)])).collect();
         Tensor::cat(&parts, 0)
     })
@@ -33,6 +34,7 @@ pub(crate) fn unravel(like: &[Tensor], flat: &Tensor) -> Vec<Tensor> {
 
 /// `part` in the dtype of `leaf`. An integer that `ravel` had to round, as a `Key`'s, gets its digits back.
 fn restored(part: &Tensor, leaf: &Tensor) -> Tensor {
+    let part = &if leaf.dtype().is_complex() { part.clone() } else { part.real() };
     let converted = part.to_dtype(leaf.dtype());
     if leaf.dtype() != DType::I64 {
         return converted;

@@ -7,7 +7,7 @@ use crate::tensor::Tensor;
 
 /// Whether `new` is what float arithmetic made of `old`, which is leaf `at` of `tree` and a key.
 pub(super) fn is_spoiled_key(tree: &dyn AnyTree, at: usize, old: &Tensor, new: &Tensor) -> bool {
-    let is_converted = old.dtype() == DType::I64 && new.dtype().is_float() && !new.is_symbolic_zero();
+    let is_converted = old.dtype() == DType::I64 && new.dtype().is_differentiable() && !new.is_symbolic_zero();
     is_converted && new.sizes() == old.sizes() && {
         let mut keys = Keys::default();
         tree.accept(&mut keys);

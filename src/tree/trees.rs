@@ -59,7 +59,7 @@ pub trait TreeExt: Tree {
     #[track_caller]
     fn dot(&self, other: &Self) -> Tensor {
         check_types(self, other).map_err(|error| error.within("dot")).or_raise();
-        ravel(&self.trainable_leaves()).dot(&ravel(&other.trainable_leaves()))
+        ravel(&self.trainable_leaves()).vdot(&ravel(&other.trainable_leaves()))
     }
 
     /// The Euclidean norm of all trainable elements together, as [`Tensor::norm`] gives it.

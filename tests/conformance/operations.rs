@@ -10,7 +10,8 @@ use crate::extended::{conv, extended};
 /// The outputs of the case's function at `inputs`.
 pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
     let x = &if case.has("pre") { (&inputs[0] + inputs[0].adjoint()) / 2.0 } else { inputs[0].clone() };
-    if let Some(outputs) = complex_operations::apply(case, x, &inputs[1..]).or_else(|| extended(case, x, &inputs[1..])) {
+    if let Some(outputs) = complex_operations::apply(case, x, &inputs[1..]).or_else(|| extended(case, x, &inputs[1..]))
+    {
         return outputs;
     }
     match case.op() {

@@ -73,7 +73,6 @@ fn every_real_dtype_is_read() -> Result<()> {
 #[test]
 fn what_cannot_be_read_is_named() {
     for (name, cause) in [
-        ("complex.npy", "complex numbers"),
         ("objects.npy", "Python objects"),
         ("strings.npy", "strings (dtype"),
         ("records.npy", "structured records"),

@@ -32,7 +32,7 @@ fn readers_give_their_cause() {
         assert_eq!(cause_of(io::read_npy(&path)), Cause::CutOff);
     }
     let code = bytes.windows(3).position(|code| code == b"<f8").unwrap();
-    bytes[code + 1] = b'c';
+    bytes[code + 1] = b'S';
     std::fs::write(&path, bytes).unwrap();
-    assert!(matches!(cause_of(io::read_npy(&path)), Cause::UnsupportedElements { dtype, .. } if dtype == "<c8"));
+    assert!(matches!(cause_of(io::read_npy(&path)), Cause::UnsupportedElements { dtype, .. } if dtype == "<S8"));
 }

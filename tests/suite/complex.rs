@@ -416,6 +416,19 @@ fn the_phase_of_a_vector_has_its_derivative_too() -> Result<()> {
 }
 
 #[test]
+fn kept_factors_and_matrix_free_solvers_conjugate_where_they_must() -> Result<()> {
+    let (a, b) = (random(15, &[3, 3]), random(16, &[3]));
+    let (gram, (factors, rows)) = (a.matmul(&a.adjoint()), a.lu_factor());
+    assert_near(&a.matmul(&b.lu_solve(&factors, &rows)), &b);
+    assert_near(&a.adjoint().matmul(&b.lu_solve_adjoint(&factors, &rows)), &b);
+    assert_near(&gram.matmul(&b.cholesky_solve(&gram.cholesky_ex().0)), &b);
+    assert_eq!(tensor![[c64(1.0, 0.0), 2.0 * I], [-2.0 * I, c64(1.0, 0.0)]].cholesky_ex().1.item::<i64>(), 2);
+    assert_near(&implicit::Cg::default().solve(|x: &Tensor| gram.matmul(x), &b), &gram.solve(&b));
+    assert_near(&a.cov(1).diagonal(), &a.var_dim(1, 1).to_dtype(DType::C128));
+    check(|a: &Tensor| a.lu_factor().0).order(1).without_vmap().call(&a)
+}
+
+#[test]
 fn files_hold_complex_numbers() -> Result<()> {
     let fixture = |name: &str| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/arrays").join(name);
     assert_eq!(io::read_npy(fixture("complex.npy"))?, tensor![I]);

@@ -6,6 +6,7 @@ mod book;
 mod causes;
 mod check;
 mod common;
+mod complex;
 mod control_flow;
 mod custom_functions;
 mod custom_rules;

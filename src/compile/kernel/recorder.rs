@@ -50,8 +50,8 @@ impl Recorder {
         Some(match dtype {
             DType::Bool => Scalar::Bool(bits != 0),
             DType::I64 => Scalar::I64(bits.cast_signed()),
-            DType::F32 | DType::F64 if self.is_wide => Scalar::F64(f64::from_bits(bits)).cast(dtype),
-            DType::F32 | DType::F64 => Scalar::F32(f32::from_bits(bits as u32)),
+            _ if self.is_wide => Scalar::F64(f64::from_bits(bits)).cast(dtype),
+            _ => Scalar::F32(f32::from_bits(bits as u32)),
         })
     }
 

@@ -243,6 +243,6 @@ fn positions(dtype: DType, count: usize) -> Array {
     match dtype {
         DType::F32 => Array::from_vec((0..count).map(|at| at as f32).collect(), &[count]),
         DType::F64 => Array::from_vec((0..count).map(|at| at as f64).collect(), &[count]),
-        DType::I64 | DType::Bool => Array::from_vec((0..count as i64).collect(), &[count]),
+        _ => Array::from_vec((0..count as i64).collect(), &[count]),
     }
 }

@@ -21,13 +21,17 @@ use super::target::Target;
 use crate::cpu::Layout;
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::ir::Type;
 use body::{Draft, Stages};
 
 /// Inputs are row-major. So are the outputs that the plan computes; others may be views.
 pub fn plan(graph: &Graph, program: &Program, groups: &Groups, kernels: &Kernels, target: Target) -> Result<Plan> {
     let mut draft = Draft::new(target);
-    let inputs: Vec<_> =
-        graph.input_types().map(|ty| draft.buffer(ty.dtype, Layout::row_major(lengths(ty)), Home::Given)).collect();
+    let inputs: Vec<_> = graph
+        .input_types()
+        .flat_map(Type::parts)
+        .map(|ty| draft.buffer(ty.dtype, Layout::row_major(lengths(&ty)), Home::Given))
+        .collect();
     let destination = |output: &Access| {
         let is_made = program.nodes[output.node].is_computed() || program.is_result_of_flow(output);
         is_made.then(|| draft.buffer(program.dtype(output), Layout::row_major(&output.shape()), Home::Output))

@@ -336,7 +336,7 @@ impl Fold {
         match dtype {
             DType::Bool => Self::Any,
             DType::I64 => Self::IntegerSum,
-            DType::F32 | DType::F64 => Self::Sum,
+            _ => Self::Sum,
         }
     }
 

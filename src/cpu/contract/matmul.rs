@@ -35,6 +35,7 @@ pub(crate) unsafe fn matmul(dtype: DType, sizes: [usize; 3], c: Matrix, a: Matri
             DType::F64 => by_faer::<f64>(sizes, c, a, b, adds),
             DType::I64 => by_definition::<i64>(sizes, c, a, b, adds),
             DType::Bool => by_definition::<bool>(sizes, c, a, b, adds),
+            DType::C64 | DType::C128 => unreachable!("kernels see the parts of a complex array"),
         }
     }
 }

@@ -87,6 +87,7 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
             let cofactors = by_elimination(a.view(), &directions, |factors| Product::of(factors).value())?;
             fill_parts(outputs, &|i, j| cofactors[(i, j)]);
         }
+        Linalg::PivotedLu => lu(a, outputs),
         Linalg::Qr => qr(a.view(), outputs)?,
         Linalg::Svd => singular_values(a.view(), outputs)?,
         Linalg::Eigh => eigh(a.view(), outputs)?,
@@ -121,10 +122,10 @@ impl Product {
     }
 }
 
-/// The product of the pivots of an elimination by columns.
-fn determinant(mut a: Matrix) -> Product {
+/// Factors `a` in place, by partial pivoting. It gives the row that each step swapped in.
+fn eliminate(a: &mut Matrix) -> Vec<usize> {
     let order = a.view().nrows();
-    Product::of((0..order).map(|k| {
+    let step = |k: usize| {
         let row = (k..order).fold(k, |best, i| if a[(i, k)].size() > a[(best, k)].size() { i } else { best });
         a.swap_rows(row, k);
         let pivot = a[(k, k)];
@@ -132,8 +133,22 @@ fn determinant(mut a: Matrix) -> Product {
             (k + 1..order).for_each(|i| a[(i, k)] = a[(i, k)].over(pivot));
             (k + 1..order).for_each(|j| a.subtract_column(j, a[(k, j)], k, k + 1));
         }
-        if row == k { pivot } else { -pivot }
-    }))
+        row
+    };
+    (0..order).map(step).collect()
+}
+
+fn determinant(mut a: Matrix) -> Product {
+    let swaps = eliminate(&mut a);
+    Product::of(swaps.into_iter().enumerate().map(|(k, row)| if row == k { a[(k, k)] } else { -a[(k, k)] }))
+}
+
+fn lu(mut a: Matrix, outputs: &mut [MatMut<f64>]) {
+    let swaps = eliminate(&mut a);
+    let mut rows: Vec<usize> = (0..swaps.len()).collect();
+    swaps.into_iter().enumerate().for_each(|(k, row)| rows.swap(k, row));
+    fill_parts(outputs, &|i, j| a[(i, j)]);
+    fill(&mut outputs[2], |i, _| rows[i] as f64);
 }
 
 fn qr(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {

@@ -193,6 +193,7 @@ impl Graph {
             }
             Primitive::Reduce(..) => count(node.operands[0]) / COSTLY_TERMS >= count(node.results[0]),
             Primitive::Linalg(_)
+            | Primitive::Fourier(..)
             | Primitive::Cumulative(..)
             | Primitive::Recurrence(_)
             | Primitive::StrongRecurrence(_)
