@@ -56,14 +56,26 @@ impl Key {
     }
 
     fn fractions(&self, shape: &[Size], dtype: DType) -> Tensor {
-        let digits = digits(dtype);
-        shift_right(self.bits(shape), 64 - digits).to_dtype(dtype) * 0.5_f64.powi(digits)
+        leading_fraction(self.bits(shape), digits(dtype), dtype)
     }
 
-    /// z = √2 erf⁻¹(u). Half a step centres the grid of u in (-1, 1), exactly, and keeps it off the ends.
+    /// Uniform numbers inside (-1, 1). Half a step centres their grid, exactly, and keeps it off 0 and the ends.
+    pub(crate) fn centred(&self, shape: &[Size], dtype: DType) -> Tensor {
+        self.fractions(shape, dtype) * 2.0 - (1.0 - 0.5_f64.powi(digits(dtype)))
+    }
+
+    /// Uniform numbers inside (0, 1), on a grid that is symmetric about ½.
+    pub(crate) fn inside_unit(&self, shape: &[Size], dtype: DType) -> Tensor {
+        inside_unit(self.bits(shape), dtype)
+    }
+
+    /// As `inside_unit`, in f64, for counters of the caller's choice. None is negative.
+    pub(crate) fn inside_unit_at(&self, counters: &Tensor) -> Tensor {
+        inside_unit(self.bits_at(counters.clone()), DType::F64)
+    }
+
     fn gaussians(&self, shape: &[Size], dtype: DType) -> Tensor {
-        let centred = self.fractions(shape, dtype) * 2.0 - (1.0 - 0.5_f64.powi(digits(dtype)));
-        centred.erfinv() * SQRT_2
+        self.centred(shape, dtype).erfinv() * SQRT_2
     }
 
     /// ⌊span · u⌋ as the bits of a `u64`, for a fraction u with 32 bits more than `span` has.
@@ -81,6 +93,15 @@ impl Key {
             shift_right(&digit * span_low + carry_low, 32) + digit * span_high + carry_high
         })
     }
+}
+
+/// The fraction whose binary digits are the first of `bits`.
+fn leading_fraction(bits: Tensor, digits: i32, dtype: DType) -> Tensor {
+    shift_right(bits, 64 - digits).to_dtype(dtype) * 0.5_f64.powi(digits)
+}
+
+fn inside_unit(bits: Tensor, dtype: DType) -> Tensor {
+    leading_fraction(bits, digits(dtype) - 1, dtype) + 0.5_f64.powi(digits(dtype))
 }
 
 /// The bits of a float's significand.

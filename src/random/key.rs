@@ -1,8 +1,8 @@
 //! Keys, and the random bits that they stand for.
 
 use crate::error::{OrRaise, require};
-use crate::ir::{Binary, Primitive, Size, element_count};
-use crate::ops::operation;
+use crate::ir::{Binary, DType, Primitive, Size, element_count};
+use crate::ops::{Operand, operation};
 use crate::tensor::{Tensor, Tensors, bind, bind_all};
 use crate::tree::{Nest, Tree, Visitor};
 
@@ -55,6 +55,31 @@ impl Key {
         operation("fork", &[], || std::array::from_fn(|index| self.child(Tensor::scalar(index as i64))))
     }
 
+    /// The key that this one has for `data`, such as the number of a step. Different data give independent keys,
+    /// which are also independent of those of [`split`](Self::split) and [`fork`](Self::fork).
+    ///
+    /// `data` is an integer or an `i64` tensor. A tensor with dimensions gives a batch of keys.
+    ///
+    /// # Panics
+    /// If `data` is a float, or does not broadcast with a batch of keys.
+    ///
+    /// ```
+    /// use gradstack::{prelude::*, random::Key};
+    ///
+    /// let key = Key::new(0);
+    /// let walk = for_loop(2, &Tensor::scalar(0.0), |step, x| x + key.fold_in(step).normal([], DType::F64));
+    /// assert_eq!(walk, key.fold_in(0).normal([], DType::F64) + key.fold_in(1).normal([], DType::F64));
+    /// ```
+    #[track_caller]
+    pub fn fold_in(&self, data: impl Operand) -> Self {
+        operation("fold_in", &[], || {
+            let data = Tensor::scalar(0_i64) + data;
+            require!(data.dtype() == DType::I64, DType, "it takes integers, not {}", data.dtype());
+            // No split reaches the last child, so all of that one's counters are free.
+            Self(threefry(&self.child(Tensor::scalar(i64::MAX)).0, data))
+        })
+    }
+
     /// Children take the negative counters, so that none is among the key's own bits.
     fn child(&self, index: Tensor) -> Self {
         Self(threefry(&self.0, -index - 1))
@@ -62,9 +87,13 @@ impl Key {
 
     /// 64 random bits for each element, whose counter is its position in row-major order.
     pub(super) fn bits(&self, shape: &[Size]) -> Tensor {
+        self.bits_at(Tensor::iota(element_count(shape).or_raise()).reshape(shape))
+    }
+
+    pub(super) fn bits_at(&self, counters: Tensor) -> Tensor {
         let keys = self.0.sizes();
         require!(keys.is_empty(), Shape, "this is a batch of {keys:?} keys; `vmap` or `scan` over it, or use `fork`");
-        threefry(&self.0, Tensor::iota(element_count(shape).or_raise()).reshape(shape))
+        threefry(&self.0, counters)
     }
 }
 

@@ -8,8 +8,8 @@ use super::opcode::{Opcode, Rounding};
 use super::recorder::Recorder;
 use crate::compile::program::{Elementwise, Fold, Shortcut, shortcut};
 use crate::compile::target::LONGEST_CHAIN;
-use crate::cpu::math::{self, Real};
-use crate::ir::{Binary, Comparison, DType, Unary};
+use crate::cpu::math::{self, Real, families};
+use crate::ir::{Binary, Comparison, DType, Family, Unary};
 
 /// A value, and perhaps a factor for it.
 pub type Term = (Reg, Option<Reg>);
@@ -50,9 +50,9 @@ impl Recorder {
             Elementwise::Weak(Binary::Unscale) => a / b,
             Elementwise::Weak(_) => a * b,
             Elementwise::Unary(function) => unary(function, a, from)?,
-            Elementwise::Binary(function) => binary(function, a, b)?,
+            Elementwise::Binary(function) => binary(function, a, b, from)?,
             Elementwise::Compare(comparison) => a.with(Opcode::Compare(comparison), b),
-            Elementwise::Derivative(..) => return None,
+            Elementwise::Derivative(family, order) => member(family, order, a)?,
         };
         Some(lane.reg)
     }
@@ -153,7 +153,16 @@ fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
     })
 }
 
-fn binary<'a>(function: Binary, a: Lane<'a>, b: Lane<'a>) -> Option<Lane<'a>> {
+fn member(family: Family, order: u8, x: Lane) -> Option<Lane> {
+    macro_rules! record {
+        ($function:path) => {
+            $function(x)
+        };
+    }
+    families::vectorised_member!(family, order, record)
+}
+
+fn binary<'a>(function: Binary, a: Lane<'a>, b: Lane<'a>, dtype: DType) -> Option<Lane<'a>> {
     let unless = |is_absent, value: Lane<'a>| Lane::select(is_absent, a.lit(-0.0), value + a.lit(0.0));
     Some(match function {
         Binary::Scale => unless(is_absent(a), a * b),
@@ -161,6 +170,11 @@ fn binary<'a>(function: Binary, a: Lane<'a>, b: Lane<'a>) -> Option<Lane<'a>> {
         Binary::ScaleBoth => unless(is_absent(a).or(is_absent(b)), a * b),
         Binary::TanhSlope => math::sech_squared(b),
         Binary::Pow => math::pow(a, b),
+        Binary::Remainder => {
+            let is_hard = math::is_hard_remainder(a, b);
+            let hard = a.with_two(Opcode::Mend(Elementwise::Binary(function), dtype), is_hard, b);
+            Lane::select(is_hard, hard, math::remainder(a, b))
+        }
         Binary::Atan2 => math::atan2(a, b),
         Binary::Hypot => math::hypot(a, b),
         Binary::Xlogy => math::xlogy(a, b),
@@ -190,6 +204,7 @@ fn integer<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>, constant: Option
             a.with(Opcode::MulHalves, b).add_bits(across.shift_left(32))
         }
         Elementwise::Binary(Binary::ShiftRight) => a.shift_right((constant? % 64) as u32),
+        Elementwise::Binary(Binary::Threefry) => threefry(a, b),
         Elementwise::Binary(Binary::And | Binary::BitAnd) => a.and(b),
         Elementwise::Binary(Binary::Or) => a.or(b),
         Elementwise::Binary(Binary::Xor) => a.xor(b),
@@ -203,6 +218,24 @@ fn integer<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>, constant: Option
         Elementwise::Compare(Comparison::Le) => a.with(Opcode::GreaterInteger, b).not(),
         _ => return None,
     })
+}
+
+/// As the eager kernel. Each word of 32 bits is the low half of a lane, whose high half may hold anything.
+fn threefry<'a>(key: Lane<'a>, counter: Lane<'a>) -> Lane<'a> {
+    const PARITY: u64 = 0x1BD1_1BDA;
+    const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
+    let keys = [key, key.shift_right(32), key.xor(key.shift_right(32)).xor(key.with_bits(PARITY))];
+    let (mut low, mut high) = (counter.add_bits(keys[0]), counter.shift_right(32).add_bits(keys[1]));
+    for count in 1..=5 {
+        for rotation in ROTATIONS[(count - 1) % 2] {
+            let shifted = high.with(Opcode::MulHalves, key.with_bits(1 << rotation));
+            low = low.add_bits(high);
+            high = shifted.shift_right(32).xor(shifted.xor(low));
+        }
+        low = low.add_bits(keys[count % 3]);
+        high = high.add_bits(keys[(count + 1) % 3].add_bits(key.with_bits(count as u64)));
+    }
+    high.shift_left(32).or(low.and(key.with_bits(u32::MAX.into())))
 }
 
 fn logical<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>) -> Lane<'a> {
