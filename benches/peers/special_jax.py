@@ -88,7 +88,7 @@ def milliseconds(function: Callable[..., Any], *args: Array) -> float:
     """The least time of a compiled call."""
     compiled = jax.jit(function).lower(*args).compile()
     times: list[float] = []
-    while len(times) < 2 or sum(times) < 0.1:
+    while sum(times) < (1.0 if len(times) < 2 else 0.1):
         start = time.perf_counter()
         compiled(*args).block_until_ready()
         times.append(time.perf_counter() - start)

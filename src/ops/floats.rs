@@ -18,23 +18,32 @@ impl Argument {
     /// The arguments of the operation `name` in the dtype of their float tensors, or in f64 if there is none.
     #[track_caller]
     pub fn floats<const N: usize>(name: &'static str, arguments: [Self; N]) -> [Tensor; N] {
+        for dtype in arguments.iter().map(Self::dtype) {
+            let is_real = matches!(dtype, DType::Bool | DType::I64 | DType::F32 | DType::F64);
+            require!(is_real, DType, "{name}: it takes real numbers, not {dtype}");
+        }
         let dtype = Self::float_dtype(name, &arguments);
         arguments.map(|argument| argument.0.into_tensor(dtype))
     }
 
     #[track_caller]
     fn float_dtype(name: &'static str, arguments: &[Self]) -> DType {
-        let mut inexact = arguments.iter().filter_map(|argument| match &argument.0 {
-            Value::Tensor(tensor) if !matches!(tensor.dtype(), DType::I64 | DType::Bool) => Some(tensor),
+        let mut floats = arguments.iter().filter_map(|argument| match &argument.0 {
+            Value::Tensor(tensor) if matches!(tensor.dtype(), DType::F32 | DType::F64) => Some(tensor),
             _ => None,
         });
-        let Some(first) = inexact.next() else { return DType::F64 };
-        let dtype = first.dtype();
-        require!(matches!(dtype, DType::F32 | DType::F64), DType, "{name}: it takes real numbers, not {}", first.ty());
-        for other in inexact {
+        let Some(first) = floats.next() else { return DType::F64 };
+        for other in floats {
             let (a, b) = (first.ty(), other.ty());
-            require!(other.dtype() == dtype, DType, "{name}: {a} and {b} differ in dtype; convert one with `to_dtype`");
+            require!(a.dtype == b.dtype, DType, "{name}: {a} and {b} differ in dtype; convert one with `to_dtype`");
         }
-        dtype
+        first.dtype()
+    }
+
+    fn dtype(&self) -> DType {
+        match &self.0 {
+            Value::Tensor(tensor) => tensor.dtype(),
+            Value::Number(number) => number.dtype(),
+        }
     }
 }

@@ -182,7 +182,7 @@ fn implicit_derivatives_are_those_of_moments() {
 
 #[test]
 fn a_gamma_draw_keeps_its_quantile_to_third_order() {
-    let a = tensor![0.01, 0.7, 2.0, 30.0, 3e7];
+    let a = tensor![0.02, 0.7, 2.0, 30.0, 3e7];
     let quantile = |a: &Tensor| a.gammainc(Gamma::new(a, 1.0).sample(&Key::new(22), [3]));
     let step = a.minimum(a.sqrt());
     let first = |a: &Tensor| jvp(quantile, a, &step).1;

@@ -89,17 +89,18 @@ fn is_absent(t: Lane) -> Lane {
 }
 
 /// In a lane of 64 bits, which holds an `f32` as an `f64`.
-///
-/// Added to 1.5 · 2⁵², a whole number below 2⁵¹ stands in the low bits of the sum. Others need the eager kernel.
 fn cast(x: Lane, from: DType, to: DType) -> Lane {
-    let (shift, limit) = (x.lit(1.5 * 2_f64.powi(52)), 1_u64 << 51);
     match (from, to) {
         (DType::I64, _) => {
-            let is_large = x.add_bits(x.with_bits(limit)).shift_right(52).with(Opcode::GreaterInteger, x.with_bits(0));
-            x.with_two(Opcode::Mend(Elementwise::Cast(DType::F64), from), is_large, x.add_bits(shift) - shift)
+            // Each half stands exactly in the low bits of a float, so only their sum is rounded.
+            let (above_high, above_low) = (2_f64.powi(84) + 2_f64.powi(63), 2_f64.powi(52));
+            let high = x.shift_right(32).xor(x.lit(above_high)) - x.lit(above_high + above_low);
+            high + x.and(x.with_bits(u32::MAX.into())).or(x.lit(above_low))
         }
         (_, DType::I64) => {
-            let is_large = x.magnitude().is_below(x.lit(limit as f64)).not();
+            // Added to this, a whole number below 2⁵¹ stands in the low bits of the sum. Others need the eager kernel.
+            let shift = x.lit(1.5 * 2_f64.powi(52));
+            let is_large = x.magnitude().is_below(x.lit(2_f64.powi(51))).not();
             let whole = x.with(Opcode::Round(Rounding::ToZero), x);
             x.with_two(Opcode::Mend(Elementwise::Cast(to), DType::F64), is_large, (whole + shift).sub_bits(shift))
         }
@@ -155,11 +156,15 @@ fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
 
 fn member(family: Family, order: u8, x: Lane) -> Option<Lane> {
     macro_rules! record {
-        ($function:path) => {
-            $function(x)
+        ($function:path $(, $first:literal)?) => {
+            $function($($first,)? x)
         };
     }
-    families::vectorised_member!(family, order, record)
+    match (family, order) {
+        // Here each order is a constant, without a kernel of its own to build.
+        (Family::Polygamma, 1..=families::HIGHEST_POLYGAMMA) => Some(families::polygamma(order, x)),
+        _ => families::vectorised_member!(family, order, record),
+    }
 }
 
 fn binary<'a>(function: Binary, a: Lane<'a>, b: Lane<'a>, dtype: DType) -> Option<Lane<'a>> {

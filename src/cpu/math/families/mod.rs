@@ -11,19 +11,20 @@ mod polygamma;
 pub(crate) use modified_bessel::{i0, i0e, i1, i1e, k0, k0_slope};
 pub(crate) use normal::{erfcx, erfcx_slope, ndtri, ndtri_slope};
 pub(crate) use periodic::sinc;
-pub(crate) use polygamma::{digamma, polygamma};
+pub(crate) use polygamma::{HIGHEST_POLYGAMMA, digamma, polygamma};
 
 use super::special;
 use crate::ir::Family;
 
-/// `Some($apply!(function))`, if this member has a function that is generic over `Real`.
+/// `Some($apply!(function))`, if this member has a function that is generic over `Real`. An argument that comes
+/// before x follows the function.
 macro_rules! vectorised_member {
     ($family:expr, $order:expr, $apply:ident) => {{
         use $crate::{cpu::math::families, ir::Family};
         match ($family, $order) {
             (Family::Polygamma, 0) => Some($apply!(families::digamma)),
-            (Family::Polygamma, 1) => Some($apply!(families::polygamma::<1, _>)),
-            (Family::Polygamma, 2) => Some($apply!(families::polygamma::<2, _>)),
+            (Family::Polygamma, 1) => Some($apply!(families::polygamma, 1)),
+            (Family::Polygamma, 2) => Some($apply!(families::polygamma, 2)),
             (Family::Sinc, 0) => Some($apply!(families::sinc)),
             (Family::Erfcx, 0) => Some($apply!(families::erfcx)),
             (Family::Erfcx, 1) => Some($apply!(families::erfcx_slope)),

@@ -1,9 +1,12 @@
-//! The digamma function ψ and its first derivatives. Below 0 they come from ψ(x) = ψ(1 - x) - π cot πx.
+//! The digamma function ψ and its derivatives. Below 0 they come from ψ(x) = ψ(1 - x) - π cot πx.
+
+use std::f64::consts::PI;
 
 use super::coefficients::{DIGAMMA, DIGAMMA_FAR};
 use super::periodic::cosecant_and_cotangent;
 use crate::cpu::math::exponential::log;
 use crate::cpu::math::real::Real;
+use crate::cpu::math::special::BERNOULLI;
 use crate::cpu::math::wide::Wide;
 
 #[inline(always)]
@@ -25,35 +28,72 @@ pub(crate) fn digamma<R: Real>(x: R) -> R {
     R::select(is_negative, R::select(x.equals(x.round_ties_even()), x.lit(f64::NAN), reflected), of_positive)
 }
 
-/// The derivative of ψ of order 1 or 2.
+/// The highest order of [`polygamma`].
+pub(crate) const HIGHEST_POLYGAMMA: u8 = 12;
+
+/// The derivative of ψ of an order from 1 on. A loop over it is vectorised only if the order is a constant.
 #[inline(always)]
-pub(crate) fn polygamma<const ORDER: u8, R: Real>(x: R) -> R {
-    let is_negative = x.is_below(x.lit(0.0));
-    let zeta = hurwitz_zeta::<ORDER, R>(R::select(is_negative, x.lit(1.0) - x, x.magnitude()));
+pub(crate) fn polygamma<R: Real>(order: u8, x: R) -> R {
+    let (n, is_negative) = (usize::from(order), x.is_below(x.lit(0.0)));
+    let factorial: f64 = (1..=order).map(f64::from).product();
+    let size = x.lit(factorial) * hurwitz_zeta(order, R::select(is_negative, x.lit(1.0) - x, x.magnitude()));
+
     let (cosecant, cotangent) = cosecant_and_cotangent(x);
-    match ORDER {
-        1 => R::select(is_negative, cosecant.mul_add(cosecant, zeta.negated()), zeta),
-        _ => R::select(is_negative, (cosecant * cosecant).mul_add(cotangent, zeta), zeta) * x.lit(-2.0),
+    let mut polynomial = x.lit(COTANGENT_SLOPES[n][n - 1]);
+    for power in (0..n - 1).rev() {
+        polynomial = polynomial.mul_add(cotangent, x.lit(COTANGENT_SLOPES[n][power]));
     }
+    let reflected = (cosecant * cosecant).mul_add(polynomial, size).negated();
+    R::select(is_negative, reflected, if order % 2 == 1 { size } else { size.negated() })
 }
 
-/// The sum of (x + k)^-(ORDER + 1) over k ≥ 0: some terms, and the rest by Euler and Maclaurin.
+/// The n-th derivative of c = π cot πx is (π² + c²) Qₙ(c), where Q₁ = -1 and Qₙ₊₁ = -2c Qₙ - (π² + c²) Qₙ'.
+const COTANGENT_SLOPES: [[f64; HIGHEST_POLYGAMMA as usize]; HIGHEST_POLYGAMMA as usize + 1] = {
+    let mut rows = [[0.0; HIGHEST_POLYGAMMA as usize]; HIGHEST_POLYGAMMA as usize + 1];
+    rows[1][0] = -1.0;
+    let mut n = 1;
+    while n < HIGHEST_POLYGAMMA as usize {
+        let mut power = 0;
+        while power < n {
+            rows[n + 1][power + 1] -= (power + 2) as f64 * rows[n][power];
+            rows[n + 1][power.saturating_sub(1)] -= PI * PI * power as f64 * rows[n][power];
+            power += 1;
+        }
+        n += 1;
+    }
+    rows
+};
+
+/// The sum of (x + k)^-(order + 1) over k ≥ 0: some terms, and the rest by Euler and Maclaurin.
 #[inline(always)]
-fn hurwitz_zeta<const ORDER: u8, R: Real>(x: R) -> R {
-    const BERNOULLI: [f64; 8] =
-        [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
-    let (shifts, terms) = x.by_width((5, 4), (11, 8));
-    let last = x.lit(1.0) / (x + x.lit(f64::from(shifts)));
+fn hurwitz_zeta<R: Real>(order: u8, x: R) -> R {
+    let (n, (shifts, terms)) = (f64::from(order), x.by_width((4 + order, 4), (10 + order, 8)));
+    let mut coefficients = BERNOULLI;
+    let mut weight = (n + 1.0) / 2.0;
+    for (at, coefficient) in coefficients.iter_mut().enumerate() {
+        let k = 2.0 * (at + 1) as f64;
+        *coefficient *= weight;
+        weight *= (n + k) * (n + k + 1.0) / ((k + 1.0) * (k + 2.0));
+    }
+
+    let last = x.lit(1.0) / (x + x.lit(shifts.into()));
     let mut series = x.lit(0.0);
     for at in (0..terms).rev() {
-        let weight = if ORDER == 1 { 1.0 } else { at as f64 + 1.5 };
-        series = series.mul_add(last * last, x.lit(weight * BERNOULLI[at]));
+        series = series.mul_add(last * last, x.lit(coefficients[at]));
     }
-    let bracket = series.mul_add(last, x.lit(0.5)).mul_add(last, x.lit(1.0 / f64::from(ORDER)));
-    let mut sum = bracket * if ORDER == 1 { last } else { last * last };
+    let mut sum = series.mul_add(last, x.lit(0.5)).mul_add(last, x.lit(1.0 / n)) * power(last, order);
     for k in (0..shifts).rev() {
-        let reciprocal = x.lit(1.0) / (x + x.lit(f64::from(k)));
-        sum = reciprocal.mul_add(if ORDER == 1 { reciprocal } else { reciprocal * reciprocal }, sum);
+        let reciprocal = x.lit(1.0) / (x + x.lit(k.into()));
+        sum = reciprocal.mul_add(power(reciprocal, order), sum);
     }
     sum
+}
+
+#[inline(always)]
+fn power<R: Real>(base: R, exponent: u8) -> R {
+    let mut product = base;
+    for _ in 1..exponent {
+        product = product * base;
+    }
+    product
 }
