@@ -61,7 +61,7 @@
 //! | Programs as data | [`trace`], [`Graph`] |
 //! | Finding a NaN, counting the cost | [`modes`], [`hooks`] |
 //! | A tensor type of your own | [`Wrapper`] |
-//! | Random numbers and files | [`random`], [`io`] |
+//! | Random numbers and files | [`random`], [`distributions`], [`io`] |
 
 // Lets `#[derive(Tree)]` name this crate from inside it.
 extern crate self as gradstack;
@@ -98,12 +98,14 @@ mod transforms;
 
 // Floor 9
 mod check;
+pub mod distributions;
 pub mod hooks;
 pub mod implicit;
 pub mod io;
 pub mod modes;
 pub mod optim;
 mod sequences;
+mod special;
 mod wrapper;
 
 pub use check::{Check, check};

@@ -166,6 +166,10 @@ named! {
         Polygamma "polygamma",
         /// The n-th derivative of sin(πx) / πx.
         Sinc "sinc",
+        // Each of the others is the n-th derivative of the function that it names.
+        Erfcx "erfcx", Ndtri "ndtri",
+        BesselI0 "i0", BesselI0e "i0e", BesselI1e "i1e",
+        BesselJ0 "bessel_j0", BesselY0 "bessel_y0", BesselK0 "modified_bessel_k0",
     }
 }
 

@@ -9,6 +9,7 @@ mod derivatives;
 mod einsum;
 mod factored;
 mod finite;
+mod floats;
 mod indexing;
 mod integers;
 mod layers;
@@ -44,6 +45,7 @@ pub use picking::Position;
 pub use writes::ViewMut;
 
 pub(crate) use args::{resolve_dim, resolve_shape};
+pub(crate) use floats::Argument;
 
 use crate::error::{Error, OrRaise, Site, catch, require};
 use crate::tensor::Tensor;

@@ -4,6 +4,7 @@
 mod corpus;
 mod extended;
 mod operations;
+mod special;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

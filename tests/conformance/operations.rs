@@ -5,6 +5,7 @@ use gradstack::{Pool, Triangular};
 
 use crate::corpus::Case;
 use crate::extended::{conv, extended};
+use crate::special::special;
 
 /// The outputs of the case's function at `inputs`.
 pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
@@ -28,7 +29,7 @@ pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
             vec![values, vectors.abs()]
         }
         op => {
-            let families = [elementwise, reduction, rearrangement, indexing_or_product, network_layer];
+            let families = [elementwise, reduction, rearrangement, indexing_or_product, network_layer, special];
             let result = families.iter().find_map(|family| family(case, x, &inputs[1..]));
             vec![result.unwrap_or_else(|| panic!("unknown operation: {op}"))]
         }

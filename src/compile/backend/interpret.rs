@@ -346,7 +346,7 @@ fn apply<T: Float>(opcode: Opcode, out: &mut [T], a: &[T], b: &[T], c: &[T]) {
         Opcode::GreaterInteger => each!(|a, b, _| mask(integer(a) > integer(b))),
         Opcode::Mend(..) if !b.iter().any(|lane| lane.has_sign_bit()) => out.copy_from_slice(c),
         Opcode::Call(..) | Opcode::Mend(..) => {
-            let inputs = [a, b, c].map(|arg| arg.as_ptr().cast());
+            let inputs = [a, if matches!(opcode, Opcode::Mend(..)) { c } else { b }, c].map(|arg| arg.as_ptr().cast());
             // SAFETY: the registers are equally long, their lanes are as wide as the dtype, and `out` is apart.
             unsafe { opcode.eager_kernel().run(out.len(), out.as_mut_ptr().cast(), inputs) };
         }

@@ -33,9 +33,7 @@ impl Builder {
                 return Some(self.power(x, exponent));
             }
             (Elementwise::Binary(Binary::Remainder), DType::I64) => !self.may_divide_by_zero(last),
-            (Elementwise::Binary(Binary::Pow | Binary::Threefry), DType::I64) => {
-                x.count() <= LARGEST_CALLED_ON_INTEGERS
-            }
+            (Elementwise::Binary(Binary::Pow), DType::I64) => x.count() <= LARGEST_CALLED_ON_INTEGERS,
             _ => true,
         };
         fuses.then(|| self.map(function, dtype, &args.iter().collect::<Vec<_>>()))

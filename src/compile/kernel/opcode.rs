@@ -44,8 +44,8 @@ pub enum Opcode {
 
     /// The eager kernel of a function of one or two arguments of this dtype.
     Call(Elementwise, DType),
-    /// `c`, which is the function of `a` but in the rare lanes where the mask `b` is true. If there is one,
-    /// the eager kernel runs on all.
+    /// `c`, unless the mask `b` is true in some rare lane. Then the eager kernel runs on all lanes of `a`, and of
+    /// `c` if it takes two arguments.
     Mend(Elementwise, DType),
 }
 

@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::slice;
 
-use crate::cpu::math::{self, Float, is_absent, special, unless_absent};
+use crate::cpu::math::{self, Float, families, is_absent, special, unless_absent};
 use crate::cpu::number::{Number, with_element};
 use crate::cpu::simd::vectorized;
 use crate::ir::{Binary, Comparison, DType, Family, Primitive, Scalar, Unary};
@@ -12,8 +12,8 @@ use crate::ir::{Binary, Comparison, DType, Family, Primitive, Scalar, Unary};
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
     body: fn(&Call),
-    /// The order of a `Primitive::Derivative`.
-    order: u8,
+    /// The family and order of a `Primitive::Derivative`.
+    member: (Family, u8),
     /// About how many additions an element costs.
     pub cost: usize,
 }
@@ -28,7 +28,7 @@ struct Call {
     len: usize,
     output: *mut u8,
     inputs: [*const u8; 3],
-    order: u8,
+    member: (Family, u8),
 }
 
 impl Call {
@@ -106,7 +106,7 @@ macro_rules! each {
 impl Kernel {
     #[inline]
     fn new(cost: usize, body: fn(&Call)) -> Self {
-        Self { body, order: 0, cost }
+        Self { body, member: (Family::Polygamma, 0), cost }
     }
 
     /// The kernel of an elementwise primitive whose last operand has this dtype, if the shape rule allows it.
@@ -152,7 +152,7 @@ impl Kernel {
     /// Each pointer is to `len` elements of the right dtype, and the output overlaps no input.
     #[inline]
     pub unsafe fn run(self, len: usize, output: *mut u8, inputs: [*const u8; 3]) {
-        (self.body)(&Call { len, output, inputs, order: self.order });
+        (self.body)(&Call { len, output, inputs, member: self.member });
     }
 }
 
@@ -276,11 +276,18 @@ fn common_power<T: Float>(exponent: f64) -> Option<Kernel> {
 }
 
 fn derivative<T: Float>(family: Family, order: u8) -> Kernel {
-    let body: fn(&Call) = match family {
-        Family::Polygamma => |call| each!(call, |x: T| special::polygamma(call.order, x.cast()).cast::<T>()),
-        Family::Sinc => |call| each!(call, |x: T| special::sinc(call.order, x.cast()).cast::<T>()),
-    };
-    Kernel { order, ..Kernel::new(LIBRARY, body) }
+    macro_rules! kernel {
+        ($function:path $(, $first:literal)?) => {
+            simd!(LONG_POLYNOMIAL, |x: T| $function($($first,)? x))
+        };
+    }
+    let body: fn(&Call) =
+        |call| each!(call, |x: T| families::member(call.member.0, call.member.1, x.cast()).cast::<T>());
+    families::vectorised_member!(family, order, kernel).unwrap_or(Kernel {
+        body,
+        member: (family, order),
+        cost: LIBRARY,
+    })
 }
 
 fn integer_unary(function: Unary) -> Option<Kernel> {

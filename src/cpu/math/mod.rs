@@ -6,6 +6,7 @@
 mod coefficients;
 mod derivative;
 mod exponential;
+pub(crate) mod families;
 mod hyperbolic;
 pub(crate) mod integer;
 mod power;

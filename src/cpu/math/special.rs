@@ -43,14 +43,16 @@ pub(crate) fn polygamma(order: u8, x: f64) -> f64 {
     // ψ(x) = ψ(x + 1) - 1 / x takes x to where the asymptotic series converges.
     let n = f64::from(order);
     let shifts = (12.0 + 2.0 * n - x).ceil().max(0.0);
-    let near: f64 = (0..shifts as u32).rev().map(|k| libm::pow(x + f64::from(k), -n - 1.0)).sum();
+    let near: f64 = (0..shifts as u32).rev().map(|k| (x + f64::from(k)).recip().powi(i32::from(order) + 1)).sum();
     sign * (1..=order).map(f64::from).product::<f64>() * (near + zeta_tail(n, x + shifts))
 }
 
+/// B₂, B₄, and so on.
+pub(super) const BERNOULLI: [f64; 8] =
+    [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
+
 /// The sum of (x + k)^-(n + 1) over k ≥ 0 for a large x, by Euler and Maclaurin. For n = 0 it is -ψ(x).
 fn zeta_tail(n: f64, x: f64) -> f64 {
-    const BERNOULLI: [f64; 8] =
-        [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
     let (mut series, mut factor) = (0.5 / x, (n + 1.0) / (2.0 * x * x));
     for (k, bernoulli) in (2..).step_by(2).map(f64::from).zip(BERNOULLI) {
         series += bernoulli * factor;

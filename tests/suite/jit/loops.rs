@@ -109,7 +109,7 @@ fn a_loop_writes_to_its_carry_in_place() {
 
 #[test]
 fn a_profile_gives_each_steps_line_and_how_often_it_ran() {
-    let (f, line) = (jit(|x: &Tensor| for_loop(7, x, |_, y| y.digamma() + y.mean())), line!());
+    let (f, line) = (jit(|x: &Tensor| for_loop(7, x, |_, y| y.polygamma(13) + y.mean())), line!());
     let profile = f.profile(&(Tensor::ones([64], DType::F64),)).to_string();
     let step = profile.lines().find(|step| step.contains("not vectorised: polygamma")).expect(&profile);
     assert!(step.contains(&format!("loops.rs:{line}")) && step.contains(" 7 "), "{profile}");

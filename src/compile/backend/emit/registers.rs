@@ -89,7 +89,7 @@ impl Allocator<'_> {
             (Action::Apply(opcode @ Opcode::Mend(..), count), &[x, is_rare, usual]) => {
                 let (x, is_rare, to) = (self.register(x), self.register(is_rare), self.overwrite(usual, result));
                 let past_call = self.isa.jump_unless_any(is_rare, count);
-                self.isa.call(opcode.eager_kernel(), to, [x, x], count);
+                self.isa.call(opcode.eager_kernel(), to, [x, to], count);
                 self.isa.land(past_call);
             }
             (Action::Apply(opcode @ Opcode::Call(..), count), &[a, b]) => {
