@@ -12,6 +12,7 @@ mod einsum;
 mod factored;
 mod finite;
 mod fourier;
+mod floats;
 mod indexing;
 mod integers;
 mod layers;
@@ -48,6 +49,7 @@ pub use picking::Position;
 pub use writes::ViewMut;
 
 pub(crate) use args::{resolve_dim, resolve_shape};
+pub(crate) use floats::Argument;
 
 use crate::error::{Error, OrRaise, Site, catch, require};
 use crate::tensor::Tensor;

@@ -5,6 +5,7 @@ mod complex_operations;
 mod corpus;
 mod extended;
 mod operations;
+mod special;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
