@@ -1,0 +1,98 @@
+//! A function's derivative as a linear map between two flat vectors.
+
+use crate::error::require;
+use crate::interpreters::{self, backward_pass};
+use crate::ir::{DType, Type, element_count};
+use crate::tensor::{Tensor, types_of};
+use crate::transforms::{Call1, grad};
+
+/// A leaf whose elements are columns of the matrix.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Variable {
+    /// Among the leaves of all arguments.
+    pub position: usize,
+    /// The columns of a frozen one are empty.
+    pub is_tracked: bool,
+}
+
+/// A function of the leaves of all arguments.
+#[derive(Clone, Copy)]
+pub(super) struct Derivative<'a> {
+    pub f: &'a dyn Fn(Vec<Tensor>) -> Vec<Tensor>,
+    pub variables: &'a [Variable],
+}
+
+pub(super) fn is_real(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F64)
+}
+
+/// The dtype in which the floats among these meet.
+pub(super) fn common_dtype<'a>(types: impl IntoIterator<Item = &'a Type>) -> DType {
+    let floats = types.into_iter().map(|ty| ty.dtype).filter(|&dtype| is_real(dtype));
+    floats.reduce(|a, b| if a == b { a } else { DType::F64 }).unwrap_or(DType::F64)
+}
+
+pub(super) fn count(ty: &Type) -> usize {
+    let count = element_count(&ty.shape).ok().and_then(|count| count.get());
+    require!(count.is_some(), Transform, "a sparse derivative needs static sizes, but {ty} has a dynamic one");
+    count.unwrap_or_default()
+}
+
+/// Cuts a flat direction into one for each of the types that is a float.
+fn unravelled(direction: &Tensor, types: &[Type]) -> Vec<Option<Tensor>> {
+    let parts = direction.split(types.iter().map(count).collect::<Vec<_>>(), 0).into_iter().zip(types);
+    parts.map(|(part, ty)| is_real(ty.dtype).then(|| part.to_dtype(ty.dtype).reshape(&ty.shape))).collect()
+}
+
+/// One vector, with zeros for the derivatives that are missing.
+fn ravelled(derivatives: Vec<Option<Tensor>>, types: &[Type], dtype: DType) -> Tensor {
+    let parts = derivatives.into_iter().zip(types).map(|(derivative, ty)| match derivative {
+        Some(derivative) => derivative.to_dtype(dtype).reshape([count(ty)]),
+        None => Tensor::zeros([count(ty)], dtype),
+    });
+    Tensor::cat(&parts.collect::<Vec<_>>(), 0)
+}
+
+impl Derivative<'_> {
+    pub fn variable_types(self, leaves: &[Tensor]) -> Vec<Type> {
+        self.variables.iter().map(|variable| leaves[variable.position].ty().owned()).collect()
+    }
+
+    /// J · direction, by forward mode.
+    pub fn push(self, leaves: &[Tensor], direction: &Tensor, dtype: DType) -> Tensor {
+        let mut tangents = vec![None; leaves.len()];
+        for (variable, tangent) in self.variables.iter().zip(unravelled(direction, &self.variable_types(leaves))) {
+            tangents[variable.position] = tangent.filter(|_| variable.is_tracked);
+        }
+        let (results, tangents) = interpreters::jvp(leaves.into(), tangents, &mut |leaves| (self.f)(leaves));
+        ravelled(tangents.into_iter().map(|tangent| tangent.map(Tensor::into_value)).collect(), &types_of(&results), dtype)
+    }
+
+    /// The map from a direction to Jᵀ · direction, by reverse mode.
+    pub fn pull(self, leaves: &[Tensor], dtype: DType) -> impl Fn(&Tensor) -> Tensor {
+        let mut tracked = vec![false; leaves.len()];
+        self.variables.iter().for_each(|variable| tracked[variable.position] = variable.is_tracked);
+        let (results, tape) = interpreters::vjp(leaves.into(), &tracked, &mut |leaves| (self.f)(leaves));
+        let (inputs, outputs) = (self.variable_types(leaves), types_of(&results));
+        move |direction| {
+            let mut gradients = backward_pass(|| tape.gradients(unravelled(direction, &outputs)));
+            ravelled(self.variables.iter().map(|variable| gradients[variable.position].take()).collect(), &inputs, dtype)
+        }
+    }
+
+    /// The gradient of a scalar function by each variable.
+    pub fn gradient(self, leaves: Vec<Tensor>) -> Vec<Tensor> {
+        let tracked = || self.variables.iter().filter(|variable| variable.is_tracked).map(|variable| variable.position);
+        let of_tracked = |values: &Vec<Tensor>| {
+            let mut leaves = leaves.clone();
+            tracked().zip(values).for_each(|(position, value)| leaves[position] = value.clone());
+            (self.f)(leaves).remove(0)
+        };
+        let mut gradients = grad(of_tracked).call(&tracked().map(|position| leaves[position].clone()).collect()).into_iter();
+        let of_variable = |variable: &Variable| {
+            let gradient = variable.is_tracked.then(|| gradients.next()).flatten();
+            gradient.unwrap_or_else(|| leaves[variable.position].zeros_like())
+        };
+        self.variables.iter().map(of_variable).collect()
+    }
+}

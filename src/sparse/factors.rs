@@ -1,0 +1,151 @@
+//! Factorising with `faer`.
+//!
+//! Whatever reaches its sparse code is `#[inline]`, so that only a program which solves has to compile that.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use faer::linalg::solvers::Solve;
+use faer::sparse::linalg::solvers::{Llt, Lu, SymbolicLlt, SymbolicLu};
+use faer::sparse::linalg::{LltError, LuError};
+use faer::sparse::{FaerError, SparseColMatRef, SymbolicSparseColMatRef};
+use faer::{MatMut, Side};
+
+use crate::error::{Cause, Error, Result, error, lock};
+
+/// From this condition number on, rounding alone may be what keeps a pivot from 0.
+const SINGULAR_CONDITION: f64 = 1e15;
+
+/// A square matrix in compressed rows.
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'a> {
+    pub starts: &'a [usize],
+    pub columns: &'a [usize],
+    pub values: &'a [f64],
+}
+
+/// Replaces right-hand sides by solutions, of the matrix or, with the flag, of its transpose.
+pub(super) type Factors = Arc<dyn Fn(MatMut<f64>, bool) + Send + Sync>;
+
+/// What the solves with one pattern share.
+#[derive(Default)]
+pub(super) struct Factorizer {
+    cholesky: OnceLock<Result<SymbolicLlt<usize>, FaerError>>,
+    lu: OnceLock<Result<SymbolicLu<usize>, FaerError>>,
+    /// The last values and their factors. A derivative solves with them again, and so may the next step in time.
+    latest: Mutex<Option<(Vec<f64>, Factors)>>,
+}
+
+// A solve that fails leaves nothing half done.
+impl std::panic::UnwindSafe for Factorizer {}
+impl std::panic::RefUnwindSafe for Factorizer {}
+
+fn singular() -> Error {
+    Cause::Singular { place: vec![] }.into()
+}
+
+fn too_large(cause: FaerError) -> Error {
+    error!(Shape, "the factors of the matrix are too large: {cause}")
+}
+
+impl Factorizer {
+    /// A matrix with an entry that is not finite gives NaN, as a dense one does.
+    #[inline]
+    pub fn factors(&self, a: Rows) -> Result<Factors> {
+        if !a.values.iter().all(|value| value.is_finite()) {
+            return Ok(Arc::new(|mut x, _| x.fill(f64::NAN)));
+        }
+        if let Some((_, factors)) = lock(&self.latest).as_ref().filter(|(values, _)| values == a.values) {
+            return Ok(factors.clone());
+        }
+        // The old factors go first, so that two sets need not fit into memory.
+        *lock(&self.latest) = None;
+        let factors = self.by_cholesky(a)?.map_or_else(|| self.by_lu(a), Ok)?;
+        if a.is_singular(&factors) {
+            return Err(singular());
+        }
+        *lock(&self.latest) = Some((a.values.into(), factors.clone()));
+        Ok(factors)
+    }
+
+    /// `None` unless the matrix is symmetric and definite, of either sign.
+    #[inline]
+    fn by_cholesky(&self, a: Rows) -> Result<Option<Factors>> {
+        let Some(sign) = a.sign_of_diagonal().filter(|_| a.is_symmetric()) else { return Ok(None) };
+        let symbolic = self.cholesky.get_or_init(|| SymbolicLlt::try_new(a.transposed_pattern(), Side::Lower));
+        let values: Vec<_> = a.values.iter().map(|value| sign * value).collect();
+        let positive = SparseColMatRef::new(a.transposed_pattern(), &values);
+        match Llt::try_new_with_symbolic(symbolic.clone().map_err(too_large)?, positive, Side::Lower) {
+            Ok(llt) => Ok(Some(Arc::new(move |mut x, _| {
+                llt.solve_in_place(x.as_mut());
+                faer::zip!(x).for_each(|faer::unzip!(entry)| *entry *= sign);
+            }))),
+            Err(LltError::Numeric(_)) => Ok(None),
+            Err(LltError::Generic(cause)) => Err(too_large(cause)),
+        }
+    }
+
+    #[inline]
+    fn by_lu(&self, a: Rows) -> Result<Factors> {
+        let symbolic = self.lu.get_or_init(|| SymbolicLu::try_new(a.transposed_pattern()));
+        let transpose = SparseColMatRef::new(a.transposed_pattern(), a.values);
+        match Lu::try_new_with_symbolic(symbolic.clone().map_err(too_large)?, transpose) {
+            Ok(lu) => Ok(Arc::new(move |x, is_transposed| match is_transposed {
+                true => lu.solve_in_place(x),
+                false => lu.solve_transpose_in_place(x),
+            })),
+            Err(LuError::SymbolicSingular { .. }) => Err(singular()),
+            Err(LuError::Generic(cause)) => Err(too_large(cause)),
+        }
+    }
+}
+
+impl<'a> Rows<'a> {
+    fn order(self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// `faer` takes compressed columns, which is what these rows are of the transpose.
+    #[inline]
+    fn transposed_pattern(self) -> SymbolicSparseColMatRef<'a, usize> {
+        SymbolicSparseColMatRef::new_checked(self.order(), self.order(), self.starts, None, self.columns)
+    }
+
+    fn row(self, row: usize) -> impl Iterator<Item = (usize, f64)> {
+        (self.starts[row]..self.starts[row + 1]).map(move |entry| (self.columns[entry], self.values[entry]))
+    }
+
+    fn get(self, row: usize, column: usize) -> Option<f64> {
+        let start = self.starts[row];
+        self.columns[start..self.starts[row + 1]].binary_search(&column).ok().map(|at| self.values[start + at])
+    }
+
+    fn is_symmetric(self) -> bool {
+        (0..self.order()).all(|row| self.row(row).all(|(column, value)| self.get(column, row) == Some(value)))
+    }
+
+    /// The sign that the whole diagonal has, if there is one.
+    fn sign_of_diagonal(self) -> Option<f64> {
+        let has_sign = |sign: f64, at| self.get(at, at).is_some_and(|value| sign * value > 0.0);
+        [1.0, -1.0].into_iter().find(|&sign| (0..self.order()).all(|at| has_sign(sign, at)))
+    }
+
+    /// `faer` shows no pivots, so this solves for a probe b, and sees how far |A| |x| exceeds it. A few steps of that
+    /// approach the spectral radius of |A| |A⁻¹|: the condition number, whatever the scales of rows and columns.
+    fn is_singular(self, factors: &Factors) -> bool {
+        let magnitudes = |x: &[f64]| -> Vec<f64> {
+            let of_row = |row| self.row(row).map(|(column, value)| (value * x[column]).abs()).sum();
+            (0..self.order()).map(of_row).collect()
+        };
+        let mut scales = magnitudes(&vec![1.0 / self.order() as f64; self.order()]);
+        (0..3).all(|_| {
+            // Irregular weights, so that no symmetry of the matrix hides a null vector.
+            let weight = |at: usize| 0.25 + (at as f64 * std::f64::consts::GOLDEN_RATIO).fract();
+            let mut x: Vec<_> = scales.iter().enumerate().map(|(at, scale)| scale * weight(at)).collect();
+            factors(MatMut::from_column_major_slice_mut(&mut x, self.order(), 1), false);
+            let sums = magnitudes(&x);
+            let is_regular = sums.iter().zip(&scales).all(|(sum, scale)| sum / scale < SINGULAR_CONDITION);
+            scales = sums.into_iter().map(|sum| sum / SINGULAR_CONDITION).collect();
+            !is_regular
+        })
+    }
+}
