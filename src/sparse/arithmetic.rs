@@ -54,7 +54,11 @@ impl Matrix {
                 of_right.extend(right.starts[inner]..right.starts[inner + 1]);
             }
             let factors = |matrix: &Self, entries| matrix.single().index_select(0, &index_tensor(entries));
-            Self::assembled([left.shape[0], right.shape[1]], places, &(factors(self, of_left) * factors(other, of_right)))
+            Self::assembled(
+                [left.shape[0], right.shape[1]],
+                places,
+                &(factors(self, of_left) * factors(other, of_right)),
+            )
         })
     }
 

@@ -65,7 +65,11 @@ impl Derivative<'_> {
             tangents[variable.position] = tangent.filter(|_| variable.is_tracked);
         }
         let (results, tangents) = interpreters::jvp(leaves.into(), tangents, &mut |leaves| (self.f)(leaves));
-        ravelled(tangents.into_iter().map(|tangent| tangent.map(Tensor::into_value)).collect(), &types_of(&results), dtype)
+        ravelled(
+            tangents.into_iter().map(|tangent| tangent.map(Tensor::into_value)).collect(),
+            &types_of(&results),
+            dtype,
+        )
     }
 
     /// The map from a direction to Jᵀ · direction, by reverse mode.
@@ -76,7 +80,11 @@ impl Derivative<'_> {
         let (inputs, outputs) = (self.variable_types(leaves), types_of(&results));
         move |direction| {
             let mut gradients = backward_pass(|| tape.gradients(unravelled(direction, &outputs)));
-            ravelled(self.variables.iter().map(|variable| gradients[variable.position].take()).collect(), &inputs, dtype)
+            ravelled(
+                self.variables.iter().map(|variable| gradients[variable.position].take()).collect(),
+                &inputs,
+                dtype,
+            )
         }
     }
 
@@ -88,7 +96,8 @@ impl Derivative<'_> {
             tracked().zip(values).for_each(|(position, value)| leaves[position] = value.clone());
             (self.f)(leaves).remove(0)
         };
-        let mut gradients = grad(of_tracked).call(&tracked().map(|position| leaves[position].clone()).collect()).into_iter();
+        let mut gradients =
+            grad(of_tracked).call(&tracked().map(|position| leaves[position].clone()).collect()).into_iter();
         let of_variable = |variable: &Variable| {
             let gradient = variable.is_tracked.then(|| gradients.next()).flatten();
             gradient.unwrap_or_else(|| leaves[variable.position].zeros_like())

@@ -175,7 +175,8 @@ impl Matrix {
         operation("to_dense", &[&self.values], || {
             let [height, width] = self.shape();
             let places = index_tensor(self.pattern.places().map(|(row, column)| row * width + column));
-            summed_into(height.saturating_mul(width), &places, self.batch()).reshape(with_last(&self.values, &self.shape()))
+            summed_into(height.saturating_mul(width), &places, self.batch())
+                .reshape(with_last(&self.values, &self.shape()))
         })
     }
 
@@ -192,7 +193,8 @@ impl Matrix {
     #[track_caller]
     pub fn to_faer<T: Element>(&self) -> SparseColMat<usize, T> {
         operation("to_faer", &[&self.values], || {
-            let (values, transposed, [height, width]) = (self.single().to_vec(), self.pattern.transposed(), self.shape());
+            let (values, transposed, [height, width]) =
+                (self.single().to_vec(), self.pattern.transposed(), self.shape());
             let Pattern { starts, columns: rows, .. } = &*transposed.pattern;
             let symbolic = SymbolicSparseColMat::new_checked(height, width, starts.clone(), None, rows.clone());
             SparseColMat::new(symbolic, transposed.sources.iter().map(|&entry| values[entry]).collect())

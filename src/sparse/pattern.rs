@@ -101,7 +101,10 @@ impl Pattern {
                 (columns[next[column]], sources[next[column]]) = (row, entry);
                 next[column] += 1;
             }
-            Transposed { pattern: Arc::new(Self { shape: [width, height], starts, columns, ..Self::default() }), sources }
+            Transposed {
+                pattern: Arc::new(Self { shape: [width, height], starts, columns, ..Self::default() }),
+                sources,
+            }
         })
     }
 

@@ -8,10 +8,11 @@ use super::derivative::{Derivative, common_dtype, count, is_real};
 use super::detect::dependencies;
 use super::matrix::Matrix;
 use super::pattern::{Pattern, index_tensor};
+use crate::cpu::Array;
 use crate::error::{ErrorKind, OrRaise, Result, catch, require};
 use crate::graph::Graph;
 use crate::interpreters::{self, Body};
-use crate::ir::{DType, Scalar, Size, Type};
+use crate::ir::{DType, Element, Type};
 use crate::tensor::{Batch, Randomness, Tensor, types_of};
 
 /// The most numbers that the directions and the results of all products may hold together.
@@ -32,26 +33,31 @@ pub(super) struct Plan {
     sources: Tensor,
 }
 
-/// A direction for each colour: 1 in the places of that colour, and absent in the others.
-struct Directions {
-    colours: Tensor,
-    count: usize,
-}
+/// A row for each colour: 1 in the places of that colour, and absent in the others.
+struct Directions(Tensor);
 
 impl Directions {
-    fn new(Colouring { colours, count }: Colouring) -> Self {
-        Self { colours: index_tensor(colours.into_iter().map(|colour| colour.unwrap_or(count))), count }
+    fn new(Colouring { colours, count }: Colouring, dtype: DType) -> Self {
+        fn seeds<T: Element>(colours: &[Option<usize>], count: usize, [absent, one]: [T; 2]) -> Array {
+            let of_colour = |own| colours.iter().map(move |&colour| if colour == Some(own) { one } else { absent });
+            Array::from_vec((0..count).flat_map(of_colour).collect(), &[count, colours.len()])
+        }
+        Self(Tensor::from_array(match dtype {
+            DType::F32 => seeds(&colours, count, [-0.0_f32, 1.0]),
+            _ => seeds(&colours, count, [-0.0_f64, 1.0]),
+        }))
+    }
+
+    fn count(&self) -> usize {
+        self.0.shape()[0]
     }
 
     /// The products with all of them, end to end.
-    fn map(&self, dtype: DType, product: &dyn Fn(&Tensor) -> Tensor) -> Tensor {
-        let size = Size::from(self.count);
-        let is_seeded = self.colours.equal(Tensor::iota(size).unsqueeze(1));
-        let directions = Tensor::from_scalar(Scalar::one(dtype)).only_where(&is_seeded);
-        let batch = Batch::new(size, Randomness::Same);
+    fn map(&self, product: &dyn Fn(&Tensor) -> Tensor) -> Tensor {
+        let batch = Batch::new(self.0.size(0), Randomness::Same);
         let (mut results, batched) =
-            interpreters::vmap(&batch, vec![directions], &[true], &mut |direction| vec![product(&direction[0])]);
-        results.remove(0).into_batch(batched[0], size).flatten(0, 1)
+            interpreters::vmap(&batch, vec![self.0.clone()], &[true], &mut |direction| vec![product(&direction[0])]);
+        results.remove(0).into_batch(batched[0], batch.size).flatten(0, 1)
     }
 }
 
@@ -110,7 +116,8 @@ fn has_user_rules(graph: &Graph) -> bool {
 impl Plan {
     pub fn new(order: Order, derivative: Derivative, leaves: &[Tensor]) -> Self {
         let graph = Body::trace(types_of(leaves), &mut |leaves| (derivative.f)(leaves)).graph;
-        let (inputs, results): (_, Vec<_>) = (derivative.variable_types(leaves), graph.output_types().cloned().collect());
+        let (inputs, results): (_, Vec<_>) =
+            (derivative.variable_types(leaves), graph.output_types().cloned().collect());
         order.check_results(&results);
         let outputs = if order == Order::Hessian { &inputs } else { &results };
         let dtype = common_dtype(outputs);
@@ -142,24 +149,29 @@ impl Plan {
             "{name}: the matrix is {pattern:?} and needs {products} products, which would hold more than 2³¹ numbers"
         );
         let Compression { columns, rows, sources } = compression;
-        let (forward, reverse) = (Directions::new(columns), Directions::new(rows));
+        let (forward, reverse) = (Directions::new(columns, of_inputs.dtype), Directions::new(rows, dtype));
         Self { order, pattern: Arc::new(pattern), dtype, forward, reverse, sources: index_tensor(sources) }
     }
 
     pub fn products(&self) -> usize {
-        self.forward.count + self.reverse.count
+        self.forward.count() + self.reverse.count()
     }
 
     pub fn matrix(&self, derivative: Derivative, leaves: &[Tensor]) -> Matrix {
-        let (dtype, of_inputs) = (self.dtype, common_dtype(&derivative.variable_types(leaves)));
+        let dtype = self.dtype;
         let products: Vec<_> = self.order.with_function(derivative, |derivative| {
-            let forward = || self.forward.map(of_inputs, &|t| derivative.push(leaves, t, dtype));
-            let reverse = || self.reverse.map(dtype, &derivative.pull(leaves, dtype));
-            (self.forward.count > 0).then(forward).into_iter().chain((self.reverse.count > 0).then(reverse)).collect()
+            let forward = || self.forward.map(&|t| derivative.push(leaves, t, dtype));
+            let reverse = || self.reverse.map(&derivative.pull(leaves, dtype));
+            (self.forward.count() > 0)
+                .then(forward)
+                .into_iter()
+                .chain((self.reverse.count() > 0).then(reverse))
+                .collect()
         });
-        let values = match products.is_empty() {
-            true => Tensor::zeros([0], dtype),
-            false => Tensor::cat(&products, 0).index_select(0, &self.sources),
+        let values = match &products[..] {
+            [] => Tensor::zeros([0], dtype),
+            [all] => all.index_select(0, &self.sources),
+            both => Tensor::cat(both, 0).index_select(0, &self.sources),
         };
         Matrix::new(self.pattern.clone(), values)
     }

@@ -82,7 +82,8 @@ impl Solve {
     }
 
     fn run(&self, values: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let (batch, order, width) = (&values.shape()[..values.ndim() - 1], b.shape()[b.ndim() - 2], b.shape()[b.ndim() - 1]);
+        let (batch, order, width) =
+            (&values.shape()[..values.ndim() - 1], b.shape()[b.ndim() - 2], b.shape()[b.ndim() - 1]);
         let (dtype, values) = (values.dtype(), values.data()?.to_vec::<f64>()?);
         let mut columns = b.t().data()?.to_vec::<f64>()?;
         let Pattern { starts, columns: places, factorizer, .. } = &*self.pattern;
@@ -97,7 +98,8 @@ impl Solve {
 
 /// The error of matrix number `at` of a batch.
 fn located(error: Error, at: usize, batch: &[usize]) -> Error {
-    let place: Vec<_> = (0..batch.len()).map(|dim| at / batch[dim + 1..].iter().product::<usize>() % batch[dim]).collect();
+    let place: Vec<_> =
+        (0..batch.len()).map(|dim| at / batch[dim + 1..].iter().product::<usize>() % batch[dim]).collect();
     error.at_place(&place)
 }
 

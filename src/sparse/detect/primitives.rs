@@ -46,7 +46,8 @@ impl Sets {
         if primitive.effects().is_empty() && operands.iter().all(|operand| operand.constant().is_some()) {
             let arrays = operands.into_iter().filter_map(|operand| operand.constant().cloned()).collect();
             // A kernel that fails will fail again when the function runs, unless its branch is not taken.
-            return Ok(run_all(primitive, arrays).map_or_else(|_| free(), |all| all.into_iter().map(Value::Constant).collect()));
+            return Ok(run_all(primitive, arrays)
+                .map_or_else(|_| free(), |all| all.into_iter().map(Value::Constant).collect()));
         }
         if operands.iter().all(Value::is_free) || (takes_floats && results.iter().all(|ty| is_discrete(ty.dtype))) {
             return Ok(free());
@@ -92,7 +93,9 @@ impl Sets {
             (P::Gather(_), Some(index)) => run(primitive, vec![take(0), index]),
             (&P::Gather(dim), None) => expanded(&self.along(&take(0), &[dim])?, shape),
             (P::Scatter { combine: Combine::Set, .. }, Some(index)) => run(primitive, vec![take(0), index, take(2)]),
-            (&P::Scatter { dim, .. }, Some(index)) => self.accumulate(take(0), &places_of(&index, dim, shape[dim]), &take(2)),
+            (&P::Scatter { dim, .. }, Some(index)) => {
+                self.accumulate(take(0), &places_of(&index, dim, shape[dim]), &take(2))
+            }
             (&P::Scatter { dim, .. }, None) => {
                 let anywhere = self.along(&take(2), &[dim])?;
                 self.sum(take(0), anywhere, shape)

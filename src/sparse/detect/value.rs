@@ -10,7 +10,10 @@ use crate::ir::{Comparison, DType, Primitive, Scalar, Type, known};
 pub(super) enum Value {
     Constant(Array),
     /// Unless it `varies`, all its sets are empty.
-    Unknown { grid: Grid, varies: bool },
+    Unknown {
+        grid: Grid,
+        varies: bool,
+    },
 }
 
 pub(super) fn shape_of(ty: &Type) -> &[usize] {
@@ -59,7 +62,9 @@ impl Value {
     pub fn moved(&self, primitive: &Primitive) -> Result<Self> {
         Ok(match self {
             Self::Constant(array) => Self::Constant(run(primitive, vec![array.clone()])?),
-            Self::Unknown { grid, varies } => Self::Unknown { grid: run(primitive, vec![grid.clone()])?, varies: *varies },
+            Self::Unknown { grid, varies } => {
+                Self::Unknown { grid: run(primitive, vec![grid.clone()])?, varies: *varies }
+            }
         })
     }
 

@@ -116,7 +116,8 @@ impl Sets {
         if carries.iter().all(|carry| carry.constant().is_some()) {
             return Ok(None);
         }
-        let forgotten = |(carry, ty): (&Value, &Type)| carry.constant().map_or_else(|| carry.clone(), |_| Value::free(ty));
+        let forgotten =
+            |(carry, ty): (&Value, &Type)| carry.constant().map_or_else(|| carry.clone(), |_| Value::free(ty));
         let mut types = body.input_types().skip(captures.len());
         let before: Vec<_> = carries.iter().zip(types.by_ref()).map(forgotten).collect();
         let after = self.walk(body, [captures, &before, &types.map(Value::free).collect::<Vec<_>>()].concat())?;
@@ -151,7 +152,8 @@ impl Sets {
             }
         }
         let Some(back) = back else { return Ok(carries) };
-        let step_back = |adjoints: Vec<_>, carries: &Vec<_>| self.walk(back, [&captures[..], carries, &adjoints].concat());
+        let step_back =
+            |adjoints: Vec<_>, carries: &Vec<_>| self.walk(back, [&captures[..], carries, &adjoints].concat());
         history.iter().rev().try_fold(adjoints, step_back)
     }
 
