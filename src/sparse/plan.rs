@@ -9,7 +9,7 @@ use super::detect::dependencies;
 use super::matrix::Matrix;
 use super::pattern::{Pattern, index_tensor};
 use crate::cpu::Array;
-use crate::error::{ErrorKind, OrRaise, Result, catch, require};
+use crate::error::{ErrorKind, OrRaise, catch, require};
 use crate::graph::Graph;
 use crate::interpreters::{self, Body};
 use crate::ir::{DType, Element, Type};
@@ -97,14 +97,6 @@ fn pattern_of(leaves: &[Tensor], direction: Type, map: &dyn Fn(&[Tensor], &Tenso
     dependencies(&traced.graph).or_raise()
 }
 
-/// `None` if a custom function lacks the rule.
-fn if_it_has_rules(find: impl FnOnce() -> Pattern) -> Result<Option<Pattern>> {
-    match catch(find) {
-        Err(error) if error.kind() == ErrorKind::MissingRule => Ok(None),
-        found => found.map(Some),
-    }
-}
-
 fn vector(dtype: DType, parts: &[Type]) -> Type {
     Type::new(dtype, &[parts.iter().map(count).sum::<usize>().into()])
 }
@@ -179,11 +171,10 @@ impl Plan {
 
 /// A pattern that holds for each mode that the function has. `reverse` finds that of the transpose.
 fn by_either_mode(forward: &dyn Fn() -> Pattern, reverse: &dyn Fn() -> Pattern) -> (Pattern, Modes) {
-    let Some(by_columns) = if_it_has_rules(forward).or_raise() else {
-        return (reverse().t().filtered(|_, _| true), Modes::Reverse);
-    };
-    match if_it_has_rules(reverse).or_raise() {
-        Some(by_rows) => (by_columns.union(by_rows.t()), Modes::Both),
-        None => (by_columns, Modes::Forward),
+    match (catch(forward), catch(reverse)) {
+        (Ok(by_columns), Ok(by_rows)) => (by_columns.union(by_rows.t()), Modes::Both),
+        (Ok(by_columns), Err(_)) => (by_columns, Modes::Forward),
+        (Err(_), Ok(by_rows)) => (by_rows.t().filtered(|_, _| true), Modes::Reverse),
+        (Err(first), Err(second)) => if first.kind() == ErrorKind::MissingRule { second } else { first }.raise(),
     }
 }

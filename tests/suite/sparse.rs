@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use approx::{assert_relative_eq, relative_eq};
 use gradstack::random::Key;
 use gradstack::sparse::Matrix;
-use gradstack::{Backend, Context, Conv, ErrorKind, Result, Setup, callback, prelude::*};
+use gradstack::{Backend, Context, Conv, ErrorKind, Graph, Result, Setup, callback, prelude::*};
 use gradstack::{scan_reverse, sparse_hessian, sparse_jacobian};
 use quickcheck::{Gen, QuickCheck, TestResult};
 
@@ -279,6 +279,14 @@ fn an_infinite_slope_stays_in_its_own_column() {
 }
 
 #[test]
+fn a_sparse_derivative_is_saved_in_a_graph() {
+    let (u, lambda) = (normal(1, &[9]), Tensor::scalar(2.0));
+    let bytes = trace(sparse_jacobian(bratu)).call(&u, &lambda).to_bytes().unwrap();
+    let values = Graph::from_bytes(&bytes).unwrap().run(&[-&u, lambda.clone()]).unwrap();
+    assert_eq!(values, sparse_jacobian(bratu).call(&-u, &lambda).leaves());
+}
+
+#[test]
 fn misuse_is_named() {
     let x = normal(1, &[3]);
     assert_raises(ErrorKind::DType, &["sparse_jacobian", "i64"], || sparse_jacobian(Tensor::abs).call(&tensor![1]));
@@ -287,7 +295,7 @@ fn misuse_is_named() {
         sparse_jacobian(|x: &Tensor| x * x.at(0).item::<f64>()).call(&x)
     });
     let large = (Tensor::fake([20_000], DType::F64),);
-    assert_raises(ErrorKind::Shape, &["not sparse"], || sparse_jacobian(|x: &Tensor| x - x.mean()).products(&large));
+    assert_raises(ErrorKind::Shape, &["not sparse"], || sparse_jacobian(|x: &Tensor| x.mean().expand(x.shape())).products(&large));
 
     assert_raises(ErrorKind::Index, &["(2, 0)"], || Matrix::from_triplets([2, 2], &[2], &[0], &tensor![1.0]));
     assert_raises(ErrorKind::Shape, &["2 columns"], || Matrix::from_triplets([2, 2], &[1], &[0, 1], &tensor![1.0]));
