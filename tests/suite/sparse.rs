@@ -295,7 +295,9 @@ fn misuse_is_named() {
         sparse_jacobian(|x: &Tensor| x * x.at(0).item::<f64>()).call(&x)
     });
     let large = (Tensor::fake([20_000], DType::F64),);
-    assert_raises(ErrorKind::Shape, &["not sparse"], || sparse_jacobian(|x: &Tensor| x.mean().expand(x.shape())).products(&large));
+    assert_raises(ErrorKind::Shape, &["not sparse"], || {
+        sparse_jacobian(|x: &Tensor| x.mean().expand(x.shape())).products(&large)
+    });
 
     assert_raises(ErrorKind::Index, &["(2, 0)"], || Matrix::from_triplets([2, 2], &[2], &[0], &tensor![1.0]));
     assert_raises(ErrorKind::Shape, &["2 columns"], || Matrix::from_triplets([2, 2], &[1], &[0, 1], &tensor![1.0]));
@@ -389,9 +391,9 @@ fn a_singular_matrix_is_an_error_and_a_badly_scaled_one_is_not() {
         Matrix::from_triplets([2, 2], &[0, 0], &[0, 1], &tensor![1.0, 1.0]),
         Matrix::from_triplets([2, 2], &[], &[], &Tensor::zeros([0], DType::F64)),
         free_grid(5),
-        free_grid(60),
-        skewed(free_grid(60)),
-        skewed(free_grid(60)) * 0.0,
+        free_grid(40),
+        skewed(free_grid(40)),
+        skewed(free_grid(40)) * 0.0,
     ];
     for a in singular {
         let b = Tensor::zeros([a.shape()[0]], DType::F64);

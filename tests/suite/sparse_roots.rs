@@ -37,14 +37,17 @@ fn it_has_the_derivatives_of_the_dense_solver() {
 fn compiled_code_still_sees_through_captured_indices() {
     // A dense pattern of this size would be refused.
     let before = Tensor::arange(0..20_000).roll(1, 0);
-    let solution = |a: &Tensor| Sparse::default().root(a, |u: &Tensor, a| balance(&before, u, a), |a| newton(&before, a));
+    let solution =
+        |a: &Tensor| Sparse::default().root(a, |u: &Tensor, a| balance(&before, u, a), |a| newton(&before, a));
     let slopes = jit(grad(|a: &Tensor| solution(a).sum())).call(&Tensor::zeros([20_000], DType::F64));
     assert_close(&slopes, &Tensor::full([20_000], 1.0 / 3.0));
 }
 
 #[test]
 fn a_point_that_is_no_solution_gives_nan_and_a_singular_one_an_error() {
-    let guess = |a: &Tensor| Sparse::default().root(a, |x: &Tensor, a| x.square() - a, |a| 2.0 * a.gt(3.0).to_dtype(DType::F64));
+    let guess = |a: &Tensor| {
+        Sparse::default().root(a, |x: &Tensor, a| x.square() - a, |a| 2.0 * a.gt(3.0).to_dtype(DType::F64))
+    };
     let slopes = vmap(grad(guess)).call(&tensor![4.0, 1.0]);
     assert_eq!((slopes.at(0), slopes.at(1).isnan()), (Tensor::scalar(0.25), Tensor::scalar(true)));
     assert_raises(ErrorKind::Linalg, &["singular"], || grad(guess).call(&Tensor::scalar(0.0)));
