@@ -104,6 +104,7 @@ pub mod io;
 pub mod modes;
 pub mod optim;
 mod sequences;
+pub mod sparse;
 mod wrapper;
 
 pub use check::{Check, check};
@@ -116,6 +117,7 @@ pub use interpreters::is_tracing;
 pub use ir::{DType, Element, Size};
 pub use ops::*;
 pub use sequences::associative_scan;
+pub use sparse::{sparse_hessian, sparse_jacobian};
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;
 pub use tree::*;

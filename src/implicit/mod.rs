@@ -2,7 +2,8 @@
 //!
 //! If F(x, θ) = 0, then ∂F/∂x · dx = -∂F/∂θ · dθ. [`root`] and [`fixed_point`] solve this system densely.
 //! For many unknowns, [`Gmres`] and [`Cg`] have the same two functions and never form the matrix, and [`Custom`] takes
-//! a linear solver of your own. Each also has [`solve`], for a linear system that is given as a function.
+//! a linear solver of your own. [`Sparse`] finds the matrix's pattern and factors that. Each also has [`solve`], for a
+//! linear system that is given as a function.
 
 mod cg;
 mod convergence;
@@ -14,6 +15,7 @@ mod map;
 mod matrix_free;
 mod rule;
 mod solution;
+mod sparse;
 mod traced;
 
 pub use cg::Cg;
@@ -22,6 +24,7 @@ pub use dense::Dense;
 pub use gmres::Gmres;
 pub use iteration::Preconditioned;
 pub use map::LinearMap;
+pub use sparse::Sparse;
 
 use crate::tree::Tree;
 

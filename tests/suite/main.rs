@@ -29,6 +29,8 @@ mod random;
 mod reference_tables;
 mod reported_faults;
 mod right_or_loud;
+mod sparse;
+mod sparse_roots;
 mod stress;
 mod toolbox;
 mod totals;

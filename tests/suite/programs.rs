@@ -12,7 +12,7 @@ const N: usize = 3;
 
 /// Takes two vectors to one, and keeps ordinary values ordinary.
 #[derive(Clone, Debug)]
-enum Program {
+pub(crate) enum Program {
     Formula(u8),
     Write(u8),
     Custom,
@@ -29,7 +29,7 @@ enum Program {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Transform {
+pub(crate) enum Transform {
     Grad,
     Jvp,
     Linearize,
@@ -230,7 +230,7 @@ fn by_definition(transform: Transform, f: Binary, a: &Tensor, b: &Tensor) -> Ten
 }
 
 impl Program {
-    fn run(&self, a: &Tensor, b: &Tensor) -> Tensor {
+    pub(crate) fn run(&self, a: &Tensor, b: &Tensor) -> Tensor {
         let body = |a: &Tensor, b: &Tensor| self.parts()[0].run(a, b);
         match self {
             Self::Formula(which) => formula(*which, a, b),

@@ -53,7 +53,7 @@ impl Builder {
         let types: Types = node.results.iter().map(|&var| graph.types[var].clone()).collect();
         let results = match (node.op.primitive(), node.op.control()) {
             (_, Some(control)) => self.control(control, args, &types),
-            _ if node.op.effects().must_run() => {
+            (primitive, _) if node.op.effects().must_run() || (primitive.is_none() && !types.is_empty()) => {
                 let call = self.call(Callee::Effect(node.op.clone()), args, true);
                 Ok(types.iter().enumerate().map(|(at, ty)| self.result(call, at, ty.dtype, lengths(ty))).collect())
             }
