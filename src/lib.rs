@@ -107,6 +107,7 @@ pub mod modes;
 pub mod optim;
 mod sequences;
 mod special;
+pub mod sparse;
 mod wrapper;
 
 pub use check::{Check, check};
@@ -119,6 +120,7 @@ pub use interpreters::is_tracing;
 pub use ir::{AnyElement, DType, Element, Size};
 pub use ops::*;
 pub use sequences::associative_scan;
+pub use sparse::{sparse_hessian, sparse_jacobian};
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;
 pub use tree::*;

@@ -32,6 +32,8 @@ mod reference_tables;
 mod reported_faults;
 mod right_or_loud;
 mod special;
+mod sparse;
+mod sparse_roots;
 mod stress;
 mod toolbox;
 mod totals;
