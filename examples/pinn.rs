@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use common::plot::{self, BLUE, GREY, ORANGE, Panel};
-use gradstack::prelude::*;
 use gradstack::random::Key;
+use gradstack::{laplacian, prelude::*};
 
 /// Solves -Δu = f on the unit square, with u = 0 on its edge.
 #[derive(Parser)]
@@ -45,8 +45,8 @@ fn solution([first, second, last]: &Network, point: &Tensor) -> Tensor {
 }
 
 fn loss(network: &Network, points: &Tensor) -> Tensor {
-    let curvature = hessian(|point: &Tensor| solution(network, point));
-    let residual = |point: &Tensor| curvature.call(point).trace() + source(point);
+    let curvature = laplacian(|point: &Tensor| solution(network, point));
+    let residual = |point: &Tensor| curvature.call(point) + source(point);
     vmap(residual).call(points).square().mean()
 }
 // ANCHOR_END: problem

@@ -1,0 +1,168 @@
+//! Functions of symmetric matrices and the polar decomposition, where eigenvalues meet.
+
+use approx::relative_eq;
+use gradstack::random::Key;
+use gradstack::{ErrorKind, laplacian, prelude::*, taylor};
+
+use crate::common::{assert_close, assert_raises};
+
+type Map<'a> = &'a dyn Fn(&Tensor) -> Tensor;
+
+fn symmetric(seed: u64) -> Tensor {
+    let a = Key::new(seed).normal([3, 3], DType::F64);
+    &a + a.t()
+}
+
+fn with_eigenvalues(values: [f64; 3]) -> Tensor {
+    let turn = symmetric(0).qr().0;
+    let a = (&turn * tensor![values[0], values[1], values[2]]).matmul(&turn.t());
+    0.5 * (&a + a.t())
+}
+
+/// The value, and the first two derivatives along a line, in forward and in reverse mode.
+fn derivatives(f: Map, a: &Tensor) -> Vec<Tensor> {
+    let [e, weights] = [1, 2].map(|seed| symmetric(seed).to_dtype(a.dtype()));
+    let gradient = grad(|a: &Tensor| (f(&(0.5 * (a + a.t()))) * &weights).sum());
+    let (first, second) = jvp(|a: &Tensor| jvp(f, a, &e).1, a, &e);
+    let twice_back = grad(|a: &Tensor| (gradient.call(a) * &e).sum()).call(a);
+    vec![f(a), first, second, gradient.call(a), twice_back]
+}
+
+/// Each is within `tolerance` of its largest entry.
+#[track_caller]
+fn assert_agree(found: &[Tensor], expected: &[Tensor], tolerance: f64) {
+    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
+        let (found, allowed) = (found.to_dtype(DType::F64), tolerance * expected.abs().amax().item::<f64>());
+        assert!(relative_eq!(found, expected, epsilon = allowed), "result {at} is {found:?}, and not {expected:?}");
+    }
+}
+
+#[test]
+fn matrix_functions_are_smooth_at_repeated_eigenvalues() {
+    let (eye, e) = (Tensor::eye(2, DType::F64), tensor![[1.0, 2.0], [2.0, -3.0]]);
+    let log = |t: &Tensor| (&eye + t * &e).matrix_log();
+    assert_close(&jacrev(log).call(&Tensor::scalar(0.0)), &e);
+    assert_close(&jacfwd(jacrev(log)).call(&Tensor::scalar(0.0)), &-e.matmul(&e));
+
+    let (_, turn) = jvp(|f: &Tensor| f.matrix_polar().0, &eye, &tensor![[0.0, 1.0], [0.0, 0.0]]);
+    assert_close(&turn, &tensor![[0.0, 0.5], [-0.5, 0.0]]);
+}
+
+#[test]
+fn no_gap_between_eigenvalues_loses_digits() {
+    for gap in [0.0, 1e-14, 1e-11, 1e-8, 1e-5, 1e-3, 0.02, 0.06, 0.1, 0.2, 0.5, 3.0] {
+        for values in [[1.0, 1.0 + gap, 1.0 + 2.5 * gap], [0.3, 2.0, 2.0 + gap]] {
+            let a = with_eigenvalues(values);
+            let same: [(Map, Map); 4] = [
+                (&|a| a.matrix_function(Tensor::exp), &Tensor::matrix_exp),
+                (&|a| a.matrix_pow(-1), &Tensor::inv),
+                (&|a| a.matrix_pow(0.5), &Tensor::matrix_sqrt),
+                (&|a| a.matrix_log().matrix_exp().matmul(a), &|a| a.matmul(a)),
+            ];
+            for (f, reference) in same {
+                assert_agree(&derivatives(f, &a), &derivatives(reference, &a), 1e-11);
+            }
+            let single = derivatives(&|a| a.matrix_pow(-1), &a.to_dtype(DType::F32));
+            assert_agree(&single, &derivatives(&Tensor::inv, &a), 1e-4);
+        }
+    }
+}
+
+#[test]
+fn the_scale_of_a_matrix_and_of_a_function_does_not_matter() {
+    for scale in [1e-40, 1e-8, 1e9, 1e40] {
+        let a = scale * with_eigenvalues([1.0, 1.0 + 1e-9, 5.0]);
+        assert_agree(&derivatives(&|a| a.matrix_pow(-1), &a), &derivatives(&Tensor::inv, &a), 1e-11);
+    }
+    let a = with_eigenvalues([0.0, 1e-3, 0.2]);
+    let steep = derivatives(&|a| a.matrix_function(|x| (100.0 * x).exp()), &a);
+    assert_agree(&steep, &derivatives(&|a| (100.0 * a).matrix_exp(), &a), 1e-10);
+
+    // The function's own values have lost their digits, but its derivatives need not.
+    let a = with_eigenvalues([0.0, 1e-12, 1e-9]);
+    let cancelling = derivatives(&|a| a.matrix_function(|x| x.exp() - 1.0), &a);
+    assert_agree(&cancelling[1..], &derivatives(&Tensor::matrix_exp, &a)[1..], 1e-11);
+}
+
+#[test]
+fn a_kink_or_a_jump_between_close_eigenvalues_is_seen() {
+    for scale in [1.0, 1e-9, 1e-20] {
+        let a = scale * with_eigenvalues([-1.0, 2.0, 2.0]);
+        let sign = |a: &Tensor| (0.5 * (a + a.t())).matrix_polar().0;
+        assert_agree(&derivatives(&|a| a.matrix_function(Tensor::sign), &a), &derivatives(&sign, &a), 1e-11);
+        let magnitude = derivatives(&|a| a.matrix_function(Tensor::abs), &a);
+        assert_agree(&magnitude, &derivatives(&|a| sign(a).matmul(a), &a), 1e-11);
+    }
+}
+
+#[test]
+fn orders_past_the_second_are_right_too() {
+    let (eye, e) = (Tensor::eye(3, DType::F64), symmetric(3));
+    let line = [e.clone(), Tensor::symbolic_zero(), Tensor::symbolic_zero(), Tensor::symbolic_zero()];
+    let fourth_power = e.matmul(&e).matmul(&e).matmul(&e);
+    assert_close(&taylor(Tensor::matrix_log, &eye, &line).1[3], &(-6.0 * &fourth_power));
+    assert_close(&taylor(Tensor::matrix_sqrt, &eye, &line).1[3], &(-15.0 / 16.0 * &fourth_power));
+
+    let a = with_eigenvalues([1.0, 1.0, 3.0]);
+    assert_agree(&taylor(|a: &Tensor| a.matrix_pow(-1), &a, &line).1, &taylor(Tensor::inv, &a, &line).1, 1e-10);
+    let strain = |f: &Tensor| f.t().matmul(f).matrix_log().trace();
+    assert_close(&laplacian(strain).call(&a), &laplacian(|f: &Tensor| 2.0 * f.slogdet().1).call(&a));
+}
+
+#[test]
+fn what_the_function_captures_has_derivatives() {
+    let both = |(a, p): &(Tensor, Tensor)| (a.matrix_pow(p.at(0)) * symmetric(4)).sum() * p.at(1);
+    let reference = |(a, p): &(Tensor, Tensor)| ((p.at(0) * a.matrix_log()).matrix_exp() * symmetric(4)).sum() * p.at(1);
+    let point = (with_eigenvalues([2.0, 2.0, 3.0]), tensor![1.0, 0.7]);
+    let expected = hessian(reference).call(&point).leaves();
+    assert_agree(&hessian(both).call(&point).leaves(), &expected, 1e-10);
+    assert_agree(&jit(jacrev(grad(both))).call(&point).leaves(), &expected, 1e-10);
+
+    let scaled = |rate: &Tensor| point.0.matrix_function(|x| (rate * x).exp()).trace();
+    let exact = |rate: &Tensor| (rate * &point.0).matrix_exp().trace();
+    assert_close(&vmap(grad(scaled)).call(&tensor![0.0, 0.5]), &vmap(grad(exact)).call(&tensor![0.0, 0.5]));
+}
+
+#[test]
+fn a_matrix_that_is_masked_out_adds_no_nan() {
+    let eye = Tensor::eye(3, DType::F64);
+    let batch = Tensor::stack(&[eye.clone(), -&eye, eye.zeros_like()], 0);
+    let functions: [(Map, f64); 3] =
+        [(&Tensor::matrix_log, 1.0), (&Tensor::matrix_sqrt, 0.5), (&|a| a.matrix_polar().1, 1.0)];
+    for (f, slope) in functions {
+        let expected = Tensor::stack(&[slope * &eye, eye.zeros_like(), eye.zeros_like()], 0);
+        let gradient = grad(|a: &Tensor| f(a).at(0).trace());
+        assert_close(&gradient.call(&batch), &expected);
+        assert_close(&jit(&gradient).call(&batch), &expected);
+    }
+}
+
+#[test]
+fn a_semidefinite_matrix_has_a_root_and_an_indefinite_one_has_none() {
+    for seed in 0..8 {
+        let v = symmetric(seed).at(0);
+        for root in [v.outer(&v).matrix_sqrt(), v.outer(&v).matrix_pow(0.5)] {
+            assert_agree(&[root.matmul(&root)], &[v.outer(&v)], 1e-13);
+        }
+    }
+    assert!(with_eigenvalues([-1e-9, 1.0, 2.0]).matrix_sqrt().isnan().all().item::<bool>());
+}
+
+#[test]
+fn empty_matrices_and_batches_keep_their_shape() {
+    for shape in [[0, 2, 2], [2, 0, 0], [2, 1, 1]] {
+        let all = |a: &Tensor| a.matrix_sqrt() + a.matrix_log() + a.matrix_polar().1;
+        let a = Tensor::ones(shape, DType::F64);
+        assert_close(&hvp(|a: &Tensor| all(a).sum(), &a, &a), &(-1.25 * &a));
+    }
+}
+
+#[test]
+fn misuse_is_named() {
+    let (eye, wide) = (Tensor::eye(2, DType::F64), Tensor::ones([2, 3], DType::F64));
+    assert_raises(ErrorKind::Shape, &["matrix_log", "square"], || wide.matrix_log());
+    assert_raises(ErrorKind::Shape, &["matrix_polar", "matrix"], || wide.at(0).matrix_polar());
+    assert_raises(ErrorKind::DType, &["matrix_sqrt", "i64"], || Tensor::eye(2, DType::I64).matrix_sqrt());
+    assert_raises(ErrorKind::Shape, &["matrix_pow", "scalar"], || eye.matrix_pow(tensor![1.0, 2.0]));
+    assert_raises(ErrorKind::DType, &["matrix_function", "bool"], || eye.matrix_function(|x| x.gt(0.0)));
+}
