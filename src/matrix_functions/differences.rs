@@ -26,12 +26,18 @@ pub(super) fn divided_differences(f: Elementwise, x: &Tensor, order: usize) -> T
         let (spread, unit) = (x - by_first(x), by_first(&local.unit));
         let quotient = (&differences - differences.unsqueeze(-1)) / &spread;
 
+        let (polynomial, at) = (rest.iter().map(|c| c.unsqueeze(-1)).collect::<Vec<_>>(), spread / &unit);
         let value;
-        (value, rest) = divide(&rest.iter().map(|c| c.unsqueeze(-1)).collect::<Vec<_>>(), &(spread / &unit));
+        // The last quotient would take the most memory, and nothing reads it.
+        (value, rest) = if round == order { (evaluate(&polynomial, &at), vec![]) } else { divide(&polynomial, &at) };
         is_near = is_near.unsqueeze(-1) & (1..round).fold(reaches.clone(), |reaches, _| reaches.unsqueeze(1));
         differences = is_near.if_else((0..round).fold(value, |value, _| value / &unit), quotient);
     }
     in_any_order(&differences, x.size(0))
+}
+
+fn evaluate(coefficients: &[Tensor], at: &Tensor) -> Tensor {
+    coefficients.iter().rev().cloned().reduce(|sum, c| sum * at + c).expect("there is a coefficient")
 }
 
 /// Horner's scheme: the value of a polynomial at `at`, and its quotient by t - `at`.
@@ -111,7 +117,7 @@ impl Polynomials {
         let [.., a, b, c, d] = &sizes[..] else { unreachable!("there are at least six terms") };
         let squared_radius = (a + b) / (c + d);
         let radius = squared_radius.lt(1.0).if_else(squared_radius.sqrt(), 1.0);
-        let of = |power: usize| divide(&sizes[power..power + 4], &radius).0 + &sizes[power + 1] * x.abs() / &self.unit;
+        let of = |power: usize| evaluate(&sizes[power..power + 4], &radius) + &sizes[power + 1] * x.abs() / &self.unit;
         (0..=order).map(of).collect()
     }
 }

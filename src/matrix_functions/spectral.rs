@@ -133,7 +133,8 @@ impl Function for MatrixFunction {
         let given = [(None, &tangent.a)].into_iter().chain(in_directions).filter(|(_, e)| !e.is_symbolic_zero());
         let mut terms: Vec<_> = given.map(|(place, e)| self.slope(point, place, e)).collect();
 
-        let moving: Vec<_> = (0..point.parameters.len()).filter(|&at| !tangent.parameters[at].is_symbolic_zero()).collect();
+        let moving: Vec<_> =
+            (0..point.parameters.len()).filter(|&at| !tangent.parameters[at].is_symbolic_zero()).collect();
         if !moving.is_empty() {
             let parameters = [point.parameters.clone(), picked(&tangent.parameters, &moving)].concat();
             terms.push(Self(self.0.by_parameters(moving)).apply(&Point { parameters, ..point.clone() }));

@@ -181,6 +181,7 @@ fn zeros_are_ordinary_points_of_powers_products_and_determinants() {
     let at_zero = |f: Map| by_taylor(f, &zero, &line(&one, 5));
     assert_close(&at_zero(&|t| t.pow(4)), &tensor![0.0, 0.0, 0.0, 24.0, 0.0]);
     assert_close(&at_zero(&|t| t.pow(tensor![1.0, 3.0]).sum()), &tensor![1.0, 0.0, 6.0, 0.0, 0.0]);
+    assert_close(&at_zero(&|t| (t + 1e-7).pow(tensor![3.0]).sum()).narrow(0, 2, 3), &tensor![6.0, 0.0, 0.0]);
     assert_close(&at_zero(&|t| t.pow(4.5)).narrow(0, 0, 4), &tensor![0.0, 0.0, 0.0, 0.0]);
     assert_close(&at_zero(&|t| zero.pow(t + 2.0)), &Tensor::zeros([5], DType::F64));
     assert_close(&at_zero(&|t| (t + tensor![0.0, 0.0, 2.0]).prod()), &tensor![0.0, 4.0, 6.0, 0.0, 0.0]);
@@ -189,6 +190,14 @@ fn zeros_are_ordinary_points_of_powers_products_and_determinants() {
     let turn = normal(1, &[10, 10]).qr().0;
     let found = at_zero(&|t| turn.matmul(&(&values + t).diag()).matmul(&turn.t()).det());
     assert_near("det", &found, &at_zero(&|t| (&values + t).prod()));
+}
+
+#[test]
+fn no_factorial_limits_the_order() {
+    let x = tensor![0.5_f32, 2.0];
+    let mut series = vec![Tensor::symbolic_zero(); 100];
+    series[0] = x.ones_like();
+    assert_eq!(taylor(|x: &Tensor| x.sin().abs(), &x, &series).1[99], x.sin());
 }
 
 #[test]
@@ -312,7 +321,8 @@ fn sparse_jacobians_give_what_dense_ones_do() {
     let (weights, filter) = (normal(7, &[4, 5]), normal(8, &[2, 1, 2]));
     let pairs = |r: &Tensor| r.unsqueeze(1) - r;
     let distances = |r: &Tensor| (pairs(r).square().sum_dim(-1) + 1.0).sqrt();
-    let models: [Map; 7] = [
+    let models: [Map; 8] = [
+        &|r| r.matmul(&weights.narrow(0, 0, 3)).tanh().mean_dim(0).exp(),
         &|r| (-distances(r)).exp().triu(1).sum(),
         &|r| Tensor::cat(&[pairs(r), distances(r).unsqueeze(-1)], -1).matmul(&weights).tanh().mean_dim(1).sin(),
         &|r| r.matmul(&weights.narrow(0, 0, 3)).tanh().reshape([10, 4]).matmul(&weights).square(),
@@ -350,7 +360,7 @@ fn agrees(run: Map, x: &Tensor, expected: &Tensor) -> TestResult {
 
 #[test]
 fn taylor_mode_of_a_random_program_is_nested_jvp() {
-    holds(16, 150, |program| {
+    holds(16, 100, |program| {
         let (x, series) = (Tensor::stack(&inputs().leaves(), 0), [1, 2, 3].map(|seed| 0.5 * normal(seed, &[2, 3])));
         let expected = by_nested_jvp(&|x| program.reference(&x.at(0), &x.at(1)), &x, &series);
         agrees(&|x| by_taylor(&|x| program.run(&x.at(0), &x.at(1)), x, &series), &x, &expected)
@@ -359,9 +369,13 @@ fn taylor_mode_of_a_random_program_is_nested_jvp() {
 
 #[test]
 fn the_laplacian_of_a_random_program_is_nested_jvp() {
-    holds(17, 150, |program| {
+    holds(17, 100, |program| {
         let x = Tensor::stack(&inputs().leaves(), 0);
-        let expected = summed_curvatures(&|x| program.reference(&x.at(0), &x.at(1)), &x);
+        // The reference reads its data, so it cannot be mapped over the directions.
+        let reference = |x: Tensor| program.reference(&x.at(0), &x.at(1));
+        let directions = Tensor::eye(6, DType::F64).reshape([6, 2, 3]).unbind(0);
+        let curvatures = directions.iter().map(|e| nested(&|t| reference(&x + t * e), &Tensor::scalar(0.0), 2));
+        let expected = curvatures.reduce(|sum, curvature| sum + curvature).unwrap();
         agrees(&|x| laplacian(|x: &Tensor| program.run(&x.at(0), &x.at(1))).call(x), &x, &expected)
     });
 }

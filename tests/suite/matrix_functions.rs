@@ -112,8 +112,9 @@ fn orders_past_the_second_are_right_too() {
 #[test]
 fn what_the_function_captures_has_derivatives() {
     let both = |(a, p): &(Tensor, Tensor)| (a.matrix_pow(p.at(0)) * symmetric(4)).sum() * p.at(1);
-    let reference = |(a, p): &(Tensor, Tensor)| ((p.at(0) * a.matrix_log()).matrix_exp() * symmetric(4)).sum() * p.at(1);
-    let point = (with_eigenvalues([2.0, 2.0, 3.0]), tensor![1.0, 0.7]);
+    let reference =
+        |(a, p): &(Tensor, Tensor)| ((p.at(0) * a.matrix_log()).matrix_exp() * symmetric(4)).sum() * p.at(1);
+    let point = (with_eigenvalues([2.0, 2.0, 3.0]), tensor![1.3, 0.7]);
     let expected = hessian(reference).call(&point).leaves();
     assert_agree(&hessian(both).call(&point).leaves(), &expected, 1e-10);
     assert_agree(&jit(jacrev(grad(both))).call(&point).leaves(), &expected, 1e-10);

@@ -56,17 +56,25 @@ fn added_into(slots: &Tensor, places: &ArrayD<i64>, width: usize, summed: &[usiz
     let index = Tensor::from_vec(places.iter().copied().collect(), places.shape()).or_raise();
     let whole = broadcast(slots.sizes(), index.sizes()).or_raise();
     let kept: Shape = (1..whole.len()).map(|dim| if summed.contains(&dim) { Size::ONE } else { whole[dim] }).collect();
-    // The summed dimensions become more slots.
-    let order: Vec<_> = [0].into_iter().chain(summed.iter().copied()).collect();
-    let count = element_count(&order.iter().map(|&dim| whole[dim]).collect::<Shape>()).or_raise();
-    let as_slots = |x: &Tensor| x.expand(&whole).movedim(order.clone(), 0..order.len()).reshape(prefixed(count, &kept));
+    // The summed dimensions become more slots, before or after those that there are.
+    let orders = [[&[0], &summed[..]].concat(), [&summed[..], &[0]].concat()];
+    let count = element_count(&orders[0].iter().map(|&dim| whole[dim]).collect::<Shape>()).or_raise();
+    let as_slots = |x: &Tensor, order: &[usize]| {
+        x.expand(&whole).movedim(order.to_vec(), 0..order.len()).reshape(prefixed(count, &kept))
+    };
 
-    let is_in_order = count == width && places.len() == width && order.iter().all(|&dim| whole[dim] == places.shape()[dim]);
-    if is_in_order && places.iter().copied().eq(0..width as i64) {
-        return as_slots(slots);
+    // Often each has a place of its own, in order, as when the features of all particles are summed.
+    let is_in_place = |order: &[usize]| {
+        let all: Vec<_> = order.iter().copied().chain((0..whole.len()).filter(|dim| !order.contains(dim))).collect();
+        let spans_all = count == width && order.iter().all(|&dim| whole[dim] == places.shape()[dim]);
+        spans_all && places.view().permuted_axes(all).iter().copied().eq(0..width as i64)
+    };
+    if let Some(order) = orders.iter().find(|order| is_in_place(order)) {
+        return as_slots(slots, order);
     }
     let blank = Type { dtype: slots.dtype(), shape: prefixed(width, &kept) }.absent();
-    bind(Primitive::Scatter { dim: 0, combine: Combine::Add, in_place: false }, [blank, as_slots(&index), as_slots(slots)])
+    let add = Primitive::Scatter { dim: 0, combine: Combine::Add, in_place: false };
+    bind(add, [blank, as_slots(&index, &orders[0]), as_slots(slots, &orders[0])])
 }
 
 impl Jacobian {

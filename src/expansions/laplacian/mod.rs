@@ -19,7 +19,8 @@ use pattern::Pattern;
 
 /// Runs `f`, and gives its results with their Laplacians by all entries of the `tracked` primals. `None` is a zero.
 pub(crate) fn laplacian(primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
-    let count = |(x, &tracked): (&Tensor, &bool)| if tracked { element_count(x.sizes()).or_raise() } else { Size::ZERO };
+    let count =
+        |(x, &tracked): (&Tensor, &bool)| if tracked { element_count(x.sizes()).or_raise() } else { Size::ZERO };
     let counts: Vec<_> = primals.iter().zip(tracked).map(count).collect();
     let (inputs, mut end) = (counts.iter().fold(Size::ZERO, |sum, &count| sum + count), Size::ZERO);
     let seeds = primals.iter().zip(counts).map(|(x, count)| {

@@ -65,7 +65,9 @@ impl Expansion for Laplacian {
         let (jacobians, laplacians): (Jacobians, Vec<_>) = terms
             .into_iter()
             .map(|terms| terms.map_or((None, None), |Terms { jacobian, laplacian }| (Some(jacobian), laplacian)))
-            .map(|(jacobian, laplacian)| (jacobian.map(|it| if can_be_sparse { it } else { self.dense(it) }), laplacian))
+            .map(|(jacobian, laplacian)| {
+                (jacobian.map(|it| if can_be_sparse { it } else { self.dense(it) }), laplacian)
+            })
             .unzip();
         let (jacobian, curvature) = match primitive {
             Primitive::Contract(labels) | Primitive::StrongContract(labels, _) => {
@@ -94,7 +96,8 @@ fn on_each_slot(slope: &Slope, slots: Vec<Option<Tensor>>) -> Tensor {
 /// The second derivative of an elementwise operation by two of its operands, if it has one.
 fn second_derivative(op: &Op, primals: &[Tensor], [first, second]: [usize; 2]) -> Option<Tensor> {
     let only = |by: usize| (0..primals.len()).map(|at| (at == by).then(|| primals[at].ones_like())).collect();
-    let slope = &mut |args| interpreters::jvp(args, only(first), &mut |args| op.bind(args)).1.into_iter().flatten().collect();
+    let slope =
+        &mut |args| interpreters::jvp(args, only(first), &mut |args| op.bind(args)).1.into_iter().flatten().collect();
     interpreters::jvp(primals.into(), only(second), slope).1.pop()?
 }
 

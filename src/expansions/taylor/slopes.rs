@@ -24,8 +24,8 @@ pub(super) fn of(op: &Op, primals: Vec<Tensor>, tangents: Vec<Option<Tensor>>, o
     interpreters::jvp(primals, tangents, &mut |args| op.bind(args)).1
 }
 
-/// The slope b aᵇ⁻¹ is another power, and b y / a is not. But that divides by 0, so it waits until the exponent is
-/// negative, where there is no derivative at 0 anyway. `None` leaves it to the jvp rule.
+/// The slope b aᵇ⁻¹ is another power, and b y / a is not. But that has a pole at 0, which would have to cancel, so it
+/// waits until the power has one too: until the exponent is negative, or varies. `None` leaves it to the jvp rule.
 fn of_power(a: &Tensor, b: &Tensor, da: Option<Tensor>, db: Option<Tensor>) -> Option<Option<Tensor>> {
     let power = |exponent: Tensor| bind(Primitive::Binary(Binary::Pow), [a.clone(), exponent]);
     let number = literal(b).filter(|_| b.dtype().is_float()).map(f64::from_scalar);
@@ -35,7 +35,7 @@ fn of_power(a: &Tensor, b: &Tensor, da: Option<Tensor>, db: Option<Tensor>) -> O
             let lower = Tensor::from_scalar(Scalar::F64(exponent - 1.0).cast(a.dtype()));
             da.map(|da| da.scale(b * power(lower)))
         }
-        None if db.is_none() && !a.equal(0.0).is_known_false() => return None,
+        None if db.is_none() => return None,
         _ => da.map(|da| da.scale(b * power(b.clone()) / a)),
     };
     // 0ᵇ is constant for b ≥ 0.
