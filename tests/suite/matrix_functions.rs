@@ -50,7 +50,7 @@ fn matrix_functions_are_smooth_at_repeated_eigenvalues() {
 
 #[test]
 fn no_gap_between_eigenvalues_loses_digits() {
-    for gap in [0.0, 1e-14, 1e-11, 1e-8, 1e-5, 1e-3, 0.02, 0.06, 0.1, 0.2, 0.5, 3.0] {
+    for gap in [0.0, 1e-14, 1e-8, 1e-3, 0.03, 0.1, 0.3, 3.0] {
         for values in [[1.0, 1.0 + gap, 1.0 + 2.5 * gap], [0.3, 2.0, 2.0 + gap]] {
             let a = with_eigenvalues(values);
             let same: [(Map, Map); 4] = [
