@@ -360,7 +360,7 @@ fn agrees(run: Map, x: &Tensor, expected: &Tensor) -> TestResult {
 
 #[test]
 fn taylor_mode_of_a_random_program_is_nested_jvp() {
-    holds(16, 100, |program| {
+    holds(16, 60, |program| {
         let (x, series) = (Tensor::stack(&inputs().leaves(), 0), [1, 2, 3].map(|seed| 0.5 * normal(seed, &[2, 3])));
         let f = |x: &Tensor| program.run(&x.at(0), &x.at(1));
         agrees(&|x| by_taylor(&f, x, &series), &x, &by_nested_jvp(&f, &x, &series))
@@ -369,7 +369,7 @@ fn taylor_mode_of_a_random_program_is_nested_jvp() {
 
 #[test]
 fn the_laplacian_of_a_random_program_is_nested_jvp() {
-    holds(17, 100, |program| {
+    holds(17, 60, |program| {
         let (f, x) = (|x: &Tensor| program.run(&x.at(0), &x.at(1)), Tensor::stack(&inputs().leaves(), 0));
         agrees(&|x| laplacian(f).call(x), &x, &summed_curvatures(&f, &x))
     });

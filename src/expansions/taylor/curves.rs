@@ -43,6 +43,9 @@ struct Curve {
     order: usize,
 }
 
+/// A first derivative: its value, and its curve unless it is constant.
+type Velocity = (Tensor, Option<Curve>);
+
 struct Variable {
     /// Those found so far.
     derivatives: Series,
@@ -72,7 +75,7 @@ struct System {
     /// Each step, by its operation and then its operands.
     known: FxHashMap<Vec<Key>, usize>,
     /// For each step whose rule has run, the first derivatives of its results. An absent one is left out.
-    velocities: FxHashMap<usize, Vec<Option<(Tensor, Option<Curve>)>>>,
+    velocities: FxHashMap<usize, Vec<Option<Velocity>>>,
 }
 
 fn key(op: &Op, primals: &[Tensor], curves: &[Option<Curve>]) -> Vec<Key> {
@@ -184,8 +187,8 @@ impl Solver<'_> {
         }
     }
 
-    /// The first derivative of `curve`, as a value and a curve, unless it is known to be absent at all times.
-    fn velocity(&mut self, curve: Curve, like: &Tensor) -> Option<(Tensor, Option<Curve>)> {
+    /// The first derivative of `curve`, unless it is known to be absent at all times.
+    fn velocity(&mut self, curve: Curve, like: &Tensor) -> Option<Velocity> {
         let (value, next) = (self.derivative(curve, 1), Curve { order: curve.order + 1, ..curve });
         let Variable { derivatives, step } = &self.system.variables[curve.variable];
         if step.is_none() && derivatives[next.order..].iter().all(Option::is_none) {
@@ -195,7 +198,7 @@ impl Solver<'_> {
     }
 
     /// Runs the rule of a step, the first time.
-    fn velocities(&mut self, at: usize) -> Vec<Option<(Tensor, Option<Curve>)>> {
+    fn velocities(&mut self, at: usize) -> Vec<Option<Velocity>> {
         if let Some(known) = self.system.velocities.get(&at) {
             return known.clone();
         }
