@@ -54,6 +54,7 @@
 //! | For | See |
 //! |---|---|
 //! | Jacobians and Hessians | [`jacrev`], [`jacfwd`], [`hessian`], [`jvp`], [`vjp`], [`hvp`], [`linearize`] |
+//! | Higher orders | [`taylor`], [`laplacian`], [`Tensor::matrix_function`] |
 //! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
 //! | Less memory | [`checkpoint`], [`Vmap::chunk_size`] |
@@ -90,6 +91,7 @@ mod interpreters;
 // Floor 7
 mod compile;
 mod control;
+mod expansions;
 mod function;
 
 // Floor 8
@@ -100,6 +102,7 @@ mod check;
 pub mod hooks;
 pub mod implicit;
 pub mod io;
+mod matrix_functions;
 pub mod modes;
 mod wrapper;
 

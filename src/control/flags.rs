@@ -42,7 +42,7 @@ impl Graph {
         })
     }
 
-    pub(super) fn with_tangents(&self, operands: &[bool]) -> Vec<bool> {
+    pub(crate) fn with_tangents(&self, operands: &[bool]) -> Vec<bool> {
         self.rehearse(Question::Tangents { inputs: operands.into() }, |args| {
             let tangents = unknown_where(self.input_types(), operands);
             present(&interpreters::jvp(args, tangents, &mut |args| self.replay(args)).1)
@@ -98,7 +98,7 @@ impl Graph {
 
 /// Raises the flags of a loop's carries until a step keeps them, and gives the flags that the step gives.
 /// The carries are `given[from]` going in, and as many from `to` coming out.
-pub(super) fn settle(
+pub(crate) fn settle(
     given: &mut [bool],
     from: Range<usize>,
     to: usize,

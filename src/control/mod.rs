@@ -20,7 +20,7 @@ pub use scan::{for_loop, scan, scan_reverse};
 pub use while_loop::while_loop;
 
 pub(crate) use checkpoint::checkpointed;
-pub(crate) use flags::present;
+pub(crate) use flags::{present, settle};
 
 use std::sync::Arc;
 

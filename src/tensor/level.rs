@@ -1,5 +1,6 @@
 //! The stack of levels. Each call of a transform pushes one, and tensors that it acts on are boxed by it.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,7 +18,7 @@ pub(crate) trait Interpreter: Send + Sync + 'static {
         false
     }
 
-    /// Whether it writes operations to a graph.
+    /// Whether it must see the operations inside a compiled function, as when it writes them to a graph.
     fn records(&self) -> bool {
         false
     }
@@ -61,6 +62,8 @@ pub(crate) enum Payload {
     Taped(Tensor, usize),
     /// A primal and its tangent.
     Dual(Tensor, Tensor),
+    /// A primal, and the higher derivatives that its level keeps of it.
+    Expanded(Tensor, Arc<dyn Any + Send + Sync>),
     /// All examples, along dimension 0.
     Batched(Tensor),
     /// A variable of a graph.
@@ -171,9 +174,11 @@ impl Tensor {
     #[inline]
     pub(super) fn has_ended_derivative_level(&self) -> Option<&Tensor> {
         match self.repr() {
-            Repr::Boxed(Boxed { level, payload: Payload::Taped(primal, _) | Payload::Dual(primal, _), .. }) => {
-                (!level.is_alive()).then_some(primal)
-            }
+            Repr::Boxed(Boxed {
+                level,
+                payload: Payload::Taped(primal, _) | Payload::Dual(primal, _) | Payload::Expanded(primal, _),
+                ..
+            }) => (!level.is_alive()).then_some(primal),
             _ => None,
         }
     }
@@ -195,7 +200,8 @@ impl Tensor {
     pub(crate) fn layers(&self) -> impl Iterator<Item = &Tensor> {
         std::iter::successors(Some(self), |tensor| match tensor.repr() {
             Repr::Boxed(Boxed {
-                payload: Payload::Taped(x, _) | Payload::Dual(x, _) | Payload::Batched(x), ..
+                payload: Payload::Taped(x, _) | Payload::Dual(x, _) | Payload::Expanded(x, _) | Payload::Batched(x),
+                ..
             }) => Some(x),
             _ => None,
         })
@@ -204,7 +210,11 @@ impl Tensor {
     /// Whether a running `grad` or `jvp` tracks this tensor.
     pub(crate) fn is_differentiated(&self) -> bool {
         self.layers().any(|layer| match layer.repr() {
-            Repr::Boxed(Boxed { level, payload: Payload::Taped(..) | Payload::Dual(..), .. }) => level.is_alive(),
+            Repr::Boxed(Boxed {
+                level,
+                payload: Payload::Taped(..) | Payload::Dual(..) | Payload::Expanded(..),
+                ..
+            }) => level.is_alive(),
             Repr::Wrapper(_, wrapper) => wrapper.inner().iter().any(Self::is_differentiated),
             _ => false,
         })

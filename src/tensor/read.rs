@@ -19,7 +19,7 @@ impl Tensor {
             Repr::Wrapper(_, wrapper) => Ok(Cow::Owned(wrapper.dense().data()?.into_owned())),
             Repr::Fake(ty) => Err(error!(Transform, "the fake tensor {ty} has no data; it is only for `trace`")),
             Repr::Boxed(boxed @ Boxed { level, ty, payload }) => match payload {
-                Payload::Taped(primal, _) | Payload::Dual(primal, _) => primal.data(),
+                Payload::Taped(primal, _) | Payload::Dual(primal, _) | Payload::Expanded(primal, _) => primal.data(),
                 _ if !level.is_alive() => Err(boxed.out_of_reach()),
                 Payload::Batched(_) => Err(error!(
                     Transform,

@@ -12,13 +12,13 @@ use crate::tensor::{Tensor, types_of};
 use crate::tree::{self, Tree};
 
 #[track_caller]
-fn variables<X: Tree>(transform: &str, x: &X) -> Variables {
+pub(super) fn variables<X: Tree>(transform: &str, x: &X) -> Variables {
     Variables::of(transform, x, &|| tree::argument_paths(&(tree::skeleton(x),)))
 }
 
 /// The leaves of a tangent or cotangent of `primal`, with `None` for the symbolic zero.
 #[track_caller]
-fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<Option<Tensor>> {
+pub(super) fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<Option<Tensor>> {
     let fits = tree::check_derivative(primal, direction);
     fits.map_err(|error| error.within(format_args!("the {role} must have the types of its primal"))).or_raise();
     direction.leaves().into_iter().map(|leaf| (!leaf.is_symbolic_zero()).then(|| leaf.into_derivative())).collect()

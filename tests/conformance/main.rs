@@ -2,6 +2,7 @@
 //! through each transform that must not change them.
 
 mod corpus;
+mod matrix_functions;
 mod operations;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -8,6 +8,9 @@ use crate::corpus::Case;
 /// The outputs of the case's function at `inputs`.
 pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
     let x = &if case.has("pre") { (&inputs[0] + inputs[0].t()) / 2.0 } else { inputs[0].clone() };
+    if let Some(outputs) = crate::matrix_functions::apply(case, x) {
+        return outputs;
+    }
     match case.op() {
         "sort" => Vec::from(<[_; 2]>::from(x.sort(case.int("dim"), case.flag("descending")))),
         "topk" => Vec::from(<[_; 2]>::from(x.topk(case.count("k"), case.int("dim"), case.flag("largest")))),

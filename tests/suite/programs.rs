@@ -12,7 +12,7 @@ const N: usize = 3;
 
 /// Takes two vectors to one, and keeps ordinary values ordinary.
 #[derive(Clone, Debug)]
-enum Program {
+pub enum Program {
     Formula(u8),
     Write(u8),
     Custom,
@@ -29,7 +29,7 @@ enum Program {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Transform {
+pub enum Transform {
     Grad,
     Jvp,
     Linearize,
@@ -230,7 +230,7 @@ fn by_definition(transform: Transform, f: Binary, a: &Tensor, b: &Tensor) -> Ten
 }
 
 impl Program {
-    fn run(&self, a: &Tensor, b: &Tensor) -> Tensor {
+    pub fn run(&self, a: &Tensor, b: &Tensor) -> Tensor {
         let body = |a: &Tensor, b: &Tensor| self.parts()[0].run(a, b);
         match self {
             Self::Formula(which) => formula(*which, a, b),
@@ -280,7 +280,7 @@ impl Program {
     }
 }
 
-fn inputs() -> (Tensor, Tensor) {
+pub fn inputs() -> (Tensor, Tensor) {
     (tensor![0.31, -0.74, 0.92], tensor![-0.45, 0.83, 0.27])
 }
 
@@ -297,7 +297,7 @@ fn agrees(program: &Program, run: impl FnOnce(&Tensor, &Tensor) -> Tensor) -> Te
     }
 }
 
-fn holds(seed: u64, cases: u64, property: fn(Program) -> TestResult) {
+pub fn holds(seed: u64, cases: u64, property: fn(Program) -> TestResult) {
     QuickCheck::new().rng(Gen::from_size_and_seed(100, seed)).tests(cases).min_tests_passed(cases).quickcheck(property);
 }
 

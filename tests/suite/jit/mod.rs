@@ -7,7 +7,7 @@ mod lanes;
 mod loops;
 mod meaning;
 mod passes;
-mod random_programs;
+pub mod random_programs;
 mod running;
 mod transformed;
 

@@ -125,8 +125,8 @@ fn step(dice: &mut Dice, values: &[Tensor]) -> Tensor {
 
 /// A program, and the data that it runs on.
 #[derive(Clone, Debug)]
-struct Case {
-    shape: Vec<usize>,
+pub struct Case {
+    pub shape: Vec<usize>,
     /// The dice of each step, so that one can be left out without changing the others.
     steps: Vec<Dice>,
     is_mapped: bool,
@@ -162,7 +162,7 @@ impl Arbitrary for Case {
 
 impl Case {
     /// The last value, and one from the middle.
-    fn run(&self, x: &Tensor) -> Vec<Tensor> {
+    pub fn run(&self, x: &Tensor) -> Vec<Tensor> {
         let mut values = vec![x.clone()];
         for &dice in &self.steps {
             let fits = Cell::new(false);
