@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use common::plot::{self, BLUE, GREY, ORANGE, Panel};
-use gradstack::prelude::*;
+use gradstack::optim::{Adam, AdamState, Optimizer};
 use gradstack::random::Key;
+use gradstack::{laplacian, prelude::*};
 
 /// Solves -Δu = f on the unit square, with u = 0 on its edge.
 #[derive(Parser)]
@@ -45,57 +46,29 @@ fn solution([first, second, last]: &Network, point: &Tensor) -> Tensor {
 }
 
 fn loss(network: &Network, points: &Tensor) -> Tensor {
-    let curvature = hessian(|point: &Tensor| solution(network, point));
-    let residual = |point: &Tensor| curvature.call(point).trace() + source(point);
+    let curvature = laplacian(|point: &Tensor| solution(network, point));
+    let residual = |point: &Tensor| curvature.call(point) + source(point);
     vmap(residual).call(points).square().mean()
 }
 // ANCHOR_END: problem
 
-// ANCHOR: adam
-/// The parameters, and running means of their gradients and squared gradients.
-#[derive(Tree)]
-struct Adam {
-    network: Network,
-    mean: Network,
-    square: Network,
-    steps: Tensor,
-}
-
-impl Adam {
-    fn new(network: Network) -> Self {
-        let zeros = network.map_leaves(Tensor::zeros_like);
-        Self { network, mean: zeros.clone(), square: zeros, steps: Tensor::scalar(0.0) }
-    }
-
-    fn update(&self, gradient: &Network, rate: &Tensor) -> Self {
-        let steps = &self.steps + 1.0;
-        let mean = self.mean.zip_leaves(gradient, |mean, g| 0.9 * mean + 0.1 * g);
-        let square = self.square.zip_leaves(gradient, |square, g| 0.99 * square + 0.01 * g.square());
-        let unbiased = |average: &Tensor, decay: f64| average / (1.0 - Tensor::scalar(decay).pow(&steps));
-        let direction = mean.zip_leaves(&square, |m, s| unbiased(m, 0.9) / (unbiased(s, 0.99).sqrt() + 1e-8));
-        let network = self.network.zip_leaves(&direction, |parameter, direction| parameter - rate * direction);
-        Self { network, mean, square, steps }
-    }
-}
-// ANCHOR_END: adam
-
 // ANCHOR: train
 /// The trained network, and the loss at each step.
-fn train(network: Network, mut key: Key) -> (Network, Tensor) {
-    let step = jit(|adam: &Adam, key: &Key| {
+fn train(mut network: Network, mut key: Key) -> (Network, Tensor) {
+    let step = jit(|network: &Network, state: &AdamState, key: &Key| {
         let [for_points, for_later] = key.fork();
         let points = for_points.uniform([POINTS, 2], DType::F64);
-        let (gradient, loss) = grad_and_value(loss).call(&adam.network, &points);
-        let rate = LEARNING_RATE * (1.0 - &adam.steps / STEPS);
-        (adam.update(&gradient, &rate), for_later, loss)
+        let (gradient, loss) = grad_and_value(loss).call(network, &points);
+        let rate = LEARNING_RATE * (1.0 - state.steps.to_dtype(DType::F64) / STEPS);
+        (Adam::new(rate).betas(0.9, 0.99).step(network, &gradient, state), for_later, loss)
     });
-    let (mut adam, mut losses) = (Adam::new(network), Vec::new());
+    let (mut state, mut losses) = (Adam::new(LEARNING_RATE).init(&network), Vec::new());
     for _ in common::progress_bar(STEPS).wrap_iter(0..STEPS) {
         let loss;
-        (adam, key, loss) = step.call(&adam, &key);
+        ((network, state), key, loss) = step.call(&network, &state, &key);
         losses.push(loss);
     }
-    (adam.network, Tensor::stack(&losses, 0))
+    (network, Tensor::stack(&losses, 0))
 }
 // ANCHOR_END: train
 

@@ -54,6 +54,7 @@
 //! | For | See |
 //! |---|---|
 //! | Jacobians and Hessians | [`jacrev`], [`jacfwd`], [`hessian`], [`jvp`], [`vjp`], [`hvp`], [`linearize`] |
+//! | Higher orders | [`taylor`], [`laplacian`], [`Tensor::matrix_function`] |
 //! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
 //! | Training | [`optim`], [`trees`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
@@ -92,6 +93,7 @@ mod interpreters;
 // Floor 7
 mod compile;
 mod control;
+mod expansions;
 mod function;
 
 // Floor 8
@@ -103,6 +105,7 @@ pub mod distributions;
 pub mod hooks;
 pub mod implicit;
 pub mod io;
+mod matrix_functions;
 pub mod modes;
 pub mod optim;
 mod sequences;

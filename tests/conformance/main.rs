@@ -4,6 +4,7 @@
 mod complex_operations;
 mod corpus;
 mod extended;
+mod matrix_functions;
 mod operations;
 mod special;
 

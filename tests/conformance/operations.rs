@@ -3,7 +3,7 @@
 use gradstack::prelude::*;
 use gradstack::{Pool, Triangular};
 
-use crate::complex_operations;
+use crate::{complex_operations, matrix_functions};
 use crate::corpus::Case;
 use crate::extended::{conv, extended};
 use crate::special::special;
@@ -11,8 +11,8 @@ use crate::special::special;
 /// The outputs of the case's function at `inputs`.
 pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
     let x = &if case.has("pre") { (&inputs[0] + inputs[0].adjoint()) / 2.0 } else { inputs[0].clone() };
-    if let Some(outputs) = complex_operations::apply(case, x, &inputs[1..]).or_else(|| extended(case, x, &inputs[1..]))
-    {
+    let families = [complex_operations::apply, extended, matrix_functions::apply];
+    if let Some(outputs) = families.iter().find_map(|family| family(case, x, &inputs[1..])) {
         return outputs;
     }
     match case.op() {
