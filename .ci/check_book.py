@@ -180,8 +180,8 @@ def build_programs(programs: Sequence[Run], library: Path) -> Path:
 
 def execute(run: Run, binary: Path, files: dict[Path, str]) -> None:
     """Refresh the output of one run, and the plots beside its page."""
-    # Back ends round differently, and every x86-64 machine that emits code has this one.
-    environment = {"GRADSTACK_BACKEND": "avx2", **os.environ}
+    # Back ends round differently, and a plan's tasks follow the number of threads.
+    environment = os.environ | {"GRADSTACK_BACKEND": "avx2", "RAYON_NUM_THREADS": "2"}
     done = subprocess.run(
         [binary, *(run.arguments if run.example else [run.name])],
         cwd=WORK,
@@ -254,7 +254,9 @@ def main() -> int:
                 faults.append(f"{path.relative_to(ROOT)} is stale: run with --write")
     for page in pages:
         faults += [f"{page.path.relative_to(ROOT)} {f}" for f in faults_of_prose(page)]
-    print(*faults, f"{len(pages)} pages, {len(runs)} runs, {len(faults)} faults", sep="\n")
+    print(
+        *faults, f"{len(pages)} pages, {len(runs)} runs, {len(faults)} faults", sep="\n"
+    )
     return int(bool(faults))
 
 
