@@ -115,6 +115,19 @@ def excerpt(source: str) -> str:
     return textwrap.dedent(re.sub(r".*ANCHOR(_END)?: .*\n", "", text))
 
 
+def is_quoted(code: str) -> bool:
+    """Whether a Rust file of the repository has these lines, however indented."""
+
+    def bare(text: str) -> str:
+        lines = (line.strip() for line in text.splitlines() if "ANCHOR" not in line)
+        return "\n".join(["", *lines, ""])
+
+    git = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.rs"]
+    names = subprocess.check_output(git, cwd=ROOT, encoding="utf-8").splitlines()
+    sources = (read(ROOT / name) for name in names if (ROOT / name).exists())
+    return any(bare(code) in bare(source) for source in sources)
+
+
 def survey(page: Page, faults: list[str]) -> list[Run]:
     """Refresh the page's excerpts, and give what has to run for the rest."""
     runs: list[Run] = []
@@ -130,7 +143,8 @@ def survey(page: Page, faults: list[str]) -> list[Run]:
                 lenient = "#![allow(dead_code, unused_imports)]" if parts else ""
                 runs.append(Run(page, block, None, program=lenient + parts + body))
             elif kind.startswith(("rust", "rs")):
-                raise Fault("it is not a whole program, a part of one, or an excerpt")
+                if not is_quoted(body):
+                    raise Fault("it is no whole program, and stands in no source file")
             elif kind == "text,output" and runs and runs[-1].block is previous:
                 runs[-1].output = block
             elif kind == "text,output":
