@@ -8,6 +8,7 @@ mod nest;
 mod places;
 #[cfg(test)]
 mod tests;
+pub mod trees;
 mod visit;
 
 pub use gradstack_derive::Tree;
@@ -38,7 +39,7 @@ use keys::is_spoiled_key;
 /// field must be `Clone + PartialEq + Debug + Send + Sync + 'static`.
 ///
 /// A `#[tree(frozen)]` field (a step counter, a fixed embedding) has leaves that are mapped and traced,
-/// but whose derivative is zeros.
+/// but whose derivative is zeros. [`TreeExt`](trees::TreeExt) has more methods: paths, `dot`, `norm` and selection.
 ///
 /// ```
 /// use gradstack::prelude::*;
@@ -95,7 +96,8 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     }
 
     /// The same structure, with `f` applied to each leaf and its counterpart in `other`. A
-    /// [`Key`](crate::random::Key) that `f` turns to floats stays as it was: this tree's, unless that is a gradient's zero.
+    /// [`Key`](crate::random::Key) that `f` turns to floats stays as it was: this tree's, unless that is a gradient's
+    /// zero.
     ///
     /// # Panics
     /// If the two differ in structure. The error names the place.
