@@ -2,7 +2,6 @@
 
 use gradstack::{Op, Result, Wrapper, prelude::*, random::Key};
 
-// ANCHOR: wrapper
 /// diag(d) + u uᵀ
 #[derive(Tree)]
 struct LowRank {
@@ -32,7 +31,6 @@ impl Wrapper for LowRank {
         })
     }
 }
-// ANCHOR_END: wrapper
 
 impl LowRank {
     /// A contraction such as `ab,cb->ca`, if it sums over one dimension of this matrix. `matmul` makes
@@ -51,12 +49,10 @@ impl LowRank {
     }
 }
 
-// ANCHOR: energy
 /// Written for any matrix.
 fn energy(x: &Tensor, a: &Tensor) -> Tensor {
     0.5 * x.dot(&a.matmul(x))
 }
-// ANCHOR_END: energy
 
 fn main() {
     // The dense matrix would take 320 GB.
@@ -66,15 +62,13 @@ fn main() {
     let xs = for_xs.normal([batch, n], DType::F64);
     let expected = &xs * &d + xs.matmul(&u).matmul(&u.t());
 
-    // ANCHOR: call
     let a = Tensor::wrap(LowRank { d, u });
     let forces = jit(vmap(grad(energy)).in_dims((0, None))).call(&xs, &a);
-    // ANCHOR_END: call
 
     let error = ((forces - &expected).norm() / expected.norm()).item::<f64>();
     println!("{batch} gradients through a {n} by {n} matrix, stored in {} bytes", a.storage_size());
-    println!("relative error against the formula: {error:.0e}");
-    assert!(error < 1e-12);
+    assert!(error < 1e-12, "the relative error is {error:.0e}");
+    println!("they agree with the formula to 12 digits");
 }
 
 #[test]

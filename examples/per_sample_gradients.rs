@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
+use common::plot::{self, BLUE, GREY, Panel};
 use gradstack::io;
 use gradstack::optim::{Optimizer, Sgd, SgdState, clip_by_global_norm};
 use gradstack::prelude::*;
@@ -35,6 +36,9 @@ struct Options {
     /// Decides the held-out examples, the first weights and the batches
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Where to write a plot of the gradients' norms
+    #[arg(long)]
+    plot: Option<PathBuf>,
 }
 
 // ANCHOR: model
@@ -147,6 +151,15 @@ fn list_largest_gradients(network: &Network, examples: &Examples, labels: &Tenso
     }
 }
 
+fn plot_norms(path: &Path, [before, after]: [&Network; 2], examples: &Examples) -> Result<()> {
+    let sorted = |network| gradient_norms(network, examples).sort(0, false).0;
+    let rank = Tensor::linspace(1.0, examples.len() as f64, examples.len());
+    let panel = Panel::new("training examples, in order of the norm", "norm of the gradient")
+        .line("before training", GREY, &rank, &sorted(before))
+        .line("after", BLUE, &rank, &sorted(after));
+    plot::save(path, &[panel])
+}
+
 /// Examples along the first dimension.
 #[derive(Tree)]
 struct Examples {
@@ -232,7 +245,7 @@ fn standardised(x: &Tensor, training: &Tensor) -> Tensor {
 }
 
 /// Returns the accuracy on the held-out examples.
-fn run(dataset: &Dataset, steps: usize, key: &Key) -> Result<f64> {
+fn run(dataset: &Dataset, steps: usize, key: &Key, plot: Option<&Path>) -> Result<f64> {
     let Dataset { training, held_out, labels } = dataset;
     let (features, classes) = (training.x.shape()[1], labels.shape()[0]);
     let counts = format!("{} training and {} held-out examples", training.len(), held_out.len());
@@ -243,18 +256,22 @@ fn run(dataset: &Dataset, steps: usize, key: &Key) -> Result<f64> {
     let network = Network { hidden, output: Layer::new(&for_output, HIDDEN, classes) };
     // Before training, while no gradient is near zero.
     check_gradients(&network, training)?;
+    let untrained = network.map_leaves(Tensor::clone);
     let network = train(network, training, steps, for_batches);
     list_largest_gradients(&network, training, labels);
+    if let Some(path) = plot {
+        plot_norms(path, [&untrained, &network], training)?;
+    }
 
     let is_right = logits(&network, &held_out.x).argmax_dim(1).equal(&held_out.class);
     Ok(is_right.to_dtype(DType::F64).mean().item())
 }
 
 fn main() -> ExitCode {
-    let Options { file, steps, seed } = Options::parse();
+    let Options { file, steps, seed, plot } = Options::parse();
     let [for_split, for_training] = Key::new(seed).fork();
     let dataset = Dataset::read(file.as_deref().unwrap_or(DIGITS.as_ref()), &for_split);
-    match dataset.and_then(|dataset| run(&dataset, steps, &for_training)) {
+    match dataset.and_then(|dataset| run(&dataset, steps, &for_training, plot.as_deref())) {
         Ok(accuracy) => {
             println!("held-out accuracy: {accuracy:.2}");
             ExitCode::SUCCESS
@@ -273,7 +290,7 @@ mod tests {
     #[test]
     fn it_learns_the_digits() -> Result<()> {
         let [for_split, for_training] = Key::new(0).fork();
-        assert!(run(&Dataset::read(DIGITS.as_ref(), &for_split)?, 200, &for_training)? >= 0.9);
+        assert!(run(&Dataset::read(DIGITS.as_ref(), &for_split)?, 200, &for_training, None)? >= 0.9);
         Ok(())
     }
 
@@ -287,7 +304,7 @@ mod tests {
             ((&clusters + 1e9).pad([1, 1], 0.1), side.unsqueeze(1)),
             (side.gt(0.0), side.lt(0.0)),
         ] {
-            assert_eq!(run(&Dataset::new(&x, &labels, &for_split)?, 50, &for_training)?, 1.0);
+            assert_eq!(run(&Dataset::new(&x, &labels, &for_split)?, 50, &for_training, None)?, 1.0);
         }
         Ok(())
     }

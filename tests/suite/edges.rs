@@ -197,14 +197,12 @@ fn ties_share_equally_wherever_an_extreme_is_taken() {
 
 #[test]
 fn a_guard_is_enough() {
-    // ANCHOR: guard
     let f = |x: &Tensor| x.gt(0.0).if_else(x.sqrt(), 0.0).sum();
     assert_eq!(grad(f).call(&tensor![-1.0, 4.0]), tensor![0.0, 0.25]);
 
     // A product is no guard: 0 · NaN is NaN.
     let g = |x: &Tensor| (x.gt(0.0) * x.sqrt()).sum();
     assert_eq!(grad(g).call(&tensor![-1.0, 4.0]).isnan(), tensor![true, false]);
-    // ANCHOR_END: guard
 }
 
 #[test]

@@ -97,18 +97,14 @@ fn a_file_of_version_1_opens() -> Result<()> {
 fn the_walkthrough_runs() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("gradient.graph");
-    // ANCHOR: save
     let loss = |x: &Tensor| x.square().sum();
     let graph = trace(grad(loss)).dynamic(0, 0, "n").call(&Tensor::fake([8], DType::F64));
     graph.save(&path)?;
-    // ANCHOR_END: save
-    // ANCHOR: load
     let loaded = Graph::load(&path)?;
     assert_eq!(loaded.run(&[tensor![1.0, 3.0]])?, [tensor![2.0, 6.0]]);
 
     let gradient = |x: &Tensor| loaded.run(std::slice::from_ref(x)).unwrap().remove(0);
     assert_eq!(jacfwd(gradient).call(&tensor![4.0]), tensor![[2.0]]);
-    // ANCHOR_END: load
     assert_eq!(format!("{loaded}\n"), include_str!("../fixtures/graphs/gradient.txt"));
     Ok(())
 }
@@ -145,12 +141,10 @@ fn what_cannot_be_saved_is_refused_with_its_path() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("kept");
     std::fs::write(&path, "old")?;
-    // ANCHOR: refuse
     let foreign = |x: &Tensor| callback(x, x, |x| Ok(x.clone()));
     let graph = trace(checkpoint(|x: &Tensor| foreign(&x.sin()))).call(&tensor![1.0]);
     let culprit = "graph.nodes[0](checkpoint).body.nodes[1](callback)";
     assert_eq!(graph.find_unsavable(&GraphOptions::default()).as_deref(), Some(culprit));
-    // ANCHOR_END: refuse
     assert_fails(graph.save(&path), ErrorKind::Format, culprit);
     assert_eq!(std::fs::read_to_string(&path)?, "old");
 

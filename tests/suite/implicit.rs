@@ -7,7 +7,6 @@ use gradstack::{ErrorKind, Graph, Result, callback, check, prelude::*};
 
 use crate::common::assert_raises;
 
-// ANCHOR: sqrt
 fn sqrt(a: &Tensor) -> Tensor {
     let newton = |a: &Tensor| {
         let is_far = |x: &Tensor| (x.square() / a - 1.0).abs().gt(1e-14);
@@ -15,26 +14,21 @@ fn sqrt(a: &Tensor) -> Tensor {
     };
     implicit::root(a, |x: &Tensor, a| x.square() - a, newton)
 }
-// ANCHOR_END: sqrt
 
 #[test]
 fn a_root_has_derivatives_of_any_order() {
-    // ANCHOR: derivatives
     let curvatures = vmap(grad(grad(sqrt))).call(&tensor![1.0, 4.0]);
     assert_relative_eq!(curvatures, tensor![-0.25, -0.03125], epsilon = 1e-12);
-    // ANCHOR_END: derivatives
     let third = jit(jacfwd(grad(jacfwd(sqrt)))).call(&Tensor::scalar(4.0));
     assert_relative_eq!(third, Tensor::scalar(3.0 / 256.0), epsilon = 1e-12);
 }
 
-// ANCHOR: equilibrium
 /// The state at which a recurrent layer comes to rest. `weights` is captured, and differentiated too.
 fn equilibrium(weights: &Tensor, input: &Tensor) -> Tensor {
     let step = |state: &Tensor, input: &Tensor| (weights.matmul(state) + input).tanh();
     let iterate = |input: &Tensor| for_loop(60, &input.zeros_like(), |_, state| step(state, input));
     Gmres::default().fixed_point(input, step, iterate)
 }
-// ANCHOR_END: equilibrium
 
 #[test]
 fn both_solvers_agree_with_finite_differences() -> Result<()> {

@@ -2,7 +2,6 @@
 
 mod absence;
 mod arrays;
-mod book;
 mod causes;
 mod check;
 mod common;
