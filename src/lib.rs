@@ -109,8 +109,8 @@ mod matrix_functions;
 pub mod modes;
 pub mod optim;
 mod sequences;
-mod special;
 pub mod sparse;
+mod special;
 mod wrapper;
 
 pub use check::{Check, check};

@@ -3,10 +3,10 @@
 use gradstack::prelude::*;
 use gradstack::{Pool, Triangular};
 
-use crate::{complex_operations, matrix_functions};
 use crate::corpus::Case;
 use crate::extended::{conv, extended};
 use crate::special::special;
+use crate::{complex_operations, matrix_functions};
 
 /// The outputs of the case's function at `inputs`.
 pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {

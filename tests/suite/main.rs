@@ -2,7 +2,6 @@
 
 mod absence;
 mod arrays;
-mod book;
 mod causes;
 mod check;
 mod common;
@@ -33,9 +32,9 @@ mod random;
 mod reference_tables;
 mod reported_faults;
 mod right_or_loud;
-mod special;
 mod sparse;
 mod sparse_roots;
+mod special;
 mod stress;
 mod toolbox;
 mod totals;
