@@ -54,14 +54,16 @@
 //! | For | See |
 //! |---|---|
 //! | Jacobians and Hessians | [`jacrev`], [`jacfwd`], [`hessian`], [`jvp`], [`vjp`], [`hvp`], [`linearize`] |
+//! | Higher orders | [`taylor`], [`laplacian`], [`Tensor::matrix_function`] |
 //! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
 //! | Training | [`optim`], [`trees`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
+//! | Complex numbers and Fourier transforms | [`Tensor::complex`], [`Tensor::fft`], [`Fft`] |
 //! | Less memory | [`checkpoint`], [`Vmap::chunk_size`] |
 //! | Programs as data | [`trace`], [`Graph`] |
 //! | Finding a NaN, counting the cost | [`modes`], [`hooks`] |
 //! | A tensor type of your own | [`Wrapper`] |
-//! | Random numbers and files | [`random`], [`io`] |
+//! | Random numbers and files | [`random`], [`distributions`], [`io`] |
 
 // Lets `#[derive(Tree)]` name this crate from inside it.
 extern crate self as gradstack;
@@ -91,6 +93,7 @@ mod interpreters;
 // Floor 7
 mod compile;
 mod control;
+mod expansions;
 mod function;
 
 // Floor 8
@@ -98,12 +101,16 @@ mod transforms;
 
 // Floor 9
 mod check;
+pub mod distributions;
 pub mod hooks;
 pub mod implicit;
 pub mod io;
+mod matrix_functions;
 pub mod modes;
 pub mod optim;
 mod sequences;
+pub mod sparse;
+mod special;
 mod wrapper;
 
 pub use check::{Check, check};
@@ -113,14 +120,15 @@ pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
 pub use graph::Graph;
 pub use interpreters::is_tracing;
-pub use ir::{DType, Element, Size};
+pub use ir::{AnyElement, DType, Element, Size};
 pub use ops::*;
 pub use sequences::associative_scan;
+pub use sparse::{sparse_hessian, sparse_jacobian};
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;
 pub use tree::*;
 pub use wrapper::Wrapper;
-pub use {indexmap, ndarray};
+pub use {indexmap, ndarray, num_complex};
 
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {

@@ -22,7 +22,7 @@ pub use switch::switch;
 pub use while_loop::while_loop;
 
 pub(crate) use checkpoint::checkpointed;
-pub(crate) use flags::present;
+pub(crate) use flags::{present, settle};
 
 use std::sync::Arc;
 

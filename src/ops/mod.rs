@@ -3,12 +3,16 @@
 mod args;
 mod assemble;
 mod binary;
+mod complex;
+mod complex_linalg;
 mod convolution;
 mod create;
 mod derivatives;
 mod einsum;
 mod factored;
 mod finite;
+mod floats;
+mod fourier;
 mod indexing;
 mod integers;
 mod layers;
@@ -36,6 +40,7 @@ mod writes;
 pub use args::{Axes, Dim, Extent, IntoShape, Keep};
 pub use convolution::{Conv, Pool};
 pub use einsum::einsum;
+pub use fourier::{Fft, FftNorm};
 pub use layers::Attention;
 pub use linalg::Triangular;
 pub use losses::{BinaryCrossEntropy, CrossEntropy};
@@ -44,6 +49,7 @@ pub use picking::Position;
 pub use writes::ViewMut;
 
 pub(crate) use args::{resolve_dim, resolve_shape};
+pub(crate) use floats::Argument;
 
 use crate::error::{Error, OrRaise, Site, catch, require};
 use crate::tensor::Tensor;
@@ -69,7 +75,16 @@ fn blame(error: Error, name: &str, operands: &[&Tensor]) -> Error {
 
 impl Tensor {
     fn require_float(&self) {
-        require!(self.dtype().is_float(), DType, "it takes f32 or f64; convert with `to_dtype`");
+        let way_out = if self.dtype().is_complex() { self.ty().way_out() } else { "convert with `to_dtype`" };
+        require!(self.dtype().is_float(), DType, "it takes f32 or f64; {way_out}");
+    }
+
+    fn require_differentiable(&self) {
+        require!(
+            self.dtype().is_differentiable(),
+            DType,
+            "it takes f32 or f64, or complex numbers; convert with `to_dtype`"
+        );
     }
 
     fn require_dtype_of(&self, other: &Self) {

@@ -5,11 +5,14 @@ use gradstack::{Pool, Triangular};
 
 use crate::corpus::Case;
 use crate::extended::{conv, extended};
+use crate::special::special;
+use crate::{complex_operations, matrix_functions};
 
 /// The outputs of the case's function at `inputs`.
 pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
-    let x = &if case.has("pre") { (&inputs[0] + inputs[0].t()) / 2.0 } else { inputs[0].clone() };
-    if let Some(outputs) = extended(case, x, &inputs[1..]) {
+    let x = &if case.has("pre") { (&inputs[0] + inputs[0].adjoint()) / 2.0 } else { inputs[0].clone() };
+    let families = [complex_operations::apply, extended, matrix_functions::apply];
+    if let Some(outputs) = families.iter().find_map(|family| family(case, x, &inputs[1..])) {
         return outputs;
     }
     match case.op() {
@@ -28,7 +31,7 @@ pub fn apply(case: &Case, inputs: &[Tensor]) -> Vec<Tensor> {
             vec![values, vectors.abs()]
         }
         op => {
-            let families = [elementwise, reduction, rearrangement, indexing_or_product, network_layer];
+            let families = [elementwise, reduction, rearrangement, indexing_or_product, network_layer, special];
             let result = families.iter().find_map(|family| family(case, x, &inputs[1..]));
             vec![result.unwrap_or_else(|| panic!("unknown operation: {op}"))]
         }
