@@ -125,7 +125,8 @@ fn run(plot: &Path) -> Result<()> {
     for (load, (moved, forces)) in LOADS.iter().zip(&stages[1..]) {
         println!("load {load}: sag {:.3} after {} steps", sag(moved), forces.len());
         let steps = Tensor::arange(taken..taken + forces.len() as i64).to_dtype(DType::F64);
-        let digits = Tensor::from_vec(forces.clone(), [-1])?.log10();
+        // Below this, a force is rounding.
+        let digits = Tensor::from_vec(forces.clone(), [-1])?.maximum(1e-9).log10();
         convergence = convergence.line("", BLUE, &steps, &digits).dots("", ORANGE, &steps, &digits);
         taken += forces.len() as i64;
     }

@@ -36,6 +36,11 @@ impl Site {
         Self { batch_dims: 0, first_example: 0, ..self }
     }
 
+    /// At the line that called the running transform, if its own is one of the library's.
+    pub fn in_users_code(self) -> Self {
+        Self { location: Caller::instead_of(self.location), ..self }
+    }
+
     /// Puts this site in force until the guard is dropped.
     #[inline]
     pub fn enter(self) -> SiteGuard {

@@ -120,7 +120,8 @@ impl Interpreter for Trace {
         let builder = &mut *lock(&self.builder);
         let operands = args.into_iter().map(|arg| builder.variable(level, arg)).collect();
         let (results, tensors) = types.into_iter().map(|ty| builder.define(level, ty)).unzip();
-        builder.graph.nodes.push(Node { op, operands, results, site: Some(Site::here()), saved_location: None });
+        let site = Some(Site::here().in_users_code());
+        builder.graph.nodes.push(Node { op, operands, results, site, saved_location: None });
         tensors
     }
 }

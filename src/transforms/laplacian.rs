@@ -2,6 +2,7 @@
 
 use super::wrt::{Chosen, Variables};
 use super::{Func, Wrt, transform};
+use crate::error::require;
 use crate::expansions;
 use crate::interpreters::Template;
 use crate::tensor::Tensor;
@@ -26,7 +27,7 @@ transform! {
 /// assert_eq!(laplacian(f).call(&tensor![1.0, 2.0]).item::<f64>(), 18.0);
 /// ```
 ///
-/// A call panics if a chosen leaf is neither a float nor frozen.
+/// A call panics if a chosen leaf is neither a real float nor frozen.
 pub fn laplacian<F: Func<Args, Output: Tree>, Args: Tree>(f: F) -> Laplacian<F, Args> {
     Laplacian::new(f)
 }
@@ -36,6 +37,8 @@ impl<F: Func<Args, Output: Tree>, Args: Tree, W: Wrt<Args>> Func<Args> for Lapla
 
     fn invoke(&self, args: &Args) -> F::Output {
         let (chosen, Variables { primals, tracked }) = Chosen::<Args, W>::new("laplacian", args);
+        let has_complex = primals.iter().zip(&tracked).any(|(x, &is_tracked)| is_tracked && x.dtype().is_complex());
+        require!(!has_complex, DType, "laplacian: it takes real variables; pass `real` and `imag` as two");
         let (output, mut is_differentiated) = (Template::new(), vec![]);
         let (values, laplacians) =
             expansions::laplacian(primals, &tracked, &mut |x| output.flatten(&self.f.invoke(&chosen.args_with(x))));

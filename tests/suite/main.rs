@@ -36,6 +36,7 @@ mod sparse;
 mod sparse_roots;
 mod special;
 mod stress;
+mod together;
 mod toolbox;
 mod totals;
 mod tracing;
