@@ -47,11 +47,19 @@ impl Call {
         }
     }
 
-    /// The outputs, by a call one level down, and what the user's setup keeps of it.
-    fn call_and_save(self: Arc<Self>, inputs: Vec<Tensor>, needs_grad: &[bool]) -> (Vec<Tensor>, Saved) {
+    /// The outputs, by a call one level down, and what the user's setup keeps of it, if an input needs a derivative.
+    fn call_and_save(self: &Arc<Self>, inputs: Vec<Tensor>, mut needs_grad: Vec<bool>) -> (Vec<Tensor>, Option<Saved>) {
+        if self.rules.is_collective() {
+            needs_grad = inputs.iter().map(|input| input.dtype().is_float()).collect();
+        }
         let outputs = Op::higher_order(self.clone()).bind(inputs.clone());
-        let saved = self.rules.setup(needs_grad, &inputs, &outputs);
+        let saved = needs_grad.contains(&true).then(|| self.rules.setup(&needs_grad, &inputs, &outputs));
         (outputs, saved)
+    }
+
+    /// Runs a derivative rule. A collective one hears from other processes, so it may make something of nothing.
+    fn run_rule(&self, given: Derivatives, rule: impl FnOnce(Derivatives) -> Derivatives) -> Derivatives {
+        if self.rules.is_collective() { rule(given) } else { through_rule(given, rule) }
     }
 }
 
@@ -89,21 +97,25 @@ impl HigherOrder for Call {
     }
 
     fn jvp(self: Arc<Self>, primals: Vec<Tensor>, tangents: Derivatives) -> (Vec<Tensor>, Derivatives) {
-        let needs_grad: Vec<_> = tangents.iter().map(Option::is_some).collect();
-        let (outputs, saved) = self.clone().call_and_save(primals, &needs_grad);
-        let has_derivative = saved.differentiable.contains(&true);
-        let tangents = if has_derivative {
-            through_rule(tangents, |tangents| self.rules.jvp(&saved, tangents))
-        } else {
-            vec![None; outputs.len()]
+        let (outputs, saved) = self.call_and_save(primals, tangents.iter().map(Option::is_some).collect());
+        let tangents = match saved.filter(|saved| saved.differentiable.contains(&true)) {
+            Some(saved) => self.run_rule(tangents, |tangents| self.rules.jvp(&saved, tangents)),
+            None => vec![None; outputs.len()],
         };
         (outputs, tangents)
     }
 
     fn vjp(self: Arc<Self>, primals: Vec<Tensor>, tracked: Vec<bool>) -> Reversed {
-        let (results, saved) = self.clone().call_and_save(primals, &tracked);
-        let tracked = saved.differentiable.clone();
-        let pullback = Box::new(move |grads| through_rule(grads, |grads| self.rules.backward(&saved, grads)));
+        let count = primals.len();
+        let (results, saved) = self.call_and_save(primals, tracked);
+        let saved = saved.filter(|saved| saved.differentiable.contains(&true));
+        let tracked = saved.as_ref().map_or_else(|| vec![false; results.len()], |saved| saved.differentiable.clone());
+        let pullback = Box::new(move |grads: Derivatives| match &saved {
+            Some(saved) if self.rules.is_collective() || grads.iter().any(Option::is_some) => {
+                self.run_rule(grads, |grads| self.rules.backward(saved, grads))
+            }
+            _ => vec![None; count],
+        });
         Reversed { results, tracked, pullback }
     }
 
@@ -120,9 +132,9 @@ impl HigherOrder for Call {
         Ok(Op::higher_order(Arc::new(Self { rules: self.rules.clone().resize(resize)?, traced })))
     }
 
-    /// A `forward` that has not been traced may do anything.
     fn effects(&self) -> Effects {
-        self.forward_graph().map_or(Effects::all(), |forward| forward.effects())
+        let of_forward = self.forward_graph().map_or(Effects::UNKNOWN, |forward| forward.effects());
+        if self.rules.is_collective() { of_forward | Effects::ORDERED | Effects::COLLECTIVE } else { of_forward }
     }
 
     fn data(&self) -> Option<&dyn Any> {

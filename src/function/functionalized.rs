@@ -17,6 +17,10 @@ impl Rules for Functionalized {
         self.inner.name()
     }
 
+    fn is_collective(&self) -> bool {
+        self.inner.is_collective()
+    }
+
     fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
         functionalize(self.remove_views, || self.inner.forward(inputs))
     }

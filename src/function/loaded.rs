@@ -34,6 +34,10 @@ impl Rules for Loaded {
         &self.name
     }
 
+    fn is_collective(&self) -> bool {
+        false
+    }
+
     fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
         self.forward.replay(inputs)
     }

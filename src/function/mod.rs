@@ -6,6 +6,7 @@
 mod absence;
 mod call;
 mod callback;
+pub mod collective;
 mod draws;
 mod from_graphs;
 mod functionalized;
@@ -71,6 +72,9 @@ pub trait Function: Send + Sync + Sized + 'static {
     const GENERATE_VMAP_RULE: bool = false;
     /// Derive `backward` from `jvp`, or `jvp` from `backward`. The given rule must be linear.
     const TRANSPOSE_MISSING_RULE: bool = false;
+    /// Its methods run [collectives](collective), for which other processes wait. Each `grad` and `jvp` around it then
+    /// runs its rule, by all its floats, even where the inputs are constants or the outputs are not used.
+    const IS_COLLECTIVE: bool = false;
 
     /// The value. It is never differentiated. To read data under `vmap` or `jit`, use [`callback`].
     fn forward(&self, input: &Self::Input) -> Result<Self::Output>;

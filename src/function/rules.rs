@@ -14,6 +14,7 @@ pub(super) type Derivatives = Vec<Option<Tensor>>;
 /// The five methods of a custom function, over flat leaves.
 pub(super) trait Rules: Send + Sync + 'static {
     fn name(&self) -> &str;
+    fn is_collective(&self) -> bool;
     fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor>;
     fn setup(&self, needs_grad: &[bool], inputs: &[Tensor], outputs: &[Tensor]) -> Saved;
     fn backward(&self, saved: &Saved, grads: Derivatives) -> Derivatives;

@@ -77,6 +77,10 @@ impl Rules for Seeded {
         self.0.name()
     }
 
+    fn is_collective(&self) -> bool {
+        self.0.is_collective()
+    }
+
     fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
         let generator = Generator { seed: inputs[0].clone(), counter: inputs[1].clone() };
         generator.fork().supply(|| self.0.forward(inputs[2..].into()))

@@ -176,6 +176,10 @@ impl<F: Function> Rules for Typed<F> {
         &self.name
     }
 
+    fn is_collective(&self) -> bool {
+        F::IS_COLLECTIVE
+    }
+
     fn forward(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
         self.run("forward", || {
             Ok(self.output.flatten(&self.function.forward(&tree::with_leaves(&self.input, inputs))?))

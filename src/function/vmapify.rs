@@ -86,7 +86,7 @@ impl Vmapified {
         let reduced = results.iter().zip(primal_batched).map(|(result, &primal_batched)| {
             let (result, batched) = result.as_ref().and_then(|_| mapped.next())?;
             // What does not vary must stay so, or it would be counted once for each example.
-            let result = if batched { idle.erase(result) } else { result };
+            let result = if batched && !self.is_collective() { idle.erase(result) } else { result };
             Some(
                 reduce_to_input(&result, batched.then_some(0), primal_batched.then_some(0), batch.size, None)
                     .or_raise(),
@@ -99,6 +99,10 @@ impl Vmapified {
 impl Rules for Vmapified {
     fn name(&self) -> &str {
         self.inner.name()
+    }
+
+    fn is_collective(&self) -> bool {
+        self.inner.is_collective()
     }
 
     fn forward(&self, mut inputs: Vec<Tensor>) -> Vec<Tensor> {

@@ -1,0 +1,40 @@
+//! The chapter's listings are excerpts of code that the tests run.
+
+use gradstack::prelude::*;
+
+use crate::launch::on_ranks;
+
+const CHAPTER: &str = include_str!("../../../book/src/mpi.md");
+const SOURCES: [&str; 3] = [
+    include_str!("book.rs"),
+    include_str!("../../examples/data_parallel.rs"),
+    include_str!("../../examples/heat/model.rs"),
+];
+
+fn unindented(code: &str) -> String {
+    code.lines().map(str::trim).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn each_listing_is_an_excerpt() {
+    let listings: Vec<_> = CHAPTER.split("```").filter_map(|block| block.strip_prefix("rust,ignore\n")).collect();
+    assert!(!listings.is_empty() && !CHAPTER.contains("```rust\n"));
+    for listing in listings {
+        assert!(SOURCES.iter().any(|source| unindented(source).contains(&unindented(listing))), "{listing}");
+    }
+}
+
+#[test]
+fn a_gradient_is_that_of_the_sum_of_all_losses() {
+    on_ranks(&[3], |world| {
+        let (x, ranks) = (Tensor::scalar(3.0), world.size() as f64);
+
+        // Every rank's loss is the whole sum, so that is counted once for each.
+        let total = |x: &Tensor| world.all_sum(&x.square());
+        assert_eq!(grad(total).call(&x).item::<f64>(), ranks * 6.0);
+
+        // Only rank 0 has a loss. The others still get their gradients.
+        let on_first = |x: &Tensor| total(x) * f64::from(world.rank() == 0);
+        assert_eq!(grad(on_first).call(&x).item::<f64>(), 6.0);
+    });
+}
