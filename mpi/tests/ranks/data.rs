@@ -84,7 +84,7 @@ fn data_of_any_kind_arrives() {
 }
 
 #[test]
-#[ignore = "it takes 12 GiB, and is slow without --release"]
+#[ignore = "it takes 12 GiB"]
 fn a_count_beyond_i32_arrives() {
     on_ranks(&[2], |world| {
         let length = (1_usize << 31) + 5;
@@ -93,9 +93,9 @@ fn a_count_beyond_i32_arrives() {
         marks.iter().for_each(|&at| own[at + world.rank()] = true);
         let own = Tensor::from_vec(own, [length]).unwrap();
         let is_marked_by = |x: &Tensor, rank: usize| marks.iter().all(|&at| x.at(at + rank).item::<bool>());
-        let either = world.all_max(&own);
-        assert!(is_marked_by(&either, 0) && is_marked_by(&either, 1) && !either.at(7).item::<bool>());
-        drop(either);
+        let other = world.roll(&own, 1);
+        assert!(is_marked_by(&other, 1 - world.rank()) && !other.at(7).item::<bool>());
+        drop(other);
         let both = world.all_gather(&own);
         assert!(is_marked_by(&both.at(0), 0) && is_marked_by(&both.at(1), 1) && !both.at(0).at(-1).item::<bool>());
     });
