@@ -67,8 +67,14 @@ impl Communicator {
     /// The maximum over all ranks, entry by entry. [`all_sum`](Self::all_sum) has an example.
     ///
     /// As with `amax`, a NaN is the maximum, and ranks that tie share the derivative equally.
+    ///
+    /// # Panics
+    /// If a leaf is complex.
     #[track_caller]
     pub fn all_max<T: Tree>(self, tree: &T) -> T {
+        if tree.leaves().iter().any(|leaf| leaf.dtype().is_complex()) {
+            error(ErrorKind::DType, "all_max: complex numbers have no order; take `abs` first".into()).raise();
+        }
         self.apply(Pattern::AllMax, tree)
     }
 

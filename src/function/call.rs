@@ -50,7 +50,7 @@ impl Call {
     /// The outputs, by a call one level down, and what the user's setup keeps of it, if an input needs a derivative.
     fn call_and_save(self: &Arc<Self>, inputs: Vec<Tensor>, mut needs_grad: Vec<bool>) -> (Vec<Tensor>, Option<Saved>) {
         if self.rules.is_collective() {
-            needs_grad = inputs.iter().map(|input| input.dtype().is_float()).collect();
+            needs_grad = inputs.iter().map(|input| input.dtype().is_differentiable()).collect();
         }
         let outputs = Op::higher_order(self.clone()).bind(inputs.clone());
         let saved = needs_grad.contains(&true).then(|| self.rules.setup(&needs_grad, &inputs, &outputs));

@@ -129,7 +129,8 @@ fn misuse_is_an_error() {
     assert_raises(ErrorKind::Transform, &["differs by example"], || vmap(repeat).call(&xs));
     assert_raises(ErrorKind::DType, &["sum_with_ones: it takes only f64"], || sum.of(&tensor![1]));
 
-    assert_raises(ErrorKind::Transform, &["collective"], || gradstack::implicit::solve(|x| sum.of(x), &xs));
+    let solution = catch(|| gradstack::implicit::solve(|x| sum.of(x), &xs));
+    assert!(solution.is_err_and(|error| error.to_string().contains("has a collective")));
 
     let graph = trace(|x: &Tensor| sum.of(x)).call(&xs);
     assert!(graph.to_bytes().is_err_and(|error| error.to_string().contains("sum_with_ones")));

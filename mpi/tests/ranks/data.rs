@@ -61,6 +61,14 @@ fn long_leaves_are_cut(world: Communicator) {
     }
 }
 
+fn complex_numbers_travel_as_their_parts(world: Communicator) {
+    let (x, size) = (tensor![1.0, 2.0], world.size());
+    let summed = |x: &Tensor| world.all_sum(&Tensor::complex(x, &x.square()));
+    assert_eq!(jit(summed).call(&x).imag(), x.square() * size);
+    assert_eq!(grad(|x: &Tensor| summed(x).imag().sum()).call(&x), 2.0 * &x * size);
+    assert!(catch(|| world.all_max(&Tensor::complex(&x, &x))).is_err());
+}
+
 fn a_graph_with_a_dynamic_size_runs_at_any(world: Communicator) {
     let f = |x: &Tensor| world.all_gather(x).sum_dim(0);
     let graph = trace(f).dynamic(0, 0, "n").call(&tensor![1.0, 2.0]);
@@ -79,6 +87,7 @@ fn data_of_any_kind_arrives() {
         any_tree_travels_in_a_message_for_each_dtype(world);
         long_leaves_are_cut(world);
         a_graph_with_a_dynamic_size_runs_at_any(world);
+        complex_numbers_travel_as_their_parts(world);
         ranks_share_the_cores(world);
     });
 }

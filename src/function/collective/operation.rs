@@ -14,12 +14,16 @@ use crate::tree::{self, Tree};
 
 /// Runs a collective on all leaves of a tree at once. The [module](super) has an example.
 ///
+/// A complex leaf goes as two, its real and its imaginary part.
+///
 /// # Panics
 /// If a leaf lacks the collective's [`blocks`](Collective::blocks), or with the error that its `exchange` returns.
 #[track_caller]
 pub fn apply<T: Tree>(collective: impl Collective, input: &T) -> T {
     let operation = Exchange { collective: Arc::new(collective), of_derivatives: false };
-    tree::with_leaves(input, operation.bind(input.leaves()))
+    let leaves = input.leaves();
+    let parts = operation.bind(Tensor::split_complex(&leaves));
+    tree::with_leaves(input, Tensor::join_complex(parts, leaves.iter().map(Tensor::dtype)))
 }
 
 #[derive(Clone)]
