@@ -7,6 +7,7 @@ use gradstack::{Error, ErrorKind};
 pub const EVERY_SIZE: &[usize] = &[1, 2, 3, 4];
 
 pub type Map<'a> = &'a dyn Fn(&Tensor) -> Tensor;
+pub type Enclosure = fn(Map, &Tensor) -> Tensor;
 
 /// The same on every rank.
 pub fn normal(seed: u64, shape: &[usize]) -> Tensor {
@@ -32,7 +33,7 @@ pub fn assert_raises<T>(kind: ErrorKind, parts: &[&str], f: impl FnOnce() -> T) 
 }
 
 /// Ways to run a function that leave its value as it is.
-pub const ENCLOSURES: [(&str, fn(Map, &Tensor) -> Tensor); 8] = [
+pub const ENCLOSURES: [(&str, Enclosure); 8] = [
     ("plain", |f, x| f(x)),
     ("jit", |f, x| jit(f).call(x)),
     ("checkpoint", |f, x| checkpoint(f).call(x)),

@@ -3,7 +3,7 @@
 use gradstack::prelude::*;
 use gradstack_mpi::Communicator;
 
-use crate::common::{ENCLOSURES, EVERY_SIZE, Map, assert_close, normal};
+use crate::common::{ENCLOSURES, EVERY_SIZE, Enclosure, Map, assert_close, normal};
 use crate::launch::on_ranks;
 
 pub struct Case {
@@ -82,12 +82,7 @@ pub const FURTHER: [(&str, Derived); 7] = [
     }),
 ];
 
-fn compare(
-    ranks: Communicator,
-    case: &Case,
-    (inside, enclose): (&str, fn(Map, &Tensor) -> Tensor),
-    all: &[(&str, Derived)],
-) {
+fn compare(ranks: Communicator, case: &Case, (inside, enclose): (&str, Enclosure), all: &[(&str, Derived)]) {
     let (rank, shape) = (ranks.rank(), [ranks.size(), ranks.size(), 2]);
     let (x, v) = (normal(0, &shape), normal(1, &shape));
     let weights = normal(2, (case.alone)(&x).shape());
