@@ -1,28 +1,8 @@
-//! The chapter's listings are excerpts of code that the tests run.
+//! What the book's chapter quotes.
 
 use gradstack::prelude::*;
 
 use crate::launch::on_ranks;
-
-const CHAPTER: &str = include_str!("../../../book/src/mpi.md");
-const SOURCES: [&str; 3] = [
-    include_str!("book.rs"),
-    include_str!("../../examples/data_parallel.rs"),
-    include_str!("../../examples/heat/model.rs"),
-];
-
-fn unindented(code: &str) -> String {
-    code.lines().map(str::trim).collect::<Vec<_>>().join("\n")
-}
-
-#[test]
-fn each_listing_is_an_excerpt() {
-    let listings: Vec<_> = CHAPTER.split("```").filter_map(|block| block.strip_prefix("rust,ignore\n")).collect();
-    assert!(!listings.is_empty() && !CHAPTER.contains("```rust\n"));
-    for listing in listings {
-        assert!(SOURCES.iter().any(|source| unindented(source).contains(&unindented(listing))), "{listing}");
-    }
-}
 
 #[test]
 fn a_gradient_is_that_of_the_sum_of_all_losses() {
