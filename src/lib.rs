@@ -64,6 +64,7 @@
 //! | Finding a NaN, counting the cost | [`modes`], [`hooks`] |
 //! | A tensor type of your own | [`Wrapper`] |
 //! | Random numbers and files | [`random`], [`distributions`], [`io`] |
+//! | Operations that several processes run together | [`collective`] |
 
 // Lets `#[derive(Tree)]` name this crate from inside it.
 extern crate self as gradstack;
@@ -117,7 +118,7 @@ pub use check::{Check, check};
 pub use compile::{Backend, Profile};
 pub use control::{cond, for_loop, scan, scan_reverse, switch, while_loop};
 pub use error::{Cause, Error, ErrorKind, Result, catch};
-pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, lift, reductify};
+pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, collective, lift, reductify};
 pub use graph::Graph;
 pub use interpreters::is_tracing;
 pub use ir::{AnyElement, DType, Element, Size};

@@ -38,7 +38,7 @@ use std::time::Instant;
 use crate::cpu::Array;
 use crate::error::Result;
 use crate::graph::{Control, Graph};
-use crate::ir::known;
+use crate::ir::{Effects, known};
 use crate::tensor::{GeneratorState, Level, Takes, Tensor};
 use import::Trust;
 use inspect::Inspector;
@@ -95,9 +95,11 @@ impl Graph {
     }
 
     /// Whether a run could start again. It would have to keep all that its callbacks gave, and in a loop there
-    /// is no bound on that.
+    /// is no bound on that. Nor can it take back from other processes a weak derivative, or a branch that it took.
     fn can_start_again(&self, is_repeated: bool) -> bool {
         self.nodes.iter().filter(|node| !node.op.effects().can_be_repeated()).all(|node| match node.op.control() {
+            _ if node.op.effects().contains(Effects::SENDS_DERIVATIVES) => false,
+            Some(Control::Cond { .. }) if node.op.effects().is_collective() => false,
             Some(control) => {
                 let is_repeated = is_repeated || matches!(control, Control::Scan(_) | Control::While(_));
                 control.bodies().all(|(_, body)| body.can_start_again(is_repeated))

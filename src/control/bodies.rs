@@ -93,6 +93,7 @@ pub(super) fn accumulate(mut sums: Optional, terms: Optional) -> Optional {
 /// The cotangents of the others are absent, so they add nothing to that of a shared operand. Only the user's code can
 /// make something of nothing: an operand whose gradient comes out of it is repeated, and so guarded for each example.
 pub(super) fn guard(batch: &Batch, body: &Graph, args: &[Tensor], batched: &[bool]) -> (Vec<Tensor>, Vec<bool>) {
+    require!(!body.effects().is_collective(), Transform, "vmap: {}", Effects::WHY_NOT_BY_EXAMPLE);
     let operands = args.iter().zip(batched).zip(body.feeds_user_rules());
     let guarded = operands.map(|((arg, &batched), may_leak)| match batched || (may_leak && arg.is_differentiated()) {
         true => (batch.cover_inactive(&arg.clone().into_batch(batched, batch.size)), true),

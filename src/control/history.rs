@@ -16,8 +16,8 @@ impl Scan {
     /// What the way back reads, at most, when these `results` are tracked.
     pub(super) fn worth_keeping(&self, tracked: &[bool], results: &[bool]) -> Kept {
         let everything = Kept { parts: vec![], flags: vec![true; self.carries] };
-        // The user's rules must not run for a cotangent that never comes.
-        if self.body.nodes.iter().any(|node| node.op.has_user_rules()) {
+        // The user's rules must not run for a cotangent that never comes, nor may one process alone run the loop again.
+        if self.body.nodes.iter().any(|node| node.op.has_user_rules() || node.op.effects().is_collective()) {
             return everything;
         }
         let reading = |parts: Vec<Var>| self.read_on_way_back(tracked, results, parts);

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::error::require;
 use crate::interpreters::Flat;
-use crate::tensor::{Interpreter, Level, Op, Payload, Tensor, Tensors};
+use crate::tensor::{Interpreter, Level, Op, Payload, Takes, Tensor, Tensors};
 
 /// Values, with the terms of those that vary.
 pub(super) type Expanded<T> = (Vec<Tensor>, Vec<Option<T>>);
@@ -52,7 +53,13 @@ impl<E: Expansion> Interpreter for Expanding<E> {
         true
     }
 
+    fn takes(&self, op: &Op) -> Takes {
+        if op.effects().is_collective() { Takes::Yes } else { Takes::No }
+    }
+
     fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {
+        // Which terms there are differs between processes, and so would the messages.
+        require!(!op.effects().is_collective(), Transform, "{}: it cannot follow a collective; nest `jvp`", E::NAME);
         let (primals, terms) = split(level, args.into_vec());
         pair(level, self.0.through(op, primals, terms)).into()
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use indexmap::IndexSet;
 
-use crate::error::OrRaise;
+use crate::error::{OrRaise, require};
 use crate::graph::Graph;
 use crate::interpreters::Body;
 use crate::ir::{DType, Size};
@@ -19,8 +19,11 @@ pub(super) struct Traced {
 
 impl Traced {
     /// `f` on vectors of the type of `like`, and its θ: all that it captured.
+    #[track_caller]
     pub fn new(like: &Tensor, f: &dyn Fn(&Tensor) -> Tensor) -> (Self, Vec<Tensor>) {
         let Body { graph, captures } = Body::trace(vec![like.ty().owned()], &mut |x| vec![f(&x[0])]);
+        let is_local = !graph.effects().is_collective();
+        require!(is_local, Transform, "implicit: the function has a collective, but a solver sees only one process");
         let dynamic = dynamic_sizes(&graph);
         let carriers = dynamic.iter().map(|&size| Tensor::zeros((size, 0), DType::Bool));
         let theta = carriers.chain(captures).collect();

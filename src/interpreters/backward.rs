@@ -74,6 +74,8 @@ pub(super) struct Entry {
 pub(super) enum Rule {
     Primitive(Primitive, Primals),
     Pullback(Pullback),
+    /// It runs even with no cotangent, since other processes wait for it.
+    Collective(Pullback),
 }
 
 impl Tape {
@@ -129,7 +131,8 @@ impl Tape {
             for entry in page.into_iter().rev() {
                 let entry = entry.borrow();
                 entry.results.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
-                if entry.results.iter().flatten().all(|&slot| sums[slot].is_zero()) {
+                let is_idle = entry.results.iter().flatten().all(|&slot| sums[slot].is_zero());
+                if is_idle && !matches!(entry.rule, Rule::Collective(_)) {
                     continue;
                 }
                 let _site = entry.backward_site().enter();
@@ -169,7 +172,7 @@ impl Tape {
             Rule::Primitive(primitive, primals) => {
                 rules::vjp(primitive, primals, listed(results.iter().map(|&slot| take(sums, slot))))
             }
-            Rule::Pullback(pullback) => {
+            Rule::Pullback(pullback) | Rule::Collective(pullback) => {
                 let cotangents = take_all(sums, results);
                 whole(pullback.pull_back(cotangents, &mut |at| take(sums, operands[at])))
             }

@@ -7,7 +7,7 @@ use super::backward::{Entry, Rule, Slots, Tape};
 use crate::error::Site;
 use crate::ir::Type;
 use crate::rules::{Flags, Primals};
-use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Reversed, Tensor, Tensors, bind_all, lock};
+use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Reversed, Takes, Tensor, Tensors, bind_all, lock};
 
 struct Grad(Mutex<Tape>);
 
@@ -55,6 +55,10 @@ impl Interpreter for Grad {
         "grad"
     }
 
+    fn takes(&self, op: &Op) -> Takes {
+        if op.effects().is_collective() { Takes::Yes } else { Takes::No }
+    }
+
     fn process(&self, level: &Arc<Level>, op: &Op, mut args: Tensors) -> Tensors {
         let (mut operands, mut tracked) = (Slots::new(), Flags::new());
         for arg in &mut args {
@@ -79,7 +83,8 @@ impl Interpreter for Grad {
                 }
                 let Reversed { mut results, tracked, pullback } =
                     operation.clone().vjp(args.into_vec(), tracked.into_vec());
-                self.record(level, Rule::Pullback(pullback), operands, &mut results, |at| tracked[at]);
+                let rule = if op.effects().is_collective() { Rule::Collective } else { Rule::Pullback };
+                self.record(level, rule(pullback), operands, &mut results, |at| tracked[at]);
                 results.into()
             }
         }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::Flat;
+use super::deferred::deferring_collectives;
 use super::trace::{Purpose, trace_with_level};
 use crate::graph::Graph;
 use crate::rules::{self, Flags, Primals, Tangents};
-use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Tensor, Tensors, bind_all, types_of};
+use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Takes, Tensor, Tensors, bind_all, types_of};
 
 struct Jvp {
     /// Under `linearize`, the trace that records the tangents and must not get hold of a primal.
@@ -62,6 +63,10 @@ impl Interpreter for Jvp {
         "jvp"
     }
 
+    fn takes(&self, op: &Op) -> Takes {
+        if op.effects().is_collective() { Takes::Yes } else { Takes::No }
+    }
+
     fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {
         let (primals, tangents): (Tensors, Tangents) = args.into_iter().map(|arg| split(level, arg)).unzip();
         let (results, tangents): (Tensors, Tangents) = match &op.0 {
@@ -73,6 +78,13 @@ impl Interpreter for Jvp {
                 let results = bind_all(op, primals);
                 kept.keep(&results);
                 (results, rules::jvp(primitive, &kept, tangents))
+            }
+            OpKind::HigherOrder(operation)
+                if let Some(trace) = self.tangent_trace.as_ref().filter(|_| op.effects().is_collective()) =>
+            {
+                let rule = || operation.clone().jvp(primals.to_vec(), tangents.into_vec());
+                let (_, tangents) = deferring_collectives(trace, rule);
+                (bind_all(op, primals), tangents.into())
             }
             OpKind::HigherOrder(operation) => {
                 let (results, tangents) = operation.clone().jvp(primals.to_vec(), tangents.into_vec());

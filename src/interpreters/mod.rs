@@ -4,6 +4,7 @@
 
 mod backward;
 mod backward_hooks;
+mod deferred;
 mod functionalize;
 mod grad;
 mod guard;

@@ -135,7 +135,7 @@ impl Interpreter for Vmap {
     }
 
     fn takes(&self, op: &Op) -> Takes {
-        if op.effects().contains(Effects::DRAWS) { Takes::Yes } else { Takes::No }
+        if op.effects().intersects(Effects::DRAWS | Effects::SENDS_DERIVATIVES) { Takes::Yes } else { Takes::No }
     }
 
     fn process(&self, level: &Arc<Level>, op: &Op, mut args: Tensors) -> Tensors {

@@ -84,7 +84,7 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
 pub(crate) type TakeSum<'a> = &'a mut dyn FnMut(usize) -> Option<Tensor>;
 
 pub(crate) trait PullBack: Send + Sync {
-    /// Takes the cotangents of the results, of which at least one is present, to those of the operands.
+    /// Takes the cotangents of the results to those of the operands. One is present, unless it is a collective.
     ///
     /// What it gives to an operand includes the sum that it took. So it can add to a few entries in place,
     /// where a cotangent of its own would be as large as the operand.

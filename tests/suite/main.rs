@@ -4,6 +4,7 @@ mod absence;
 mod arrays;
 mod causes;
 mod check;
+mod collectives;
 mod common;
 mod complex;
 mod control_flow;

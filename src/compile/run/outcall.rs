@@ -9,7 +9,7 @@ use crate::compile::plan::{Buffers, Outcall, Work};
 use crate::cpu::{self, Array};
 use crate::error::{Error, Result, Site};
 use crate::ir::Effects;
-use crate::tensor::{Tensor, bind_all};
+use crate::tensor::{OpKind, Tensor, bind_all};
 
 /// Why a run gave no results.
 pub enum Stop {
@@ -44,8 +44,16 @@ impl Outcall {
             }
             Work::Effect(op) => {
                 let call = || {
-                    let operands = operands.iter().map(|operand| operand.copied().map(Tensor::from_array));
-                    let results = bind_all(op, operands.collect::<Result<_>>()?);
+                    let results = match &op.0 {
+                        // It keeps nothing that it is lent.
+                        OpKind::HigherOrder(collective) if op.effects().is_collective() => {
+                            collective.evaluate(operands.iter().cloned().map(Tensor::from_array).collect()).into()
+                        }
+                        _ => {
+                            let operands = operands.iter().map(|operand| operand.copied().map(Tensor::from_array));
+                            bind_all(op, operands.collect::<Result<_>>()?)
+                        }
+                    };
                     results.iter().map(|result| result.data().map(Cow::into_owned)).collect()
                 };
                 if op.effects().contains(Effects::ORDERED) { journal.recall(fits, call)? } else { call()? }

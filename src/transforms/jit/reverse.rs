@@ -92,7 +92,10 @@ impl Reverse {
     fn way_back(&self, given: &[bool], as_values: bool) -> WayBack {
         let backward = &self.backward;
         let (residuals, cotangents) = backward.inputs.split_at(backward.inputs.len() - given.len());
-        let varies = backward.dependents_of(chosen(cotangents.iter().copied(), given));
+        // Other processes may have been given what this one was not.
+        let collectives = backward.nodes.iter().filter(|node| node.op.effects().is_collective());
+        let received = collectives.flat_map(|node| node.results.iter().copied());
+        let varies = backward.dependents_of(chosen(cotangents.iter().copied(), given).chain(received));
         let is_of_any = backward.dependents_of(cotangents.iter().copied());
         let is_given_to: Vec<_> = backward.outputs.iter().map(|&var| varies[var] || !is_of_any[var]).collect();
         let types = |vars: &[Var]| vars.iter().map(|&var| backward.types[var].clone()).collect::<Vec<Type>>();
