@@ -7,7 +7,7 @@ use crate::tensor::Tensor;
 use crate::tree::Tree;
 
 /// Adam: p ← p - rate · (m / (√v + ε) + decay · p), where m and v are running means of the gradient and of its square,
-/// corrected for their start at 0. With a decay it is PyTorch's `AdamW`. For a complex entry, the square is |g|².
+/// corrected for their start at 0. With a decay it is PyTorch's `AdamW`.
 ///
 /// A step can be differentiated, also where a gradient has been 0 throughout.
 ///
@@ -78,8 +78,9 @@ impl Adam {
         let [mean_weight, square_weight] = self.betas.map(|beta| 1.0 - Tensor::scalar(beta).pow(&new.steps));
         let mut moved = Vec::new();
         for (at, (leaf, slope)) in pairs.into_iter().enumerate() {
+            require!(leaf.dtype().is_float(), DType, "step: Adam takes real parameters, not {}", leaf.ty());
             let like_leaf = |scalar: &Tensor| scalar.to_dtype(leaf.dtype());
-            let square = of_square * &old.squares[at] + (1.0 - of_square) * (&slope * slope.conj());
+            let square = of_square * &old.squares[at] + (1.0 - of_square) * slope.square();
             let mean = of_mean * &old.means[at] + (1.0 - of_mean) * slope;
             // The root's infinite slope at 0 would meet a mean of 0.
             let spread = square.equal(0.0).if_else(0.0, (&square / like_leaf(&square_weight)).sqrt());
