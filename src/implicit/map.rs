@@ -8,7 +8,8 @@ use crate::transforms::{Call1, vmap};
 pub(super) type Operator<'a> = &'a dyn Fn(&Tensor) -> Tensor;
 
 /// The matrix of a linear system, as a function of vectors: ∂F/∂x, the operator of `solve`, or the transpose of
-/// either. The unknowns are in one vector, as [`Tree::ravel`](crate::Tree::ravel) lays them out.
+/// either. The unknowns are in one vector, as [`Tree::ravel`](crate::Tree::ravel) lays them out. A complex
+/// leaf counts as two real ones: its real and its imaginary part.
 ///
 /// It is made of ordinary operations, so it can be mapped, traced and differentiated. See [`Custom`](super::Custom).
 #[derive(Clone, Copy)]

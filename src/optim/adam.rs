@@ -77,17 +77,27 @@ impl Adam {
         let mut new = AdamState { steps: &old.steps + 1, means: vec![], squares: vec![] };
         let [mean_weight, square_weight] = self.betas.map(|beta| 1.0 - Tensor::scalar(beta).pow(&new.steps));
         let mut moved = Vec::new();
-        for (at, (leaf, slope)) in pairs.into_iter().enumerate() {
-            require!(leaf.dtype().is_float(), DType, "step: Adam takes real parameters, not {}", leaf.ty());
+        let advance = |[leaf, slope, mean, square]: [Tensor; 4]| {
             let like_leaf = |scalar: &Tensor| scalar.to_dtype(leaf.dtype());
-            let square = of_square * &old.squares[at] + (1.0 - of_square) * slope.square();
-            let mean = of_mean * &old.means[at] + (1.0 - of_mean) * slope;
+            let square = of_square * square + (1.0 - of_square) * slope.square();
+            let mean = of_mean * mean + (1.0 - of_mean) * slope;
             // The root's infinite slope at 0 would meet a mean of 0.
             let spread = square.equal(0.0).if_else(0.0, (&square / like_leaf(&square_weight)).sqrt());
             let direction = &mean / like_leaf(&mean_weight) / (spread + self.epsilon);
             let direction =
                 self.weight_decay.iter().fold(direction, |direction, decay| direction + like_leaf(decay) * &leaf);
-            moved.push(&leaf - like_leaf(&self.rate) * direction);
+            [&leaf - like_leaf(&self.rate) * direction, mean, square]
+        };
+        for (at, (leaf, slope)) in pairs.into_iter().enumerate() {
+            let whole = [leaf, slope, old.means[at].clone(), old.squares[at].clone()];
+            // Each part of a complex number is a parameter of its own.
+            let [leaf, mean, square] = if whole[0].dtype().is_complex() {
+                let [re, im] = [Tensor::real, Tensor::imag].map(|part| advance(whole.each_ref().map(part)));
+                [0, 1, 2].map(|at| Tensor::complex(&re[at], &im[at]))
+            } else {
+                advance(whole)
+            };
+            moved.push(leaf);
             new.means.push(mean);
             new.squares.push(square);
         }

@@ -53,7 +53,7 @@ impl Tensor {
     pub fn solve_tridiagonal(lower: &Self, diagonal: &Self, upper: &Self, rhs: &Self) -> Self {
         let all = [lower, diagonal, upper, rhs];
         operation("solve_tridiagonal", &all, || {
-            let is_alike = all.iter().all(|x| x.dtype() == rhs.dtype()) && rhs.dtype().is_float();
+            let is_alike = all.iter().all(|x| x.dtype() == rhs.dtype()) && rhs.dtype().is_differentiable();
             require!(is_alike, DType, "it takes floats of one dtype; convert with `to_dtype`");
             require!(all.iter().all(|x| x.ndim() > 0), Shape, "it takes no scalar; make a constant band with `full`");
             let columns = if rhs.ndim() == 1 { rhs.unsqueeze(1) } else { rhs.clone() };

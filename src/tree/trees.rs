@@ -52,7 +52,8 @@ pub trait TreeExt: Tree {
         with_leaves(self, leaves)
     }
 
-    /// The sum of the products of all trainable elements. Leaves of different dtypes meet in `f64`.
+    /// The sum of the products of all trainable elements. Leaves of different dtypes meet in `f64`. Complex
+    /// elements of `self` are conjugated.
     ///
     /// # Panics
     /// If the two differ in structure, shapes or dtypes.

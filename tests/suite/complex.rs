@@ -8,6 +8,7 @@ use std::path::Path;
 use gradstack::implicit::{self, Gmres};
 use gradstack::modes::{NanCheck, with_mode};
 use gradstack::num_complex::{Complex32, Complex64, c32, c64};
+use gradstack::optim::{Adam, Optimizer};
 use gradstack::prelude::*;
 use gradstack::random::Key;
 use gradstack::{Context, Element, ErrorKind, Fft, FftNorm, Graph, Result, Setup, callback, check, io, lift, ndarray};
@@ -424,8 +425,17 @@ fn kept_factors_and_matrix_free_solvers_conjugate_where_they_must() -> Result<()
     assert_near(&gram.matmul(&b.cholesky_solve(&gram.cholesky_ex().0)), &b);
     assert_eq!(tensor![[c64(1.0, 0.0), 2.0 * I], [-2.0 * I, c64(1.0, 0.0)]].cholesky_ex().1.item::<i64>(), 2);
     assert_near(&implicit::Cg::default().solve(|x: &Tensor| gram.matmul(x), &b), &gram.solve(&b));
+    let banded = a.diagonal().diag() + b.narrow(0, 1, 2).diag_embed_at(-1, 0, 1);
+    assert_near(&banded.matmul(&Tensor::solve_tridiagonal(&b, &a.diagonal(), &b.zeros_like(), &b)), &b);
     assert_near(&a.cov(1).diagonal(), &a.var_dim(1, 1).to_dtype(DType::C128));
     check(|a: &Tensor| a.lu_factor().0).order(1).without_vmap().call(&a)
+}
+
+#[test]
+fn adam_moves_each_part_as_a_parameter() {
+    let (z, slope, adam) = (random(17, &[3]), random(18, &[3]), Adam::new(0.1));
+    let moved = |x: &Tensor, slope: &Tensor| adam.step(x, slope, &adam.init(x)).0;
+    assert_eq!(moved(&z, &slope), Tensor::complex(&moved(&z.real(), &slope.real()), &moved(&z.imag(), &slope.imag())));
 }
 
 #[test]
