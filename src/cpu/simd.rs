@@ -40,7 +40,9 @@ thread_local!(static CHOSEN: std::cell::Cell<Option<Arch>> = const { std::cell::
 pub(super) fn on_each_instruction_set(mut test: impl FnMut(&str)) {
     #[cfg(target_arch = "x86_64")]
     let sets = [("AVX2", pulp::x86::V3::try_new().map(Arch::V3)), ("AVX-512", pulp::x86::V4::try_new().map(Arch::V4))];
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    let sets = [("NEON", pulp::aarch64::Neon::try_new().map(Arch::Neon))];
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let sets = [("native", Some(Arch::new()))];
     for (name, set) in sets.into_iter().chain([("baseline", Some(Arch::Scalar))]) {
         if set.is_some() {

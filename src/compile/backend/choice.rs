@@ -3,15 +3,14 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-#[cfg(target_arch = "x86_64")]
-use super::{emit::Isa, x86};
+use super::emit::{Isa, Pages};
 use crate::compile::target::Target;
 use crate::error::{Result, error};
 
 /// A way to run the fused kernels of [`jit`](crate::jit).
 ///
 /// The default is the first that is [available](Self::available), unless the environment variable
-/// `GRADSTACK_BACKEND` names another: `avx512`, `avx2` or `interpreter`.
+/// `GRADSTACK_BACKEND` names another: `avx512`, `avx2`, `neon` or `interpreter`.
 ///
 /// ```
 /// use gradstack::{Backend, prelude::*};
@@ -29,9 +28,11 @@ pub enum Backend {
     Avx2,
     /// An interpreter over tiles of elements. It runs anywhere, and needs no executable memory.
     Interpreter,
+    /// Machine code for 64-bit ARM.
+    Neon,
 }
 
-const ALL: [Backend; 3] = [Backend::Avx512, Backend::Avx2, Backend::Interpreter];
+const ALL: [Backend; 4] = [Backend::Avx512, Backend::Avx2, Backend::Neon, Backend::Interpreter];
 
 impl Backend {
     /// The back ends that this machine can run, the fastest first.
@@ -41,32 +42,32 @@ impl Backend {
         &AVAILABLE
     }
 
-    #[cfg(target_arch = "x86_64")]
     fn works(self) -> bool {
-        let has_avx2 = || pulp::x86::V3::try_new().is_some() && x86::can_execute();
-        match self {
-            Self::Avx512 => has_avx2() && pulp::x86::V4::try_new().is_some(),
-            Self::Avx2 => has_avx2(),
-            Self::Interpreter => true,
-        }
+        let can_execute = |mut isa: Box<dyn Isa>| Pages::new(&isa.finish().code).is_some();
+        self == Self::Interpreter || self.assembler().is_some_and(can_execute)
     }
 
-    #[cfg(not(target_arch = "x86_64"))]
-    fn works(self) -> bool {
-        self == Self::Interpreter
-    }
-
-    /// The interpreter's tiles are scheduled as vectors of the narrowest kind.
+    /// The interpreter's tiles are scheduled as vectors of AVX2.
     pub(crate) fn target(self) -> Target {
-        let (vector_bytes, registers) = if self == Self::Avx512 { (64, 32) } else { (32, 16) };
+        let (vector_bytes, registers) = match self {
+            Self::Avx512 => (64, 32),
+            Self::Avx2 | Self::Interpreter => (32, 16),
+            Self::Neon => (16, 32),
+        };
         Target { vector_bytes, registers, emits_products: self != Self::Interpreter }
     }
 
-    #[cfg(target_arch = "x86_64")]
+    /// An assembler for its instructions, if this processor has them.
     pub(super) fn assembler(self) -> Option<Box<dyn Isa>> {
         match self {
-            Self::Avx512 | Self::Avx2 => Some(Box::new(x86::Assembler::new(self == Self::Avx512))),
-            Self::Interpreter => None,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 if pulp::x86::V4::is_available() => Some(Box::new(super::x86::Assembler::new(true))),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 if pulp::x86::V3::is_available() => Some(Box::new(super::x86::Assembler::new(false))),
+            // The code takes a word to have 64 bits, and its first byte to be the lowest.
+            #[cfg(all(target_arch = "aarch64", target_pointer_width = "64", target_endian = "little"))]
+            Self::Neon if pulp::aarch64::Neon::is_available() => Some(Box::new(super::aarch64::Assembler::new())),
+            _ => None,
         }
     }
 
@@ -83,7 +84,7 @@ impl Backend {
 
     fn named(name: &str) -> Result<Self> {
         let found = ALL.into_iter().find(|backend| backend.to_string().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| error!(Value, "GRADSTACK_BACKEND is {name:?}; set it to avx512, avx2 or interpreter"))
+        found.ok_or_else(|| error!(Value, "GRADSTACK_BACKEND is {name:?}; set it to avx512, avx2, neon or interpreter"))
     }
 }
 
@@ -93,6 +94,7 @@ impl fmt::Display for Backend {
         f.write_str(match self {
             Self::Avx512 => "avx512",
             Self::Avx2 => "avx2",
+            Self::Neon => "neon",
             Self::Interpreter => "interpreter",
         })
     }

@@ -2,12 +2,17 @@
 
 #![allow(unsafe_code)]
 
+// Its tests need no ARM processor.
+#[cfg(any(target_arch = "aarch64", test))]
+mod aarch64;
 mod choice;
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(any(target_arch = "aarch64", target_arch = "x86_64")), allow(dead_code, unused_imports))]
 mod emit;
 mod interpret;
 mod routine;
 mod script;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

@@ -6,7 +6,6 @@ use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 
 use super::choice::Backend;
-#[cfg(target_arch = "x86_64")]
 use super::emit::{Entry, Unit, emit};
 use super::interpret::Interpreted;
 use super::script::Script;
@@ -15,7 +14,6 @@ use crate::cpu::Address;
 
 pub struct Routine {
     pub nest: Arc<Nest>,
-    #[cfg(target_arch = "x86_64")]
     emitted: OnceLock<Entry>,
     interpreted: OnceLock<Interpreted>,
 }
@@ -23,7 +21,6 @@ pub struct Routine {
 /// A script, if it could be emitted. Otherwise the plan takes its steps itself.
 pub struct Native {
     script: Script,
-    #[cfg(target_arch = "x86_64")]
     emitted: OnceLock<Entry>,
 }
 
@@ -34,12 +31,7 @@ pub struct Library(FxHashMap<Arc<Nest>, Arc<Routine>>);
 impl Library {
     pub fn routine(&mut self, nest: Nest) -> Arc<Routine> {
         let new = |nest: &Arc<Nest>| {
-            Arc::new(Routine {
-                nest: nest.clone(),
-                #[cfg(target_arch = "x86_64")]
-                emitted: OnceLock::new(),
-                interpreted: OnceLock::new(),
-            })
+            Arc::new(Routine { nest: nest.clone(), emitted: OnceLock::new(), interpreted: OnceLock::new() })
         };
         self.0.entry(Arc::new(nest)).or_insert_with_key(new).clone()
     }
@@ -48,7 +40,6 @@ impl Library {
 impl Backend {
     /// Emits code for these, each of which comes once, and tells which back end they got. One whose addresses
     /// do not fit an instruction is interpreted, as all are if executable memory is refused.
-    #[cfg(target_arch = "x86_64")]
     pub(crate) fn emit(self, routines: &[&Routine], natives: &[&Native]) -> Self {
         let Some(mut isa) = self.assembler() else { return Self::Interpreter };
         let nests = routines.iter().map(|routine| (Unit::Nest(&routine.nest), &routine.emitted));
@@ -60,11 +51,6 @@ impl Backend {
         }
         self
     }
-
-    #[cfg(not(target_arch = "x86_64"))]
-    pub(crate) fn emit(self, _: &[&Routine], _: &[&Native]) -> Self {
-        Self::Interpreter
-    }
 }
 
 impl Routine {
@@ -75,7 +61,6 @@ impl Routine {
     /// Nothing else uses what the nest writes, or writes what it reads.
     #[inline]
     pub unsafe fn run(&self, pointers: impl Iterator<Item = *mut u8>) -> bool {
-        #[cfg(target_arch = "x86_64")]
         if let Some(entry) = self.emitted.get() {
             // SAFETY: the caller vouches for it.
             return unsafe { entry.run(pointers, |_| {}) };
@@ -88,11 +73,7 @@ impl Routine {
 
 impl Native {
     pub fn new(script: Script) -> Self {
-        Self {
-            script,
-            #[cfg(target_arch = "x86_64")]
-            emitted: OnceLock::new(),
-        }
+        Self { script, emitted: OnceLock::new() }
     }
 
     /// As `Routine::run`, unless it was not emitted. It leaves the addresses as its moves do.
@@ -101,18 +82,14 @@ impl Native {
     /// As for `Routine::run`, for each of its nests at the addresses that it then has.
     #[inline]
     pub unsafe fn run(&self, addresses: &mut SecondaryMap<BufferId, Address<u8>>) -> Option<bool> {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(entry) = self.emitted.get() {
-            let (buffers, addresses) = (&self.script.buffers, std::cell::RefCell::new(addresses));
-            let before = buffers.iter().map(|&buffer| addresses.borrow()[buffer].get());
-            let keep = |after: &[*mut u8]| {
-                let mut addresses = addresses.borrow_mut();
-                buffers.iter().zip(after).for_each(|(&buffer, &address)| addresses[buffer] = Address::new(address));
-            };
-            // SAFETY: the caller vouches for it.
-            return Some(unsafe { entry.run(before, keep) });
-        }
-        let _ = (&self.script, addresses);
-        None
+        let entry = self.emitted.get()?;
+        let (buffers, addresses) = (&self.script.buffers, std::cell::RefCell::new(addresses));
+        let before = buffers.iter().map(|&buffer| addresses.borrow()[buffer].get());
+        let keep = |after: &[*mut u8]| {
+            let mut addresses = addresses.borrow_mut();
+            buffers.iter().zip(after).for_each(|(&buffer, &address)| addresses[buffer] = Address::new(address));
+        };
+        // SAFETY: the caller vouches for it.
+        Some(unsafe { entry.run(before, keep) })
     }
 }

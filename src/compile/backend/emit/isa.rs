@@ -1,5 +1,10 @@
 //! What the emitter needs of an instruction set. Loop nests and register allocation are the same for all.
 
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
 use crate::compile::kernel::Opcode;
 use crate::compile::program::Fold;
 use crate::compile::schedule::{Element, Indexing};
@@ -69,20 +74,46 @@ pub type Counter = Option<usize>;
 #[must_use]
 pub struct Pending(pub usize);
 
-/// The code of all the entries of an executable, and what it refers to.
-pub struct Assembled {
-    pub code: Vec<u8>,
-    pub constants: Vec<Line>,
+/// What code refers to.
+#[derive(Default)]
+pub struct Pool {
+    pub constants: IndexSet<Line, FxBuildHasher>,
     /// The code holds their addresses.
-    pub callees: Vec<std::sync::Arc<cpu::Kernel>>,
+    pub callees: Vec<Arc<cpu::Kernel>>,
 }
 
-/// An assembler. An entry is `extern "C" fn(workspace, constants) -> u32`, which gives 0 unless it was stopped.
+impl Pool {
+    /// A vector with these bits in each lane.
+    pub fn constant(&mut self, is_wide: bool, bits: &dyn Fn(usize) -> u64) -> Address {
+        let word = |at: usize| if is_wide { bits(at) } else { bits(2 * at) & 0xFFFF_FFFF | bits(2 * at + 1) << 32 };
+        Address::Constant(self.constants.insert_full(Line(std::array::from_fn(word))).0)
+    }
+
+    /// Gives the address at which the kernel stays.
+    pub fn callee(&mut self, kernel: cpu::Kernel) -> usize {
+        let kernel = Arc::new(kernel);
+        let address = Arc::as_ptr(&kernel) as usize;
+        self.callees.push(kernel);
+        address
+    }
+}
+
+/// The code of all the entries of an executable.
+pub struct Assembled {
+    pub code: Vec<u8>,
+    pub pool: Pool,
+}
+
+/// An assembler. An entry is a function of the workspace and the constants, which gives 0 unless it was stopped.
 pub trait Isa {
     fn vector_bytes(&self) -> usize;
     /// How many vector registers, from 0 on, may be allocated.
     fn registers(&self) -> usize;
     fn lane_bytes(&self) -> usize;
+    /// If not, only `copy` is given an operand in memory.
+    fn has_memory_operands(&self) -> bool;
+    /// If not, a multiply-add always overwrites its addend.
+    fn can_overwrite_factor(&self) -> bool;
 
     fn lanes(&self) -> usize {
         self.vector_bytes() / self.lane_bytes()

@@ -3,15 +3,18 @@
 mod block;
 mod isa;
 mod nest;
+pub mod outcall;
+mod pages;
 mod registers;
 mod script;
 
-pub use isa::{Address, Assembled, Counter, Isa, LINE, Line, Operand, Overwritten, Pending, RESERVED, Span, Vector};
+pub use isa::{
+    Address, Assembled, Counter, Isa, LINE, Line, Operand, Overwritten, Pending, Pool, RESERVED, Span, Vector, WORD,
+};
+pub use pages::Pages;
 
 use std::cell::RefCell;
 use std::sync::Arc;
-
-use memmap2::{Mmap, MmapMut};
 
 use super::script::Script;
 use crate::compile::schedule::Nest;
@@ -19,6 +22,13 @@ use crate::cpu;
 use isa::word;
 
 thread_local!(static WORKSPACE: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) });
+
+/// On x86-64 an entry follows the System V convention on every system. Around a call on Windows, Rust saves the
+/// registers that only Windows expects to be kept: `rsi`, `rdi` and `xmm6` to `xmm15`.
+#[cfg(target_arch = "x86_64")]
+type Code = unsafe extern "sysv64" fn(*mut Line, *const Line) -> u32;
+#[cfg(not(target_arch = "x86_64"))]
+type Code = unsafe extern "C" fn(*mut Line, *const Line) -> u32;
 
 /// What becomes one entry.
 #[derive(Clone, Copy)]
@@ -30,8 +40,7 @@ pub enum Unit<'a> {
 }
 
 struct Module {
-    /// Readable and executable, and never writable again.
-    pages: Mmap,
+    pages: Pages,
     constants: Vec<Line>,
     _callees: Vec<Arc<cpu::Kernel>>,
 }
@@ -40,12 +49,6 @@ pub struct Entry {
     module: Arc<Module>,
     position: usize,
     workspace_lines: usize,
-}
-
-pub fn executable(code: &[u8]) -> Option<Mmap> {
-    let mut pages = MmapMut::map_anon(code.len()).ok()?;
-    pages.copy_from_slice(code);
-    pages.make_exec().ok()
 }
 
 /// An entry for each unit that has an encoding, unless executable memory is refused.
@@ -63,8 +66,9 @@ pub fn emit(isa: &mut dyn Isa, units: &[Unit]) -> Option<Vec<Option<Entry>>> {
     };
     let entries: Vec<_> = units.iter().map(&mut emit_unit).collect();
     debug_assert!(!cfg!(test) || entries.iter().all(Option::is_some), "no test has addresses that are too far apart");
-    let Assembled { code, constants, callees } = isa.finish();
-    let module = Arc::new(Module { pages: executable(&code)?, constants, _callees: callees });
+    let Assembled { code, pool: Pool { constants, callees } } = isa.finish();
+    let constants = constants.into_iter().collect();
+    let module = Arc::new(Module { pages: Pages::new(&code)?, constants, _callees: callees });
     let entry = |(position, end): (usize, usize)| Entry {
         module: module.clone(),
         position,
@@ -81,10 +85,6 @@ impl Entry {
     /// uses what it writes, or writes what it reads.
     #[inline]
     pub unsafe fn run(&self, addresses: impl Iterator<Item = *mut u8>, after: impl FnOnce(&[*mut u8])) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        type Code = unsafe extern "sysv64" fn(*mut Line, *const Line) -> u32;
-        #[cfg(not(target_arch = "x86_64"))]
-        type Code = unsafe extern "C" fn(*mut Line, *const Line) -> u32;
         WORKSPACE.with_borrow_mut(|lines| {
             if lines.len() < self.workspace_lines {
                 lines.resize(self.workspace_lines, Line::default());
@@ -95,7 +95,7 @@ impl Entry {
             unsafe {
                 let words = start.byte_add(RESERVED).cast::<*mut u8>();
                 let count = addresses.enumerate().map(|(at, address)| words.add(at).write(address)).count();
-                let code = std::mem::transmute::<*const u8, Code>(self.module.pages.as_ptr().add(self.position));
+                let code = std::mem::transmute::<*const u8, Code>(self.module.pages.enter(self.position));
                 let has_ended = code(start, self.module.constants.as_ptr()) == 0;
                 after(std::slice::from_raw_parts(words, count));
                 has_ended

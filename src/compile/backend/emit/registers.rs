@@ -153,7 +153,8 @@ impl Allocator<'_> {
     /// Picks the form that overwrites an argument which is not needed again.
     fn mul_add(&mut self, result: Value, a: Value, b: Value, c: Value) {
         let (a, b) = if self.is_spent(b) { (b, a) } else { (a, b) };
-        let (form, overwritten, (first, second)) = if result == c || self.is_spent(c) || !self.is_spent(a) {
+        let has_spent_factor = self.is_spent(a) && self.isa.can_overwrite_factor();
+        let (form, overwritten, (first, second)) = if result == c || self.is_spent(c) || !has_spent_factor {
             (Overwritten::Addend, c, self.memory_last(a, b))
         } else if self.memory_last(b, c).1 == c {
             (Overwritten::FactorThenAddend, a, (b, c))
@@ -188,7 +189,8 @@ impl Allocator<'_> {
     fn operand(&mut self, value: Value) -> Operand {
         match self.values[value] {
             State { register: None, source: Source::Memory(address), .. }
-                if self.later_use(value) > self.now + SOON || self.free_register().is_none() =>
+                if self.isa.has_memory_operands()
+                    && (self.later_use(value) > self.now + SOON || self.free_register().is_none()) =>
             {
                 Operand::Memory(address)
             }

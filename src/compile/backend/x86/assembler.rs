@@ -1,16 +1,13 @@
 //! The code so far, the general registers, and the calling conventions.
 
-use std::sync::Arc;
-
 use iced_x86::Register::{
     self, EAX, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, XMM0, YMM0, ZMM0,
 };
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand};
-use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
 
 use super::codes::{self, Codes};
-use crate::compile::backend::emit::{Address, Assembled, LINE, Line, Pending, RESERVED, Vector};
+use crate::compile::backend::emit::outcall::{self, ARGUMENTS, CALLEE, LANE_COUNT, RESULT};
+use crate::compile::backend::emit::{Address, Assembled, LINE, Pending, Pool, RESERVED, Vector};
 use crate::cpu;
 
 const WORKSPACE: Register = RDI;
@@ -34,14 +31,9 @@ pub const REMEMBERED_MASKS: usize = 6;
 /// small make instructions short.
 pub const INDICES: usize = 0;
 pub const LANES: usize = LINE;
-/// For a call of an eager kernel: its two arguments, its result, its address and its lane count.
-const ARGUMENTS: [usize; 2] = [2 * LINE, 3 * LINE];
-const RESULT: usize = 4 * LINE;
-const CALLEE: usize = 5 * LINE;
-const LANE_COUNT: usize = CALLEE + 8;
 /// The vector registers, during a call.
 const SAVED: usize = 6 * LINE;
-const _: () = assert!(SAVED + 32 * LINE <= RESERVED);
+const _: () = assert!(LANES < ARGUMENTS[0] && LANE_COUNT < SAVED && SAVED + 32 * LINE <= RESERVED);
 
 pub struct Assembler {
     encoder: Encoder,
@@ -55,8 +47,7 @@ pub struct Assembler {
     /// For each mask register from `k2` on, a vector register that holds the same mask, and the next to reuse.
     pub masks: [Option<Vector>; REMEMBERED_MASKS],
     pub next_mask: usize,
-    constants: IndexSet<Line, FxBuildHasher>,
-    callees: Vec<Arc<cpu::Kernel>>,
+    pool: Pool,
     /// Code that all entries share: the way out, and the call of an eager kernel.
     exit: usize,
     call: usize,
@@ -81,8 +72,7 @@ impl Assembler {
             pointers: RESERVED,
             masks: [None; REMEMBERED_MASKS],
             next_mask: 0,
-            constants: IndexSet::default(),
-            callees: vec![],
+            pool: Pool::default(),
             exit: 0,
             call: 0,
         };
@@ -106,8 +96,7 @@ impl Assembler {
     }
 
     pub fn assembled(&mut self) -> Assembled {
-        let (constants, callees) = (self.constants.drain(..).collect(), std::mem::take(&mut self.callees));
-        Assembled { code: self.encoder.take_buffer(), constants, callees }
+        Assembled { code: self.encoder.take_buffer(), pool: std::mem::take(&mut self.pool) }
     }
 
     /// The register that sequences of instructions may use for themselves. It is the last, and never allocated.
@@ -231,11 +220,7 @@ impl Assembler {
     }
 
     pub fn intern(&mut self, bits: &dyn Fn(usize) -> u64) -> Address {
-        let word = |at: usize| {
-            if self.is_wide { bits(at) } else { bits(2 * at) & 0xFFFF_FFFF | bits(2 * at + 1) << 32 }
-        };
-        let line = Line(std::array::from_fn(word));
-        Address::Constant(self.constants.insert_full(line).0)
+        self.pool.constant(self.is_wide, bits)
     }
 
     pub fn spill(&mut self, offset: usize, from: Vector) {
@@ -247,27 +232,20 @@ impl Assembler {
     }
 
     pub fn call_eager(&mut self, kernel: cpu::Kernel, to: Vector, args: [Vector; 2], count: usize) {
-        let kernel = Arc::new(kernel);
+        let callee = self.pool.callee(kernel);
         ARGUMENTS.into_iter().zip(args).for_each(|(offset, arg)| self.spill(offset, arg));
-        self.put(Instruction::with2(Code::Mov_r64_imm64, R11, Arc::as_ptr(&kernel) as u64));
+        self.put(Instruction::with2(Code::Mov_r64_imm64, R11, callee as u64));
         self.put(Instruction::with2(Code::Mov_rm64_r64, slot(CALLEE), R11));
         self.put(Instruction::with2(Code::Mov_rm64_imm32, slot(LANE_COUNT), count as i32));
         self.jump(Code::Call_rel32_64, self.call);
         self.forget_masks();
         self.reload(to, RESULT);
-        self.callees.push(kernel);
     }
 }
 
-/// Runs the eager kernel that emitted code has asked for in its workspace.
-///
 /// # Safety
-/// The workspace holds the address of a living kernel, and as many lanes of its arguments as it says.
-unsafe extern "sysv64" fn call_eager_kernel(start: *mut u8) {
+/// As for `outcall::run`.
+unsafe extern "sysv64" fn call_eager_kernel(workspace: *mut u8) {
     // SAFETY: the caller vouches for it.
-    unsafe {
-        let kernel = **start.add(CALLEE).cast::<*const cpu::Kernel>();
-        let [a, b] = ARGUMENTS.map(|offset| start.add(offset).cast_const());
-        kernel.run(*start.add(LANE_COUNT).cast(), start.add(RESULT), [a, b, b]);
-    }
+    unsafe { outcall::run(workspace) }
 }

@@ -24,6 +24,14 @@ impl Isa for Assembler {
         if self.is_wide { 8 } else { 4 }
     }
 
+    fn has_memory_operands(&self) -> bool {
+        true
+    }
+
+    fn can_overwrite_factor(&self) -> bool {
+        true
+    }
+
     fn enter(&mut self) -> usize {
         self.is_sound = true;
         let position = self.label();

@@ -7,12 +7,3 @@ mod memory;
 mod vectors;
 
 pub use assembler::Assembler;
-
-use std::sync::LazyLock;
-
-/// Whether the system lets this process make memory executable.
-pub fn can_execute() -> bool {
-    const RETURN: u8 = 0xC3;
-    static CAN: LazyLock<bool> = LazyLock::new(|| super::emit::executable(&[RETURN]).is_some());
-    *CAN
-}

@@ -1,0 +1,112 @@
+//! Executable memory, as each system wants it made. No thread can ever both write and execute it.
+
+#[cfg(all(target_arch = "aarch64", target_os = "macos"))]
+use apple::{Mapping, map};
+#[cfg(not(all(target_arch = "aarch64", target_os = "macos")))]
+use memmap2::Mmap as Mapping;
+
+pub struct Pages(Mapping);
+
+impl Pages {
+    /// A copy of the code, unless the system refuses to make one executable.
+    pub fn new(code: &[u8]) -> Option<Self> {
+        map(code).filter(|mapping| flush_instruction_cache(mapping)).map(Self)
+    }
+
+    /// The address of the code at this position, for the calling thread to run.
+    #[inline]
+    pub fn enter(&self, position: usize) -> *const u8 {
+        // Flushing leaves what another core has already fetched from an earlier owner of these addresses.
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a barrier changes neither registers nor memory.
+        unsafe {
+            std::arch::asm!("isb", options(nostack, preserves_flags));
+        }
+        self.0[position..].as_ptr()
+    }
+}
+
+#[cfg(not(all(target_arch = "aarch64", target_os = "macos")))]
+fn map(code: &[u8]) -> Option<Mapping> {
+    let mut pages = memmap2::MmapMut::map_anon(code.len()).ok()?;
+    pages.copy_from_slice(code);
+    pages.make_exec().ok()
+}
+
+/// Windows asks for this on every processor.
+#[cfg(windows)]
+fn flush_instruction_cache(code: &[u8]) -> bool {
+    use std::os::windows::raw::HANDLE;
+
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        safe fn GetCurrentProcess() -> HANDLE;
+        fn FlushInstructionCache(process: HANDLE, start: *const u8, length: usize) -> i32;
+    }
+    // SAFETY: the range is mapped in this process.
+    unsafe { FlushInstructionCache(GetCurrentProcess(), code.as_ptr(), code.len()) != 0 }
+}
+
+#[cfg(all(target_arch = "aarch64", any(target_os = "linux", target_os = "android", target_os = "macos")))]
+fn flush_instruction_cache(code: &[u8]) -> bool {
+    let range = code.as_ptr_range();
+    // SAFETY: the range is mapped.
+    unsafe { clear_cache::clear_cache(range.start, range.end) }
+}
+
+/// x86 keeps its caches coherent. Elsewhere no way is known, so the code must not run.
+#[cfg(not(any(
+    windows,
+    all(target_arch = "aarch64", any(target_os = "linux", target_os = "android", target_os = "macos"))
+)))]
+fn flush_instruction_cache(_: &[u8]) -> bool {
+    cfg!(target_arch = "x86_64")
+}
+
+/// On Apple's processors, generated code lies in pages mapped with `MAP_JIT`. Each thread has a switch, by which it
+/// can either write all those or execute them.
+#[cfg(all(target_arch = "aarch64", target_os = "macos"))]
+mod apple {
+    use std::ops::Deref;
+    use std::{ptr, slice};
+
+    use libc::{MAP_ANON, MAP_FAILED, MAP_JIT, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+
+    use crate::cpu::Address;
+
+    pub struct Mapping {
+        start: Address<u8>,
+        length: usize,
+    }
+
+    pub fn map(code: &[u8]) -> Option<Mapping> {
+        let (access, flags) = (PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANON | MAP_JIT);
+        // SAFETY: the pages are new, and as long as the code. Only the copy runs while the thread may not execute.
+        unsafe {
+            let start = libc::mmap(ptr::null_mut(), code.len(), access, flags, -1, 0);
+            if start == MAP_FAILED {
+                return None;
+            }
+            libc::pthread_jit_write_protect_np(0);
+            ptr::copy_nonoverlapping(code.as_ptr(), start.cast(), code.len());
+            libc::pthread_jit_write_protect_np(1);
+            Some(Mapping { start: Address::new(start.cast()), length: code.len() })
+        }
+    }
+
+    impl Deref for Mapping {
+        type Target = [u8];
+
+        fn deref(&self) -> &[u8] {
+            // SAFETY: the pages are readable, and nothing writes them again.
+            unsafe { slice::from_raw_parts(self.start.get(), self.length) }
+        }
+    }
+
+    impl Drop for Mapping {
+        fn drop(&mut self) {
+            // SAFETY: the pages are this value's own.
+            unsafe { libc::munmap(self.start.get().cast(), self.length) };
+        }
+    }
+}
