@@ -14,5 +14,6 @@ jobs:
           # Cargo cannot depend on a shallow clone by its git URL.
           fetch-depth: 0
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
-      - run: sudo apt-get update && sudo apt-get install --yes valgrind
+      - run: sudo apt-get update && sudo apt-get install --yes valgrind qemu-user gcc-aarch64-linux-gnu
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run

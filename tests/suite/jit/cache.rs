@@ -68,8 +68,10 @@ fn a_function_that_captures_a_transformed_tensor_has_no_plan() {
 
 /// Runs a test of this binary in a process of its own, and gives what it printed.
 fn printed_by(test: &str, backend: &str) -> String {
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = command.args([test, "--nocapture"]).env("GRADSTACK_BACKEND", backend).output().unwrap();
+    // A binary for another processor does not start by itself.
+    let mut words = std::env::var_os("GRADSTACK_EMULATOR").into_iter().chain([std::env::current_exe().unwrap().into()]);
+    let mut command = std::process::Command::new(words.next().unwrap());
+    let output = command.args(words).args([test, "--nocapture"]).env("GRADSTACK_BACKEND", backend).output().unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
 }
 
@@ -89,5 +91,5 @@ fn the_environment_picks_the_back_end_and_the_warning_comes_once() {
         assert_eq!(printed.matches("warning: jit has compiled").count(), 1, "{printed}");
         assert!(printed.contains(file!()), "{printed}");
     }
-    assert!(printed_by(test, "gpu").contains("set it to avx512, avx2 or interpreter"));
+    assert!(printed_by(test, "gpu").contains("set it to avx512, avx2, neon or interpreter"));
 }
