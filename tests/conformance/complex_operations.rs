@@ -16,7 +16,7 @@ pub fn apply(case: &Case, x: &Tensor, rest: &[Tensor]) -> Option<Vec<Tensor>> {
         "sgn" => x.sgn(),
         "adjoint" => x.adjoint(),
         "complex" => Tensor::complex(x, &rest[0]),
-        "polar" => Tensor::polar(x, &rest[0]),
+        "polar" if !rest.is_empty() => Tensor::polar(x, &rest[0]),
         "vdot" => x.vdot(&rest[0]),
         "fftshift" => x.fftshift(dims()),
         "ifftshift" => x.ifftshift(dims()),

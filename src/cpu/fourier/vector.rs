@@ -101,6 +101,7 @@ impl<S: Simd> Mul<Complex64> for Vector<S> {
     type Output = Self;
 
     #[inline(always)]
+    #[expect(clippy::suspicious_arithmetic_impl, reason = "i z is -(z / i)")]
     fn mul(self, w: Complex64) -> Self {
         self.scaled(w.re) - self.scaled(w.im).over_i()
     }
