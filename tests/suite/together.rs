@@ -64,9 +64,8 @@ fn sparse_derivatives_are_the_dense_ones() {
 fn adam_descends_in_the_complex_plane() {
     let (target, adam) = (tensor![c64(1.0, -2.0), c64(0.0, 0.0)], Adam::new(0.1));
     let (loss, start) = (|z: &Tensor| (z - &target).norm_squared(), target.zeros_like());
-    let (z, _) = for_loop(500, &(start.clone(), adam.init(&start)), |_, (z, state)| {
-        adam.step(z, &grad(loss).call(z), state)
-    });
+    let (z, _) =
+        for_loop(500, &(start.clone(), adam.init(&start)), |_, (z, state)| adam.step(z, &grad(loss).call(z), state));
     assert!((z - &target).norm().item::<f64>() < 1e-6);
 }
 

@@ -8,8 +8,10 @@ mod pages;
 mod registers;
 mod script;
 
+#[cfg(any(target_arch = "aarch64", test))]
+pub use isa::WORD;
 pub use isa::{
-    Address, Assembled, Counter, Isa, LINE, Line, Operand, Overwritten, Pending, Pool, RESERVED, Span, Vector, WORD,
+    Address, Assembled, Counter, Isa, LINE, Line, Operand, Overwritten, Pending, Pool, RESERVED, Span, Vector,
 };
 pub use pages::Pages;
 
