@@ -72,5 +72,5 @@ fn adam_descends_in_the_complex_plane() {
 #[test]
 fn a_complex_result_of_a_callback_has_no_derivative() {
     let through = |x: &Tensor| gradstack::callback(x, &phasor(x), |x| Ok(phasor(x))).abs().sum();
-    assert_raises(ErrorKind::Transform, &["callback"], || jvp(through, &point(), &point()));
+    assert_raises(ErrorKind::MissingRule, &["callback"], || jvp(through, &point(), &point()));
 }
