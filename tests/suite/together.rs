@@ -22,7 +22,7 @@ const FIELDS: [Field; 9] = [
     |x| x.rfft(0).square().irfft(4, 0),
     |x| (phasor(x).outer(&phasor(x)) + 3.0 * Tensor::eye(4, DType::C128)).solve(&phasor(x)).real(),
     |x| x.log_ndtr() * x.roll(1, 0).i0e() + x.erfcx(),
-    |x| x.at(&tensor![3, 3, 0, 1]).exp().cummax(0).0 * x,
+    |x| x.at(tensor![3, 3, 0, 1]).exp().cummax(0).0 * x,
     |x| sparse_jacobian(|y: &Tensor| 4.0 * y + y.roll(1, 0).sin()).call(x).solve(x),
 ];
 
