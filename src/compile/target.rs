@@ -154,5 +154,7 @@ pub const TASK_WORK: f64 = 30_000.0;
 pub const TASKS_PER_THREAD: usize = 8;
 /// Instructions that a call of an eager kernel is worth, for each lane.
 pub const CALL_WORK: usize = 40;
+/// Instructions that it is worth to fold the lanes of a vector into one, which wait for each other.
+pub const ACROSS_LANES_WORK: usize = 24;
 /// How many tasks get accumulators of their own where their additions to memory could meet.
 pub const PRIVATE_COPIES: usize = 4;

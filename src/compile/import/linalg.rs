@@ -24,8 +24,9 @@ impl Builder {
             width(&args[0]) <= LARGEST_WRITTEN_ORDER && args.iter().all(|arg| width(arg) <= MOST_WRITTEN_COLUMNS);
         let is_written = match operation {
             Linalg::SolveLower | Linalg::SolveUpper => true,
-            Linalg::Cholesky | Linalg::Solve | Linalg::Det | Linalg::Slogdet => self.trust == Trust::Numbers,
-            Linalg::TryCholesky => self.trust == Trust::Numbers,
+            // A bad pivot is an error for these, and an ordinary result for the next.
+            Linalg::Cholesky | Linalg::Solve => self.trust >= Trust::NoErrors,
+            Linalg::TryCholesky | Linalg::Det | Linalg::Slogdet => self.trust == Trust::Numbers,
             Linalg::PivotedLu | Linalg::Converged => false,
             // Its entries are then differences of two products at most.
             Linalg::Cofactor => self.trust == Trust::Numbers && width(&args[0]) <= 3,
@@ -41,6 +42,8 @@ impl Builder {
     fn written_out(&mut self, operation: Linalg, args: &[Access]) -> Vec<Access> {
         let mut a = entries(&args[0]);
         let mut b = args.get(1).map_or(vec![vec![]; a.len()], entries);
+        let expects_nan = self.trust < Trust::Numbers && matches!(operation, Linalg::Cholesky | Linalg::Solve);
+        let is_finite = expects_nan.then(|| self.identity_unless_finite(&mut a));
         match operation {
             Linalg::SolveLower => self.substitute(&a, &mut b, 0..a.len()),
             Linalg::SolveUpper => self.substitute(&a, &mut b, (0..a.len()).rev()),
@@ -57,9 +60,32 @@ impl Builder {
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => unreachable!("these iterate"),
             Linalg::PivotedLu | Linalg::Converged => unreachable!("these have only kernels"),
         }
+        if let Some(is_finite) = is_finite {
+            let nan = self.number(f64::NAN, &a[0][0]);
+            b.iter_mut().flatten().for_each(|entry| *entry = self.select(&is_finite, entry, &nan));
+        }
         let rank = args[0].axes.len();
         let rows: Vec<_> = b.iter().map(|row| self.cat(row, rank - 1)).collect();
         vec![self.cat(&rows, rank - 2)]
+    }
+
+    /// Tells whether all of a matrix is finite. One that is not becomes the identity, whose pivots refute nothing.
+    fn identity_unless_finite(&mut self, a: &mut Matrix) -> Access {
+        let masks: Vec<_> = a.iter().flatten().map(|entry| self.is_finite(entry)).collect();
+        let is_finite = masks.into_iter().reduce(|all, one| self.binary(Binary::And, &all, &one));
+        let is_finite = is_finite.expect("nothing empty is factored");
+        for (i, row) in a.iter_mut().enumerate() {
+            for (j, entry) in row.iter_mut().enumerate() {
+                let of_identity = self.number(f64::from(i == j), entry);
+                *entry = self.select(&is_finite, entry, &of_identity);
+            }
+        }
+        is_finite
+    }
+
+    fn is_finite(&mut self, x: &Access) -> Access {
+        let (magnitude, infinity) = (self.unary(Unary::Abs, x), self.number(f64::INFINITY, x));
+        self.compare(Comparison::Lt, &magnitude, &infinity)
     }
 
     /// The derivative of the cofactors of the first matrix, of order 3 at most, along each of the others in turn.
@@ -83,8 +109,7 @@ impl Builder {
                 }
                 _ => self.number(0.0, like),
             };
-            let (magnitude, infinity) = (self.unary(Unary::Abs, &entry), self.number(f64::INFINITY, like));
-            let is_finite = self.compare(Comparison::Lt, &magnitude, &infinity);
+            let is_finite = self.is_finite(&entry);
             self.assume(&entry, &is_finite)
         };
         (0..order).map(|i| (0..order).map(|j| cofactor(i, j)).collect()).collect()

@@ -20,6 +20,8 @@ impl Lane<'_> {
         self.with_two(opcode, b, self)
     }
 
+    // Inlined at each step of each formula, this and `with_bits` would only lengthen the build.
+    #[inline(never)]
     pub fn with_two(self, opcode: Opcode, b: Self, c: Self) -> Self {
         Self { reg: self.recorder.apply(opcode, &[self.reg, b.reg, c.reg]), ..self }
     }
@@ -58,6 +60,7 @@ impl Real for Lane<'_> {
         !self.recorder.is_wide
     }
 
+    #[inline(never)]
     fn with_bits(self, bits: u64) -> Self {
         Self { reg: self.recorder.push(Inst::Const(bits)), ..self }
     }

@@ -7,8 +7,8 @@ use super::nest::{Addressed, Nest};
 use crate::compile::kernel::{Inst, Opcode};
 use crate::compile::program::Fold;
 use crate::compile::target::{
-    CALL_WORK, LONGEST_SUM, LONGEST_SUM_BESIDE_SCATTER, LONGEST_SUM_IN_PRODUCT, PRIVATE_COPIES, TASK_WORK,
-    TASKS_PER_THREAD, Vectors,
+    ACROSS_LANES_WORK, CALL_WORK, LONGEST_SUM, LONGEST_SUM_BESIDE_SCATTER, LONGEST_SUM_IN_PRODUCT, PRIVATE_COPIES,
+    TASK_WORK, TASKS_PER_THREAD, Vectors,
 };
 use crate::error::{Result, ensure};
 
@@ -119,8 +119,13 @@ impl Divider<'_> {
         };
         let vectors =
             |at: usize| self.nest.loops[at].size.div_ceil(if at == self.nest.lane { lanes } else { 1 }) as f64;
-        let vectors: f64 = (0..self.nest.loops.len()).map(vectors).product();
-        let tasks = (vectors * self.nest.insts.iter().map(work).sum::<usize>() as f64 / TASK_WORK) as usize;
+        let passes_of_outer = |loops: usize| (0..loops).map(vectors).product::<f64>();
+        let mut total = passes_of_outer(self.nest.loops.len()) * self.nest.insts.iter().map(work).sum::<usize>() as f64;
+        if self.nest.loops[self.nest.lane].is_reduced {
+            let finishing = self.nest.reductions().count() * ACROSS_LANES_WORK;
+            total += passes_of_outer(self.nest.first_reduced()) * finishing as f64;
+        }
+        let tasks = (total / TASK_WORK) as usize;
         // Asking for the number of threads starts them.
         if tasks > TASKS_PER_THREAD { tasks.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { tasks }
     }

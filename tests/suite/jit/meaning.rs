@@ -43,6 +43,24 @@ fn a_compiled_f32_solve_refuses_the_singular_matrix_that_an_eager_one_refuses() 
 }
 
 #[test]
+fn a_matrix_that_is_not_finite_spoils_only_its_own_results_and_stays_fused() {
+    let solved = |a: &Tensor| a.solve(&a.at(0)).tanh().sum() + a.cholesky().sum();
+    let both = |a: &Tensor| vmap(grad_and_value(solved)).call(a);
+    for (order, dtype) in [(1, DType::F64), (3, DType::F64), (4, DType::F32)] {
+        let mut batch = 0.3 * normal(1, &[21, order, order], dtype) + 3.0 * Tensor::eye(order, dtype);
+        batch.slice_mut(s![2, 0, -1]).assign(NAN);
+        batch.slice_mut(s![20, -1, -1]).assign(INF);
+        check(&[batch.clone()], &|x| <[Tensor; 2]>::from(both(&x[0])).into());
+        check(&[batch.clone()], &|x| vec![x[0].cholesky(), x[0].solve(&x[0].at(5))]);
+        let profile = jit(both).profile(&(batch.clone(),)).to_string();
+        assert!(!profile.contains("eager"), "{profile}");
+
+        batch.slice_mut(s![7]).assign(0.0);
+        assert_eq!(catch(|| jit(both).call(&batch)).unwrap_err().kind(), ErrorKind::Linalg);
+    }
+}
+
+#[test]
 fn a_compiled_product_of_three_does_not_underflow_where_the_written_order_does_not() {
     let f = |a: &Tensor, b: &Tensor, v: &Tensor| a.matmul(b).matmul(v);
     let (a, b, v) = (matrix(100, 100, |_, _| 1e200), matrix(100, 100, |_, _| 1e-200), matrix(100, 1, |_, _| 1e-200));
