@@ -59,7 +59,10 @@ pub const MOST_FACTORS: usize = 8;
 /// A product whose sides are all longer than this is left to the library, which blocks for each cache.
 pub const WIDEST_PRODUCT: usize = 256;
 /// Factorisations up to this order are written out. Their code grows as its cube.
-pub const LARGEST_WRITTEN_ORDER: usize = 8;
+pub const LARGEST_WRITTEN_ORDER: usize = 12;
+/// A batch of this many matrices repays a longer compilation.
+pub const LARGE_BATCH: usize = 64;
+pub const LARGEST_WRITTEN_ORDER_IN_BATCH: usize = 16;
 pub const MOST_WRITTEN_COLUMNS: usize = 16;
 /// A scatter of at most this many entries becomes selections, each of which reads all of the base.
 pub const MOST_SELECTED_ENTRIES: usize = 4;
@@ -83,7 +86,7 @@ pub const LONGEST_CHAIN: usize = 16;
 // Fusion.
 
 /// A longer dimension is always a loop.
-pub const LONGEST_UNROLLED: usize = 16;
+pub const LONGEST_UNROLLED: usize = 24;
 /// A dimension this short is worth unrolling even outside a long one, along which vectors could run.
 pub const TINY: usize = 4;
 /// The most registers that one node takes, and the most terms of its unrolled sums.

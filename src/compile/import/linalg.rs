@@ -4,7 +4,9 @@
 
 use super::builder::{Builder, Trust};
 use crate::compile::program::Access;
-use crate::compile::target::{LARGEST_WRITTEN_ORDER, MOST_WRITTEN_COLUMNS};
+use crate::compile::target::{
+    LARGE_BATCH, LARGEST_WRITTEN_ORDER, LARGEST_WRITTEN_ORDER_IN_BATCH, MOST_WRITTEN_COLUMNS,
+};
 use crate::ir::{Binary, Comparison, DType, Linalg, Unary};
 
 /// Rows of entries. An entry has the batch's dimensions, and then two of size 1.
@@ -20,8 +22,9 @@ impl Builder {
     /// The results, perhaps with more dimensions of size 1.
     pub fn small_linalg(&mut self, operation: Linalg, args: &[Access]) -> Option<Vec<Access>> {
         let width = |matrix: &Access| matrix.axes[matrix.axes.len() - 1].size;
-        let is_small =
-            width(&args[0]) <= LARGEST_WRITTEN_ORDER && args.iter().all(|arg| width(arg) <= MOST_WRITTEN_COLUMNS);
+        let matrices = args[0].count() / width(&args[0]).pow(2);
+        let largest = if matrices >= LARGE_BATCH { LARGEST_WRITTEN_ORDER_IN_BATCH } else { LARGEST_WRITTEN_ORDER };
+        let is_small = width(&args[0]) <= largest && args.iter().all(|arg| width(arg) <= MOST_WRITTEN_COLUMNS);
         let is_written = match operation {
             Linalg::SolveLower | Linalg::SolveUpper => true,
             // A bad pivot is an error for these, and an ordinary result for the next.
