@@ -85,8 +85,10 @@ pub const LONGEST_CHAIN: usize = 16;
 
 // Fusion.
 
-/// A longer dimension is always a loop.
-pub const LONGEST_UNROLLED: usize = 24;
+/// A longer dimension is a loop,
+pub const LONGEST_UNROLLED: usize = 16;
+/// but for the rows of a tall matrix that are summed. As loops, each would end by folding the lanes of a vector.
+pub const LONGEST_UNROLLED_ROW: usize = 24;
 /// A dimension this short is worth unrolling even outside a long one, along which vectors could run.
 pub const TINY: usize = 4;
 /// The most registers that one node takes, and the most terms of its unrolled sums.

@@ -5,7 +5,7 @@
 
 use crate::compile::program::{Classes, Kind, Node, Program};
 use crate::compile::target::{
-    LONGEST_UNROLLED, MOST_ENTRIES, MOST_ENTRIES_IN_TILE, MOST_TERMS, MOST_TERMS_IN_TILE, TINY,
+    LONGEST_UNROLLED, LONGEST_UNROLLED_ROW, MOST_ENTRIES, MOST_ENTRIES_IN_TILE, MOST_TERMS, MOST_TERMS_IN_TILE, TINY,
 };
 use crate::ir::Dims;
 
@@ -13,13 +13,16 @@ use crate::ir::Dims;
 fn wanted(program: &Program, node: &Node) -> Dims {
     let is_trailing =
         |shape: &[usize], dim: usize| shape[dim] <= TINY || shape[dim..].iter().all(|&size| size <= LONGEST_UNROLLED);
+    let is_short_row = |shape: &[usize], dim: usize| matches!((shape, dim), (&[rows, length], 1) if length <= LONGEST_UNROLLED_ROW && rows > MOST_ENTRIES);
     let mut wanted = Dims::new();
     for (position, arg) in node.args.iter().enumerate().skip(node.is_indexed().into()) {
         let (source, shape) = (&program.nodes[arg.node], arg.shape());
         for (at, axis) in arg.axes.iter().enumerate() {
             let is_reduced = matches!(node.kind, Kind::Reduce { .. }) && at >= node.shape.len();
             let gains = match axis.moves() {
-                true if is_reduced => axis.size <= TINY || is_trailing(&source.shape, axis.dim),
+                true if is_reduced => {
+                    axis.size <= TINY || is_trailing(&source.shape, axis.dim) || is_short_row(&source.shape, axis.dim)
+                }
                 true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
                 false => source.fuses() && is_trailing(&shape, at),
             };
@@ -67,7 +70,7 @@ pub fn unrolled(program: &Program) -> Vec<Vec<bool>> {
             dims.sort_by_key(|&dim| (extent[dim], usize::MAX - dim));
             let mut entries = 1;
             for dim in dims {
-                is_unrolled[class[dim]] &= extent[dim] <= LONGEST_UNROLLED && entries * extent[dim] <= most;
+                is_unrolled[class[dim]] &= extent[dim] <= LONGEST_UNROLLED_ROW && entries * extent[dim] <= most;
                 entries *= if is_unrolled[class[dim]] { extent[dim] } else { 1 };
             }
         }

@@ -2,7 +2,7 @@
 
 use gradstack::{Backend, prelude::*};
 
-use super::{FLOATS, check, normal};
+use super::{FLOATS, check, kernels, normal};
 
 const SIZES: [usize; 20] = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 65, 127, 129, 257, 4099];
 
@@ -55,6 +55,16 @@ fn tails_strides_masks_and_integers() {
                 mask.all_dim(1),
             ]
         });
+    }
+}
+
+#[test]
+fn short_rows_of_a_tall_matrix_are_reduced_in_one_pass() {
+    let softened = |x: &Tensor| x.logsumexp_dim(1).square().sum();
+    for (length, dtype) in [(17, DType::F64), (23, DType::F32), (24, DType::F64)] {
+        let x = [normal(1, &[301, length], dtype)];
+        assert_eq!(kernels(&check(&x, &|x| vec![x[0].logsumexp_dim(1)])), 1);
+        check(&x, &|x| vec![grad(softened).call(&x[0]), x[0].softmax(1).sum_dim(0), x[0].argmax_dim(1)]);
     }
 }
 
