@@ -1,6 +1,7 @@
 //! A strided, copy-on-write array.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use num_complex::Complex64;
 use smallvec::{SmallVec, smallvec};
@@ -201,10 +202,23 @@ impl Array {
     #[inline]
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         assert!(self.owns_storage(), "shared storage is never written");
+        self.note_all_present(false);
         match &mut self.storage {
             Storage::Inline(word) => std::ptr::from_mut(word).cast(),
             Storage::Shared(_) | Storage::Lent(_) | Storage::Parts(_) => self.as_ptr().cast_mut(),
         }
+    }
+
+    /// Records, or forgets, that no entry of the whole storage is absent.
+    #[inline]
+    pub fn note_all_present(&self, is_known: bool) {
+        if let Storage::Shared(buffer) = &self.storage {
+            buffer.is_all_present.store(is_known, Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn is_known_all_present(&self) -> bool {
+        matches!(&self.storage, Storage::Shared(buffer) if buffer.is_all_present.load(Ordering::Relaxed))
     }
 
     /// The elements of a row-major array of `T`, such as `row_major` gives.
@@ -243,7 +257,7 @@ impl Array {
             Storage::Shared(buffer) => {
                 let is_unique = Arc::strong_count(buffer) == 1;
                 // What other threads read before they let go must come before any write of ours.
-                std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+                std::sync::atomic::fence(Ordering::Acquire);
                 is_unique
             }
         }

@@ -3,6 +3,7 @@
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard};
 
 use crate::error::{Cause, Result, lock};
@@ -122,6 +123,8 @@ pub(crate) struct Buffer {
     block: Block,
     len: usize,
     is_pooled: bool,
+    /// Whether it is known to hold no absent entry. Whoever writes to it must clear this.
+    pub(super) is_all_present: AtomicBool,
 }
 
 impl Buffer {
@@ -131,7 +134,7 @@ impl Buffer {
         let allocate = |len| {
             let is_pooled = len >= SMALLEST_POOLED;
             let block = if is_pooled { pooled_block(len) } else { Block::zeroed(len) }?;
-            Some(Self { block, len, is_pooled })
+            Some(Self { block, len, is_pooled, is_all_present: false.into() })
         };
         let buffer = count.checked_mul(size).and_then(allocate);
         buffer.ok_or_else(|| Cause::OutOfMemory { count, size }.into())
@@ -142,7 +145,8 @@ impl Buffer {
         let elements = NonNull::from(Box::leak(elements.into_boxed_slice()));
         // SAFETY: the slice was just leaked, so it is alive.
         let layout = Layout::for_value(unsafe { elements.as_ref() });
-        Self { block: Block { start: elements.cast(), layout }, len: layout.size(), is_pooled: false }
+        let block = Block { start: elements.cast(), layout };
+        Self { block, len: layout.size(), is_pooled: false, is_all_present: false.into() }
     }
 
     /// The size in bytes.

@@ -79,7 +79,7 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
         return Ok(Array::clone(x));
     }
     if let Some(kernel) = elementwise_kernel(primitive, operands, shape)? {
-        return elementwise::map(kernel, operands, dtype, shape);
+        return step::map(primitive, kernel, operands, dtype, shape);
     }
     match (primitive, operands) {
         (&Primitive::Full(value, _), []) => Ok(Array::full(value, shape)),

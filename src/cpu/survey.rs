@@ -1,5 +1,6 @@
 //! Looking through an array of floats for the rare values that need a second pass.
 
+use std::borrow::Cow;
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +9,7 @@ use super::math::{Float, is_absent};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use super::tiles::{Tiles, axes_of, quickest};
-use crate::ir::DType;
+use crate::ir::{DType, Primitive};
 
 const TILE: usize = 4096;
 
@@ -27,10 +28,26 @@ macro_rules! surveys {
 }
 
 surveys! {
-    has_absent |t| is_absent(t);
+    shows_absent |t| is_absent(t);
     has_nan |x| x.is_nan();
     has_zero_or_nan |x| (x == 0.0) | x.is_nan();
     has_present_zero |t| t.to_bits() == 0;
+}
+
+pub(super) fn has_absent(array: &Array) -> bool {
+    !array.is_known_all_present() && shows_absent(array)
+}
+
+/// Whether a look at the small factors of an elementwise strong product shows that it has no absent entry.
+/// That spares a look at all of an outer product, such as a batch of gradients.
+#[inline]
+pub(super) fn gives_all_present(primitive: &Primitive, operands: &[Cow<Array>], shape: &[usize]) -> bool {
+    const LEAST_GROWTH: usize = 8;
+    let derivatives = primitive.derivative_operands();
+    let count = || shape.iter().fold(1, |count, &size| size.saturating_mul(count));
+    let is_small_and_whole =
+        |factor: &Array| factor.layout().distinct_count() <= count() / LEAST_GROWTH && !has_absent(factor);
+    !derivatives.is_empty() && count() > TILE && derivatives.iter().all(|&at| is_small_and_whole(&operands[at]))
 }
 
 fn any<T: Float>(array: &Array, test: impl Fn(T) -> bool + Copy + Sync) -> bool {

@@ -206,3 +206,21 @@ fn a_saved_derivative_keeps_what_is_absent() -> Result<()> {
     assert_close(&loaded.run(std::slice::from_ref(&x))?[0], &hessian(f).call(&x));
     Ok(())
 }
+
+#[test]
+fn a_large_outer_product_of_derivatives_keeps_what_is_absent_and_what_is_written_later() {
+    let x = Tensor::linspace(1.0, 2.0, 100);
+    let has_minus_zero = |t: &Tensor| t.to_vec::<f64>().iter().any(|entry| entry.to_bits() == (-0.0_f64).to_bits());
+    let weights = Tensor::ones([100, 100], DType::F64);
+
+    let masked = grad(|w: &Tensor| w.sqrt().matmul(&x).narrow(0, 0, 99).sum());
+    let slopes = masked.call(&Tensor::cat(&[weights.narrow(0, 0, 99), Tensor::zeros([1, 100], DType::F64)], 0));
+    assert_close(&slopes.at(99), &x.zeros_like());
+    assert!(!has_minus_zero(&slopes));
+
+    // A -0 that the user writes into such a gradient is an ordinary zero when it comes back as a tangent.
+    let mut tangent = grad(|w: &Tensor| w.matmul(&x).square().sum()).call(&weights);
+    tangent.slice_mut(s![3, 4]).assign(-0.0);
+    let (_, at_zero) = jvp(Tensor::sqrt, &weights.zeros_like(), &tangent);
+    assert!(at_zero.slice(s![3, 4]).item::<f64>().is_nan());
+}

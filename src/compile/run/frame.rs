@@ -73,6 +73,8 @@ impl<'a> Frame<'a> {
     }
 
     fn hold(&mut self, buffer: BufferId, array: Array) {
+        // A kernel may write to it.
+        array.note_all_present(false);
         self.arrays.insert(buffer, array);
         self.addresses[buffer] = Address::new(self.arrays[buffer].as_ptr());
     }
