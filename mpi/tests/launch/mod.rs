@@ -38,7 +38,7 @@ fn launch(ranks: usize) -> (Option<i32>, String) {
     let thread = std::thread::current();
     let test = thread.name().expect("a test's thread has its name");
     let mut command = mpirun(ranks, YIELDING);
-    command.args([test, "--exact", "--nocapture", "--include-ignored"]).env_remove("RAYON_NUM_THREADS");
+    command.args([test, "--exact", "--nocapture"]).env_remove("RAYON_NUM_THREADS");
     let output = command.output().expect("mpirun is installed");
     (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
 }

@@ -93,7 +93,6 @@ fn data_of_any_kind_arrives() {
 }
 
 #[test]
-#[ignore = "it takes 12 GiB"]
 fn a_count_beyond_i32_arrives() {
     on_ranks(&[2], |world| {
         let length = (1_usize << 31) + 5;
