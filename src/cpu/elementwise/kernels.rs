@@ -23,6 +23,9 @@ const POLYNOMIAL: usize = 4;
 const LONG_POLYNOMIAL: usize = 10;
 const LIBRARY: usize = 40;
 
+/// How many elements a rare argument sends through a kernel's second formula.
+const STRETCH: usize = 64;
+
 /// Only [`Kernel::run`] makes one, so its pointers suit the kernel that gets it.
 struct Call {
     len: usize,
@@ -200,6 +203,7 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Atanh => simd!(POLYNOMIAL, |x: T| math::atanh(x)),
         Unary::Erfc => simd!(LONG_POLYNOMIAL, |x: T| math::erfc(x)),
         Unary::Erfinv => simd!(POLYNOMIAL, |x: T| math::erfinv(x)),
+        Unary::Lgamma if T::DTYPE == DType::F32 => Kernel::new(POLYNOMIAL, single_lgamma),
         Unary::Lgamma => mended!(|x: T| math::lgamma(x), x < T::ZERO, libm::lgamma),
         Unary::Not => return None,
     })
@@ -231,7 +235,6 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
 
 /// Only a stretch that reaches into the tails pays for an exponential.
 fn tanh_slope<T: Float>(call: &Call) {
-    const STRETCH: usize = 64;
     // SAFETY: the kernel is a function from two `T` to `T`.
     let (slopes, ys, xs) = unsafe { (call.output::<T>(), call.input::<T>(0), call.input::<T>(1)) };
     vectorized(
@@ -246,6 +249,30 @@ fn tanh_slope<T: Float>(call: &Call) {
                 if has_tail {
                     for ((slope, &y), &x) in slopes.iter_mut().zip(ys).zip(xs) {
                         *slope = T::select(math::is_tanh_tail(y), math::sech_squared(x), *slope);
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Only a stretch that holds a negative argument pays for the reflection.
+fn single_lgamma(call: &Call) {
+    // SAFETY: the kernel is a function from `f32` to `f32`.
+    let (ys, xs) = unsafe { (call.output::<f32>(), call.input::<f32>(0)) };
+    let is_reflected = |x: f32| (f32::MIN..0.0).contains(&x);
+    vectorized(
+        #[inline(always)]
+        || {
+            for (ys, xs) in ys.chunks_mut(STRETCH).zip(xs.chunks(STRETCH)) {
+                let mut has_reflected = false;
+                for (y, &x) in ys.iter_mut().zip(xs) {
+                    *y = math::lgamma(x);
+                    has_reflected |= is_reflected(x);
+                }
+                if has_reflected {
+                    for (y, &x) in ys.iter_mut().zip(xs) {
+                        *y = select_unpredictable(is_reflected(x), math::reflected_lgamma(x), *y);
                     }
                 }
             }

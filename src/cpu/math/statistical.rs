@@ -2,6 +2,7 @@
 
 use super::coefficients::{ERF, ERFC, ERFINV_MIDDLE, ERFINV_TAIL, LGAMMA, STIRLING};
 use super::exponential::{log, moderate_expm1, wide_exp, wide_log};
+use super::families::sinc;
 use super::real::Real;
 use super::wide::Wide;
 
@@ -41,7 +42,7 @@ pub(crate) fn erfc<R: Real>(x: R) -> R {
     R::select(x.has_sign_bit(), x.lit(2.0) - tail, tail)
 }
 
-/// ln Γ(x), right where x is not below 0. There, callers use `libm`.
+/// ln Γ(x), right where x is not below 0. There, callers use [`reflected_lgamma`] or `libm`.
 #[inline(always)]
 pub(crate) fn lgamma<R: Real>(x: R) -> R {
     let (size, zero, one) = (x.magnitude(), x.lit(0.0), x.lit(1.0));
@@ -61,4 +62,12 @@ pub(crate) fn lgamma<R: Real>(x: R) -> R {
 
     let finite = R::select(size.is_below(x.lit(3.0)), near, far);
     R::select(size.equals(zero), x.lit(f64::INFINITY), R::select(size.is_below_infinity(), finite, size))
+}
+
+/// ln |Γ(x)| for a finite x below 0, from Γ(x) Γ(-x) = -1 / (x² sinc x). Near a root the two logarithms cancel, but
+/// by fewer digits than an `f64` has to spare.
+#[inline(always)]
+pub(crate) fn reflected_lgamma(x: f32) -> f32 {
+    let x = f64::from(x);
+    -(log((x * x * sinc(x)).magnitude()) + lgamma(-x)) as f32
 }

@@ -155,6 +155,23 @@ fn f64_functions_are_within_4_ulp() {
     check_against_libm::<f64>();
 }
 
+/// The arguments are the `f32` nearest to each of the first six roots, and the expected values are mpmath's.
+#[test]
+fn f32_lgamma_keeps_its_digits_at_its_negative_roots() {
+    let cases = [
+        (-2.4570248, -1.1287842529645816e-07),
+        (-2.7476826, -1.4418167987778365e-07),
+        (-3.143581, -1.9605461541614247e-07),
+        (-3.9552944, 1.7780596858250852e-06),
+        (-4.039362, -3.053971690394376e-06),
+        (-4.9915447, 9.666772148365217e-06),
+    ];
+    for (x, expected) in cases {
+        let found = apply::<f32>(Primitive::Unary(Unary::Lgamma), &[x], &[])[0];
+        assert!(ulps(found, expected) <= 1.0, "{found} at {x}");
+    }
+}
+
 #[test]
 fn round_values_are_exact() {
     let cases = [
