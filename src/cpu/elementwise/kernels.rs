@@ -23,9 +23,6 @@ const POLYNOMIAL: usize = 4;
 const LONG_POLYNOMIAL: usize = 10;
 const LIBRARY: usize = 40;
 
-/// How many elements a rare argument sends through a kernel's second formula.
-const STRETCH: usize = 64;
-
 /// Only [`Kernel::run`] makes one, so its pointers suit the kernel that gets it.
 struct Call {
     len: usize,
@@ -85,6 +82,33 @@ macro_rules! mended {
                 each!(call, result, |$($x: $T),*| if $is_rare { *result = $function($($x.cast()),*).cast::<T>() });
             }
         })
+    };
+}
+
+/// A vectorised loop that pays for a second formula only in a stretch that holds a rare element. Passed as a function,
+/// a long formula would not be inlined, and so not vectorised.
+macro_rules! by_two_formulas {
+    ($results:ident, |$a:ident in $first:ident| $usual:expr, $is_rare:expr, |$b:ident in $second:ident| $rare:expr) => {
+        vectorized(
+            #[inline(always)]
+            || {
+                const STRETCH: usize = 64;
+                let inputs = $first.chunks(STRETCH).zip($second.chunks(STRETCH));
+                for (results, (first, second)) in $results.chunks_mut(STRETCH).zip(inputs) {
+                    let mut has_rare = false;
+                    for (result, &$a) in results.iter_mut().zip(first) {
+                        *result = $usual;
+                        has_rare |= $is_rare;
+                    }
+                    if has_rare {
+                        for ((result, &$a), &other) in results.iter_mut().zip(first).zip(second) {
+                            let (is_rare, $b) = ($is_rare, other);
+                            *result = select_unpredictable(is_rare, $rare, *result);
+                        }
+                    }
+                }
+            },
+        )
     };
 }
 
@@ -233,51 +257,21 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
     })
 }
 
-/// Only a stretch that reaches into the tails pays for an exponential.
 fn tanh_slope<T: Float>(call: &Call) {
     // SAFETY: the kernel is a function from two `T` to `T`.
     let (slopes, ys, xs) = unsafe { (call.output::<T>(), call.input::<T>(0), call.input::<T>(1)) };
-    vectorized(
-        #[inline(always)]
-        || {
-            for ((slopes, ys), xs) in slopes.chunks_mut(STRETCH).zip(ys.chunks(STRETCH)).zip(xs.chunks(STRETCH)) {
-                let mut has_tail = false;
-                for (slope, &y) in slopes.iter_mut().zip(ys) {
-                    *slope = y.mul_add(T::ZERO - y, T::ONE);
-                    has_tail |= math::is_tanh_tail(y);
-                }
-                if has_tail {
-                    for ((slope, &y), &x) in slopes.iter_mut().zip(ys).zip(xs) {
-                        *slope = T::select(math::is_tanh_tail(y), math::sech_squared(x), *slope);
-                    }
-                }
-            }
-        },
+    by_two_formulas!(
+        slopes,
+        |y in ys| y.mul_add(T::ZERO - y, T::ONE),
+        math::is_tanh_tail(y),
+        |x in xs| math::sech_squared(x)
     );
 }
 
-/// Only a stretch that holds a negative argument pays for the reflection.
 fn single_lgamma(call: &Call) {
     // SAFETY: the kernel is a function from `f32` to `f32`.
     let (ys, xs) = unsafe { (call.output::<f32>(), call.input::<f32>(0)) };
-    let is_reflected = |x: f32| (f32::MIN..0.0).contains(&x);
-    vectorized(
-        #[inline(always)]
-        || {
-            for (ys, xs) in ys.chunks_mut(STRETCH).zip(xs.chunks(STRETCH)) {
-                let mut has_reflected = false;
-                for (y, &x) in ys.iter_mut().zip(xs) {
-                    *y = math::lgamma(x);
-                    has_reflected |= is_reflected(x);
-                }
-                if has_reflected {
-                    for (y, &x) in ys.iter_mut().zip(xs) {
-                        *y = select_unpredictable(is_reflected(x), math::reflected_lgamma(x), *y);
-                    }
-                }
-            }
-        },
-    );
+    by_two_formulas!(ys, |x in xs| math::lgamma(x), (f32::MIN..0.0).contains(&x), |x in xs| math::reflected_lgamma(x));
 }
 
 /// No step overflows or underflows unless the result does, and the limits are those of `pow`.
