@@ -15,9 +15,12 @@ SOURCES = Path(__file__).parent.parent / "src"
 # Each part of the compiler imports only from those before it.
 COMPILER_STAGES = [
     "target",
+    "audit",
+    "coverage",
     "program",
     "import",
     "rewrite",
+    "check",
     "fuse",
     "kernel",
     "schedule",

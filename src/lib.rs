@@ -131,6 +131,12 @@ pub use tree::*;
 pub use wrapper::Wrapper;
 pub use {indexmap, ndarray, num_complex};
 
+/// For tests of the compiler: smaller thresholds, a check of each pass, and counts of the paths that were taken.
+#[doc(hidden)]
+pub mod audit {
+    pub use crate::compile::{Audit, coverage};
+}
+
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {
     pub use crate::{

@@ -16,6 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const MB: usize = 1 << 20;
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 
@@ -25,6 +26,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         TOTAL.fetch_add(layout.size(), Relaxed);
+        ALLOCATIONS.fetch_add(1, Relaxed);
         PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(layout) }
@@ -326,4 +328,21 @@ fn a_compiled_gradient_does_not_keep_a_whole_array_for_each_row_that_it_wrote() 
     });
     let x = numbers(&[400, 200]);
     assert_close(&within_memory(64 * MB, || jit(&slope).call(&x)), &slope.call(&x));
+}
+
+#[test]
+fn compiling_a_loop_takes_work_in_proportion_to_its_leaves() {
+    let _alone = alone();
+    let work = |leaves: usize| {
+        let tree = vec![Tensor::ones([8], DType::F64); leaves];
+        let steps = |tree: &Vec<Tensor>| for_loop(3, tree, |_, tree| tree.iter().map(Tensor::sin).collect());
+        let before = ALLOCATIONS.load(Relaxed);
+        let bytes = allocated(|| drop(jit(steps).call(&tree)));
+        (ALLOCATIONS.load(Relaxed) - before, bytes)
+    };
+    let (few, many) = (work(100), work(800));
+    assert!(
+        many.0 < 12 * few.0 && many.1 < 12 * few.1,
+        "8 times the leaves took {many:?} blocks and bytes, against {few:?}"
+    );
 }

@@ -1,4 +1,4 @@
-//! Looks at each stage of a compilation: verifies it in tests and debug builds, and on request verifies and prints it.
+//! Looks at each stage of a compilation: verifies it, and on request prints it.
 
 use std::fmt::Display;
 use std::sync::LazyLock;
@@ -22,15 +22,20 @@ impl<'a> Inspector<'a> {
         Self::new(&WANTED, |text| eprint!("{text}"))
     }
 
+    /// As `check_always`, but it verifies only in tests, in debug builds, and while stages are asked for.
+    pub fn check(&mut self, name: &str, stage: &dyn Display, verify: impl FnOnce() -> Result<()>) {
+        if cfg!(any(test, debug_assertions)) || !self.wanted.is_empty() {
+            self.check_always(name, stage, verify);
+        }
+    }
+
     /// # Panics
     /// If the stage is broken, which is a fault of the compiler.
-    pub fn check(&mut self, name: &str, stage: &dyn Display, verify: impl FnOnce() -> Result<()>) {
+    pub fn check_always(&mut self, name: &str, stage: &dyn Display, verify: impl FnOnce() -> Result<()>) {
         if self.wanted.split(',').any(|wanted| wanted == name || wanted == "all") {
             (self.show)(format!("== {name}\n{}\n", stage.to_string().trim_end()));
         }
-        if (cfg!(any(test, debug_assertions)) || !self.wanted.is_empty())
-            && let Err(error) = verify()
-        {
+        if let Err(error) = verify() {
             panic!("the compiler broke its stage `{name}`: {error}\n{stage}");
         }
     }

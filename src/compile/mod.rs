@@ -4,11 +4,17 @@
 
 mod target;
 
+mod audit;
+
+mod coverage;
+
 mod program;
 
 mod import;
 
 mod rewrite;
+
+mod check;
 
 mod fuse;
 
@@ -28,10 +34,14 @@ mod inspect;
 #[cfg(test)]
 mod tests;
 
+pub use audit::Audit;
 pub use backend::Backend;
+pub(crate) use coverage::Event;
+pub use coverage::coverage;
 pub use run::Profile;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -44,10 +54,16 @@ use import::Trust;
 use inspect::Inspector;
 use plan::Plan;
 use run::{Journal, Stop, Timings};
+use target::Target;
 
 /// The pipeline. It gives the plan, and the back end that this got.
-fn compile(graph: &Graph, backend: Backend, trust: Trust, inspector: &mut Inspector) -> Result<(Plan, Backend)> {
-    let target = backend.target();
+fn compile(
+    graph: &Graph,
+    backend: Backend,
+    target: &Target,
+    trust: Trust,
+    inspector: &mut Inspector,
+) -> Result<(Plan, Backend)> {
     inspector.check("graph", graph, || Ok(()));
 
     let program = import::import(graph, target, trust)?;
@@ -56,26 +72,40 @@ fn compile(graph: &Graph, backend: Backend, trust: Trust, inspector: &mut Inspec
     let program = rewrite::rewrite(program, target, trust);
     inspector.check("program", &program, || program.verify());
 
-    let groups = fuse::fuse(&program);
+    let groups = fuse::fuse(&program, target);
     inspector.check("groups", &groups, || groups.verify(&program));
 
     let kernels = kernel::lower(&program, &groups);
     inspector.check("kernels", &kernels, || kernels.verify());
 
     let mut plan = planner::plan(graph, &program, &groups, &kernels, target)?;
-    inspector.check("plan", &plan, || plan.verify());
+    inspector.check_always("plan", &plan, || plan.verify());
 
     let backend = planner::emit(&mut plan, backend);
     Ok((plan, backend))
+}
+
+/// From how many steps on an eager loop is compiled.
+pub(crate) fn least_compiled_steps() -> usize {
+    // It is the same for every back end.
+    Audit::current().applied_to(Backend::Interpreter.target()).least_compiled_steps
 }
 
 /// A compiled graph.
 pub(crate) struct Executable {
     graph: Arc<Graph>,
     backend: Backend,
+    target: Target,
     /// A run that refutes one plan starts again with the next, which is compiled when that first happens. The last
     /// assumes nothing, and fails as eager code does.
-    plans: Vec<(Trust, OnceLock<Plan>)>,
+    plans: Vec<LazyPlan>,
+}
+
+struct LazyPlan {
+    trust: Trust,
+    plan: OnceLock<Plan>,
+    /// Whether an audit has held its passes against the evaluator.
+    is_checked: AtomicBool,
 }
 
 impl Graph {
@@ -112,22 +142,42 @@ impl Graph {
 impl Executable {
     /// The graph must be compilable.
     pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Result<Self> {
+        let backend = Backend::resolve(backend)?;
+        let target = Audit::current().applied_to(backend.target());
         let trusts = [Trust::Numbers, Trust::NoErrors, Trust::Nothing];
-        let trusts = if graph.can_start_again(false) { &trusts[..] } else { &trusts[2..] };
-        let (plan, backend) =
-            compile(&graph, Backend::resolve(backend)?, trusts[0], &mut Inspector::from_environment())?;
-        let mut plans: Vec<_> = trusts.iter().map(|&trust| (trust, OnceLock::new())).collect();
-        plans[0].1 = plan.into();
-        Ok(Self { graph, backend, plans })
+        let trusts = &trusts[if graph.can_start_again(false) { target.skipped_plans } else { 2 }..];
+        let (plan, backend) = compile(&graph, backend, &target, trusts[0], &mut Inspector::from_environment())?;
+        let lazy = |&trust| LazyPlan { trust, plan: OnceLock::new(), is_checked: AtomicBool::new(false) };
+        let mut plans: Vec<_> = trusts.iter().map(lazy).collect();
+        plans[0].plan = plan.into();
+        Ok(Self { graph, backend, target, plans })
     }
 
     fn plan(&self, at: usize) -> Result<&Plan> {
-        let (trust, slot) = &self.plans[at];
+        let LazyPlan { trust, plan: slot, .. } = &self.plans[at];
         if let Some(plan) = slot.get() {
             return Ok(plan);
         }
-        let (plan, _) = compile(&self.graph, self.backend, *trust, &mut Inspector::from_environment())?;
+        let (plan, _) = compile(&self.graph, self.backend, &self.target, *trust, &mut Inspector::from_environment())?;
         Ok(slot.get_or_init(|| plan))
+    }
+
+    /// Counts the run of a plan, and checks its passes once if the audit asks for that.
+    ///
+    /// # Panics
+    /// If a pass changes what the program gives, which is a fault of the compiler.
+    fn audit(&self, audit: Audit, LazyPlan { trust, is_checked, .. }: &LazyPlan, inputs: &[&Array]) {
+        match trust {
+            Trust::Numbers => Event::FirstPlan.count(),
+            Trust::NoErrors => Event::SecondPlan.count(),
+            Trust::Nothing => Event::ThirdPlan.count(),
+        }
+        if audit.evaluate
+            && !is_checked.swap(true, Relaxed)
+            && let Err(fault) = check::check_passes(&self.graph, &self.target, *trust, inputs, &rewrite::PASSES)
+        {
+            panic!("{fault}");
+        }
     }
 
     /// Runs on plain tensors of the graph's input types.
@@ -156,12 +206,19 @@ impl Executable {
         let arrays: Vec<&Array> =
             inputs.iter().flat_map(|input| input.as_array().expect("the inputs are plain").parts()).collect();
         let (generator, mut journal) = (GeneratorState::current(), Journal::default());
+        let audit = Audit::current();
         for at in 0..self.plans.len() {
+            if audit != Audit::default() {
+                self.audit(audit, &self.plans[at], &arrays);
+            }
             journal.start_run(at + 1 == self.plans.len());
             match run(self.plan(at)?, &arrays, &mut journal) {
                 Ok(results) => return Ok(results),
                 Err(Stop::Failed(error)) => return Err(error),
-                Err(Stop::Refuted) => generator.restore(),
+                Err(Stop::Refuted) => {
+                    Event::Refuted.count();
+                    generator.restore();
+                }
             }
         }
         unreachable!("the last plan assumes nothing")

@@ -1,21 +1,23 @@
 //! Each verifier, the proof that tasks are disjoint, each opcode on each back end, and the book's example.
 
-use super::backend::{Backend, Library};
+use super::backend::{Backend, Library, Move, Repeat};
+use super::check::check_passes;
 use super::fuse::{Groups, fuse};
 use super::import::{Trust, import};
 use super::inspect::Inspector;
 use super::kernel::{Inst, Opcode, Rounding, lower, true_bits};
-use super::plan::{Action, Plan};
+use super::plan::{Action, Plan, Step};
 use super::program::{Access, Axis, Elementwise, Fold, Kind, Program, points};
+use super::rewrite::{PASSES, Pass, rewrite};
 use super::run::{Journal, execute};
 use super::schedule::{About, Addressed, Division, Element, Loop, Nest, Place, Split, Stream, is_apart_along};
-use super::{compile, planner, rewrite::rewrite};
+use super::{compile, planner};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::interpreters::{Purpose, trace};
-use crate::ir::{Comparison, DType, Unary};
+use crate::ir::{Binary, Comparison, DType, Unary};
 use crate::tensor::{Tensor, types_of};
-use crate::{Call1, grad, vmap, while_loop};
+use crate::{Call1, grad, scan, vmap, while_loop};
 
 fn traced(inputs: &[Tensor], f: impl Fn(&[Tensor]) -> Vec<Tensor>) -> Graph {
     trace(Purpose::Jit, types_of(inputs), &mut |inputs| f(&inputs))
@@ -31,14 +33,14 @@ fn example() -> Graph {
 }
 
 fn program_of(graph: &Graph) -> Program {
-    let target = Backend::Avx2.target();
+    let target = &Backend::Avx2.target();
     rewrite(import(graph, target, Trust::Numbers).unwrap(), target, Trust::Numbers)
 }
 
 fn plan_of(graph: &Graph) -> Plan {
     let program = program_of(graph);
-    let groups = fuse(&program);
-    planner::plan(graph, &program, &groups, &lower(&program, &groups), Backend::Avx2.target()).unwrap()
+    let groups = fuse(&program, &Backend::Avx2.target());
+    planner::plan(graph, &program, &groups, &lower(&program, &groups), &Backend::Avx2.target()).unwrap()
 }
 
 #[track_caller]
@@ -53,8 +55,14 @@ fn assert_rejects<T>(make: impl Fn() -> T, verify: impl Fn(&T) -> Result<()>, fa
 #[test]
 fn the_book_shows_every_stage_as_it_is_printed() {
     let mut text = String::new();
-    compile(&example(), Backend::Interpreter, Trust::Numbers, &mut Inspector::new("all", |stage| text += &stage))
-        .unwrap();
+    compile(
+        &example(),
+        Backend::Interpreter,
+        &Backend::Interpreter.target(),
+        Trust::Numbers,
+        &mut Inspector::new("all", |stage| text += &stage),
+    )
+    .unwrap();
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/book/src/compiler.md")).unwrap();
     for stage in text.split("== ").skip(1) {
         assert!(page.replace("\r\n", "\n").contains(&format!("== {stage}```")), "the book lacks one of\n{text}");
@@ -73,7 +81,7 @@ fn a_broken_program_is_rejected() {
 #[test]
 fn broken_groups_are_rejected() {
     let program = program_of(&example());
-    let (make, verify) = (|| fuse(&program), |groups: &Groups| groups.verify(&program));
+    let (make, verify) = (|| fuse(&program, &Backend::Avx2.target()), |groups: &Groups| groups.verify(&program));
     assert_rejects(make, verify, |groups| groups.groups[0].sizes[0] += 1, "does not fit the loops");
     assert_rejects(make, verify, |groups| groups.group_of[1] = None, "in no group");
     let join = |groups: &mut Groups| {
@@ -86,7 +94,7 @@ fn broken_groups_are_rejected() {
 #[test]
 fn a_broken_kernel_is_rejected() {
     let program = program_of(&example());
-    let make = || lower(&program, &fuse(&program)).of_group[0].clone().unwrap();
+    let make = || lower(&program, &fuse(&program, &Backend::Avx2.target())).of_group[0].clone().unwrap();
     assert_rejects(make, |kernel| kernel.verify(), |kernel| kernel.insts.swap(0, 1), "no value yet");
     assert_rejects(make, |kernel| kernel.verify(), |kernel| kernel.sizes[0] += 1, "does not follow the loops");
     assert_rejects(make, |kernel| kernel.verify(), |kernel| kernel.places[1].node = 0, "loads what it writes");
@@ -104,6 +112,69 @@ fn a_broken_plan_is_rejected() {
         |plan| plan.scope.steps.push(Action::Release(plan.outputs[0].buffer).into()),
         "outlast",
     );
+}
+
+#[test]
+fn a_plan_that_leaves_its_buffers_is_rejected() {
+    let make = || plan_of(&example());
+    let input = |plan: &Plan| plan.inputs[0];
+    let shorten = |plan: &mut Plan| {
+        let input = input(plan);
+        plan.buffers[input].span.end -= 1;
+    };
+    assert_rejects(make, Plan::verify, shorten, "lie outside");
+    let narrow = |plan: &mut Plan| {
+        let input = input(plan);
+        plan.buffers[input].dtype = DType::F32;
+    };
+    assert_rejects(make, Plan::verify, narrow, "another dtype");
+    assert_rejects(make, Plan::verify, |plan| plan.outputs[0].layout.offset += 1, "lie outside");
+}
+
+/// A loop along the rows of a matrix, which is cut into tiles if the rows are long.
+fn running_sum(columns: usize) -> Graph {
+    let total = |x: &[Tensor]| vec![scan(&x[0].at(0), &x[0], |sum, row| (sum * row, sum + row)).1];
+    traced(&[Tensor::fake([5, columns], DType::F64)], total)
+}
+
+#[test]
+fn a_cursor_that_leaves_its_buffer_is_rejected() {
+    let make = || plan_of(&running_sum(3));
+    let lengthen = |plan: &mut Plan| {
+        for Step { action, .. } in &mut plan.scope.steps {
+            if let Action::Loop(Repeat::Times(count), _) = action {
+                *count += 1;
+            }
+        }
+    };
+    assert_rejects(make, Plan::verify, lengthen, "lie outside");
+    let never_point =
+        |plan: &mut Plan| plan.scope.steps.retain(|step| !matches!(step.action, Action::Move(Move::Point(..))));
+    assert_rejects(make, Plan::verify, never_point, "not pointed");
+
+    let add_tile = |plan: &mut Plan| {
+        for Step { action, .. } in &mut plan.scope.steps {
+            if let Action::Tiles(tiles) = action {
+                tiles.count += 1;
+            }
+        }
+    };
+    assert_rejects(|| plan_of(&running_sum(100)), Plan::verify, add_tile, "lie outside");
+}
+
+#[test]
+fn a_faulty_rewrite_is_named() {
+    let x = Tensor::linspace(0.0, 1.0, 101);
+    let check = |passes: &[Pass]| {
+        check_passes(&example(), &Backend::Avx2.target(), Trust::Numbers, &[x.as_array().unwrap()], passes)
+    };
+    check(&PASSES).unwrap();
+    let add = |program: &mut Program, _: &_, _| program.nodes[3].kind = Kind::Map(Elementwise::Binary(Binary::Add));
+    let message = check(&[PASSES[0], Pass { name: "add", apply: add }, PASSES[1]]).unwrap_err().to_string();
+    assert!(message.contains("the pass `add` changed the program's meaning: element 0 of result 0"), "{message}");
+    let shift = |program: &mut Program, _: &_, _| program.nodes[1].args[0].start[0] += 1;
+    let message = check(&[Pass { name: "shift", apply: shift }]).unwrap_err().to_string();
+    assert!(message.contains("the pass `shift` broke the program"), "{message}");
 }
 
 /// One loop over elements that are adjacent in each of its streams.
@@ -247,8 +318,10 @@ fn emitted_code_gives_the_interpreters_very_numbers() {
         let x = (&count * 29).remainder(61).to_dtype(dtype) / 8.0 - 3.125;
         let inputs = [x, count.remainder(3).gt(0).logical_or(count.lt(4 * SIZE)), (count.at(0) * 5).remainder(23)];
         let (graph, arrays) = (traced(&inputs, trial), inputs.each_ref().map(|input| input.as_array().unwrap()));
-        let results = |backend| {
-            let (plan, used) = compile(&graph, backend, Trust::Numbers, &mut Inspector::from_environment()).unwrap();
+        let results = |backend: Backend| {
+            let (plan, used) =
+                compile(&graph, backend, &backend.target(), Trust::Numbers, &mut Inspector::from_environment())
+                    .unwrap();
             assert_eq!(used, backend);
             let Ok(results) = execute(&plan, &arrays, &mut Journal::default(), None) else {
                 panic!("{backend} stopped")

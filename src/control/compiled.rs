@@ -6,14 +6,11 @@
 use std::sync::Arc;
 
 use super::operation;
-use crate::compile::Executable;
+use crate::compile::{Audit, Event, Executable};
 use crate::error::{OrRaise, Site};
 use crate::graph::{Control, Graph, Node, Recent, Scan, Var, While};
 use crate::ir::{Effects, Element, Scalar, Type};
 use crate::tensor::{ModeStack, Op, Tensor};
-
-/// Compiling a body takes about as long as replaying it this many times.
-pub(super) const LEAST_COMPILED_STEPS: usize = 64;
 
 static COMPILED: Recent<Structure, Arc<Executable>, 32> = Recent::new();
 
@@ -30,11 +27,17 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
 
     let (graph, data) = graph.with_data_as_inputs();
     let graph = Arc::new(graph);
-    let compile = || Arc::new(Executable::new(graph.clone(), None).or_raise());
+    let compile = || {
+        Event::EagerLoop.count();
+        Arc::new(Executable::new(graph.clone(), None).or_raise())
+    };
     // A callback is a new closure in each trace, so its loop would never be found again.
     let has_callback = graph.effects().contains(Effects::ORDERED);
-    let executable =
-        if has_callback { compile() } else { COMPILED.get_or_insert_with(Structure(graph.clone()), compile) };
+    let executable = if has_callback {
+        compile()
+    } else {
+        COMPILED.get_or_insert_with(Structure(graph.clone(), Audit::current()), compile)
+    };
     Some(executable.run(&[&data, args].concat()).or_raise())
 }
 
@@ -96,11 +99,11 @@ impl Control {
 }
 
 /// A graph without data, equal to those that compile to the same code and report errors at the same lines.
-struct Structure(Arc<Graph>);
+struct Structure(Arc<Graph>, Audit);
 
 impl PartialEq for Structure {
     fn eq(&self, other: &Self) -> bool {
-        same_graph(&self.0, &other.0)
+        self.1 == other.1 && same_graph(&self.0, &other.0)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::bodies::{fill, front, require_same_carry, spread};
-use super::compiled::{LEAST_COMPILED_STEPS, run_compiled};
+use super::compiled::run_compiled;
 use super::flags::{present, settle};
 use super::history::Kept;
 use super::prune::without_dead_code;
 use super::unchanged::Unchanged;
 use super::{Construct, Forward, Optional, operation};
+use crate::compile::least_compiled_steps;
 use crate::error::{Site, raise, require};
 use crate::function::Generator;
 use crate::graph::{Control, Scan, chosen, either};
@@ -214,7 +215,7 @@ impl Recorded {
 impl Construct for Scan {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
         let length = self.length.get().expect("a loop that runs has a known length");
-        if length >= LEAST_COMPILED_STEPS
+        if length >= least_compiled_steps()
             && let Some(results) = run_compiled(operation(Control::Scan(self.clone())), &args)
         {
             return results;

@@ -7,11 +7,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::bodies::{accumulate, fill, front, guard, require_predicate, require_same_carry, share_captures, spread};
-use super::compiled::{LEAST_COMPILED_STEPS, run_compiled};
+use super::compiled::run_compiled;
 use super::flags::{present, settle};
 use super::prune::without_dead_code;
 use super::unchanged::Unchanged;
 use super::{Construct, Forward, Optional, operation};
+use crate::compile::least_compiled_steps;
 use crate::error::Site;
 use crate::function::Generator;
 use crate::graph::{Control, Graph, While, chosen, either};
@@ -261,9 +262,10 @@ impl Construct for While {
         let with = |state: Vec<Tensor>| captures.iter().cloned().chain(state).collect::<Vec<_>>();
         let back = self.back.as_ref().map(|back| back.pruned());
         let mut history: Vec<Vec<Tensor>> = vec![];
+        let compiled_from = least_compiled_steps();
         for step in 0.. {
             // A loop that has gone on this long hands the rest of its work to compiled code.
-            if step == LEAST_COMPILED_STEPS
+            if step == compiled_from
                 && let Some(results) =
                     run_compiled(operation(Control::While(self.clone())), &with([&carry[..], &adjoints].concat()))
             {

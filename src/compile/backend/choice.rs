@@ -54,7 +54,7 @@ impl Backend {
             Self::Avx2 | Self::Interpreter => (32, 16),
             Self::Neon => (16, 32),
         };
-        Target { vector_bytes, registers, emits_products: self != Self::Interpreter }
+        Target::new(vector_bytes, registers, self != Self::Interpreter)
     }
 
     /// An assembler for its instructions, if this processor has them.

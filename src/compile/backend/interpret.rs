@@ -294,7 +294,7 @@ fn accumulate<T: Float>(fold: Fold, totals: &mut [T], values: &[T]) {
         };
     }
     match fold {
-        Fold::Sum => each!(T::add),
+        Fold::Sum | Fold::Dot => each!(T::add),
         Fold::Product => each!(T::mul),
         Fold::Max => each!(T::larger),
         Fold::Min => each!(T::smaller),

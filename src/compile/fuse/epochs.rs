@@ -3,22 +3,24 @@
 //! Left alone, it would compute all terms of a long sum first, and add them in one kernel, and it would run
 //! independent chains side by side. So a program is cut into epochs, which run in the order written.
 
+use crate::compile::coverage::Event;
 use crate::compile::program::{Kind, Program};
-use crate::compile::target::{EPOCH_BYTES, TINY};
+use crate::compile::target::Target;
 
 /// The epoch of each node. One ends after what has to be stored in it has filled its share of memory.
-pub fn epochs(program: &Program) -> Vec<usize> {
+pub fn epochs(program: &Program, target: &Target) -> Vec<usize> {
     let stored_bytes = program.nodes.iter().map(|node| match node.kind {
         Kind::Product | Kind::Result(_) | Kind::Reduce { .. } => node.bytes(),
         _ => 0,
     });
     let stored_bytes: Vec<usize> = stored_bytes.collect();
-    let share = EPOCH_BYTES.max(stored_bytes.iter().max().unwrap_or(&0).saturating_mul(TINY));
+    let share = target.epoch_bytes.max(stored_bytes.iter().max().unwrap_or(&0).saturating_mul(target.tiny));
     let (mut epoch, mut filled) = (0, 0_usize);
     let next = |bytes: usize| {
         let own = epoch;
         filled = filled.saturating_add(bytes);
         if filled > share {
+            Event::NewEpoch.count();
             (epoch, filled) = (epoch + 1, 0);
         }
         own

@@ -8,8 +8,9 @@ mod unroll;
 pub use groups::{Group, Groups};
 
 use super::program::Program;
+use super::target::Target;
 
-pub fn fuse(program: &Program) -> Groups {
-    let bodies = program.callees.iter().map(|callee| callee.bodies().iter().map(fuse).collect());
-    Groups { bodies: bodies.collect(), ..place::place(program) }
+pub fn fuse(program: &Program, target: &Target) -> Groups {
+    let bodies = program.callees.iter().map(|callee| callee.bodies().iter().map(|body| fuse(body, target)).collect());
+    Groups { bodies: bodies.collect(), ..place::place(program, target) }
 }

@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use super::epochs::epochs;
 use super::groups::{Group, Groups, Placement};
 use super::unroll::unrolled;
+use crate::compile::coverage::Event;
 use crate::compile::program::{Callee, Id, Kind, Node, Program};
-use crate::compile::target::{LARGEST_GROUP, SMALL_PART};
+use crate::compile::target::Target;
 use crate::ir::{DType, Dims};
 
 /// A group while nodes are joining it.
@@ -29,6 +30,7 @@ struct Forming {
 
 struct Fusion<'a> {
     program: &'a Program,
+    target: &'a Target,
     groups: Vec<Forming>,
     group_of: Vec<Option<usize>>,
     placements: Vec<Placement>,
@@ -41,14 +43,15 @@ struct Fusion<'a> {
 }
 
 /// The groups of one program, without those of its bodies.
-pub fn place(program: &Program) -> Groups {
+pub fn place(program: &Program, target: &Target) -> Groups {
     let count = program.nodes.len();
-    let (mut readers, unrolled) = (vec![vec![]; count], unrolled(program));
+    let (mut readers, unrolled) = (vec![vec![]; count], unrolled(program, target));
     for (id, node) in program.nodes.iter().enumerate() {
         node.args.iter().enumerate().for_each(|(at, arg)| readers[arg.node].push((id, at)));
     }
     let mut fusion = Fusion {
         program,
+        target,
         groups: vec![],
         group_of: vec![None; count],
         placements: vec![Placement::new(); count],
@@ -56,7 +59,7 @@ pub fn place(program: &Program) -> Groups {
         unrolled,
         readers,
         is_wide: widths(program),
-        epochs: epochs(program),
+        epochs: epochs(program, target),
         by_loops: FxHashMap::default(),
     };
     fusion.place_late();
@@ -168,7 +171,7 @@ impl Fusion<'_> {
     fn must_be_in_place(&self, id: Id) -> bool {
         let node = &self.program.nodes[id];
         matches!(node.kind, Kind::Update(_))
-            && node.args[1].count() <= node.count() / SMALL_PART
+            && node.args[1].count() <= node.count() / self.target.small_part
             && self.readers[node.args[0].node].len() > 1
             && !matches!(self.program.nodes[node.args[0].node].kind, Kind::Scalar(_) | Kind::Constant(_))
             && !self.is_inline(id)
@@ -186,7 +189,8 @@ impl Fusion<'_> {
 
     /// Fails if the group is full, or reduces along other loops.
     fn join(&mut self, id: Id, group: usize, placement: &Placement) -> bool {
-        if self.groups[group].joined == LARGEST_GROUP {
+        if self.groups[group].joined == self.target.largest_group {
+            Event::FullGroup.count();
             return false;
         }
         if let Some(loops) = self.reduced_loops(id, placement)
@@ -313,7 +317,7 @@ impl Fusion<'_> {
                 && self.placement_for(id, &placement, at).as_ref() == Some(&self.placements[producer(at)])
         };
         if latest.iter().all(fits) {
-            self.join(id, group, &placement);
+            Event::Hoisted.count_if(self.join(id, group, &placement));
         }
     }
 

@@ -3,17 +3,17 @@
 //! An unrolled dimension costs a register for each entry, and in return can be sliced, joined, broadcast
 //! and summed inside a fused loop. A `vmap` over a function of small vectors thus has one loop: the batch.
 
+use crate::compile::coverage::Event;
 use crate::compile::program::{Classes, Kind, Node, Program};
-use crate::compile::target::{
-    LONGEST_UNROLLED, LONGEST_UNROLLED_ROW, MOST_ENTRIES, MOST_ENTRIES_IN_TILE, MOST_TERMS, MOST_TERMS_IN_TILE, TINY,
-};
+use crate::compile::target::Target;
 use crate::ir::Dims;
 
 /// The dimensions of a node's extent that it sums, or along which it reads a constant or repeats a result.
-fn wanted(program: &Program, node: &Node) -> Dims {
-    let is_trailing =
-        |shape: &[usize], dim: usize| shape[dim] <= TINY || shape[dim..].iter().all(|&size| size <= LONGEST_UNROLLED);
-    let is_short_row = |shape: &[usize], dim: usize| matches!((shape, dim), (&[rows, length], 1) if length <= LONGEST_UNROLLED_ROW && rows > MOST_ENTRIES);
+fn wanted(program: &Program, node: &Node, target: &Target) -> Dims {
+    let is_trailing = |shape: &[usize], dim: usize| {
+        shape[dim] <= target.tiny || shape[dim..].iter().all(|&size| size <= target.longest_unrolled)
+    };
+    let is_short_row = |shape: &[usize], dim: usize| matches!((shape, dim), (&[rows, length], 1) if length <= target.longest_unrolled_row && rows > target.most_entries);
     let mut wanted = Dims::new();
     for (position, arg) in node.args.iter().enumerate().skip(node.is_indexed().into()) {
         let (source, shape) = (&program.nodes[arg.node], arg.shape());
@@ -21,7 +21,9 @@ fn wanted(program: &Program, node: &Node) -> Dims {
             let is_reduced = matches!(node.kind, Kind::Reduce { .. }) && at >= node.shape.len();
             let gains = match axis.moves() {
                 true if is_reduced => {
-                    axis.size <= TINY || is_trailing(&source.shape, axis.dim) || is_short_row(&source.shape, axis.dim)
+                    axis.size <= target.tiny
+                        || is_trailing(&source.shape, axis.dim)
+                        || is_short_row(&source.shape, axis.dim)
                 }
                 true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
                 false => source.fuses() && is_trailing(&shape, at),
@@ -33,24 +35,25 @@ fn wanted(program: &Program, node: &Node) -> Dims {
 }
 
 /// For each node, whether each dimension of its extent is unrolled.
-pub fn unrolled(program: &Program) -> Vec<Vec<bool>> {
+pub fn unrolled(program: &Program, target: &Target) -> Vec<Vec<bool>> {
     let classes = Classes::of(program, |source, reader| {
         reader.fuses() && (source.fuses() || matches!(source.kind, Kind::Input(_)))
     });
     let mut is_unrolled = vec![false; classes.count()];
-    for (_, dims) in classes.broken.iter().filter(|(size, _)| *size <= LONGEST_UNROLLED) {
+    for (_, dims) in classes.broken.iter().filter(|(size, _)| *size <= target.longest_unrolled) {
         dims.iter().for_each(|&class| is_unrolled[class] = true);
     }
     let fused = || program.nodes.iter().enumerate().filter(|(_, node)| node.fuses());
     // Unrolled outside a long run of elements, a dimension only multiplies the code and the streams of memory.
     let mut is_outer = vec![false; classes.count()];
     for (id, node) in fused() {
-        let leads =
-            |&dim: &usize| node.shape[dim] > TINY && node.shape[dim + 1..].iter().product::<usize>() > MOST_ENTRIES;
+        let leads = |&dim: &usize| {
+            node.shape[dim] > target.tiny && node.shape[dim + 1..].iter().product::<usize>() > target.most_entries
+        };
         (0..node.shape.len()).filter(leads).for_each(|dim| is_outer[classes.of_node(id)[dim]] = true);
     }
     for (id, node) in fused() {
-        let wanted = wanted(program, node).into_iter().map(|dim| classes.of_node(id)[dim]);
+        let wanted = wanted(program, node, target).into_iter().map(|dim| classes.of_node(id)[dim]);
         wanted.for_each(|class| is_unrolled[class] |= !is_outer[class]);
     }
     for (id, node) in fused() {
@@ -61,20 +64,21 @@ pub fn unrolled(program: &Program) -> Vec<Vec<bool>> {
         let (class, extent, rank) = (classes.of_node(id), node.extent(), node.shape.len());
         let summed = if matches!(node.kind, Kind::Reduce { .. }) { 0 } else { rank };
         let (entries, terms) = if node.examples.is_some() {
-            (MOST_ENTRIES_IN_TILE, MOST_TERMS_IN_TILE)
+            (target.most_entries_in_tile, target.most_terms_in_tile)
         } else {
-            (MOST_ENTRIES, MOST_TERMS)
+            (target.most_entries, target.most_terms)
         };
         for (dims, most) in [(0..rank, entries), (summed..extent.len(), terms)] {
             let mut dims: Dims = dims.collect();
             dims.sort_by_key(|&dim| (extent[dim], usize::MAX - dim));
             let mut entries = 1;
             for dim in dims {
-                is_unrolled[class[dim]] &= extent[dim] <= LONGEST_UNROLLED_ROW && entries * extent[dim] <= most;
+                is_unrolled[class[dim]] &= extent[dim] <= target.longest_unrolled_row && entries * extent[dim] <= most;
                 entries *= if is_unrolled[class[dim]] { extent[dim] } else { 1 };
             }
         }
     }
+    Event::Unrolled.count_if(is_unrolled.contains(&true));
     let of_node = |(id, node): (usize, &Node)| {
         classes.of_node(id).iter().map(|&class| node.fuses() && is_unrolled[class]).collect()
     };

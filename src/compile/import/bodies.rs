@@ -4,7 +4,6 @@ use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, lengths};
 use crate::compile::program::{Access, Callee, Flow, Form, Role};
-use crate::compile::target::LONGEST_UNROLLED;
 use crate::error::Result;
 use crate::ir::{Dims, Type, sizes};
 
@@ -81,6 +80,9 @@ impl<'a> FlowCall<'a> {
     /// is captured as it is, since only then could one of the parts be a batch to be cut into tiles.
     fn capture(&mut self, body: &mut Inner, value: &Access) -> Result<Access> {
         let node = &self.outer.program.nodes[value.node];
+        if value.count() == 0 {
+            return body.builder.empty(&Type::new(node.dtype, sizes(&value.shape())));
+        }
         let (captured, seen) = if value.splits_dimension() && !self.outer.bases.contains(&value.node) {
             let moving: Dims = (0..value.axes.len()).filter(|&at| value.axes[at].moves()).collect();
             let ones: Dims = value.axes.iter().map(|axis| if axis.moves() { axis.size } else { 1 }).collect();
@@ -91,7 +93,7 @@ impl<'a> FlowCall<'a> {
         if !body.captured.contains_key(&captured) {
             let (dtype, shape) = (node.dtype, captured.shape());
             // Only what is unrolled gains from being known, and a constant cannot be cut into tiles.
-            let is_short = shape.contains(&0) || shape.iter().all(|&size| size <= LONGEST_UNROLLED);
+            let is_short = shape.iter().all(|&size| size <= self.outer.target.longest_unrolled);
             let inside = match self.outer.known(&captured).filter(|_| is_short) {
                 Some(array) => body.builder.constant(&array)?,
                 None => {

@@ -5,10 +5,11 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
+use crate::compile::coverage::Event;
 use crate::compile::program::{
     Access, Args, Axis, Callee, Elementwise, Fold, Id, Kind, Node, Program, Shortcut, evaluate, shortcut, squeezed,
 };
-use crate::compile::target::{LARGEST_FOLDED, Target};
+use crate::compile::target::Target;
 use crate::cpu::{self, Array};
 use crate::error::{Result, Site};
 use crate::ir::{Binary, Comparison, DType, Dims, Primitive, Scalar, Type, Types, Unary, known, sizes};
@@ -27,6 +28,7 @@ pub struct Builder {
     pub program: Program,
     pub target: Target,
     pub trust: Trust,
+    pub records_steps: bool,
     /// Where the operation that is being added came from.
     pub site: Option<Site>,
     /// Nodes of different scopes are never shared, so that a checkpoint really recomputes.
@@ -54,6 +56,7 @@ impl Builder {
             program: Program::default(),
             target,
             trust,
+            records_steps: false,
             site: None,
             scope: 0,
             bases: FxHashSet::default(),
@@ -67,7 +70,7 @@ impl Builder {
 
     /// A builder for a body of this program.
     pub fn nested(&self) -> Self {
-        Self { site: self.site, ..Self::new(self.target, self.trust) }
+        Self { site: self.site, records_steps: self.records_steps, ..Self::new(self.target, self.trust) }
     }
 
     pub fn finish(self, outputs: Vec<Access>) -> Program {
@@ -137,7 +140,7 @@ impl Builder {
         if let Some(access) = self.generated.get(primitive) {
             return Ok(access.clone());
         }
-        let access = if shape.iter().product::<usize>() <= LARGEST_FOLDED {
+        let access = if shape.iter().product::<usize>() <= self.target.largest_folded {
             self.constant(&cpu::run(primitive, &mut [], &[Type::new(dtype, sizes(shape))])?[0])?
         } else {
             self.eager_one(primitive, &[], dtype, shape)
@@ -177,8 +180,9 @@ impl Builder {
     }
 
     fn folded(&mut self, function: Elementwise, dtype: DType, shape: &[usize], args: &Args) -> Option<Access> {
-        let arrays = args.iter().map(|arg| self.known(arg).filter(|_| arg.count() <= LARGEST_FOLDED));
+        let arrays = args.iter().map(|arg| self.known(arg).filter(|_| arg.count() <= self.target.largest_folded));
         let values = evaluate(function, dtype, shape, arrays.collect::<Option<_>>()?)?;
+        Event::ConstantFolded.count();
         self.constant(&values).ok()
     }
 

@@ -4,10 +4,9 @@
 
 use super::builder::{Builder, Trust, spanning};
 use super::order::{Pairing, Set, first, greedy_order, members, take, volume};
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Args, Axis, Elementwise, Fold, Kind};
-use crate::compile::target::{
-    LEAST_REORDERED, LONGEST_UNROLLED, MOST_FACTORS, MOST_UNCHUNKED, MOST_UNCHUNKED_IN_PRODUCT, WIDEST_PRODUCT,
-};
+use crate::compile::target::Target;
 use crate::ir::{Binary, Comparison, Contraction, DType, Dims, Labels, Primitive, Reduction, Scalar, Unary};
 
 /// The axes along which a factor moves.
@@ -32,8 +31,8 @@ impl Builder {
         [spread(a, &labels.lhs), spread(b, &labels.rhs)]
     }
 
-    pub fn is_matrix_product(factors: &[Access], kept: usize) -> bool {
-        Sides::of(factors, kept).is_some_and(|sides| sides.is_matrix_product())
+    pub fn is_matrix_product(&self, factors: &[Access], kept: usize) -> bool {
+        Sides::of(factors, kept).is_some_and(|sides| sides.is_matrix_product(&self.target))
     }
 
     /// The result lacks the reduced dimensions.
@@ -105,6 +104,7 @@ impl Builder {
                 (0..2).filter_map(summed).find(stays_apart)
             };
             let Some((at, dim, axis)) = factors.iter().enumerate().find_map(cancels) else { return };
+            Event::IdentityCancelled.count();
             let identity = factors.remove(at);
             for factor in factors.iter_mut() {
                 let replaced = factor.axes[axis];
@@ -120,7 +120,7 @@ impl Builder {
     /// The sum in a much cheaper order, if there is one. With `nested`, factors that are matrix products are opened too.
     fn reordered(&mut self, factors: &[Access], kept: usize, nested: bool) -> Option<Access> {
         let terms = factors[0].axes.iter().map(|axis| axis.size as f64).product::<f64>();
-        if self.trust < Trust::Numbers || factors[0].axes.len() == kept || terms < LEAST_REORDERED {
+        if self.trust < Trust::Numbers || factors[0].axes.len() == kept || terms < self.target.least_reordered {
             return None;
         }
         let (mut budget, mut opened) = (terms / 2.0, vec![]);
@@ -138,6 +138,7 @@ impl Builder {
         if cost > budget {
             return None;
         }
+        if nested { Event::ProductsReordered } else { Event::SumReordered }.count();
         let used = factors.iter().map(moving).fold(first(kept), |a, b| a | b);
         let repeats = volume(&shape, first(shape.len()) & !used);
         let gain = (pairings.len() > 1).then(|| self.greatest_gain(&factors));
@@ -201,7 +202,7 @@ impl Builder {
     /// The factors of an outer product, each smaller than it or an identity matrix. Anything else is its own.
     fn factorized(&mut self, product: &Access) -> Vec<Access> {
         let (mut pending, mut factors) = (vec![product.clone()], vec![]);
-        let mut patience = 2 * MOST_FACTORS;
+        let mut patience = 2 * self.target.most_factors;
         while let Some(factor) = pending.pop() {
             if moving(&factor) != moving(product) || self.bases.contains(&factor.node) {
                 factors.push(factor);
@@ -214,7 +215,7 @@ impl Builder {
         }
         let one = Some(Scalar::one(self.program.dtype(product)));
         factors.retain(|factor| self.program.scalar(factor) != one || factor == product);
-        if factors.len() > MOST_FACTORS { vec![product.clone()] } else { factors }
+        if factors.len() > self.target.most_factors { vec![product.clone()] } else { factors }
     }
 
     fn multiplicands(&mut self, product: &Access) -> Option<[Access; 2]> {
@@ -240,7 +241,7 @@ impl Builder {
     /// Replaces factors that are matrix products by their operands, and gives the work that these had.
     fn open_products(&self, factors: &mut Vec<Access>) -> Option<f64> {
         let mut work = None;
-        while factors.len() < MOST_FACTORS && factors[0].axes.len() < Set::BITS as usize / 2 {
+        while factors.len() < self.target.most_factors && factors[0].axes.len() < Set::BITS as usize / 2 {
             let found = factors.iter().enumerate().find_map(|(at, x)| Some((at, self.products.get(&x.node)?)));
             let Some((at, operands)) = found else { break };
             let product = factors.remove(at);
@@ -262,12 +263,14 @@ impl Builder {
         spanning(factors, kept, |factors, shape| {
             let summed = &factors[0].shape()[shape.len()..];
             let others = summed.iter().product::<usize>() / summed.iter().max().unwrap_or(&1);
-            let sides = Sides::of(&factors, shape.len()).filter(Sides::is_matrix_product);
-            let most_others = if sides.is_some() { MOST_UNCHUNKED_IN_PRODUCT } else { MOST_UNCHUNKED };
+            let sides = Sides::of(&factors, shape.len()).filter(|sides| sides.is_matrix_product(&self.target));
+            let most_others =
+                if sides.is_some() { self.target.most_unchunked_in_product } else { self.target.most_unchunked };
             match (&factors[..], sides) {
                 ([x], _) if summed.is_empty() => x.clone(),
                 ([a, b], _) if summed.is_empty() => self.map(times, self.program.dtype(a), &[a, b]),
                 _ if others > most_others => {
+                    Event::SumInStages.count();
                     let rows = self.reduced(fold, times, &factors.iter().collect::<Vec<_>>(), shape.len() + 1);
                     self.folded_along(fold, &[&rows], shape.len())
                 }
@@ -279,9 +282,11 @@ impl Builder {
 
     fn product(&mut self, factors: Args, shape: &[usize], sides: &Sides) -> Access {
         let dtype = self.program.dtype(&factors[0]);
-        let is_wide = sides.rows.min(sides.columns) > WIDEST_PRODUCT && sides.depth > WIDEST_PRODUCT;
+        let is_wide =
+            sides.rows.min(sides.columns) > self.target.widest_product && sides.depth > self.target.widest_product;
         let depends = |axis: usize| factors.iter().all(|factor| factor.axes[axis].moves());
         let product = if (is_wide || !self.target.emits_products) && (shape.len()..factors[0].axes.len()).all(depends) {
+            Event::LibraryProduct.count_if(is_wide);
             let labels = |factor| members(moving(factor)).map(|axis| axis as u8).collect();
             let labels = Contraction {
                 lhs: labels(&factors[0]),
@@ -291,6 +296,7 @@ impl Builder {
             let operands: Args = factors.iter().map(|x| x.pick(&members(moving(x)).collect::<Dims>())).collect();
             self.eager_one(&Primitive::Contract(labels), &operands, dtype, shape)
         } else {
+            Event::EmittedProduct.count();
             self.node(Kind::Product, dtype, shape, factors.clone())
         };
         self.products.insert(product.node, factors);
@@ -316,12 +322,12 @@ impl Sides {
     }
 
     /// Whether reusing operands from registers gains more than fusing would.
-    fn is_matrix_product(&self) -> bool {
+    fn is_matrix_product(&self, target: &Target) -> bool {
         let (short, long) = (self.rows.min(self.columns), self.rows.max(self.columns));
-        match self.depth {
-            ..8 => false,
-            8..=LONGEST_UNROLLED => short > LONGEST_UNROLLED,
-            _ => short >= 4 && long >= 8,
-        }
+        let is_wide = match self.depth <= target.longest_unrolled {
+            true => short > target.longest_unrolled,
+            false => short >= target.least_product_width && long >= 2 * target.least_product_width,
+        };
+        self.depth >= target.least_product_depth && is_wide
     }
 }

@@ -6,8 +6,8 @@
 use smallvec::smallvec;
 
 use super::builder::{Builder, Trust};
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Axis, Elementwise, Kind};
-use crate::compile::target::LARGEST_FOLDED;
 use crate::cpu::{self, Array, Layout, Strides};
 use crate::error::Result;
 use crate::ir::{Binary, Contraction, DType, Primitive, Scalar, Type, Unary, sizes};
@@ -37,7 +37,7 @@ impl Builder {
         if self.trust == Trust::Numbers {
             return Some(self.sum_of_products(&factors.each_ref(), kept, Elementwise::Weak(strong)));
         }
-        (!Self::is_matrix_product(&factors, kept)).then(|| {
+        (!self.is_matrix_product(&factors, kept)).then(|| {
             let terms = self.binary(strong, &factors[0], &factors[1]);
             self.sum_of_products(&[&terms], kept, Elementwise::TIMES)
         })
@@ -46,9 +46,10 @@ impl Builder {
     /// A large basis is a window that slides along one line, and takes no memory unless a product needs it.
     pub fn basis(&mut self, primitive: &Primitive, dtype: DType, order: usize) -> Result<Access> {
         let shape = [order; 2];
-        let basis = if order * order <= LARGEST_FOLDED {
+        let basis = if order == 1 || order.saturating_mul(order) <= self.target.largest_folded {
             self.generated(primitive, dtype, &shape)?
         } else {
+            Event::SlidingBasis.count();
             let matrix: Array = cpu::run(primitive, &mut [], &[Type::new(dtype, sizes(&shape))])?.remove(0);
             let line = matrix.with_layout(Layout::new(&[2 * order - 1], Strides::from_slice(&[1]), 0));
             let line = self.constant(&line)?;

@@ -2,7 +2,6 @@
 
 use super::builder::Builder;
 use crate::compile::program::{Access, Elementwise};
-use crate::compile::target::LARGEST_CALLED_ON_INTEGERS;
 use crate::ir::{Binary, Comparison, DType, Scalar, Unary};
 
 /// The exponent, if multiplying is the quicker way to this power.
@@ -33,7 +32,7 @@ impl Builder {
                 return Some(self.power(x, exponent));
             }
             (Elementwise::Binary(Binary::Remainder), DType::I64) => !self.may_divide_by_zero(last),
-            (Elementwise::Binary(Binary::Pow), DType::I64) => x.count() <= LARGEST_CALLED_ON_INTEGERS,
+            (Elementwise::Binary(Binary::Pow), DType::I64) => x.count() <= self.target.largest_called_on_integers,
             _ => true,
         };
         fuses.then(|| self.map(function, dtype, &args.iter().collect::<Vec<_>>()))

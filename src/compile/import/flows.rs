@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 use super::bodies::{Bound, FlowCall, Inner, outer};
 use super::builder::{Builder, lengths};
 use super::primitives::can_fail;
-use crate::compile::program::{Access, Callee, Form, Role};
+use crate::compile::coverage::Event;
+use crate::compile::program::{Access, Callee, Form, ImportStep, Role};
 use crate::error::{Result, Site, error};
 use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::ir::{Scalar, Type, Types};
@@ -79,8 +80,23 @@ impl Builder {
             // What only observes gradients has had its turn.
             (None, None) => Ok(vec![]),
         };
+        if self.records_steps
+            && let Ok(results) = &results
+        {
+            self.record_step(graph, node, args, results);
+        }
         self.site = outer;
         results
+    }
+
+    /// Leaves out what cannot be run a second time, and the calls whose operations are steps of their own.
+    fn record_step(&mut self, graph: &Graph, node: &Node, operands: &[Access], results: &[Access]) {
+        let is_flow = matches!(node.op.control(), Some(Control::Cond { .. } | Control::Scan(_) | Control::While(_)));
+        if (is_flow || node.op.primitive().is_some()) && !node.op.effects().must_run() {
+            let dtypes = node.operands.iter().map(|&var| graph.types[var].dtype).collect();
+            let (op, operands, results) = (node.op.clone(), operands.to_vec(), results.to_vec());
+            self.program.import_steps.push(ImportStep { op, dtypes, operands, results, site: self.site });
+        }
     }
 
     fn control(&mut self, control: &Control, args: &[Access], types: &[Type]) -> Result<Vec<Access>> {
@@ -174,7 +190,10 @@ impl FlowCall<'_> {
             let as_outer = |operand: &Bound| if let Bound::Outer(value) = operand { Some(value.clone()) } else { None };
             let invariant: Option<Vec<_>> = operands.iter().map(as_outer).collect();
             match invariant.filter(|_| self.may_go_in_front(graph, node)) {
-                Some(operands) => values.set(&node.results, outer(&self.outer.import_node(graph, node, &operands)?)),
+                Some(operands) => {
+                    Event::LoopInvariant.count_if(!operands.is_empty());
+                    values.set(&node.results, outer(&self.outer.import_node(graph, node, &operands)?));
+                }
                 None => {
                     let operands = self.inside(body, operands)?;
                     let results = body.builder.import_node(graph, node, &operands)?;

@@ -3,8 +3,9 @@
 use smallvec::smallvec;
 
 use super::builder::{Builder, spanning};
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Axis, Fold, Kind, Source, Write};
-use crate::compile::target::{LONGEST_SINGLE_SCATTER, LONGEST_SUM, LONGEST_UNROLLED, MOST_SELECTED_ENTRIES, TINY};
+use crate::compile::target::Target;
 use crate::ir::{Comparison, DType, Scalar};
 
 /// Entry `at` along a dimension, repeated `len` times.
@@ -15,14 +16,15 @@ fn repeated(x: &Access, dim: usize, at: usize, len: usize) -> Access {
 }
 
 /// Whether each entry of the index stands for a long row, which is best moved as vectors.
-fn picks_rows(index: &Access) -> bool {
-    index.count() > TINY * index.distinct_count()
+fn picks_rows(index: &Access, target: &Target) -> bool {
+    index.count() > target.tiny * index.distinct_count()
 }
 
 impl Builder {
     pub fn gather(&mut self, x: &Access, index: &Access, dim: usize) -> Access {
         let (size, len) = (x.axes[dim].size, index.axes[dim].size);
-        let is_short = size <= TINY || (size <= LONGEST_UNROLLED && !picks_rows(index));
+        let is_short =
+            size <= self.target.tiny || (size <= self.target.longest_unrolled && !picks_rows(index, &self.target));
         if self.donors.contains(&index.node) {
             return self.gathered(x, index, dim);
         }
@@ -31,6 +33,7 @@ impl Builder {
             self.pin(&gathered);
             return gathered;
         }
+        Event::GatherSelected.count();
         let index = self.checked(index, size);
         (1..size).fold(repeated(x, dim, 0, len), |found, at| {
             let position = self.number(at as f64, &index);
@@ -56,11 +59,13 @@ impl Builder {
 
     pub fn scatter(&mut self, [base, index, value]: [&Access; 3], dim: usize, add: bool) -> Access {
         let (size, len, dtype) = (base.axes[dim].size, index.axes[dim].size, self.program.dtype(base));
-        let is_cheap_to_read = size <= LONGEST_SUM || self.program.scalar(base).is_some();
-        if len <= MOST_SELECTED_ENTRIES && is_cheap_to_read {
+        let is_cheap_to_read = size <= self.target.longest_sum || self.program.scalar(base).is_some();
+        if len <= self.target.most_selected_entries && is_cheap_to_read {
+            Event::ScatterSelected.count();
             return self.selected([base, index, value], dim, add);
         }
-        if add && dtype == DType::F32 && len > LONGEST_SINGLE_SCATTER {
+        if add && dtype == DType::F32 && len > self.target.longest_single_scatter {
+            Event::ScatterWidened.count();
             let [base, value] = [base, value].map(|x| self.cast(x, DType::F64));
             let sums = self.scatter([&base, index, &value], dim, add);
             return self.cast(&sums, dtype);

@@ -3,10 +3,8 @@
 //! As in the eager kernels, the arithmetic is in `f64`, with partial pivoting.
 
 use super::builder::{Builder, Trust};
+use crate::compile::coverage::Event;
 use crate::compile::program::Access;
-use crate::compile::target::{
-    LARGE_BATCH, LARGEST_WRITTEN_ORDER, LARGEST_WRITTEN_ORDER_IN_BATCH, MOST_WRITTEN_COLUMNS,
-};
 use crate::ir::{Binary, Comparison, DType, Linalg, Unary};
 
 /// Rows of entries. An entry has the batch's dimensions, and then two of size 1.
@@ -23,8 +21,13 @@ impl Builder {
     pub fn small_linalg(&mut self, operation: Linalg, args: &[Access]) -> Option<Vec<Access>> {
         let width = |matrix: &Access| matrix.axes[matrix.axes.len() - 1].size;
         let matrices = args[0].count() / width(&args[0]).pow(2);
-        let largest = if matrices >= LARGE_BATCH { LARGEST_WRITTEN_ORDER_IN_BATCH } else { LARGEST_WRITTEN_ORDER };
-        let is_small = width(&args[0]) <= largest && args.iter().all(|arg| width(arg) <= MOST_WRITTEN_COLUMNS);
+        let largest = if matrices >= self.target.large_batch {
+            self.target.largest_written_order_in_batch
+        } else {
+            self.target.largest_written_order
+        };
+        let is_small =
+            width(&args[0]) <= largest && args.iter().all(|arg| width(arg) <= self.target.most_written_columns);
         let is_written = match operation {
             Linalg::SolveLower | Linalg::SolveUpper => true,
             // A bad pivot is an error for these, and an ordinary result for the next.
@@ -36,6 +39,7 @@ impl Builder {
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => false,
         };
         (is_small && is_written).then(|| {
+            Event::LinalgWrittenOut.count();
             let dtype = self.program.dtype(&args[0]);
             let args: Vec<_> = args.iter().map(|arg| self.cast(arg, DType::F64)).collect();
             self.written_out(operation, &args).iter().map(|result| self.cast(result, dtype)).collect()

@@ -24,12 +24,22 @@ use crate::graph::Graph;
 use crate::ir::Type;
 use builder::Builder;
 
-pub fn import(graph: &Graph, target: Target, trust: Trust) -> Result<Program> {
-    let mut builder = Builder::new(target, trust);
+pub fn import(graph: &Graph, target: &Target, trust: Trust) -> Result<Program> {
+    let mut program = build(graph, Builder::new(*target, trust))?;
+    program.prune();
+    Ok(program)
+}
+
+/// The same program before it is pruned, with its `import_steps`.
+pub fn import_with_steps(graph: &Graph, target: &Target, trust: Trust) -> Result<Program> {
+    let mut builder = Builder::new(*target, trust);
+    builder.records_steps = true;
+    build(graph, builder)
+}
+
+fn build(graph: &Graph, mut builder: Builder) -> Result<Program> {
     let input = |(at, ty): (usize, Type)| builder.input(at, ty.dtype, lengths(&ty));
     let inputs = graph.input_types().flat_map(Type::parts).enumerate().map(input).collect();
     let outputs = builder.inline(graph, inputs)?;
-    let mut program = builder.finish(outputs);
-    program.prune();
-    Ok(program)
+    Ok(builder.finish(outputs))
 }

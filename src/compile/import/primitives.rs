@@ -106,7 +106,7 @@ impl Builder {
             Primitive::Contract(_) if dtype == DType::I64 => None,
             Primitive::Contract(ref labels) => Some(self.contract(labels, &args[0], &args[1])),
             Primitive::StrongContract(ref labels, derivatives) => self.strong_contract(labels, derivatives, args),
-            Primitive::Cumulative(kind, dim) => Some(self.running(kind, &args[0], dim)?),
+            Primitive::Cumulative(kind, dim) => self.running(kind, &args[0], dim)?,
             Primitive::SearchSorted { right } => Some(self.search_sorted(&args[0], &args[1], right)),
 
             // The weak form must be taken throughout, or a -0 that it computed would pass for an absent entry.

@@ -1,15 +1,21 @@
 //! Running sums and products, as loops. Their terms are joined in order, and those of `f32` in `f64`.
 
 use super::bodies::{Bound, FlowCall};
-use super::builder::Builder;
+use super::builder::{Builder, Trust};
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Form, Role};
-use crate::compile::target::LONGEST_UNROLLED;
 use crate::error::Result;
-use crate::ir::{Binary, Cumulative, DType, Scalar, Type, sizes};
+use crate::ir::{Binary, Comparison, Cumulative, DType, Scalar, Type, sizes};
 
 impl Builder {
-    pub fn running(&mut self, kind: Cumulative, x: &Access, dim: usize) -> Result<Access> {
+    /// A running product of floats may leave the range and then meet a factor 0 or ∞. That gives NaN here, where the
+    /// eager kernel lets the factor decide, so it is assumed not to be NaN or else left to that kernel.
+    pub fn running(&mut self, kind: Cumulative, x: &Access, dim: usize) -> Result<Option<Access>> {
         let (dtype, length) = (self.program.dtype(x), x.axes[dim].size);
+        let may_leave_range = kind == Cumulative::Prod && dtype.is_float() && length > 2;
+        if may_leave_range && self.trust < Trust::Numbers {
+            return Ok(None);
+        }
         let wide = if dtype.is_float() { DType::F64 } else { dtype };
         let (function, neutral) = match kind {
             Cumulative::Sum => (Binary::Add, Scalar::F64(-0.0).cast(wide)),
@@ -18,18 +24,25 @@ impl Builder {
         let step = |builder: &mut Self, total: &Access, term: &Access| {
             let term = builder.cast(term, wide);
             let total = builder.binary(function, total, &term);
-            (builder.cast(&total, dtype), total)
+            let mut entry = total.clone();
+            if may_leave_range {
+                let is_number = builder.compare(Comparison::Eq, &total, &total);
+                entry = builder.assume(&total, &is_number);
+            }
+            (builder.cast(&entry, dtype), total)
         };
-        if length <= LONGEST_UNROLLED {
+        if length <= self.target.longest_unrolled {
             let (mut total, mut entries) = (self.full(neutral, &x.narrow(dim, 0, 1).shape()), vec![]);
             for at in 0..length {
                 let entry;
                 (entry, total) = step(self, &total, &x.narrow(dim, at, 1));
                 entries.push(entry);
             }
-            return Ok(self.cat(&entries, dim));
+            Event::RunningUnrolled.count();
+            return Ok(Some(self.cat(&entries, dim)));
         }
 
+        Event::RunningLoop.count();
         let terms = x.with_axis_moved(dim, 0);
         let first = self.full(neutral, &terms.shape()[1..]);
         let mut call = FlowCall::new(self, Form::Scan { length, reverse: false });
@@ -39,6 +52,6 @@ impl Builder {
         let inputs = call.inside(&mut body, inputs)?;
         let (entry, total) = step(&mut body.builder, &inputs[0], &inputs[1]);
         call.finish(body, vec![Bound::Inner(total), Bound::Inner(entry)])?;
-        Ok(call.results(1, &[Type::new(dtype, sizes(&terms.shape()))])?[0].with_axis_moved(0, dim))
+        Ok(Some(call.results(1, &[Type::new(dtype, sizes(&terms.shape()))])?[0].with_axis_moved(0, dim)))
     }
 }

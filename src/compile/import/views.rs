@@ -3,8 +3,8 @@
 use smallvec::smallvec;
 
 use super::builder::Builder;
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Axes, Axis, Elementwise, Fold, Kind, Node, Source, Write};
-use crate::compile::target::{LONGEST_UNROLLED, MOST_ENTRIES, SMALL_PART};
 use crate::ir::{Cut, Dims, Size, View, Window, known, sizes};
 
 fn length(size: Size) -> usize {
@@ -86,7 +86,7 @@ impl Builder {
         let node = &self.program.nodes[seen.node];
         match node.kind {
             // Were a small part to pin its base, the next write to the base would copy all of that.
-            Kind::Update(_) if node.count() > MOST_ENTRIES.max(SMALL_PART * seen.count()) => {
+            Kind::Update(_) if node.count() > self.target.most_entries.max(self.target.small_part * seen.count()) => {
                 self.node(Kind::Map(Elementwise::Copy), node.dtype, &shape, smallvec![seen.squeeze()])
             }
             Kind::Gather if seen.splits_dimension() && seen.count() == node.count() => self.gathered_as(&seen),
@@ -95,22 +95,32 @@ impl Builder {
     }
 
     /// A view of an update as one of what was written there, if it shows nothing else.
-    pub fn resolved(&self, view: Access) -> Access {
-        let mut older = view.clone();
-        for _ in 0..LONGEST_UNROLLED {
-            let node = &self.program.nodes[older.node];
-            let Some(Write { place, add, source: Source::Value }) = node.write() else { break };
-            match older.within(place) {
-                Some(part) if !add => return self.resolved(part.through(&node.args[1])),
-                _ if older.is_apart_from(place) => older = older.through(&node.args[0]),
-                _ => break,
-            }
+    pub fn resolved(&self, mut view: Access) -> Access {
+        while let Some(written) = self.written_at(&view) {
+            Event::ReadThroughUpdate.count();
+            view = written;
         }
         view
     }
 
+    /// The part of an update's value that is all that a view shows, if one of the latest updates has such a part.
+    fn written_at(&self, view: &Access) -> Option<Access> {
+        let mut older = view.clone();
+        for _ in 0..self.target.longest_unrolled {
+            let node = &self.program.nodes[older.node];
+            let Some(Write { place, add, source: Source::Value }) = node.write() else { break };
+            match older.within(place) {
+                Some(part) if !add => return Some(part.through(&node.args[1])),
+                _ if older.is_apart_from(place) => older = older.through(&node.args[0]),
+                _ => break,
+            }
+        }
+        None
+    }
+
     /// A view that shows all of a gather, as a gather of its own, which can fuse with the view's readers.
     fn gathered_as(&mut self, view: &Access) -> Access {
+        Event::GatherReshaped.count();
         let Node { dtype, pinned, ref args, .. } = self.program.nodes[view.node];
         let (source, index) =
             (view.squeeze().through_product(&args[0]), self.resolved(view.squeeze().through(&args[1])));

@@ -71,7 +71,7 @@ impl Recorder {
             let Some(factor) = factor else { return Some(total.map_or(value, |total| join(total, value))) };
             let product = self.shortened(times, dtype, &[(value, dtype), (factor, dtype)]);
             Some(match (total, product) {
-                (Some(total), None) if self.known(total, dtype).is_none() => {
+                (Some(total), None) if fold == Fold::Dot || self.known(total, dtype).is_none() => {
                     self.apply(Opcode::MulAdd, &[value, factor, total])
                 }
                 _ => {
@@ -80,7 +80,8 @@ impl Recorder {
                 }
             })
         };
-        terms.iter().fold(None, add_term).expect("nothing empty is reduced")
+        let start = (fold == Fold::Dot).then(|| self.number(fold.identity(dtype)));
+        terms.iter().fold(start, add_term).expect("nothing empty is reduced")
     }
 }
 

@@ -114,7 +114,8 @@ impl Lowering<'_> {
                 let args: Vec<(Reg, DType)> = node.args.iter().enumerate().map(read).collect();
                 self.recorder.function(function, node.dtype, &args)
             }
-            Kind::Reduce { fold, times } => {
+            Kind::Reduce { .. } => {
+                let (fold, times) = folding(node);
                 let terms = self.terms(id, point, others);
                 self.recorder.fold(fold, times, node.dtype, &terms)
             }
@@ -147,7 +148,7 @@ impl Lowering<'_> {
                 Source::Value => self.recorder.store(self.at(id, &place, rank, &point), value, fold),
                 Source::Product => {
                     let factor = self.read(id, 2, &point);
-                    self.recorder.reduce(Fold::Sum, self.at(id, &place, rank, &point), (value, Some(factor)), *add);
+                    self.recorder.reduce(Fold::Dot, self.at(id, &place, rank, &point), (value, Some(factor)), *add);
                 }
                 Source::Indexed => {
                     let index = self.read(id, 2, &point);
@@ -175,7 +176,7 @@ impl Lowering<'_> {
 
 fn folding(node: &Node) -> (Fold, Elementwise) {
     match node.kind {
-        Kind::Reduce { fold, times } => (fold, times),
-        _ => (Fold::Sum, Elementwise::TIMES),
+        Kind::Reduce { fold, times } if node.args.len() == 1 || times != Elementwise::TIMES => (fold, times),
+        _ => (Fold::Dot, Elementwise::TIMES),
     }
 }

@@ -76,6 +76,14 @@ impl Launch {
         self.counts[0] * self.counts[1]
     }
 
+    /// The tasks that reach furthest. Starts move evenly from task to task, and only the last tile and the last chunk
+    /// have loops of another length, so these are the first, the last but one and the last of each.
+    pub fn outermost_tasks(&self) -> impl Iterator<Item = usize> {
+        let ends = |count: usize| (count > 2).then_some(0).into_iter().chain(count.saturating_sub(2)..count);
+        let [tiles, chunks] = self.counts;
+        ends(chunks).flat_map(move |chunk| ends(tiles).map(move |tile| chunk * tiles + tile))
+    }
+
     /// The routine of one task, and where its streams start.
     #[inline]
     pub fn task(&self, index: usize) -> (&Routine, impl Iterator<Item = Base>) {

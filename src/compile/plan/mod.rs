@@ -3,6 +3,7 @@
 //! Bodies are steps of the same plan, over the same table of addresses. A loop passes its carries on by swapping
 //! two addresses, and walks along a stack by moving a cursor, so a step of it allocates nothing.
 
+mod bounds;
 mod launch;
 mod lives;
 mod print;

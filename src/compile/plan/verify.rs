@@ -1,4 +1,4 @@
-//! What every plan must satisfy.
+//! What every plan must satisfy. Memory safety rests on it, so it is verified in release builds too.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ impl Plan {
     pub fn verify(&self) -> Result<()> {
         let mut filled =
             self.buffers.iter().filter(|(_, buffer)| buffer.home == Home::Given).map(|(id, _)| id).collect();
+        self.verify_bounds()?;
         self.verify_scratch(&self.scope)?;
         self.verify_steps(&self.scope.steps, &mut filled)?;
         let is_there = |buffer| filled.contains(&buffer) && self.buffers[buffer].home != Home::Scratch;

@@ -1,5 +1,7 @@
 //! Plans one program, given where its inputs are and where its outputs are wanted.
 
+use std::borrow::Cow;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::compile::backend::Library;
@@ -8,10 +10,10 @@ use crate::compile::kernel::Kernels;
 use crate::compile::plan::{Buffer, Home, Plan, Step};
 use crate::compile::program::{Access, Id, Kind, Node, Program, Role};
 use crate::compile::schedule::{BufferId, Strided, Value, span, weights};
-use crate::compile::target::{LONGEST_UNROLLED, Target};
-use crate::cpu::{Array, Layout};
+use crate::compile::target::Target;
+use crate::cpu::{self, Array, Layout};
 use crate::error::Result;
-use crate::ir::{DType, Dims, Scalar};
+use crate::ir::{DType, Dims, Primitive, Scalar, Type, sizes};
 
 /// A program at each stage so far.
 #[derive(Clone, Copy)]
@@ -28,6 +30,8 @@ pub struct Draft {
     pub target: Target,
     /// The buffers that the present scope keeps in its scratch memory.
     pub scratch: Vec<BufferId>,
+    /// The buffers that are to hold 0, 1, 2 and so on.
+    pub positions: Vec<BufferId>,
     /// A tile has one thread.
     pub is_in_tile: bool,
 }
@@ -48,6 +52,8 @@ pub struct Planner<'a> {
     pub owned: FxHashSet<BufferId>,
     /// For each buffer, the last group that reads it so far.
     pub last_reads: FxHashMap<BufferId, usize>,
+    /// For each node, the last group that reads it, be it as a piece of another node.
+    pub last_readers: Vec<usize>,
     pub is_output: Vec<bool>,
 }
 
@@ -56,14 +62,6 @@ impl Stages<'_> {
         let program = &self.program.callees[callee].bodies()[at];
         Self { program, groups: &self.groups.bodies[callee][at], kernels: &self.kernels.bodies[callee][at] }
     }
-}
-
-/// A layout for what passes between the runs of a body: lanes run along a tile's examples, or else along what
-/// is too long to be unrolled.
-pub fn preferred(shape: &[usize], examples: Option<usize>) -> Layout {
-    let mut order: Dims = (0..shape.len()).collect();
-    order.sort_by_key(|&dim| (Some(dim) == examples, shape[dim] > LONGEST_UNROLLED));
-    Layout::packed(shape, order.into_iter())
 }
 
 /// Where a node of this shape must lie for `view`, a permutation of it, to lie at `wanted`.
@@ -75,7 +73,14 @@ pub fn unpermuted(view: &Access, shape: &[usize], wanted: &Strided) -> Strided {
 
 impl Draft {
     pub fn new(target: Target) -> Self {
-        Self { plan: Plan::default(), library: Library::default(), target, scratch: vec![], is_in_tile: false }
+        Self {
+            plan: Plan::default(),
+            library: Library::default(),
+            target,
+            scratch: vec![],
+            positions: vec![],
+            is_in_tile: false,
+        }
     }
 
     pub fn buffer(&mut self, dtype: DType, layout: Layout, home: Home) -> Strided {
@@ -84,11 +89,28 @@ impl Draft {
         Strided { buffer, layout }
     }
 
-    /// # Panics
-    /// Unless all of this lies in its buffer, which is what keeps compiled code inside its memory.
-    pub fn assert_in_buffer(&self, part: &Strided) {
-        let (used, whole) = (span(&part.layout), &self.plan.buffers[part.buffer].span);
-        assert!(used.is_empty() || (whole.start <= used.start && used.end <= whole.end), "a view stays in its buffer");
+    /// A layout for what passes between the runs of a body: lanes run along a tile's examples, or else along what
+    /// is too long to be unrolled.
+    pub fn preferred(&self, shape: &[usize], examples: Option<usize>) -> Layout {
+        let mut order: Dims = (0..shape.len()).collect();
+        order.sort_by_key(|&dim| (Some(dim) == examples, shape[dim] > self.target.longest_unrolled));
+        Layout::packed(shape, order.into_iter())
+    }
+
+    /// Makes the tables of positions that kernels read. One may be too large for memory.
+    pub fn fill_positions(&mut self) -> Result<()> {
+        for &buffer in &self.positions {
+            let Buffer { dtype, ref span, .. } = self.plan.buffers[buffer];
+            let run = |primitive, operands: &mut [Cow<Array>], dtype| {
+                cpu::run(&primitive, operands, &[Type::new(dtype, sizes(&[span.len()]))]).map(|mut all| all.remove(0))
+            };
+            let mut table = run(Primitive::Iota(span.len().into()), &mut [], DType::I64)?;
+            if dtype != DType::I64 {
+                table = run(Primitive::Cast(dtype), &mut [Cow::Owned(table)], dtype)?;
+            }
+            self.plan.constants.push((buffer, table));
+        }
+        Ok(())
     }
 
     /// Plans the steps of a program. It may overwrite the `owned` inputs. Its outputs are then still to be delivered,
@@ -118,6 +140,7 @@ impl Draft {
             demands: FxHashMap::default(),
             owned: owned.iter().map(|&at| inputs[at].buffer).collect(),
             last_reads: FxHashMap::default(),
+            last_readers: last_readers(program, groups),
             is_output: vec![false; program.nodes.len()],
         };
         program.outputs.iter().for_each(|output| planner.is_output[output.node] = true);
@@ -139,6 +162,17 @@ impl Draft {
         }
         Ok(planner)
     }
+}
+
+fn last_readers(program: &Program, groups: &Groups) -> Vec<usize> {
+    let mut last = vec![0; program.nodes.len()];
+    for (id, node) in program.nodes.iter().enumerate().rev() {
+        let read_at = if matches!(node.kind, Kind::Pieces(_)) { last[id] } else { groups.group_of[id].unwrap_or(0) };
+        for arg in &node.args {
+            last[arg.node] = last[arg.node].max(read_at);
+        }
+    }
+    last
 }
 
 fn squeezed(layout: &Layout) -> Layout {
@@ -163,7 +197,7 @@ impl Planner<'_> {
                 call.args.iter().zip(&flow.roles).filter(|(_, role)| matches!(role, Role::Carry | Role::Adjoint));
             for (first, _) in carries {
                 let node = &program.nodes[first.node];
-                let storage = self.own_buffer(node.dtype, preferred(&node.shape, node.examples));
+                let storage = self.own_buffer(node.dtype, self.draft.preferred(&node.shape, node.examples));
                 self.demands.insert(first.node, storage);
             }
         }
@@ -205,22 +239,20 @@ impl Planner<'_> {
     pub fn located(&mut self, access: &Access) -> Strided {
         if self.values[access.node].storage.is_none() {
             let node = &self.program.nodes[access.node];
-            let array = match node.kind {
-                Kind::Scalar(value) => Array::scalar(value),
-                Kind::Blank => Array::full(Scalar::zero(node.dtype), &node.shape),
-                Kind::Constant(at) => self.program.constants[at].clone(),
-                Kind::Positions => positions(node.dtype, node.count()),
-                _ => unreachable!("groups come after their operands"),
-            };
             let layout =
                 if node.kind == Kind::Blank { Layout::uniform(&node.shape) } else { Layout::row_major(&node.shape) };
             let storage = self.draft.buffer(node.dtype, layout, Home::Given);
-            self.draft.plan.constants.push((storage.buffer, array));
+            let (buffer, constants) = (storage.buffer, &mut self.draft.plan.constants);
+            match node.kind {
+                Kind::Scalar(value) => constants.push((buffer, Array::scalar(value))),
+                Kind::Blank => constants.push((buffer, Array::full(Scalar::zero(node.dtype), &node.shape))),
+                Kind::Constant(at) => constants.push((buffer, self.program.constants[at].clone())),
+                Kind::Positions => self.draft.positions.push(buffer),
+                _ => unreachable!("groups come after their operands"),
+            }
             self.keep(access.node, storage);
         }
-        let located = self.values[access.node].storage.as_ref().expect("it was just stored").view(access);
-        self.draft.assert_in_buffer(&located);
-        located
+        self.values[access.node].storage.as_ref().expect("it was just stored").view(access)
     }
 
     /// Copies an output to its destination, unless it is there. Tells where it is then.
@@ -236,13 +268,5 @@ impl Planner<'_> {
 
     pub fn finish(self) -> Vec<Step> {
         self.steps
-    }
-}
-
-fn positions(dtype: DType, count: usize) -> Array {
-    match dtype {
-        DType::F32 => Array::from_vec((0..count).map(|at| at as f32).collect(), &[count]),
-        DType::F64 => Array::from_vec((0..count).map(|at| at as f64).collect(), &[count]),
-        _ => Array::from_vec((0..count as i64).collect(), &[count]),
     }
 }

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::compile::backend::{Backend, Native, Routine, Script, Statement};
+use crate::compile::coverage::Event;
 use crate::compile::plan::{Action, Plan, Step};
 use crate::compile::target::TASKS_PER_THREAD;
 
@@ -39,7 +40,10 @@ fn emit_steps(steps: &Vec<Step>, backend: Backend, takes_scripts: bool) -> Backe
 fn write_scripts(steps: &mut [Step]) {
     for step in steps.iter_mut().filter(|step| !step.action.bodies().is_empty()) {
         match statements(std::slice::from_ref(step)).and_then(|mut statements| statements.pop()) {
-            Some(statement) => step.native = Some(Box::new(Native::new(Script::new(statement)))),
+            Some(statement) => {
+                Event::Script.count();
+                step.native = Some(Box::new(Native::new(Script::new(statement))));
+            }
             None => step.action.bodies_mut().into_iter().for_each(|body| write_scripts(body)),
         }
     }

@@ -1,8 +1,9 @@
 //! Steps that run bodies: branches, loops and tiles.
 
-use super::body::{Planner, Stages, preferred};
+use super::body::{Planner, Stages};
 use super::memory;
 use crate::compile::backend::{Move, Repeat};
+use crate::compile::coverage::Event;
 use crate::compile::plan::{Action, Home, Note, Step, Tile, Tiles};
 use crate::compile::program::{Access, Flow, Form, Id, Kind, Role, Tiling};
 use crate::compile::schedule::{Base, Strided};
@@ -48,7 +49,7 @@ impl<'a> Planner<'a> {
         let mut entries = vec![];
         for result in self.results_in_order(id, carries.len()) {
             let node = &self.program.nodes[result];
-            let mut stacked = preferred(&node.shape[1..], node.examples.and_then(|dim| dim.checked_sub(1)));
+            let mut stacked = self.draft.preferred(&node.shape[1..], node.examples.and_then(|dim| dim.checked_sub(1)));
             stacked.strides.insert(0, stacked.count() as isize);
             stacked.shape.insert(0, length);
             let stack = self.place_result(result, Some(stacked));
@@ -77,6 +78,7 @@ impl<'a> Planner<'a> {
         let adjoints = flow.fed_by(1);
         let back = self.run(back, &inputs, &adjoints, &[])?;
         self.keep_carries(id, &adjoints, &inputs);
+        Event::Retrace.count();
         Ok(Action::Retrace { flag, saved, forward, back })
     }
 
@@ -87,7 +89,7 @@ impl<'a> Planner<'a> {
             let shape = &self.program.nodes[result].shape;
             self.place_result(
                 result,
-                Some(if join.is_some() { preferred(shape, join) } else { Layout::row_major(shape) }),
+                Some(if join.is_some() { self.draft.preferred(shape, join) } else { Layout::row_major(shape) }),
             )
         };
         let results: Vec<Strided> = results.zip(&tiling.joins).map(place).collect();
@@ -150,7 +152,7 @@ impl<'a> Planner<'a> {
     fn loop_inputs(&mut self, id: Id, flow: &Flow) -> Vec<Strided> {
         let args = &self.program.nodes[id].args;
         let input = |(arg, &role): (&Access, &Role)| {
-            let (located, wanted) = (self.located(arg), preferred(&arg.shape(), self.program.examples(arg)));
+            let (located, wanted) = (self.located(arg), self.draft.preferred(&arg.shape(), self.program.examples(arg)));
             let innermost = wanted.strides.iter().position(|&stride| stride == 1);
             if role != Role::Shared || innermost.is_none_or(|dim| matches!(located.layout.strides[dim], 0 | 1)) {
                 return located;
@@ -178,7 +180,7 @@ impl<'a> Planner<'a> {
     /// Gives a result its storage: where it is wanted, or else a buffer with this layout or the preferred one.
     fn place_result(&mut self, result: Id, layout: Option<Layout>) -> Strided {
         let node = &self.program.nodes[result];
-        let layout = layout.unwrap_or_else(|| preferred(&node.shape, node.examples));
+        let layout = layout.unwrap_or_else(|| self.draft.preferred(&node.shape, node.examples));
         let storage = self.demands.get(&result).cloned().unwrap_or_else(|| self.own_buffer(node.dtype, layout));
         self.keep(result, storage.clone());
         storage

@@ -4,11 +4,12 @@ use rustc_hash::FxHashSet;
 
 use super::body::Planner;
 use super::notes::{mark_scalar_calls, plain_note};
+use crate::compile::coverage::Event;
 use crate::compile::kernel::{Kernel, Recorder};
 use crate::compile::plan::{Action, Launch, Note, Step};
 use crate::compile::program::{Access, Axis, Elementwise, Fold, Id};
 use crate::compile::schedule::{Addressed, Division, Partial, Strided, Survey, interleave, packed_like, span};
-use crate::compile::target::{CACHE_LINE, CONFLICTING_STRIDE};
+use crate::compile::target::CACHE_LINE;
 use crate::cpu::Layout;
 use crate::ir::{DType, Dims, Scalar};
 
@@ -16,7 +17,8 @@ use crate::ir::{DType, Dims, Scalar};
 struct Copies {
     /// With the chunk as its first axis.
     rows: Access,
-    total: Id,
+    /// The part of the node that the kernel writes. That of one box is not all of it.
+    total: Access,
     fold: Fold,
     accumulates: bool,
 }
@@ -61,27 +63,29 @@ impl Planner<'_> {
             return;
         }
         kernel.accesses().filter(|(inst, _)| !inst.writes()).for_each(|(_, place)| _ = self.located(place));
-        let vectors = self.draft.target.vectors(kernel.is_wide);
-        let survey = Survey::new(&kernel, &self.values, vectors, may_pack);
+        let target = self.draft.target;
+        let survey = Survey::new(&kernel, &self.values, &target, may_pack);
         let lane = survey.lane(is_product);
         for (node, dim) in survey.packs(lane) {
+            Event::PackedOperand.count();
             let packed = self.packed(node, dim);
             let is_served = |place: &&mut Access| {
                 place.node == node && place.axes[lane] == Axis { dim, step: 1, ..place.axes[lane] }
             };
             kernel.places.iter_mut().filter(is_served).for_each(|place| place.node = packed);
         }
-        let survey = Survey::new(&kernel, &self.values, vectors, false);
+        let survey = Survey::new(&kernel, &self.values, &target, false);
         let (order, about) = (survey.order(lane, is_product), survey.loops);
+        Event::LanesAlongSum.count_if(about[lane].is_reduced);
         kernel.places.iter().for_each(|place| self.lay_out(place, &order, lane));
 
         let located: Vec<_> =
             kernel.places.iter().map(|place| (self.values[place.node].dtype, self.located(place))).collect();
         let mut addressed = Addressed::new(&kernel, &located, &order, &about, lane);
-        interleave(&mut addressed.nest, is_product, vectors);
+        interleave(&mut addressed.nest, is_product, &target);
         let sizes: Vec<usize> =
             kernel.places.iter().map(|place| self.values[place.node].shape.iter().product()).collect();
-        let division = Division::of(&addressed, &sizes, is_product, !self.draft.is_in_tile, vectors);
+        let division = Division::of(&addressed, &sizes, is_product, !self.draft.is_in_tile, &target);
 
         let (copies, rows) = self.divert_to_copies(&kernel, &mut addressed, &division);
         let written: FxHashSet<Id> =
@@ -121,7 +125,7 @@ impl Planner<'_> {
         }
         let mut layout = Layout::packed(&value.shape, looped.iter().copied());
         let (mut stride, bytes) = (layout.distinct_count(), value.dtype.size_in_bytes());
-        if (stride * bytes).is_multiple_of(CONFLICTING_STRIDE) {
+        if (stride * bytes).is_multiple_of(self.draft.target.conflicting_stride) {
             stride += CACHE_LINE / bytes;
         }
         for dim in (0..value.shape.len()).rev().filter(|dim| !looped.contains(dim)) {
@@ -146,7 +150,7 @@ impl Planner<'_> {
             let (whole, dtype) = (Access::whole(total, &self.values[total].shape), self.values[total].dtype);
             let Strided { layout, .. } = self.located(&whole);
             let (row, bytes) = (span(&layout), dtype.size_in_bytes().cast_signed());
-            if all.iter().all(|copies| copies.total != total) {
+            if all.iter().all(|copies| copies.total.node != total) {
                 // A row has the strides of the node, so that the nest need not change.
                 let mut rows = Layout { offset: layout.offset - row.start, ..layout.clone() };
                 rows.shape.insert(0, count);
@@ -160,9 +164,9 @@ impl Planner<'_> {
                     self.fill(&all, fold.identity(dtype));
                 }
                 let rows = self.temporary(&like, storage);
-                all.push(Copies { rows, total, fold, accumulates });
+                all.push(Copies { rows, total: written_part(kernel, whole.clone()), fold, accumulates });
             }
-            let rows = all.iter().find(|copies| copies.total == total).map(|copies| copies.rows.clone());
+            let rows = all.iter().find(|copies| copies.total.node == total).map(|copies| copies.rows.clone());
             let rows = self.located(&rows.expect("it has been added"));
             let base = &mut addressed.bases[stream];
             (base.buffer, base.offset) = (rows.buffer, base.offset - row.start * bytes);
@@ -171,17 +175,31 @@ impl Planner<'_> {
         (all, row_bytes)
     }
 
-    fn fold_copies(&mut self, &Copies { ref rows, total, fold, accumulates }: &Copies) {
-        let (mut recorder, whole) = (self.recorder(rows), Access::whole(total, &self.values[total].shape));
+    fn fold_copies(&mut self, &Copies { ref rows, ref total, fold, accumulates }: &Copies) {
+        Event::ChunksOfBox.count_if(total.shape() != self.values[total.node].shape);
+        let narrowed = |rows: Access, dim: usize| rows.narrow(dim + 1, total.start[dim], total.axes[dim].size);
+        let (mut recorder, rows) = (self.recorder(rows), (0..total.axes.len()).fold(rows.clone(), narrowed));
         if accumulates {
             let row = |at| rows.narrow(0, at, 1).with_axes(rows.axes[1..].iter().copied());
             let terms: Vec<_> = (0..rows.axes[0].size).map(|at| (recorder.load(row(at), None), None)).collect();
-            let sum = recorder.fold(fold, Elementwise::TIMES, self.values[total].dtype, &terms);
-            recorder.store(whole.clone(), sum, Some(fold));
-            return self.kernel(recorder.finish(whole.shape()), false, false, plain_note("partial results"));
+            let sum = recorder.fold(fold, Elementwise::TIMES, self.values[total.node].dtype, &terms);
+            recorder.store(total.clone(), sum, Some(fold));
+            return self.kernel(recorder.finish(total.shape()), false, false, plain_note("partial results"));
         }
         let value = recorder.load(rows.clone(), None);
-        recorder.reduce(fold, whole.expand(&rows.shape()), (value, None), false);
+        recorder.reduce(fold, total.expand(&rows.shape()), (value, None), false);
         self.kernel(recorder.finish(rows.shape()), false, false, plain_note("partial results"));
     }
+}
+
+/// The box around all that a kernel writes of a node, given as a view of the whole.
+fn written_part(kernel: &Kernel, mut part: Access) -> Access {
+    let places = kernel.accesses().filter(|(inst, _)| inst.writes()).map(|(_, place)| place);
+    let places: Vec<&Access> = places.filter(|place| place.node == part.node).collect();
+    for dim in 0..part.axes.len() {
+        let bounds = places.iter().map(|place| place.bounds(dim));
+        let (low, high) = bounds.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).expect("the kernel writes the node");
+        part = part.narrow(dim, low.cast_unsigned(), high.abs_diff(low) + 1);
+    }
+    part
 }

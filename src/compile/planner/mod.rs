@@ -25,8 +25,8 @@ use crate::ir::Type;
 use body::{Draft, Stages};
 
 /// Inputs are row-major. So are the outputs that the plan computes; others may be views.
-pub fn plan(graph: &Graph, program: &Program, groups: &Groups, kernels: &Kernels, target: Target) -> Result<Plan> {
-    let mut draft = Draft::new(target);
+pub fn plan(graph: &Graph, program: &Program, groups: &Groups, kernels: &Kernels, target: &Target) -> Result<Plan> {
+    let mut draft = Draft::new(*target);
     let inputs: Vec<_> = graph
         .input_types()
         .flat_map(Type::parts)
@@ -42,6 +42,7 @@ pub fn plan(graph: &Graph, program: &Program, groups: &Groups, kernels: &Kernels
     let mut steps = body.finish();
 
     (draft.plan.inputs, draft.plan.outputs) = (inputs.iter().map(|input| input.buffer).collect(), outputs);
+    draft.fill_positions()?;
     memory::release_results(&mut steps, &draft.plan);
     draft.plan.scope = memory::scope(steps, std::mem::take(&mut draft.scratch), &mut draft.plan.buffers)?;
     Ok(draft.plan)

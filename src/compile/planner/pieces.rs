@@ -1,9 +1,9 @@
 //! A kernel that reads an array in pieces runs once for each box of its loops in which it stays within one piece.
 
 use super::body::Planner;
+use crate::compile::coverage::Event;
 use crate::compile::kernel::{Inst, Kernel, lane_bits};
 use crate::compile::program::{Access, Id, Kind, Pieces};
-use crate::compile::target::MOST_BOXES;
 use crate::cpu::Layout;
 
 /// Where a place in a node of pieces lies.
@@ -43,20 +43,12 @@ impl Planner<'_> {
 
     /// Keeps what a node of pieces is made of from being overwritten before that node's last reader.
     pub fn hold_pieces(&mut self, id: Id) {
-        let last = self.last_reader(id);
+        let last = self.last_readers[id];
         for arg in &self.program.nodes[id].args {
             if let Some(storage) = &self.values[arg.node].storage {
                 self.last_reads.entry(storage.buffer).and_modify(|read| *read = (last + 1).max(*read));
             }
         }
-    }
-
-    fn last_reader(&self, id: Id) -> usize {
-        let last = |&(reader, _): &(Id, usize)| match self.pieces(reader) {
-            Some(_) => self.last_reader(reader),
-            None => self.groups.group_of[reader].unwrap_or(0),
-        };
-        self.groups.readers[id].iter().map(last).max().unwrap_or(0)
     }
 
     /// Kernels that together do what this one does and read no pieces, the largest first.
@@ -68,6 +60,7 @@ impl Planner<'_> {
             kernel.places.iter().for_each(|place| self.put_together(place.node));
             vec![kernel]
         });
+        Event::Boxes.count_if(boxes.len() > 1);
         boxes.sort_by_key(|each| std::cmp::Reverse(each.sizes.iter().product::<usize>()));
         boxes
     }
@@ -92,7 +85,8 @@ impl Planner<'_> {
                         }
                         Found::Outside => part.insts[at] = Inst::Const(lane_bits(pieces.rest, part.is_wide)),
                         Found::Across(along, entry) => {
-                            (!spans(along) && pending.len() + boxes.len() + 2 <= MOST_BOXES).then_some(())?;
+                            (!spans(along) && pending.len() + boxes.len() + 2 <= self.draft.target.most_boxes)
+                                .then_some(())?;
                             pending.extend([
                                 part.narrow(along, 0, entry),
                                 part.narrow(along, entry, part.sizes[along] - entry),
@@ -111,6 +105,7 @@ impl Planner<'_> {
     fn put_together(&mut self, id: Id) {
         let Some(Pieces { places, rest }) = self.pieces(id).cloned() else { return };
         let node = &self.program.nodes[id];
+        Event::PiecesPutTogether.count();
         node.args.iter().for_each(|arg| self.put_together(arg.node));
         self.store(id, Layout::row_major(&node.shape));
         self.fill(&Access::whole(id, &node.shape), rest);

@@ -1,7 +1,8 @@
 //! Finds room for the nodes of a group. An update goes into the memory of its base wherever that is free.
 
-use super::body::{Planner, preferred, unpermuted};
+use super::body::{Planner, unpermuted};
 use super::notes::note_of;
+use crate::compile::coverage::Event;
 use crate::compile::kernel::Kernel;
 use crate::compile::plan::Note;
 use crate::compile::program::{Access, Axis, Id, Kind, Source, Write};
@@ -82,10 +83,12 @@ impl Planner<'_> {
         let is_blank = self.program.nodes[base.node].kind == Kind::Blank;
         let only_merges = is_blank && !write.add && write.source == Source::Value && demand.is_none();
         if let Some(alias) = self.merged_in_place(&write.place, value, &node.shape).filter(|_| only_merges) {
+            Event::MergedInPlace.count();
             self.keep(id, alias);
             return Preparation::NoKernel;
         }
         if let Some(storage) = self.spare_storage(group, id, base) {
+            Event::UpdateInPlace.count();
             self.keep(id, storage);
             return Preparation::Ready;
         }
@@ -96,7 +99,7 @@ impl Planner<'_> {
                 return if is_blank { Preparation::Ready } else { Preparation::Fill };
             }
             (None, Some(storage)) if !is_uniform => self.store(id, packed_like(&storage.view(base).layout, None)),
-            (None, _) if node.examples.is_some() => self.store(id, preferred(&node.shape, node.examples)),
+            (None, _) if node.examples.is_some() => self.store(id, self.draft.preferred(&node.shape, node.examples)),
             (None, _) => self.store(id, Layout::row_major(&node.shape)),
         }
         if !is_blank {

@@ -52,11 +52,24 @@ pub enum Role {
     Split(usize),
 }
 
+impl Tiling {
+    /// The size of the whole batch.
+    pub fn examples(&self) -> usize {
+        (self.count - 1) * self.size + self.last_size
+    }
+}
+
 impl Flow {
     /// The arguments that the first outputs of a body replace, in order.
     pub fn fed_by(&self, body: usize) -> Dims {
         let role = if body == 0 { Role::Carry } else { Role::Adjoint };
         (0..self.roles.len()).filter(|&at| self.roles[at] == role).collect()
+    }
+
+    /// Whether the result at this position is a scan's stack.
+    pub fn is_stacked(&self, result: usize) -> bool {
+        matches!(self.form, Form::Scan { .. })
+            && result >= self.roles.iter().filter(|&&role| role == Role::Carry).count()
     }
 
     /// Whether the outputs of a body stand for the results, position by position.

@@ -28,6 +28,19 @@ pub struct Program {
     /// Row-major.
     pub constants: Vec<Array>,
     pub callees: Vec<Callee>,
+    /// Empty, unless the import is being checked and nothing has been pruned yet.
+    pub import_steps: Vec<ImportStep>,
+}
+
+/// An operation of the graph, with the views that stand for the parts of its operands and results.
+#[derive(Clone)]
+pub struct ImportStep {
+    pub op: Op,
+    /// Of the whole operands.
+    pub dtypes: Vec<DType>,
+    pub operands: Vec<Access>,
+    pub results: Vec<Access>,
+    pub site: Option<Site>,
 }
 
 pub type Args = SmallVec<[Access; 2]>;
@@ -131,6 +144,8 @@ pub enum Elementwise {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fold {
     Sum,
+    /// A sum of products in a kernel. It starts from 0, as those of the eager kernels do, so it never gives -0.
+    Dot,
     Product,
     /// These two give NaN if any element is NaN.
     Max,
@@ -342,7 +357,7 @@ impl Fold {
 
     pub fn binary(self) -> Binary {
         match self {
-            Self::Sum | Self::IntegerSum => Binary::Add,
+            Self::Sum | Self::Dot | Self::IntegerSum => Binary::Add,
             Self::Product => Binary::Mul,
             Self::Max | Self::IntegerMax => Binary::Maximum,
             Self::Min | Self::Least | Self::IntegerMin => Binary::Minimum,
@@ -355,6 +370,7 @@ impl Fold {
     pub fn identity(self, dtype: DType) -> Scalar {
         let identity = match self {
             Self::Sum => Scalar::F64(-0.0),
+            Self::Dot => Scalar::F64(0.0),
             Self::Product => Scalar::F64(1.0),
             Self::Max => Scalar::F64(f64::NEG_INFINITY),
             Self::Min | Self::Least => Scalar::F64(f64::INFINITY),

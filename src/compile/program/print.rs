@@ -39,7 +39,7 @@ impl Elementwise {
 impl Fold {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Sum | Self::IntegerSum => "sum",
+            Self::Sum | Self::Dot | Self::IntegerSum => "sum",
             Self::Product => "prod",
             Self::Max | Self::IntegerMax => "amax",
             Self::Min | Self::Least | Self::IntegerMin => "amin",

@@ -56,9 +56,6 @@ impl Program {
 
     fn prune_call(&mut self, id: Id, callee: usize, results: &[(Id, usize)]) {
         let Callee::Flow(flow) = &mut self.callees[callee] else { return };
-        if matches!(flow.form, Form::Tiles(_)) {
-            return flow.bodies.iter_mut().for_each(Self::prune);
-        }
         let (kept_args, kept_results) = flow.prune(&results.iter().map(|&(_, at)| at).collect::<Vec<_>>());
         let mut flags = kept_args.into_iter();
         self.nodes[id].args.retain(|_| flags.next() == Some(true));
@@ -67,6 +64,7 @@ impl Program {
     }
 
     fn retain_nodes(&mut self, is_live: &[bool]) {
+        self.import_steps.clear();
         retain(&mut self.nodes, is_live);
         let ids = renumbering(is_live);
         let reads = self.nodes.iter_mut().flat_map(|node| &mut node.args).chain(&mut self.outputs);
@@ -133,6 +131,10 @@ impl Flow {
             }
         }
         retain::<Role>(&mut self.roles, &args);
-        (args, outputs.pop().expect("a flow has a body"))
+        let results = outputs.pop().expect("a flow has a body");
+        if let Form::Tiles(tiling) = &mut self.form {
+            retain(&mut tiling.joins, &results);
+        }
+        (args, results)
     }
 }

@@ -1,8 +1,8 @@
 //! What every program must satisfy.
 
-use super::{Access, Callee, Elementwise, Flow, Kind, Node, Program, Source};
+use super::{Access, Callee, Elementwise, Flow, Form, Kind, Node, Program, Role, Source, squeezed};
 use crate::error::{Result, ensure};
-use crate::ir::DType;
+use crate::ir::{DType, Dims, known};
 
 impl Program {
     pub fn verify(&self) -> Result<()> {
@@ -60,8 +60,12 @@ impl Program {
                 };
                 pieces.places.len() == args.len() && pieces.places.iter().zip(args).all(fits)
             }
-            (Kind::Call(_), args) => self.flow(node).is_none_or(|flow| self.carries_keep_their_types(flow, args)),
-            (Kind::Result(_), [call]) => matches!(self.nodes[call.node].kind, Kind::Call(_)),
+            (Kind::Call(_), args) => self.flow(node).is_none_or(|flow| {
+                flow.roles.len() == args.len()
+                    && self.inputs_fit(flow, args)
+                    && self.carries_keep_their_types(flow, args)
+            }),
+            (&Kind::Result(at), [call]) => self.result_fits(node, at, &self.nodes[call.node]),
             _ => false,
         };
         ensure!(fits, Value, "the arguments do not fit a node of kind `{}`", node.name());
@@ -73,6 +77,55 @@ impl Program {
             let mut carries = flow.fed_by(at).into_iter().map(|arg| &args[arg]).zip(&body.outputs);
             carries.all(|(first, next)| first.shape() == next.shape() && self.dtype(first) == body.dtype(next))
         };
-        flow.roles.len() == args.len() && flow.bodies.iter().enumerate().all(body_keeps)
+        flow.bodies.iter().enumerate().all(body_keeps)
     }
+
+    /// Whether each input of a body has the type of what it sees of its argument.
+    fn inputs_fit(&self, flow: &Flow, args: &[Access]) -> bool {
+        let fits = |body: usize, input: &Node| {
+            let Kind::Input(at) = input.kind else { return true };
+            let Some(arg) = args.get(at) else { return false };
+            let mut shape = arg.shape();
+            let is_whole = match (flow.roles[at], &flow.form) {
+                (Role::Stacked, &Form::Scan { length, .. }) => shape.remove(0) == length,
+                (Role::Split(dim), Form::Tiles(tiling)) => {
+                    let size = if body == 0 { tiling.size } else { tiling.last_size };
+                    std::mem::replace(&mut shape[dim], size) == tiling.examples()
+                }
+                (role, _) => !matches!(role, Role::Stacked | Role::Split(_)),
+            };
+            is_whole && (self.dtype(arg), shape) == (input.dtype, input.shape.clone())
+        };
+        flow.bodies.iter().enumerate().all(|(at, body)| body.nodes.iter().all(|node| fits(at, node)))
+    }
+
+    /// Whether a result has the type that its call gives at its position.
+    fn result_fits(&self, result: &Node, at: usize, call: &Node) -> bool {
+        let is_of = |dtype: DType, shape: &[usize]| (dtype, squeezed(shape)) == (result.dtype, result.shape.clone());
+        match self.callee(call) {
+            None => false,
+            Some(Callee::Effect(_)) => true,
+            Some(Callee::Primitive(_, types)) => {
+                types.get(at).is_some_and(|ty| known(&ty.shape).is_some_and(|shape| is_of(ty.dtype, shape)))
+            }
+            Some(Callee::Flow(flow)) => (0..flow.bodies.len()).filter(|&body| flow.gives_results(body)).all(|body| {
+                let Some(output) = flow.bodies[body].outputs.get(at) else { return false };
+                is_of(flow.bodies[body].dtype(output), &shape_of_result(flow, body, at, output.shape()))
+            }),
+        }
+    }
+}
+
+/// What a flow makes of the outputs that a body gives at this position.
+fn shape_of_result(flow: &Flow, body: usize, at: usize, mut shape: Dims) -> Dims {
+    match &flow.form {
+        &Form::Scan { length, .. } if flow.is_stacked(at) => shape.insert(0, length),
+        Form::Tiles(tiling) => match tiling.joins[at] {
+            Some(dim) if body == 0 => shape[dim] += tiling.examples() - tiling.size,
+            Some(dim) => shape[dim] += tiling.examples() - tiling.last_size,
+            None => shape.insert(0, tiling.count),
+        },
+        _ => {}
+    }
+    shape
 }

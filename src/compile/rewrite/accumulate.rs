@@ -4,10 +4,11 @@
 
 use smallvec::smallvec;
 
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Kind, Program, Source, Write};
-use crate::compile::target::MOST_UNCHUNKED_IN_PRODUCT;
+use crate::compile::target::Target;
 
-pub fn accumulate_products(program: &mut Program) {
+pub fn accumulate_products(program: &mut Program, target: &Target) {
     let reads = program.read_counts();
     for id in 0..program.nodes.len() {
         let node = &program.nodes[id];
@@ -18,7 +19,8 @@ pub fn accumulate_products(program: &mut Program) {
             continue;
         }
         // A longer sum would need chunks, which have no place to put their partial results.
-        if product.args[0].count() / product.count() <= MOST_UNCHUNKED_IN_PRODUCT {
+        if product.args[0].count() / product.count() <= target.most_unchunked_in_product {
+            Event::ProductAccumulated.count();
             let factor = |factor: &Access| value.through_product(factor);
             let args = smallvec![base.clone(), factor(&product.args[0]), factor(&product.args[1])];
             let kind = Kind::Update(Box::new(Write { source: Source::Product, ..write.clone() }));

@@ -1,6 +1,6 @@
 //! Follows dimensions through a program and all its bodies, to find every place where a batch lies.
 
-use crate::compile::program::{Access, Callee, DisjointSets, Flow, Form, Id, Kind, Node, Program, Role};
+use crate::compile::program::{Access, Callee, DisjointSets, Flow, Id, Kind, Node, Program, Role};
 use crate::ir::{Dims, Primitive};
 
 /// The number of the first dimension of everything in one program that has dimensions.
@@ -81,8 +81,7 @@ impl Numbering {
                 let Kind::Call(callee) = program.nodes[call].kind else { return };
                 match &program.callees[callee] {
                     Callee::Flow(flow) => {
-                        let is_stacked = matches!(flow.form, Form::Scan { .. }) && at >= flow.fed_by(0).len();
-                        let skipped = usize::from(is_stacked);
+                        let skipped = usize::from(flow.is_stacked(at));
                         for (_, body) in
                             self.bodies[callee].iter().enumerate().filter(|&(at, _)| flow.gives_results(at))
                         {

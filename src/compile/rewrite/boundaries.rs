@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Callee, Kind, Program, Role};
 
 pub fn copy_at_boundaries(program: &mut Program) {
@@ -35,6 +36,7 @@ fn copy_in(program: &mut Program, may_stay: MayStay) {
         let can_be_placed = node.is_computed() || matches!(node.kind, Kind::Result(_));
         let is_free = can_be_placed && output.is_permutation_of(&node.shape) && claimed.insert(output.node);
         if !is_free && !may_stay(program, at, &output) {
+            Event::OutputCopied.count();
             let copy = program.push_copy(output.squeeze());
             program.outputs[at] = Access::whole(copy.node, &output.shape());
         }

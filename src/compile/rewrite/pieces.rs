@@ -5,8 +5,9 @@
 
 use smallvec::smallvec;
 
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Args, Elementwise, Fold, Id, Kind, Node, Pieces, Program, Source, Write};
-use crate::compile::target::{LEAST_PIECEWISE, LONGEST_UNROLLED, MOST_PIECES};
+use crate::compile::target::Target;
 use crate::ir::Scalar;
 
 /// Updates of which each is the base of the next, and is read by nothing else.
@@ -17,21 +18,21 @@ struct Chain {
 }
 
 /// Whether an update writes a box of adjacent entries, which cuts only long dimensions.
-fn is_box(node: &Node) -> bool {
+fn is_box(node: &Node, target: &Target) -> bool {
     let Some(Write { place, source: Source::Value, .. }) = node.write() else { return false };
     let is_range = |(dim, &size): (usize, &usize)| {
         let is_plain = place.along(dim).count() <= 1 && place.along(dim).all(|(_, axis)| axis.step == 1);
-        is_plain && (size > LONGEST_UNROLLED || place.aligned_axis(dim, size).is_some())
+        is_plain && (size > target.longest_unrolled || place.aligned_axis(dim, size).is_some())
     };
-    node.count() >= LEAST_PIECEWISE && node.shape.iter().enumerate().all(is_range)
+    node.count() >= target.least_piecewise && node.shape.iter().enumerate().all(is_range)
 }
 
 impl Chain {
-    fn ending_at(program: &Program, last: Id, reads: &[usize]) -> Option<Self> {
+    fn ending_at(program: &Program, last: Id, reads: &[usize], target: &Target) -> Option<Self> {
         let mut updates = vec![last];
         loop {
             let node = &program.nodes[updates[0]];
-            is_box(node).then_some(())?;
+            is_box(node, target).then_some(())?;
             let base = &node.args[0];
             if program.nodes[base.node].write().is_none()
                 || reads[base.node] > 1
@@ -39,7 +40,7 @@ impl Chain {
             {
                 break;
             }
-            (updates.len() < MOST_PIECES).then_some(())?;
+            (updates.len() < target.most_pieces).then_some(())?;
             updates.insert(0, base.node);
         }
         let adds = |&id: &Id| program.nodes[id].write().is_some_and(|write| write.add);
@@ -66,19 +67,24 @@ impl Chain {
     }
 }
 
-pub fn leave_in_pieces(program: &mut Program) {
+pub fn leave_in_pieces(program: &mut Program, target: &Target) {
     let reads = program.read_counts();
     let (mut is_read_in_place, mut is_inside_chain) = (vec![true; reads.len()], vec![false; reads.len()]);
     program.outputs.iter().for_each(|output| is_read_in_place[output.node] = false);
     let mut is_rewritten = vec![false; reads.len()];
+    // For each node, how deep it lies as a piece of arrays that are pieces themselves.
+    let mut depths = vec![0; reads.len()];
     for (id, node) in program.nodes.iter().enumerate().rev() {
-        if node.write().is_some() && !is_inside_chain[id] {
-            let chain =
-                Chain::ending_at(program, id, &reads).filter(|chain| chain.pays(program, &reads, is_read_in_place[id]));
+        if node.write().is_some() && !is_inside_chain[id] && depths[id] < target.deepest_pieces {
+            let chain = Chain::ending_at(program, id, &reads, target)
+                .filter(|chain| chain.pays(program, &reads, is_read_in_place[id]));
             chain.into_iter().flat_map(|chain| chain.updates).for_each(|update| is_rewritten[update] = true);
         }
         for (at, arg) in node.args.iter().enumerate() {
             let is_base = at == 0 && node.write().is_some();
+            if is_rewritten[id] {
+                depths[arg.node] = usize::max(depths[arg.node], depths[id] + usize::from(!is_base));
+            }
             is_inside_chain[arg.node] |= is_base && reads[arg.node] == 1;
             is_read_in_place[arg.node] &= node.fuses() && !node.is_indexed() && (!is_base || is_rewritten[id]);
         }
@@ -101,6 +107,7 @@ fn in_pieces(program: &mut Program, update: Node) -> Access {
         program.push(Node { kind: Kind::Pieces(Box::new(pieces)), args: values, ..update.clone() })
     };
     let before = program.nodes[base.node].clone();
+    if *add { Event::AddedPiece } else { Event::WrittenPiece }.count();
     if !add {
         return match before.kind {
             Kind::Pieces(pieces) => with_piece(program, *pieces, before.args),

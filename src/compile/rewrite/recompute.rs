@@ -4,11 +4,12 @@
 //! Such are the outer sums that a `logsumexp` or an `argmax` goes over twice. Copies that end up in one kernel
 //! are shared again there.
 
+use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Elementwise, Kind, Node, Program};
-use crate::compile::target::LEAST_RECOMPUTED_GROWTH;
+use crate::compile::target::Target;
 use crate::ir::Binary;
 
-fn is_cheaper_than_memory(program: &Program, node: &Node) -> bool {
+fn is_cheaper_than_memory(program: &Program, node: &Node, target: &Target) -> bool {
     use Binary::{Add, Mul, Scale, ScaleBoth, Sub};
     let is_one_instruction = matches!(
         node.kind,
@@ -20,17 +21,17 @@ fn is_cheaper_than_memory(program: &Program, node: &Node) -> bool {
         )
     );
     let is_small = |arg: &Access| {
-        arg.distinct_count().min(program.nodes[arg.node].count()) * LEAST_RECOMPUTED_GROWTH <= node.count()
+        arg.distinct_count().min(program.nodes[arg.node].count()) * target.least_recomputed_growth <= node.count()
     };
     let is_in_memory = |arg: &Access| !program.nodes[arg.node].fuses() || program.nodes[arg.node].write().is_some();
     let mut large = node.args.iter().filter(|arg| !is_small(arg));
     is_one_instruction && large.next().is_none_or(is_in_memory) && large.next().is_none()
 }
 
-pub fn recompute_broadcasts(program: &mut Program) {
+pub fn recompute_broadcasts(program: &mut Program, target: &Target) {
     let reads = program.read_counts();
     let mut is_recomputed: Vec<bool> = (program.nodes.iter().zip(reads))
-        .map(|(node, reads)| reads > 1 && is_cheaper_than_memory(program, node))
+        .map(|(node, reads)| reads > 1 && is_cheaper_than_memory(program, node, target))
         .collect();
     // What has to be in memory for one reader may as well be read there by all.
     let stored = program.nodes.iter().filter(|node| !node.fuses()).flat_map(|node| &node.args);
@@ -42,6 +43,7 @@ pub fn recompute_broadcasts(program: &mut Program) {
     let mut is_original = vec![];
     program.replace_nodes(|program, id, mut node| {
         for arg in node.args.iter_mut().filter(|arg| is_original[arg.node]) {
+            Event::Recomputed.count();
             arg.node = program.push(program.nodes[arg.node].clone()).node;
         }
         is_original.resize(program.nodes.len(), false);

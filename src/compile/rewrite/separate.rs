@@ -38,6 +38,10 @@ impl Part {
         }
     }
 
+    fn has_examples(self) -> bool {
+        matches!(self, Split | Guard | Counted | Candidates)
+    }
+
     fn is_shared(self) -> bool {
         matches!(self, Zero | Shared)
     }
@@ -51,11 +55,29 @@ pub fn is_zero(value: Scalar) -> bool {
     value.cast(DType::Bool) == Scalar::Bool(false)
 }
 
+/// What tiles may do to their shares of a sum.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shares {
+    Added,
+    /// They may be multiplied too, and can then overflow where their total would not.
+    Scaled,
+}
+
 /// The part of each output, given those of the inputs, unless the examples mix.
-pub fn separate(program: &Program, numbering: &Numbering, batch: Batch, inputs: &[Part]) -> Option<Vec<Part>> {
-    let mut walk = Walk { program, numbering, batch, parts: vec![], results: vec![vec![]; program.callees.len()] };
-    for id in 0..program.nodes.len() {
-        let part = walk.part(id, inputs)?;
+pub fn separate(
+    program: &Program,
+    numbering: &Numbering,
+    batch: Batch,
+    shares: Shares,
+    inputs: &[Part],
+) -> Option<Vec<Part>> {
+    let results = vec![vec![]; program.callees.len()];
+    let mut walk = Walk { program, numbering, batch, shares, parts: vec![], results };
+    for (id, node) in program.nodes.iter().enumerate() {
+        // A tile gets a shorter batch in every node that has it. So that must be its own examples, and not a
+        // dimension of the same length that an inner loop stacks or an eager kernel makes.
+        let has_batch = batch.among(numbering.nodes[id], node.shape.len()).next().is_some();
+        let part = walk.part(id, inputs).filter(|part| part.has_examples() == has_batch)?;
         walk.parts.push(part);
     }
     let output = |(output, &first): (&Access, &usize)| walk.seen(walk.parts[output.node], first, output.axes.len());
@@ -66,6 +88,7 @@ struct Walk<'a> {
     program: &'a Program,
     numbering: &'a Numbering,
     batch: Batch<'a>,
+    shares: Shares,
     parts: Vec<Part>,
     /// For each callee.
     results: Vec<Vec<Part>>,
@@ -111,7 +134,7 @@ impl Walk<'_> {
                 (write.add && args[0].is_summand() && !args[1..].contains(&Sum)).then_some(Sum)
             }
             _ if is_reduced => None,
-            _ if args.contains(&Sum) => is_linear(node, &args).then_some(Sum),
+            _ if args.contains(&Sum) => is_linear(node, &args, self.shares).then_some(Sum),
             _ if args.contains(&Local) => Some(Local),
             _ => Some(Shared),
         }
@@ -155,7 +178,7 @@ impl Walk<'_> {
             let (before, mut results) = (args.clone(), None::<Vec<Part>>);
             for (at, (body, numbering)) in flow.bodies.iter().zip(numberings).enumerate() {
                 let mut outputs: Vec<Part> =
-                    separate(body, numbering, self.batch, &args)?.into_iter().map(decided).collect();
+                    separate(body, numbering, self.batch, self.shares, &args)?.into_iter().map(decided).collect();
                 for (arg, output) in flow.fed_by(at).into_iter().zip(&mut outputs) {
                     args[arg] = args[arg].or(*output)?;
                     *output = args[arg];
@@ -176,16 +199,18 @@ impl Walk<'_> {
 }
 
 /// Whether a node is linear in those of its arguments that are sums, all together.
-fn is_linear(node: &Node, args: &[Part]) -> bool {
+fn is_linear(node: &Node, args: &[Part], shares: Shares) -> bool {
     use Binary::{Add, Div, Mul, Scale, ScaleBoth, Sub, Unscale};
     let all_add_up = |parts: &[Part]| parts.iter().all(|part| part.is_summand());
-    let has_shared_factor = args.iter().any(|part| part.is_shared());
+    let may_scale = shares == Shares::Scaled;
+    let has_shared_factor = may_scale && args.iter().any(|part| part.is_shared());
     match node.kind {
         Kind::Map(Elementwise::Copy | Elementwise::CheckedValue | Elementwise::Unary(Unary::Neg)) => true,
         Kind::Map(Elementwise::Binary(Add | Sub)) => all_add_up(args),
         Kind::Map(Elementwise::Binary(Mul) | Elementwise::Weak(Scale | ScaleBoth)) => has_shared_factor,
-        Kind::Map(Elementwise::Binary(Div) | Elementwise::Weak(Unscale)) | Kind::Gather => args[1].is_shared(),
-        Kind::Map(Elementwise::Select) => all_add_up(&args[1..]),
+        Kind::Map(Elementwise::Binary(Div) | Elementwise::Weak(Unscale)) => may_scale && args[1].is_shared(),
+        Kind::Gather => args[1].is_shared(),
+        Kind::Map(Elementwise::Select) => args[0] != Sum && all_add_up(&args[1..]),
         Kind::Reduce { fold: Fold::Sum, .. } | Kind::Product => args.len() == 1 || has_shared_factor,
         Kind::Update(_) => all_add_up(&args[..2]) && args[2..].iter().all(|part| part.is_shared()),
         _ => false,

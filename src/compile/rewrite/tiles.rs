@@ -3,23 +3,22 @@
 //! A tile's lanes are its examples, and the guard's mask tells which are active. It stops when its own are done,
 //! keeps its state in the first cache, and needs no other thread on the way.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::batch::{Batch, Numbering};
-use super::separate::{Part, is_zero, separate};
+use super::separate::{Part, Shares, is_zero, separate};
+use crate::compile::coverage::Event;
 use crate::compile::import::Trust;
 use crate::compile::program::{
     Access, Axis, Callee, DisjointSets, Elementwise, Flow, Fold, Form, Id, Kind, Node, Program, Role, Tiling,
 };
-use crate::compile::target::{
-    EPOCH_BYTES, EXPECTED_STEPS, FIRST_CACHE, MOST_WORK_IN_TILE, NARROWEST_STREAMING_TILE, TASK_WORK, Target,
-    WANTED_TILES, WIDEST_TILE, WIDEST_WAITING_TILE,
-};
-use crate::ir::{DType, Dims, Size};
+use crate::compile::target::{EXPECTED_STEPS, Target};
+use crate::ir::{Comparison, DType, Dims, Scalar, Size, Unary};
 
-pub fn cut_batches(program: &mut Program, target: Target, trust: Trust) {
-    if !program.callees.iter().any(|callee| matches!(callee, Callee::Flow(_))) {
+pub fn cut_batches(program: &mut Program, target: &Target, trust: Trust) {
+    // Without trust, an error must name its example, and a tile cannot tell which of the whole batch that is.
+    if trust == Trust::Nothing || !program.callees.iter().any(|callee| matches!(callee, Callee::Flow(_))) {
         return;
     }
     // For each call, the positions of its results, with their types.
@@ -54,7 +53,7 @@ struct Region {
     numbering: Numbering,
     classes: Vec<usize>,
     /// The classes of the dimensions that some view does not show whole.
-    broken: Vec<usize>,
+    broken: FxHashSet<usize>,
     /// Its inputs come first, and then the call.
     inputs: usize,
     /// Which arguments are known to be zeros.
@@ -66,6 +65,7 @@ struct Tiled {
     /// For each result.
     parts: Vec<Part>,
     count: usize,
+    shares: Shares,
 }
 
 impl Region {
@@ -88,29 +88,47 @@ impl Region {
         Self { program, numbering, classes, broken, inputs: call.args.len(), zeros }
     }
 
-    /// Cuts the longest dimension of an argument along which examples do not mix.
-    fn cut(&self, target: Target, trust: Trust) -> Option<Tiled> {
+    /// Cuts the longest dimension of an argument along which examples do not mix. That of a guard goes first, since
+    /// only along it do tiles stop early.
+    fn cut(&self, target: &Target, trust: Trust) -> Option<Tiled> {
+        let mut guarded = FxHashSet::default();
+        self.find_guards(&self.program, &self.numbering, &mut guarded);
         let inputs = self.program.nodes[..self.inputs].iter().zip(&self.numbering.nodes);
         let dimensions = inputs.flat_map(|(node, &first)| node.shape.iter().zip(&self.classes[first..]));
         let mut candidates: Vec<(usize, usize)> = dimensions.map(|(&size, &class)| (size, class)).collect();
-        candidates.sort_by_key(|&(size, class)| (std::cmp::Reverse(size), class));
-        candidates.dedup();
         candidates.retain(|(size, class)| *size >= target.lanes(DType::F64) && !self.broken.contains(class));
-        let cuts = candidates.into_iter().filter_map(|(size, class)| {
+        candidates.sort_by_key(|&(size, class)| (!guarded.contains(&class), std::cmp::Reverse(size), class));
+        candidates.dedup();
+        candidates.into_iter().take(target.most_tried_batches).find_map(|(size, class)| {
             let batch = Batch { classes: &self.classes, class };
-            let survey = Survey::of(&self.program, &self.numbering, batch);
-            Some((survey.is_guarded, self.cut_along(batch, size, &survey, target, trust)?))
-        });
-        // Tiles stop early only along the dimension of a guard.
-        cuts.min_by_key(|(is_guarded, _)| !is_guarded).map(|(_, cut)| cut)
+            let survey = Survey::of(&self.program, &self.numbering, batch, guarded.contains(&class));
+            self.cut_along(batch, size, &survey, target, trust)
+        })
     }
 
-    fn cut_along(&self, batch: Batch, size: usize, survey: &Survey, target: Target, trust: Trust) -> Option<Tiled> {
+    /// Adds the classes along which the mask of a guard lies.
+    fn find_guards(&self, program: &Program, numbering: &Numbering, guarded: &mut FxHashSet<usize>) {
+        for (node, &first) in program.nodes.iter().zip(&numbering.nodes) {
+            if node.kind == Kind::Map(Elementwise::Active) {
+                guarded.extend(&self.classes[first..first + node.shape.len()]);
+            }
+        }
+        for (callee, numberings) in program.callees.iter().zip(&numbering.bodies) {
+            for (body, numbering) in callee.bodies().iter().zip(numberings) {
+                self.find_guards(body, numbering, guarded);
+            }
+        }
+    }
+
+    fn cut_along(&self, batch: Batch, size: usize, survey: &Survey, target: &Target, trust: Trust) -> Option<Tiled> {
         let axis = |id: Id| batch.among(self.numbering.nodes[id], self.program.nodes[id].shape.len()).next();
         let roles: Vec<Role> = (0..self.inputs).map(|id| axis(id).map_or(Role::Shared, Role::Split)).collect();
         let inputs: Vec<Part> = roles.iter().zip(&self.zeros).map(part_of_input).collect();
-        let parts =
-            separate(&self.program, &self.numbering, batch, &inputs).filter(|parts| !parts.contains(&Part::Local))?;
+        let separated = |shares| Some((shares, separate(&self.program, &self.numbering, batch, shares, &inputs)?));
+        // Scaled shares have to be checked for overflow, which only a plan that can be refuted by its numbers does.
+        let scaled = || if trust == Trust::Numbers { separated(Shares::Scaled) } else { None };
+        let (shares, parts) =
+            separated(Shares::Added).or_else(scaled).filter(|(_, parts)| !parts.contains(&Part::Local))?;
 
         let sums = self.program.outputs.iter().zip(&parts).filter(|(_, part)| **part == Part::Sum);
         let summed_bytes: usize = sums.map(|(output, _)| self.program.nodes[output.node].bytes()).sum();
@@ -128,9 +146,15 @@ impl Region {
             bodies.push(body);
         }
         let joins = self.program.outputs.iter().map(|output| axis(output.node)).collect();
-        let is_parallel = survey.total_work / target.lanes(DType::F64) as f64 >= 2.0 * TASK_WORK;
+        let is_parallel = survey.total_work / target.lanes(DType::F64) as f64 >= 2.0 * target.task_work;
+        Event::Tiles.count();
+        Event::LastTile.count_if(bodies.len() > 1);
+        Event::GuardedTiles.count_if(survey.is_guarded);
+        Event::SummedTiles.count_if(count > 1 && summed_bytes > 0);
+        Event::ScaledTiles.count_if(count > 1 && shares == Shares::Scaled);
+        Event::ParallelTiles.count_if(count > 1 && is_parallel);
         let form = Form::Tiles(Tiling { count, size: tile, last_size, joins, is_parallel });
-        Some(Tiled { flow: Flow { form, roles, bodies }, parts, count })
+        Some(Tiled { flow: Flow { form, roles, bodies }, parts, count, shares })
     }
 }
 
@@ -158,10 +182,23 @@ impl Tiled {
                 return (position, stack);
             }
             let kind = Kind::Reduce { fold: Fold::addition(original.dtype), times: Elementwise::TIMES };
-            (position, program.push(Node { kind, args: smallvec![stack], ..original.clone() }))
+            let total = program.push(Node { kind, args: smallvec![stack], ..original.clone() });
+            let may_overflow = self.shares == Shares::Scaled && original.dtype.is_float();
+            (position, if may_overflow { assumed_finite(program, total) } else { total })
         };
         results.iter().zip(&self.parts).enumerate().map(join).collect()
     }
+}
+
+/// `x`, in a run that is refuted unless it is finite.
+fn assumed_finite(program: &mut Program, x: Access) -> Access {
+    let (dtype, shape) = (program.dtype(&x), x.shape());
+    let infinity = Kind::Scalar(Scalar::F64(f64::INFINITY).cast(dtype));
+    let infinity = program.push(Node::new(infinity, dtype, &[], smallvec![])).expand(&shape);
+    let mut map = |function, dtype, args| program.push(Node::new(Kind::Map(function), dtype, &shape, args));
+    let magnitude = map(Elementwise::Unary(Unary::Abs), dtype, smallvec![x.clone()]);
+    let is_finite = map(Elementwise::Compare(Comparison::Lt), DType::Bool, smallvec![magnitude, infinity]);
+    map(Elementwise::Assume, dtype, smallvec![x, is_finite])
 }
 
 /// What a program does along a batch.
@@ -180,8 +217,8 @@ struct Survey {
 }
 
 impl Survey {
-    fn of(program: &Program, numbering: &Numbering, batch: Batch) -> Self {
-        let mut survey = Self::default();
+    fn of(program: &Program, numbering: &Numbering, batch: Batch, is_guarded: bool) -> Self {
+        let mut survey = Self { is_guarded, ..Self::default() };
         survey.visit(program, numbering, batch, None);
         survey
     }
@@ -195,7 +232,6 @@ impl Survey {
             self.work += points as f64;
             self.total_work += points as f64 * steps.unwrap_or(1.0);
             self.largest = self.largest.max(if axis < node.shape.len() { node.bytes() / extent[axis] } else { 0 });
-            self.is_guarded |= node.kind == Kind::Map(Elementwise::Active);
             self.has_product |= node.is_product();
             self.has_singles |= node.dtype == DType::F32;
         }
@@ -214,22 +250,22 @@ impl Survey {
     }
 
     /// Whole vectors, few enough to stay in the first cache. It does not depend on the number of threads.
-    fn tile_size(&self, size: usize, summed_bytes: usize, target: Target) -> Option<usize> {
+    fn tile_size(&self, size: usize, summed_bytes: usize, target: &Target) -> Option<usize> {
         let lanes = target.lanes(if self.has_singles { DType::F32 } else { DType::F64 });
         let vectors = size.div_ceil(lanes);
-        let widest = if self.is_guarded { WIDEST_WAITING_TILE } else { WIDEST_TILE };
-        let cached = FIRST_CACHE / (2 * lanes * self.largest.max(1));
-        let narrowest = if self.is_guarded { 1 } else { NARROWEST_STREAMING_TILE.min(vectors / 2) };
-        let mut tile = (vectors / WANTED_TILES).max(narrowest).min(widest).min(cached).max(1);
+        let widest = if self.is_guarded { target.widest_waiting_tile } else { target.widest_tile };
+        let cached = target.first_cache / (2 * lanes * self.largest.max(1));
+        let narrowest = if self.is_guarded { 1 } else { target.narrowest_streaming_tile.min(vectors / 2) };
+        let mut tile = (vectors / target.wanted_tiles).max(narrowest).min(widest).min(cached).max(1);
         if self.has_product {
             // Each tile reads all of a shared matrix.
-            tile = tile.max(WIDEST_WAITING_TILE.min(vectors / 2));
+            tile = tile.max(target.widest_waiting_tile.min(vectors / 2));
         }
         // Each tile has sums of its own.
-        tile = tile.max(vectors.div_ceil((EPOCH_BYTES / summed_bytes.max(1)).max(2)));
+        tile = tile.max(vectors.div_ceil((target.epoch_bytes / summed_bytes.max(1)).max(2)));
         let work_of_example = self.work / size as f64;
         let gains = self.is_guarded || (self.has_loop && vectors >= 2 * tile);
-        (gains && self.work > 0.0 && work_of_example <= MOST_WORK_IN_TILE as f64).then_some(tile * lanes)
+        (gains && self.work > 0.0 && work_of_example <= target.most_work_in_tile as f64).then_some(tile * lanes)
     }
 }
 
@@ -304,7 +340,10 @@ fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool) {
         .collect();
     program.replace_nodes(|program, id, node| {
         match covers[id] && (!checks || (is_step && (node.dtype.is_float() || !checks_indices))) {
-            true => node.args[1].clone(),
+            true => {
+                Event::DonorDropped.count();
+                node.args[1].clone()
+            }
             false => program.push(node),
         }
     });

@@ -18,7 +18,7 @@ use crate::error::error;
 
 type Outcome<T = ()> = Result<T, Stop>;
 
-/// The planner has checked that each view lies in its buffer. A frame keeps each buffer's address valid from
+/// The plan's verifier has checked that each view lies in its buffer. A frame keeps each buffer's address valid from
 /// its first step to its last, and shares with other frames only what none writes, or what tiles divide.
 struct Frame<'a> {
     plan: &'a Plan,

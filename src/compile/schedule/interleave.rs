@@ -2,14 +2,16 @@
 
 use super::nest::Nest;
 use super::product::{Movers, register_tile};
+use crate::compile::coverage::Event;
 use crate::compile::kernel::Inst;
 use crate::compile::target::{
-    CACHE_LINE, LONGEST_PASS, LONGEST_TRANSPOSING_PASS, MOST_INTERLEAVED, SHORT_PASS, Vectors, WANTED_IN_FLIGHT,
+    CACHE_LINE, LONGEST_PASS, LONGEST_TRANSPOSING_PASS, SHORT_PASS, Target, WANTED_IN_FLIGHT,
 };
 use crate::ir::Dims;
 
 /// Sets how much of each loop one pass covers.
-pub fn interleave(nest: &mut Nest, is_product: bool, vectors: Vectors) {
+pub fn interleave(nest: &mut Nest, is_product: bool, target: &Target) {
+    let vectors = target.vectors(nest.is_wide);
     if is_product {
         let moves = |place: u32, at: usize| nest.stream(place).strides[at] != 0;
         let movers: Vec<_> = (0..nest.loops.len()).map(|at| Movers::of(moves(0, at), moves(1, at))).collect();
@@ -25,9 +27,10 @@ pub fn interleave(nest: &mut Nest, is_product: bool, vectors: Vectors) {
     }
     let work = nest.insts.iter().filter(|inst| !matches!(inst, Inst::Const(_))).count().max(1);
     let chain = depths.into_iter().max().unwrap_or(0);
-    let wanted = if work < SHORT_PASS { MOST_INTERLEAVED } else { (WANTED_IN_FLIGHT * chain).div_ceil(work) };
-    let wanted = wanted.min(LONGEST_PASS / work).clamp(1, MOST_INTERLEAVED);
+    let wanted = if work < SHORT_PASS { target.most_interleaved } else { (WANTED_IN_FLIGHT * chain).div_ceil(work) };
+    let wanted = wanted.min(LONGEST_PASS / work).clamp(1, target.most_interleaved);
     if let Some(across) = transposed(nest) {
+        Event::Transposing.count();
         let rows = (LONGEST_TRANSPOSING_PASS / work).clamp(1, vectors.lanes).max(wanted);
         nest.loops[across].unroll = rows.min(nest.loops[across].size);
         return;

@@ -10,10 +10,7 @@ use super::product::{Movers, register_tile};
 use super::storage::Value;
 use crate::compile::kernel::{Inst, Kernel};
 use crate::compile::program::{Access, Id};
-use crate::compile::target::{
-    ACROSS_LANES_COST, ARITHMETIC_COST, CACHED_VECTORS, ELEMENT_COST, INTERLEAVED_THREADS, LEAST_DIVIDED, LEAST_REUSE,
-    LONGEST_SUM_IN_PRODUCT, LOOP_COST, VECTOR_COST, Vectors,
-};
+use crate::compile::target::{ARITHMETIC_COST, INTERLEAVED_THREADS, LOOP_COST, Target, VECTOR_COST, Vectors};
 use crate::cpu::Strides;
 use crate::ir::Dims;
 
@@ -45,12 +42,13 @@ pub struct Survey<'a> {
     kernel: &'a Kernel,
     uses: Vec<Use<'a>>,
     pub loops: Vec<About>,
+    target: &'a Target,
     vectors: Vectors,
     may_pack: bool,
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(kernel: &'a Kernel, values: &[Value], vectors: Vectors, may_pack: bool) -> Self {
+    pub fn new(kernel: &'a Kernel, values: &[Value], target: &'a Target, may_pack: bool) -> Self {
         let mut uses: IndexMap<_, Use, FxBuildHasher> = IndexMap::default();
         let mut loops = vec![About::default(); kernel.sizes.len()];
         for (inst, place) in kernel.accesses() {
@@ -80,7 +78,14 @@ impl<'a> Survey<'a> {
                 |&(inst, _): &(Inst, _)| inst.writes() && !(about.is_reduced && matches!(inst, Inst::Reduce { .. }));
             about.overlaps = !is_apart_along(kernel.accesses().filter(may_meet).map(|(_, place)| place), at);
         }
-        Self { kernel, uses: uses.into_values().collect(), loops, vectors, may_pack }
+        Self {
+            kernel,
+            uses: uses.into_values().collect(),
+            loops,
+            target,
+            vectors: target.vectors(kernel.is_wide),
+            may_pack,
+        }
     }
 
     fn passes(&self) -> f64 {
@@ -94,7 +99,7 @@ impl<'a> Survey<'a> {
     }
 
     fn is_packed(&self, each: &Use, lane: usize) -> bool {
-        let is_reused = self.passes() * each.count >= LEAST_REUSE * each.size;
+        let is_reused = self.passes() * each.count >= self.target.least_reuse * each.size;
         self.may_pack && each.is_read && is_reused && self.is_strided(each, lane) && each.place.axes[lane].step == 1
     }
 
@@ -109,7 +114,7 @@ impl<'a> Survey<'a> {
         let cost = |each: &Use| {
             let visited = |at: &usize| each.is_read || !self.loops[*at].is_reduced;
             let visits: f64 = (0..self.loops.len()).filter(visited).map(|at| self.kernel.sizes[at] as f64).product();
-            ELEMENT_COST * if self.is_packed(each, lane) { each.size } else { visits * each.count }
+            self.target.element_cost * if self.is_packed(each, lane) { each.size } else { visits * each.count }
         };
         self.uses.iter().filter(|each| self.is_strided(each, lane)).map(cost).sum()
     }
@@ -136,7 +141,7 @@ impl<'a> Survey<'a> {
     fn cost(&self, lane: usize) -> f64 {
         let (length, lanes) = (self.run_length(lane), self.vectors.lanes);
         let tail = (length % lanes) as f64
-            * ELEMENT_COST
+            * self.target.element_cost
             * self.uses.iter().filter(|each| !each.is_read).map(|each| each.count).sum::<f64>();
         let pass = self.kernel.insts.len() as f64 * ARITHMETIC_COST + self.kernel.places.len() as f64 * VECTOR_COST;
         let run =
@@ -148,7 +153,7 @@ impl<'a> Survey<'a> {
         let kept = self.kernel.sizes.iter().zip(&self.loops).filter(|(_, about)| !about.is_reduced);
         let folds = self.kernel.insts.iter().filter(|inst| matches!(inst, Inst::Reduce { .. })).count();
         let results = kept.map(|(&size, _)| size as f64).product::<f64>() * folds as f64;
-        if self.loops[lane].is_reduced { results * ACROSS_LANES_COST } else { 0.0 }
+        if self.loops[lane].is_reduced { results * self.target.across_lanes_cost } else { 0.0 }
     }
 
     /// For each loop of a product, which of its two operands move along it.
@@ -174,7 +179,7 @@ impl<'a> Survey<'a> {
         };
         (0..self.loops.len())
             .find(outweighs)
-            .filter(|&at| self.passes() >= LEAST_DIVIDED && !self.loops[at].has_examples)
+            .filter(|&at| self.passes() >= self.target.least_divided && !self.loops[at].has_examples)
     }
 
     pub fn lane(&self, is_product: bool) -> usize {
@@ -213,8 +218,8 @@ impl<'a> Survey<'a> {
             Movers::Both => Tier::Batch,
             side => {
                 let size = volume(&|other| movers[other] == side);
-                let depth = volume(&|other| self.loops[other].is_reduced).min(LONGEST_SUM_IN_PRODUCT);
-                let stays_cached = size * depth <= CACHED_VECTORS * self.vectors.lanes;
+                let depth = volume(&|other| self.loops[other].is_reduced).min(self.target.longest_sum_in_product);
+                let stays_cached = size * depth <= self.target.cached_vectors * self.vectors.lanes;
                 if side == movers[lane] && stays_cached { Tier::Inner } else { Tier::Operand(Reverse(size)) }
             }
         }

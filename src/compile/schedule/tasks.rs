@@ -4,12 +4,10 @@
 //! each writes that to a partial result of its own. Chunks do not depend on the number of threads, so results do not.
 
 use super::nest::{Addressed, Nest};
+use crate::compile::coverage::Event;
 use crate::compile::kernel::{Inst, Opcode};
 use crate::compile::program::Fold;
-use crate::compile::target::{
-    ACROSS_LANES_WORK, CALL_WORK, LONGEST_SUM, LONGEST_SUM_BESIDE_SCATTER, LONGEST_SUM_IN_PRODUCT, PRIVATE_COPIES,
-    TASK_WORK, TASKS_PER_THREAD, Vectors,
-};
+use crate::compile::target::{ACROSS_LANES_WORK, CALL_WORK, TASKS_PER_THREAD, Target, Vectors};
 use crate::error::{Result, ensure};
 
 /// One loop, cut into pieces of `length` entries and perhaps a shorter one.
@@ -42,6 +40,7 @@ pub struct Division {
 struct Divider<'a> {
     addressed: &'a Addressed,
     nest: &'a Nest,
+    target: &'a Target,
     vectors: Vectors,
     /// The number of elements in the node of each place.
     sizes: &'a [usize],
@@ -49,8 +48,9 @@ struct Divider<'a> {
 
 impl Division {
     /// Without `has_threads`, it cuts only for accuracy.
-    pub fn of(addressed: &Addressed, sizes: &[usize], is_product: bool, has_threads: bool, vectors: Vectors) -> Self {
-        let divider = Divider { addressed, nest: &addressed.nest, vectors, sizes };
+    pub fn of(addressed: &Addressed, sizes: &[usize], is_product: bool, has_threads: bool, target: &Target) -> Self {
+        let vectors = target.vectors(addressed.nest.is_wide);
+        let divider = Divider { addressed, nest: &addressed.nest, target, vectors, sizes };
         let tasks = if has_threads { divider.task_count() } else { 1 };
         let chunks = divider.chunks_of_sum(tasks, is_product).or_else(|| divider.chunks_of_scatter(tasks));
         let (mut partials, mut is_parallel) = (vec![], tasks > 1);
@@ -60,6 +60,10 @@ impl Division {
             partials = divider.partials(chunks.along, is_private);
         }
         let tiles = divider.tiles(tasks.div_ceil(chunks.map_or(1, |chunks| chunks.count))).filter(|_| is_parallel);
+        Event::Tasks.count_if(tiles.is_some());
+        Event::Chunks.count_if(partials.iter().any(|partial| !partial.accumulates));
+        Event::PrivateCopies.count_if(partials.iter().any(|partial| partial.accumulates));
+        Event::ParallelChunks.count_if(chunks.is_some() && is_parallel);
         Self { tiles, chunks, partials, is_parallel }
     }
 
@@ -125,7 +129,7 @@ impl Divider<'_> {
             let finishing = self.nest.reductions().count() * ACROSS_LANES_WORK;
             total += passes_of_outer(self.nest.first_reduced()) * finishing as f64;
         }
-        let tasks = (total / TASK_WORK) as usize;
+        let tasks = (total / self.target.task_work) as usize;
         // Asking for the number of threads starts them.
         if tasks > TASKS_PER_THREAD { tasks.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { tasks }
     }
@@ -135,15 +139,17 @@ impl Divider<'_> {
         self.nest.reductions().all(|(_, _, add)| !add).then_some(())?;
         let (reduced, about) = (self.nest.first_reduced()..self.nest.loops.len(), &self.addressed.about);
         let terms: usize = reduced.clone().map(|at| self.passes(at)).product();
-        let longest = if is_product { LONGEST_SUM_IN_PRODUCT } else { LONGEST_SUM };
+        let longest = if is_product { self.target.longest_sum_in_product } else { self.target.longest_sum };
         let mut pieces = terms.div_ceil(longest);
         // Each chunk needs its own copy of what is scattered beside the sum, so there may be only a few.
-        if reduced.clone().any(|at| about[at].overlaps) && terms <= TASKS_PER_THREAD * LONGEST_SUM_BESIDE_SCATTER {
+        if reduced.clone().any(|at| about[at].overlaps)
+            && terms <= TASKS_PER_THREAD * self.target.longest_sum_beside_scatter
+        {
             pieces = pieces.min(TASKS_PER_THREAD);
         }
 
         let heaviest = (0..about.len()).rev().max_by_key(|&at| about[at].weight)?;
-        let shared = tasks.min(TASKS_PER_THREAD).min(terms / (longest / 8));
+        let shared = tasks.min(TASKS_PER_THREAD).min(terms / (longest / 8).max(2));
         if reduced.contains(&heaviest) && shared > 1 && 2 * pieces <= self.passes(heaviest) {
             return self.split(heaviest, pieces.max(shared).next_multiple_of(2));
         }
@@ -155,7 +161,7 @@ impl Divider<'_> {
 
     /// For threads, where additions to memory meet along every loop that is long enough.
     fn chunks_of_scatter(&self, tasks: usize) -> Option<Split> {
-        let pieces = tasks.min(PRIVATE_COPIES);
+        let pieces = tasks.min(self.target.private_copies);
         (pieces > 1 && self.tiles(pieces).is_none() && self.nest.reductions().next().is_none()).then_some(())?;
         let longest = (0..self.nest.loops.len()).max_by_key(|&at| self.passes(at))?;
         self.split(longest, pieces.next_multiple_of(2)).filter(|&chunks| self.can_be_private(chunks))

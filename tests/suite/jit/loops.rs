@@ -3,7 +3,7 @@
 use gradstack::{ErrorKind, prelude::*};
 
 use super::{FLOATS, check, normal};
-use crate::common::assert_raises;
+use crate::common::{assert_close, assert_raises};
 
 const ON_ITS_OWN: &str = "each tile on its own";
 
@@ -113,4 +113,13 @@ fn a_profile_gives_each_steps_line_and_how_often_it_ran() {
     let profile = f.profile(&(Tensor::ones([64], DType::F64),)).to_string();
     let step = profile.lines().find(|step| step.contains("not vectorised: polygamma")).expect(&profile);
     assert!(step.contains(&format!("loops.rs:{line}")) && step.contains(" 7 "), "{profile}");
+}
+
+#[test]
+fn a_compiled_loop_may_read_an_empty_argument() {
+    // A problem that happens to have no constraints.
+    let descend = jit(|x: &Tensor, constraints: &Tensor| {
+        for_loop(3, x, |_, x| x * 0.5 - constraints.matmul(x).relu().matmul(constraints))
+    });
+    assert_close(&descend.call(&tensor![8.0, 16.0], &Tensor::zeros([0, 2], DType::F64)), &tensor![1.0, 2.0]);
 }

@@ -2,7 +2,7 @@
 
 use gradstack::{ErrorKind, callback, prelude::*};
 
-use super::{check, normal};
+use super::{assert_everywhere, check, normal, vector};
 use crate::common::{Log, assert_close};
 
 const NAN: f64 = f64::NAN;
@@ -179,5 +179,43 @@ fn derivatives_of_small_determinants_fuse_and_hold_at_singular_matrices() {
         let plan = check(&[normal(1, &[21, order, order], dtype)], &f);
         assert!(!plan.contains("eager"), "{plan}");
         check(&[Tensor::ones([21, order, order], dtype)], &f);
+    }
+}
+
+#[test]
+fn a_factor_zero_makes_a_compiled_running_product_zero_after_an_overflow() {
+    let expected = tensor![1e200, f64::INFINITY, 0.0, 0.0];
+    assert_everywhere(|x| x.cumprod(0), &tensor![1e200, 1e200, 0.0, 3.0], &expected);
+}
+
+#[test]
+fn a_running_product_that_underflows_meets_an_infinite_factor_as_in_eager_code() {
+    let factors = |at: f64| if at == 30.0 { INF } else { 1e-100 };
+    let last = |x: &Tensor| x.cumprod(0).at(39);
+    assert_everywhere(last, &vector(40, factors), &Tensor::scalar(INF));
+}
+
+#[test]
+fn a_product_gives_the_same_zero_compiled_and_eager() {
+    // Either sign would do, but the angle is π for one and -π for the other.
+    let angle = |a: &Tensor| a.matmul(&Tensor::zeros([2, 2], DType::F64)).atan2(-1.0);
+    let a = tensor![[-1.0, -2.0]];
+    assert_everywhere(angle, &a, &angle(&a));
+}
+
+#[test]
+fn a_sum_of_products_is_never_minus_zero() {
+    let sizes = [1, 2, 5, 20, 70];
+    for (rows, columns) in sizes.into_iter().flat_map(|rows| sizes.map(|columns| (rows, columns))) {
+        for (depth, dtype) in [(2, DType::F64), (9, DType::F32), (40, DType::F64), (700, DType::F32)] {
+            let (a, zeros) = (-normal(1, &[rows, depth], dtype).abs(), normal(2, &[depth, columns], dtype).abs() * 0.0);
+            let by_columns = |x: &Tensor| x.t().contiguous().t();
+            for (a, b) in [(a.clone(), zeros.clone()), (by_columns(&a), zeros.clone()), (a, by_columns(&zeros))] {
+                let signs = |a: &Tensor, b: &Tensor| 1.0 / a.matmul(b);
+                let positive = Tensor::full([rows, columns], INF).to_dtype(dtype);
+                assert_eq!(signs(&a, &b), positive, "eager, {rows} × {depth} × {columns}");
+                assert_eq!(jit(signs).call(&a, &b), positive, "compiled, {rows} × {depth} × {columns}");
+            }
+        }
     }
 }

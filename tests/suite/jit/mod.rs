@@ -7,11 +7,15 @@ mod lanes;
 mod loops;
 mod meaning;
 mod passes;
+mod pieces;
 pub mod random_programs;
 mod running;
+mod tiles;
 mod transformed;
 
-use gradstack::{Backend, prelude::*, random::Key};
+use gradstack::{Backend, audit::Audit, prelude::*, random::Key};
+
+use crate::common::assert_close;
 
 const FLOATS: [DType; 2] = [DType::F64, DType::F32];
 
@@ -32,14 +36,15 @@ fn agree(found: &Tensor, expected: &Tensor) -> bool {
 
 type Flat<'a> = &'a dyn Fn(&[Tensor]) -> Vec<Tensor>;
 
-/// Checks `f` against eager code on each back end, and gives its plan on the fastest.
+/// Checks `f` against eager code on each back end, with each pass held against the plain evaluator, and gives its plan on the fastest.
 #[track_caller]
 fn check(inputs: &[Tensor], f: Flat) -> String {
     let (expected, inputs) = (f(inputs), inputs.to_vec());
     let mut plans = vec![];
     for &backend in Backend::available() {
         let compiled = jit(|inputs: &Vec<Tensor>| f(inputs)).backend(backend);
-        let (found, plan) = (compiled.call(&inputs), compiled.plan(&(inputs.clone(),)));
+        let audit = Audit { evaluate: plans.is_empty(), ..Audit::default() };
+        let (found, plan) = (audit.run(|| compiled.call(&inputs)), compiled.plan(&(inputs.clone(),)));
         for (at, (found, expected)) in found.iter().zip(&expected).enumerate() {
             assert!(agree(found, expected), "result {at} is\n{found:?}\nand not\n{expected:?}\nby the {plan}");
         }
@@ -52,6 +57,22 @@ fn check(inputs: &[Tensor], f: Flat) -> String {
         plans.push(plan);
     }
     plans.remove(0)
+}
+
+/// Eager code and each back end give the expected value, at the real thresholds and at shrunk ones.
+#[track_caller]
+fn assert_everywhere(f: impl Fn(&Tensor) -> Tensor, x: &Tensor, expected: &Tensor) {
+    for shrink in [None, Some(1), Some(2)] {
+        let audit = Audit { shrink, ..Audit::default() };
+        assert_close(&audit.run(|| f(x)), expected);
+        for &backend in Backend::available() {
+            assert_close(&audit.run(|| jit(&f).backend(backend).call(x)), expected);
+        }
+    }
+}
+
+fn vector(n: usize, entry: impl Fn(f64) -> f64) -> Tensor {
+    Tensor::from_vec((0..n).map(|at| entry(at as f64)).collect(), [n]).unwrap()
 }
 
 fn kernels(plan: &str) -> usize {

@@ -126,7 +126,7 @@ impl Assembler {
     /// Lanes take turns, since they may have chosen the same element.
     pub fn fold_into(&mut self, span: Span, from: Vector, index: (Vector, Indexing), fold: Fold) {
         let opcode = match fold {
-            Fold::Sum => Opcode::Add,
+            Fold::Sum | Fold::Dot => Opcode::Add,
             Fold::IntegerSum => Opcode::AddBits,
             Fold::Any => Opcode::Or,
             _ => unreachable!("a scatter only adds"),

@@ -82,7 +82,7 @@ impl Block {
     /// Folds `value` into `total`, in place if that is pinned.
     pub fn fold(&mut self, fold: Fold, total: Value, value: Value) -> Value {
         let (opcode, args) = match fold {
-            Fold::Sum => (Opcode::Add, [total, value]),
+            Fold::Sum | Fold::Dot => (Opcode::Add, [total, value]),
             Fold::Product => (Opcode::Mul, [total, value]),
             Fold::Any => (Opcode::Or, [total, value]),
             Fold::All => (Opcode::And, [total, value]),

@@ -255,7 +255,7 @@ impl Assembler {
                 self.put(Instruction::with2(Code::Mov_r64_rm64, R11, value));
                 self.put(Instruction::with2(Code::Add_rm64_r64, total, R11));
             }
-            Fold::Sum => {
+            Fold::Sum | Fold::Dot => {
                 self.put(Instruction::with2(self.code(codes::LOAD_FIRST), sum, total));
                 self.put(Instruction::with3(self.code(codes::ADD_FIRST), sum, sum, value));
                 self.put(Instruction::with2(self.code(codes::STORE_FIRST), total, sum));

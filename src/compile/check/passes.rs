@@ -1,0 +1,86 @@
+//! The check of each pass: an import step against eager code, and a rewrite against the program before it.
+
+use super::compare::{Tolerance, largest};
+use super::evaluate::{Evaluator, Value, read, run_eagerly, to_array, to_value};
+use crate::compile::audit::Audit;
+use crate::compile::coverage::Event;
+use crate::compile::import::{Trust, import_with_steps};
+use crate::compile::program::{ImportStep, Program};
+use crate::compile::rewrite::Pass;
+use crate::compile::target::Target;
+use crate::cpu::Array;
+use crate::error::{Result, error};
+use crate::graph::Graph;
+use crate::ir::Primitive;
+use crate::tensor::GeneratorState;
+
+/// Fails with the name of the first pass that changes what the graph gives for these inputs, or that breaks the
+/// program. Where an evaluation stops early, as on a refuted assumption, the check ends there.
+pub fn check_passes(graph: &Graph, target: &Target, trust: Trust, inputs: &[&Array], passes: &[Pass]) -> Result<()> {
+    let Some(inputs) = inputs.iter().map(|input| to_value(input)).collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let mut program = import_with_steps(graph, target, trust)?;
+    program.verify().map_err(|error| error.within("the import broke the program"))?;
+    let tolerance = Tolerance::of(&program);
+
+    let mut fault = None;
+    let mut expected = evaluate(&program, &inputs, &mut |body, values| {
+        // Bodies end before the programs around them, so the first fault is the innermost.
+        if fault.is_none() {
+            fault = body.import_steps.iter().find_map(|step| check_step(step, body, values, trust, tolerance).err());
+        }
+    });
+    fault.map_or(Ok(()), Err)?;
+
+    for pass in [&Pass::PRUNE].into_iter().chain(passes) {
+        let name = pass.name;
+        (pass.apply)(&mut program, target, trust);
+        program.verify().map_err(|error| error.within(format_args!("the pass `{name}` broke the program")))?;
+        let Some(found) = evaluate(&program, &inputs, &mut |_, _| {}) else { return Ok(()) };
+        if let Some(difference) = expected.and_then(|expected| tolerance.difference(&found, &expected)) {
+            return Err(error!(Value, "the pass `{name}` changed the program's meaning: {difference}\n{program}"));
+        }
+        expected = Some(found);
+    }
+    Event::Evaluated.count();
+    Ok(())
+}
+
+/// Each evaluation makes the draws that the real run will make, and meets no compiled code.
+fn evaluate(program: &Program, inputs: &[Value], observe: &mut dyn FnMut(&Program, &[Value])) -> Option<Vec<Value>> {
+    let (generator, uncompiled) = (GeneratorState::current(), Audit { replays_loops: true, ..Audit::default() });
+    let outputs = uncompiled.run(|| Evaluator::new(observe).program(program, inputs));
+    generator.restore();
+    outputs
+}
+
+/// Runs an operation eagerly on the operands that the program computed, so that rounding cannot build up.
+fn check_step(
+    step: &ImportStep,
+    program: &Program,
+    values: &[Value],
+    trust: Trust,
+    tolerance: Tolerance,
+) -> Result<()> {
+    let (primitive, is_weak) = (step.op.primitive(), trust == Trust::Numbers);
+    if is_weak && primitive == Some(&Primitive::IsAbsent) {
+        return Ok(());
+    }
+    let [operands, found] = [&step.operands, &step.results]
+        .map(|views| views.iter().map(|view| read(program, values, view)).collect::<Vec<_>>());
+    let parts = step.operands.iter().zip(&operands).map(|(view, x)| to_array(x, program.dtype(view), &view.shape()));
+    let Some(expected) = run_eagerly(&step.op, Array::joined(parts, step.dtypes.iter().copied())) else {
+        return Ok(());
+    };
+
+    let magnitude = operands.iter().map(|operand| largest(operand)).fold(0.0, f64::max);
+    let multiplies = matches!(primitive, Some(Primitive::Contract(_) | Primitive::StrongContract(..)));
+    let mut tolerance = tolerance.for_terms_of(if multiplies { magnitude * magnitude } else { magnitude });
+    tolerance.excuses_nan = is_weak && primitive.is_none_or(|primitive| primitive.weakened().is_some());
+    let Some(difference) = tolerance.difference(&found, &expected) else { return Ok(()) };
+    let location = step.site.map_or(String::new(), |site| format!(" at {}", site.location));
+    Err(error!(
+        Value,
+        "the pass `import` changed the meaning of `{}`{location}: {difference}\n{program}",
+        step.op.name()
+    ))
+}
