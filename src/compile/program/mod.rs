@@ -144,7 +144,7 @@ pub enum Elementwise {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fold {
     Sum,
-    /// A sum of products in a kernel. It starts from 0, as those of the eager kernels do, so it never gives -0.
+    /// A sum of products in a kernel. It starts from 0 and not from -0, as those of the eager kernels do.
     Dot,
     Product,
     /// These two give NaN if any element is NaN.

@@ -49,14 +49,27 @@ where
         |x: Matrix, rows, columns| [(0, rows), (1, columns)].map(|(at, len)| if len == 1 { 1 } else { x.strides[at] });
     let ([c0, c1], [a0, a1], [b0, b1]) = (strides(c, m, n), strides(a, m, k), strides(b, k, n));
     // SAFETY: as for `matmul`.
-    let (c, a, b) = unsafe {
+    let (mut c, a, b) = unsafe {
         (
             MatMut::from_raw_parts_mut(c.at::<T>(0, 0), m, n, c0, c1),
             MatRef::from_raw_parts(a.at::<T>(0, 0), m, k, a0, a1),
             MatRef::from_raw_parts(b.at::<T>(0, 0), k, n, b0, b1),
         )
     };
-    faer::linalg::matmul::matmul(c, if adds { Accum::Add } else { Accum::Replace }, a, b, T::ONE, Par::Seq);
+    // Every sum starts from 0, so that the sign of a zero does not depend on the sizes. The kernels that `faer` has for
+    // the smallest products start from their first term instead.
+    let starts_from_term = k <= 2 || (m * n).saturating_mul(k) <= 16 * 16 * 16;
+    if starts_from_term && !adds {
+        c.fill(T::ZERO);
+    }
+    faer::linalg::matmul::matmul(
+        c,
+        if adds || starts_from_term { Accum::Add } else { Accum::Replace },
+        a,
+        b,
+        T::ONE,
+        Par::Seq,
+    );
 }
 
 unsafe fn by_definition<T: Number>([m, n, k]: [usize; 3], c: Matrix, a: Matrix, b: Matrix, adds: bool) {

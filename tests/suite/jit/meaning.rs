@@ -204,12 +204,12 @@ fn a_product_gives_the_same_zero_compiled_and_eager() {
 }
 
 #[test]
-fn a_sum_of_products_is_never_minus_zero() {
+fn a_sum_of_products_that_are_minus_zero_is_zero_at_every_size() {
     let sizes = [1, 2, 5, 20, 70];
     for (rows, columns) in sizes.into_iter().flat_map(|rows| sizes.map(|columns| (rows, columns))) {
         for (depth, dtype) in [(2, DType::F64), (9, DType::F32), (40, DType::F64), (700, DType::F32)] {
             let (a, zeros) = (-normal(1, &[rows, depth], dtype).abs(), normal(2, &[depth, columns], dtype).abs() * 0.0);
-            let by_columns = |x: &Tensor| x.t().contiguous().t();
+            let by_columns = |x: &Tensor| x.t().reshape([-1]).reshape(x.t().shape()).t();
             for (a, b) in [(a.clone(), zeros.clone()), (by_columns(&a), zeros.clone()), (a, by_columns(&zeros))] {
                 let signs = |a: &Tensor, b: &Tensor| 1.0 / a.matmul(b);
                 let positive = Tensor::full([rows, columns], INF).to_dtype(dtype);
