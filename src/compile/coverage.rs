@@ -27,6 +27,7 @@ events! {
     SumInStages: "import: sum in stages",
     EmittedProduct: "import: emitted matrix product",
     LibraryProduct: "import: the library's matrix product",
+    ProductMended: "import: exact derivative from a weak product",
     LinalgWrittenOut: "import: linear algebra written out",
     RunningUnrolled: "import: running sum unrolled",
     RunningLoop: "import: running sum as a loop",

@@ -32,6 +32,7 @@ pub(crate) use elementwise::{Kernel, run_small};
 pub(crate) use layout::{Layout, Strides};
 pub(crate) use parallel::{Address, parallel_for};
 pub(crate) use simd::vectorized;
+pub(crate) use survey::has_nan;
 
 use std::borrow::Cow;
 

@@ -16,7 +16,7 @@ const TILE: usize = 4096;
 /// Declares functions that tell whether any element of an array passes a test. An array of integers has none.
 macro_rules! surveys {
     ($($name:ident |$x:ident| $test:expr;)*) => {$(
-        pub(super) fn $name(array: &Array) -> bool {
+        pub(crate) fn $name(array: &Array) -> bool {
             match array.dtype() {
                 DType::F32 => any(array, #[inline(always)] |$x: f32| $test),
                 DType::F64 => any(array, #[inline(always)] |$x: f64| $test),

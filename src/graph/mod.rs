@@ -1,5 +1,6 @@
 //! Traced programs as data, with their loops and branches.
 
+mod absence;
 mod control;
 mod liveness;
 mod print;

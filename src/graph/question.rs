@@ -13,6 +13,7 @@ pub(crate) enum Question {
     NeededInputs { outputs: Vec<bool> },
     Tangents { inputs: Vec<bool> },
     Tracked { inputs: Vec<bool> },
+    Unchecked { inputs: Vec<bool> },
     Batched { inputs: Vec<bool>, size: Size, randomness: Randomness },
     WayBack { tracked: Vec<bool>, outputs: Vec<bool>, recalled: Vec<usize>, active_hooks: usize },
 }

@@ -7,6 +7,7 @@
 //!
 //! A program has a *weak* form: each strong primitive is [`Primitive::weakened`], `AsDerivative` is the identity,
 //! and `IsAbsent` is false. An `AsValue` of the weak form gives what it gives in the exact one, or NaN.
+//! Nothing else of the weak form can be relied on.
 
 use num_complex::Complex64;
 

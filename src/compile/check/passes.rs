@@ -20,13 +20,13 @@ pub fn check_passes(graph: &Graph, target: &Target, trust: Trust, inputs: &[&Arr
     let Some(inputs) = inputs.iter().map(|input| to_value(input)).collect::<Option<Vec<_>>>() else { return Ok(()) };
     let mut program = import_with_steps(graph, target, trust)?;
     program.verify().map_err(|error| error.within("the import broke the program"))?;
-    let tolerance = Tolerance::of(&program);
+    let (tolerance, is_weak) = (Tolerance::of(&program), trust.takes_weak_form(graph));
 
     let mut fault = None;
     let mut expected = evaluate(&program, &inputs, &mut |body, values| {
         // Bodies end before the programs around them, so the first fault is the innermost.
         if fault.is_none() {
-            fault = body.import_steps.iter().find_map(|step| check_step(step, body, values, trust, tolerance).err());
+            fault = body.import_steps.iter().find_map(|step| check_step(step, body, values, is_weak, tolerance).err());
         }
     });
     fault.map_or(Ok(()), Err)?;
@@ -58,10 +58,10 @@ fn check_step(
     step: &ImportStep,
     program: &Program,
     values: &[Value],
-    trust: Trust,
+    is_weak: bool,
     tolerance: Tolerance,
 ) -> Result<()> {
-    let (primitive, is_weak) = (step.op.primitive(), trust == Trust::Numbers);
+    let primitive = step.op.primitive();
     if is_weak && primitive == Some(&Primitive::IsAbsent) {
         return Ok(());
     }

@@ -12,6 +12,7 @@ use crate::compile::program::{
 use crate::compile::target::Target;
 use crate::cpu::{self, Array};
 use crate::error::{Result, Site};
+use crate::graph::Graph;
 use crate::ir::{Binary, Comparison, DType, Dims, Primitive, Scalar, Type, Types, Unary, known, sizes};
 
 /// What a program may assume of its data. It checks that as it runs, and is refuted if it was wrong.
@@ -24,11 +25,21 @@ pub enum Trust {
     Numbers,
 }
 
+impl Trust {
+    pub fn takes_weak_form(self, graph: &Graph) -> bool {
+        self == Self::Numbers && graph.checks_its_derivatives()
+    }
+}
+
 pub struct Builder {
     pub program: Program,
     pub target: Target,
     pub trust: Trust,
     pub records_steps: bool,
+    /// Whether strong primitives take their weak form.
+    pub is_weak: bool,
+    /// For each node that has been asked about, and those before it, whether a kernel may know one of its elements.
+    pub may_be_known: Vec<bool>,
     /// Where the operation that is being added came from.
     pub site: Option<Site>,
     /// Nodes of different scopes are never shared, so that a checkpoint really recomputes.
@@ -57,6 +68,8 @@ impl Builder {
             target,
             trust,
             records_steps: false,
+            is_weak: false,
+            may_be_known: vec![],
             site: None,
             scope: 0,
             bases: FxHashSet::default(),
@@ -70,7 +83,8 @@ impl Builder {
 
     /// A builder for a body of this program.
     pub fn nested(&self) -> Self {
-        Self { site: self.site, records_steps: self.records_steps, ..Self::new(self.target, self.trust) }
+        let Self { site, records_steps, is_weak, .. } = *self;
+        Self { site, records_steps, is_weak, ..Self::new(self.target, self.trust) }
     }
 
     pub fn finish(self, outputs: Vec<Access>) -> Program {

@@ -135,7 +135,8 @@ impl Builder {
         self.cancel_identities(&mut factors, kept);
         let shape = factors[0].shape();
         let (pairings, cost) = greedy_order(factors.iter().map(moving).collect(), &shape, kept);
-        if cost > budget {
+        // A plain product of known numbers could be a -0, and pass for an absent entry.
+        if cost > budget || factors.iter().all(|factor| self.may_be_known(factor)) {
             return None;
         }
         if nested { Event::ProductsReordered } else { Event::SumReordered }.count();

@@ -38,6 +38,7 @@ pub fn import_with_steps(graph: &Graph, target: &Target, trust: Trust) -> Result
 }
 
 fn build(graph: &Graph, mut builder: Builder) -> Result<Program> {
+    builder.is_weak = builder.trust.takes_weak_form(graph);
     let input = |(at, ty): (usize, Type)| builder.input(at, ty.dtype, lengths(&ty));
     let inputs = graph.input_types().flat_map(Type::parts).enumerate().map(input).collect();
     let outputs = builder.inline(graph, inputs)?;

@@ -39,7 +39,7 @@ impl Builder {
             _ if !has_elements => None,
             // The weak form must be taken throughout: see `StrongRecurrence` below.
             Primitive::OnParts(_)
-                if self.trust == Trust::Numbers
+                if self.is_weak
                     && let Some(weak) = primitive.weakened() =>
             {
                 Some(self.eager(&weak, args, types.clone(), false))
@@ -110,7 +110,7 @@ impl Builder {
             Primitive::SearchSorted { right } => Some(self.search_sorted(&args[0], &args[1], right)),
 
             // The weak form must be taken throughout, or a -0 that it computed would pass for an absent entry.
-            Primitive::StrongRecurrence(dim) if self.trust == Trust::Numbers => {
+            Primitive::StrongRecurrence(dim) if self.is_weak => {
                 Some(self.eager_one(&Primitive::Recurrence(dim), args, dtype, shape))
             }
             Primitive::Reserve(_)

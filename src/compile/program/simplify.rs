@@ -51,6 +51,9 @@ pub fn shortcut(function: Elementwise, dtype: DType, args: &[Option<Scalar>]) ->
 
 /// Runs a function on constants now, by its eager kernel. A failure is left for run time.
 pub fn evaluate(function: Elementwise, dtype: DType, shape: &[usize], args: Vec<Array>) -> Option<Array> {
+    if function == Elementwise::CheckedValue && cpu::has_nan(&args[0]) {
+        return None;
+    }
     let mut args: Vec<_> = args.into_iter().map(Cow::Owned).collect();
     cpu::run(&function.primitive()?, &mut args, &[Type::new(dtype, sizes(shape))]).ok()?.pop()
 }

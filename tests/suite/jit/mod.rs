@@ -1,5 +1,6 @@
 //! `jit` means its function, on every back end.
 
+mod absence;
 mod cache;
 mod indexing;
 mod kinds;
