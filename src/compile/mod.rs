@@ -143,7 +143,21 @@ impl Executable {
     /// The graph must be compilable.
     pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Result<Self> {
         let backend = Backend::resolve(backend)?;
-        let target = Audit::current().applied_to(backend.target());
+        Self::for_target(graph, backend, Audit::current().applied_to(backend.target()))
+    }
+
+    /// For a graph that may run under a guard of eager code. Tiles spare the examples that a guard has switched off, but
+    /// the eager code that goes on with their results counts on these being the donor's.
+    pub fn without_tiles(graph: Arc<Graph>) -> Result<Self> {
+        let backend = Backend::resolve(None)?;
+        Self::for_target(
+            graph,
+            backend,
+            Target { most_tried_batches: 0, ..Audit::current().applied_to(backend.target()) },
+        )
+    }
+
+    fn for_target(graph: Arc<Graph>, backend: Backend, target: Target) -> Result<Self> {
         let trusts = [Trust::Numbers, Trust::NoErrors, Trust::Nothing];
         let trusts = &trusts[if graph.can_start_again(false) { target.skipped_plans } else { 2 }..];
         let (plan, backend) = compile(&graph, backend, &target, trusts[0], &mut Inspector::from_environment())?;

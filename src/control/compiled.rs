@@ -9,7 +9,7 @@ use super::operation;
 use crate::compile::{Audit, Event, Executable};
 use crate::error::{OrRaise, Site};
 use crate::graph::{Control, Graph, Node, Recent, Scan, Var, While};
-use crate::ir::{Effects, Element, Scalar, Type};
+use crate::ir::{DType, Effects, Element, Primitive, Scalar, Type};
 use crate::tensor::{ModeStack, Op, Tensor};
 
 static COMPILED: Recent<Structure, Arc<Executable>, 32> = Recent::new();
@@ -29,7 +29,11 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
     let graph = Arc::new(graph);
     let compile = || {
         Event::EagerLoop.count();
-        Arc::new(Executable::new(graph.clone(), None).or_raise())
+        let compiled = match graph.may_be_guarded() {
+            true => Executable::without_tiles(graph.clone()),
+            false => Executable::new(graph.clone(), None),
+        };
+        Arc::new(compiled.or_raise())
     };
     // A callback is a new closure in each trace, so its loop would never be found again.
     let has_callback = graph.effects().contains(Effects::ORDERED);
@@ -50,6 +54,17 @@ fn literal(constant: &Tensor) -> Option<Scalar> {
 }
 
 impl Graph {
+    /// Whether the guards in this graph's one loop may lie under a guard outside it, whose mask the loop would capture.
+    fn may_be_guarded(&self) -> bool {
+        let Node { op, operands, .. } = &self.nodes[0];
+        let Some(&(Control::Scan(Scan { captures, .. }) | Control::While(While { captures, .. }))) = op.control()
+        else {
+            unreachable!("it is a loop")
+        };
+        let is_mask = |&var: &Var| self.types[var].dtype == DType::Bool && !self.types[var].shape.is_empty();
+        operands[..captures].iter().any(is_mask) && self.ops().any(|op| op.primitive() == Some(&Primitive::Active))
+    }
+
     /// The graph with its constants but the literals as its first inputs, and their values. It keeps no hook
     /// or rule of the user's, which compiled code does not run and a cache must not keep alive.
     fn with_data_as_inputs(&self) -> (Self, Vec<Tensor>) {

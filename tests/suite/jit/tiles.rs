@@ -71,3 +71,14 @@ fn a_total_that_a_loop_scales_is_not_scaled_tile_by_tile() {
         |x: &Tensor| for_loop(2, &(x.clone(), Tensor::scalar(0.0)), |_, (x, s)| (x * 2.0, (s + x.sum()) * 1e200)).1;
     assert_everywhere(grown, &vector(64, |at| if at < 32.0 { 1.0 } else { -1.0 }), &Tensor::scalar(0.0));
 }
+
+#[test]
+fn an_example_that_takes_no_branch_cannot_fail_after_a_long_eager_loop_in_it() {
+    let table = tensor![5.0, 7.0];
+    // The counter is a valid index only once the loop has ended.
+    let counted = |x: &Tensor| while_loop(&(x * 100.0), |left| left.gt(1.0), |left| left - 1.0).to_dtype(DType::I64);
+    let entry = |x: &Tensor| table.index_select(0, &counted(x).unsqueeze(0)).at(0);
+    let looked_up = vmap(|x: &Tensor| cond(&x.gt(0.0), || entry(x), || x.clone()));
+    let xs = vector(200, |at| if at < 3.0 { 1.0 } else { -1.0 });
+    assert_everywhere(|xs| looked_up.call(xs), &xs, &xs.gt(0.0).if_else(7.0, &xs));
+}
