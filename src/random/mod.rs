@@ -24,12 +24,24 @@ pub use key::Key;
 
 use std::ops::Range;
 
+use crate::error::require;
 use crate::ir::DType;
 use crate::ops::{Extent, IntoShape, Operand, operation};
-use crate::tensor::{Tensor, seed_generator};
+use crate::tensor::{Level, Tensor, seed_generator};
 
 /// Restarts the calling thread's generator. A thread that sets no seed gets an arbitrary one of its own.
+///
+/// # Panics
+/// In a function that is being [traced](crate::is_tracing), where it would act once and not on each run. Set the seed
+/// before the call, or draw from a [`Key`].
+#[track_caller]
 pub fn manual_seed(seed: u64) {
+    require!(
+        !Level::any(|interpreter| interpreter.is_tracing()),
+        Transform,
+        "manual_seed: the function is being traced, so its draws would not follow this seed; set it before the call, \
+         or draw from `Key::new(seed)`"
+    );
     seed_generator(seed.cast_signed());
 }
 
