@@ -1,6 +1,7 @@
 //! A derivative that leaves compiled code must be exact: absent where it is, and nowhere else.
 
-use gradstack::{Backend, Context, Result, Setup, callback, prelude::*, scan_reverse};
+use gradstack::num_complex::c64;
+use gradstack::{Backend, Context, Result, Setup, callback, implicit, laplacian, prelude::*, scan_reverse, taylor};
 
 use super::{FLOATS, agree, check, normal};
 use crate::common::{Log, assert_close};
@@ -207,6 +208,33 @@ fn a_whole_gradient_is_compiled_with_plain_products() {
         let grown = while_loop(&looped, |y| y.norm().lt(9.0), |y| y * 2.0 + x);
         cond(&x.at(0).gt(0.0), || Sqrt.apply(&grown.square()).sum(), || grown.cumprod(0).sum())
     };
-    let plans = [jit(grad_and_value(f)).plan(&(x.clone(),)), jit(hessian(f)).plan(&(x,))];
-    assert!(plans.iter().all(|plan| plan.contains("check") && !plan.contains("scale")), "{plans:?}");
+    let factored = |x: &Tensor| {
+        let a = Tensor::eye(9, DType::F64) + x.outer(x);
+        a.solve(x).logsumexp() + a.cholesky().sum() + a.eigh().0.amax() + x.rfft(0).exp().abs().sum()
+    };
+    let root = |x: &Tensor| implicit::root(&x.exp(), |r: &Tensor, a: &Tensor| r.square() - a, Tensor::sqrt).sum();
+    let assert_plain = |f: Map| {
+        let plan = jit(f).plan(&(x.clone(),));
+        assert!(plan.contains("check") && !plan.contains("scale"), "{plan}");
+    };
+    for f in [&f as Map, &factored, &root] {
+        assert_plain(&|x| grad_and_value(f).call(x).ravel());
+        assert_plain(&|x| vmap(grad(f)).call(&x.outer(x)));
+        assert_plain(&|x| hessian(f).call(x));
+        assert_plain(&|x| laplacian(f).call(x));
+        assert_plain(&|x| taylor(f, x, &[x.clone(), x.clone()]).ravel());
+    }
+}
+
+#[test]
+fn complex_derivatives_and_higher_orders_keep_masks_across_every_border() {
+    let x = tensor![-1.0, 4.0];
+    let inner = |y: &Tensor| y.gt(0.0).if_else((y.sqrt() * Tensor::scalar(c64(0.5, 1.0))).exp().cumsum(0).abs(), 0.0);
+    let derivatives = |inner: Map| {
+        let total = |x: &Tensor| inner(&(x.flip(0) * 2.0)).sum();
+        let series = taylor(total, &x, &[x.clone(), x.clone()]).1;
+        (grad(total).call(&x), jacfwd(total).call(&x), laplacian(total).call(&x), series).ravel()
+    };
+    let expected = derivatives(&inner);
+    for_each_border(&inner, &|_, compiled| assert_close(&derivatives(compiled), &expected));
 }
