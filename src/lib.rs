@@ -118,7 +118,7 @@ pub use check::{Check, check};
 pub use compile::{Backend, Profile};
 pub use control::{cond, for_loop, scan, scan_reverse, switch, while_loop};
 pub use error::{Cause, Error, ErrorKind, Result, catch};
-pub use function::{Context, Function, GraphFunction, Setup, VmapInfo, callback, collective, lift, reductify};
+pub use function::{Context, Function, Setup, VmapInfo, callback, collective, lift, reductify};
 pub use graph::Graph;
 pub use interpreters::is_tracing;
 pub use ir::{AnyElement, DType, Element, Size};

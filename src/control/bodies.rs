@@ -10,7 +10,7 @@ use crate::error::{OrRaise, Site, require};
 use crate::graph::{Control, Graph, Node, Var};
 use crate::interpreters::{self, Body, Tape};
 use crate::ir::{DType, Effects};
-use crate::tensor::{Batch, Tensor};
+use crate::tensor::{Batch, Tensor, bind_all};
 use crate::tree::{self, Tree};
 
 /// Gives all bodies the same captures, which it returns.
@@ -186,11 +186,12 @@ impl Graph {
         mut sums: Optional,
     ) -> Optional {
         let body = self.without_observers();
-        let recall = |var, computed: Tensor| match recalled.iter().find(|(known, _)| *known == var) {
+        let recall = |(var, computed): (&Var, Tensor)| match recalled.iter().find(|(known, _)| known == var) {
             Some((_, value)) => computed.with_primal(value.clone()),
             None => computed,
         };
-        let tape = interpreters::vjp(primals, tracked, &mut |args| body.replay_editing(args, recall)).1;
+        let run = |node: &Node, args| node.results.iter().zip(bind_all(&node.op, args)).map(recall).collect();
+        let tape = interpreters::vjp(primals, tracked, &mut |args| body.replay_with(args, run)).1;
         let operands = sums.iter_mut().zip(&body.inputs).zip(body.read_in_parts());
         let in_place = operands.map(|((sum, &var), in_parts)| sum.take_if(|_| in_parts && !body.is_observed(var)));
         accumulate(tape.pull_back_onto(cotangents, in_place.collect()), sums)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Construct, Forward, Optional, operation};
+use super::{Backward, Construct, Forward, History, Optional, operation};
 use crate::error::Site;
 use crate::function::Generator;
 use crate::graph::{Control, Graph};
@@ -44,14 +44,17 @@ impl Construct for Checkpoint {
         checkpointed(&|| interpreters::jvp(primals.clone(), tangents.clone(), &mut |args| self.0.replay(args)))
     }
 
-    fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Forward {
+    fn forward(&self, primals: &[Tensor], tracked: Vec<bool>) -> Forward {
         let (results, tracked_results) = checkpointed(&|| {
-            let (results, tape) = self.0.vjp(primals.clone(), &tracked);
+            let (results, tape) = self.0.vjp(primals.into(), &tracked);
             (results, tape.tracked_outputs())
         });
+        Forward { results, tracked: tracked_results, history: History::default() }
+    }
+
+    fn backward(&self, primals: Vec<Tensor>, tracked: Vec<bool>, _: History) -> Backward {
         let body = self.0.clone();
-        let backward = Box::new(move |cotangents, sums| body.pull_back(primals.clone(), &tracked, cotangents, sums));
-        Forward { results, tracked: tracked_results, backward }
+        Box::new(move |cotangents, sums| body.pull_back(primals.clone(), &tracked, cotangents, sums))
     }
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::bodies::{fill, guard, require_predicate, share_captures, spread};
 use super::flags::present;
-use super::{Construct, Forward, Optional, operation};
+use super::{Backward, Construct, Forward, History, Optional, operation};
 use crate::error::{OrRaise, Site};
 use crate::function::Generator;
 use crate::graph::{Control, Graph, either};
@@ -122,17 +122,20 @@ impl Construct for Cond {
         })
     }
 
-    fn vjp(&self, mut primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Forward {
-        let (pred, tracked, this) = (primals.remove(0), tracked.split_off(1), self.clone());
+    fn forward(&self, primals: &[Tensor], tracked: Vec<bool>) -> Forward {
         let forward = |body: &Graph| {
-            let (results, tape) = body.vjp(primals.clone(), &tracked);
+            let (results, tape) = body.vjp(primals[1..].into(), &tracked[1..]);
             (results, tape.tracked_outputs())
         };
-        let (results, tracked_results) = self.map(&pred, forward, |(results, _), [a, b]| (results, either(&a.1, &b.1)));
-        let backward = Box::new(move |cotangents, sums: Optional| {
-            [vec![None], this.pull_back(&pred, &primals, &tracked, &cotangents, &sums[1..])].concat()
-        });
-        Forward { results, tracked: tracked_results, backward }
+        let (results, tracked) = self.map(&primals[0], forward, |(results, _), [a, b]| (results, either(&a.1, &b.1)));
+        Forward { results, tracked, history: History::default() }
+    }
+
+    fn backward(&self, primals: Vec<Tensor>, tracked: Vec<bool>, _: History) -> Backward {
+        let this = self.clone();
+        Box::new(move |cotangents, sums| {
+            [vec![None], this.pull_back(&primals[0], &primals[1..], &tracked[1..], &cotangents, &sums[1..])].concat()
+        })
     }
 
     fn vmap(&self, batch: &Batch, mut args: Vec<Tensor>, mut batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

@@ -52,7 +52,8 @@ impl Scan {
         counts.fold(0, usize::saturating_add)
     }
 
-    fn small_parts(&self) -> Vec<Var> {
+    /// In program order, so a body that recalls its readings has the same as the one that recorded them.
+    pub(super) fn small_parts(&self) -> Vec<Var> {
         let varies = self.body.dependents_of(self.carry_variables().iter().copied());
         let picks = self.body.nodes.iter().filter(|node| self.body.picks_small_part(node) && varies[node.operands[0]]);
         picks.map(|node| node.results[0]).collect()

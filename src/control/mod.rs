@@ -10,7 +10,10 @@ mod cond;
 mod dispatch;
 mod flags;
 mod history;
+mod journal;
 mod prune;
+mod readings;
+mod reruns;
 mod scan;
 mod switch;
 mod unchanged;
@@ -23,6 +26,8 @@ pub use while_loop::while_loop;
 
 pub(crate) use checkpoint::checkpointed;
 pub(crate) use flags::{present, settle};
+pub(crate) use readings::Recorder;
+pub(crate) use reruns::{Readings, repeatable};
 
 use std::sync::Arc;
 
@@ -48,7 +53,8 @@ struct Flow(Control);
 trait Construct {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor>;
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional);
-    fn vjp(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> Forward;
+    fn forward(&self, primals: &[Tensor], tracked: Vec<bool>) -> Forward;
+    fn backward(&self, primals: Vec<Tensor>, tracked: Vec<bool>, history: History) -> Backward;
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>);
 }
 
@@ -60,5 +66,14 @@ struct Forward {
     results: Vec<Tensor>,
     /// Which results have a derivative.
     tracked: Vec<bool>,
-    backward: Backward,
+    history: History,
+}
+
+/// What a scan kept of its steps. The other constructs keep nothing but their operands.
+#[derive(Default)]
+struct History {
+    /// Whether small parts of the carries stand in for them.
+    has_parts: bool,
+    /// For each carry and each part, its values at all steps if it was kept.
+    values: Optional,
 }

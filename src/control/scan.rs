@@ -8,11 +8,11 @@ use super::flags::{present, settle};
 use super::history::Kept;
 use super::prune::without_dead_code;
 use super::unchanged::Unchanged;
-use super::{Construct, Forward, Optional, operation};
+use super::{Backward, Construct, Forward, History, Optional, operation};
 use crate::compile::least_compiled_steps;
 use crate::error::{Site, raise, require};
 use crate::function::Generator;
-use crate::graph::{Control, Scan, chosen, either};
+use crate::graph::{Control, Scan, Var, chosen, either};
 use crate::interpreters::{Body, Flat, Template};
 use crate::ir::Size;
 use crate::tensor::{Batch, Tensor, types_of};
@@ -163,25 +163,25 @@ struct Recorded {
     scan: Scan,
     primals: Vec<Tensor>,
     tracked: Vec<bool>,
-    kept: Kept,
+    parts: Vec<Var>,
     history: Optional,
 }
 
 impl Recorded {
     /// The history that the way back from these results reads. What was not foreseen is computed again.
     fn history_for(&self, results: &[bool]) -> Optional {
-        let Self { scan, primals, tracked, kept, history } = self;
-        let read = scan.read_on_way_back(tracked, results, kept.parts.clone());
+        let Self { scan, primals, tracked, parts, history } = self;
+        let read = scan.read_on_way_back(tracked, results, parts.clone());
         let is_kept = chosen(history, &read.flags).all(Option::is_some);
         if is_kept { history.clone() } else { scan.run_keeping(primals, tracked, &read).1 }
     }
 
     /// The same loop backwards. It carries the cotangents of the carries, and the sums for the captures.
     fn pull_back(&self, cotangents: Optional, sums: Optional) -> Optional {
-        let Self { scan, primals, tracked, kept, .. } = self;
+        let Self { scan, primals, tracked, parts, .. } = self;
         let mut given = present(&cotangents);
         let reached = settle(&mut given, 0..scan.carries, scan.captures, |given| {
-            scan.body.way_back(tracked, given, &kept.parts).reached
+            scan.body.way_back(tracked, given, parts).reached
         });
         let ((captures, init, xs), reached) = (scan.parts(primals.clone()), scan.parts(reached));
         let (history, summed) = (self.history_for(&given), either(&reached.0, &present(&sums)));
@@ -192,7 +192,7 @@ impl Recorded {
             // Only dead code reads a carry that was not kept.
             let or_fake = |(value, like): (&Option<Tensor>, &Tensor)| value.clone().unwrap_or(like.ty().owned().fake());
             let carry: Vec<_> = of_carries.iter().zip(&init).map(or_fake).collect();
-            let recalled = kept.parts.iter().zip(of_parts).filter_map(|(&var, value)| Some((var, value.clone()?)));
+            let recalled = parts.iter().zip(of_parts).filter_map(|(&var, value)| Some((var, value.clone()?)));
             let (operands, cotangents) = ([&captures[..], &carry, x].concat(), [&of_next[..], of_y].concat());
             let found = scan.body.pull_back_recalling(
                 &recalled.collect::<Vec<_>>(),
@@ -254,13 +254,18 @@ impl Construct for Scan {
         ([last, ys].concat(), [d_last, d_ys].concat())
     }
 
-    fn vjp(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Forward {
+    fn forward(&self, primals: &[Tensor], mut tracked: Vec<bool>) -> Forward {
         let tracked_results = self.settle(&mut tracked, |tracked| self.body.tracked_results(tracked));
         let kept = self.worth_keeping(&tracked, &tracked_results);
-        let (results, history) = self.run_keeping(&primals, &tracked, &kept);
-        let recorded = Recorded { scan: self.clone(), primals, tracked, kept, history };
-        let backward = Box::new(move |cotangents, sums| recorded.pull_back(cotangents, sums));
-        Forward { results, tracked: tracked_results, backward }
+        let (results, values) = self.run_keeping(primals, &tracked, &kept);
+        Forward { results, tracked: tracked_results, history: History { has_parts: !kept.parts.is_empty(), values } }
+    }
+
+    fn backward(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>, history: History) -> Backward {
+        self.settle(&mut tracked, |tracked| self.body.tracked_results(tracked));
+        let parts = if history.has_parts { self.small_parts() } else { vec![] };
+        let recorded = Recorded { scan: self.clone(), primals, tracked, parts, history: history.values };
+        Box::new(move |cotangents, sums| recorded.pull_back(cotangents, sums))
     }
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, given: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

@@ -11,7 +11,7 @@ use super::compiled::run_compiled;
 use super::flags::{present, settle};
 use super::prune::without_dead_code;
 use super::unchanged::Unchanged;
-use super::{Construct, Forward, Optional, operation};
+use super::{Backward, Construct, Forward, History, Optional, operation};
 use crate::compile::least_compiled_steps;
 use crate::error::Site;
 use crate::function::Generator;
@@ -307,17 +307,22 @@ impl Construct for While {
         adjoints.unwrap_or(last)
     }
 
-    fn vjp(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>) -> Forward {
+    fn forward(&self, primals: &[Tensor], mut tracked: Vec<bool>) -> Forward {
         self.settle(&mut tracked, Graph::tracked_results);
-        let results = self.run_tracked(primals.clone(), &tracked);
-        let (tracked_results, this) = (tracked[tracked.len() - results.len()..].into(), self.quiet());
-        let backward = Box::new(move |cotangents, sums| {
+        let results = self.run_tracked(primals.into(), &tracked);
+        let tracked = tracked.split_off(tracked.len() - results.len());
+        Forward { results, tracked, history: History::default() }
+    }
+
+    fn backward(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>, _: History) -> Backward {
+        self.settle(&mut tracked, Graph::tracked_results);
+        let this = self.quiet();
+        Box::new(move |cotangents, sums| {
             without_dead_code(|| match &this.back {
                 None => this.pull_back(&primals, &tracked, cotangents, sums),
                 Some(back) => accumulate(this.pull_back_twice(back, &primals, &tracked, cotangents), sums),
             })
-        });
-        Forward { results, tracked: tracked_results, backward }
+        })
     }
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, given: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

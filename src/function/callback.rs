@@ -16,6 +16,9 @@ use crate::tree::{self, Tree};
 /// `like` gives the result's structure, shapes and dtypes. A callback has no derivative: wrap it in a
 /// [`Function`](super::Function) for that. One that returns `()` only observes, and needs none.
 ///
+/// It need not give the same result twice: where a derivative runs a loop, branch or checkpoint again, that sees what
+/// the callback gave the first time.
+///
 /// ```
 /// use gradstack::{callback, prelude::*};
 ///
@@ -100,10 +103,10 @@ impl Callback {
             |at: usize| Tensor::stack(&examples.iter().map(|results| results[at].clone()).collect::<Vec<_>>(), 0);
         (0..self.results.len()).map(stacked).collect()
     }
+}
 
-    fn refuse_derivative() -> ! {
-        raise!(MissingRule, "callback has no derivative; wrap it in a `Function` with rules, or `detach` its input")
-    }
+pub(super) fn refuse_derivative() -> ! {
+    raise!(MissingRule, "callback has no derivative; wrap it in a `Function` with rules, or `detach` its input")
 }
 
 impl HigherOrder for Callback {
@@ -128,18 +131,14 @@ impl HigherOrder for Callback {
 
     fn jvp(self: Arc<Self>, primals: Vec<Tensor>, _: Derivatives) -> (Vec<Tensor>, Derivatives) {
         if self.results.iter().any(|ty| ty.dtype.is_float()) {
-            Self::refuse_derivative();
+            refuse_derivative();
         }
         (Op::higher_order(self.clone()).bind(primals), vec![None; self.results.len()])
     }
 
     fn vjp(self: Arc<Self>, primals: Vec<Tensor>, _: Vec<bool>) -> Reversed {
         let tracked = vec![true; self.results.len()];
-        Reversed {
-            results: Op::higher_order(self).bind(primals),
-            tracked,
-            pullback: Box::new(|_| Self::refuse_derivative()),
-        }
+        Reversed { results: Op::higher_order(self).bind(primals), tracked, pullback: Box::new(|_| refuse_derivative()) }
     }
 
     fn vmap(self: Arc<Self>, batch: &Batch, args: Vec<Tensor>, batched: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {

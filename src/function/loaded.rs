@@ -43,8 +43,7 @@ impl Rules for Loaded {
     }
 
     fn setup(&self, _: &[bool], _: &[Tensor], outputs: &[Tensor]) -> Saved {
-        let differentiable = outputs.iter().map(|output| output.dtype().is_differentiable()).collect();
-        Saved { tensors: vec![], state: Arc::new(()), differentiable }
+        Saved::nothing(outputs)
     }
 
     fn backward(&self, _: &Saved, _: Derivatives) -> Derivatives {

@@ -8,9 +8,9 @@ mod call;
 mod callback;
 pub mod collective;
 mod draws;
-mod from_graphs;
 mod functionalized;
 mod loaded;
+mod recalled;
 mod reductify;
 mod rules;
 mod seeded;
@@ -18,10 +18,10 @@ mod typed;
 mod vmapify;
 
 pub use callback::{callback, lift};
-pub use from_graphs::GraphFunction;
 pub use reductify::reductify;
 
 pub(crate) use loaded::loaded_function;
+pub(crate) use recalled::recalled;
 pub(crate) use seeded::Generator;
 
 use crate::error::{Error, ErrorKind, Result};

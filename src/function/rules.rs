@@ -33,6 +33,12 @@ pub(super) struct Saved {
 }
 
 impl Saved {
+    /// The record of a call that keeps nothing.
+    pub fn nothing(outputs: &[Tensor]) -> Self {
+        let differentiable = outputs.iter().map(|output| output.dtype().is_differentiable()).collect();
+        Self { tensors: vec![], state: Arc::new(()), differentiable }
+    }
+
     pub fn state<T: 'static>(&self) -> &T {
         self.state.downcast_ref().expect("rules read the state that their own setup made")
     }

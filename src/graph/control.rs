@@ -51,6 +51,13 @@ pub(crate) struct While {
     pub captures: usize,
 }
 
+impl Scan {
+    /// The type of the values of all steps.
+    pub fn stacked(&self, ty: &Type) -> Type {
+        Type { dtype: ty.dtype, shape: [&[self.length], &ty.shape[..]].concat().into() }
+    }
+}
+
 impl Control {
     pub fn name(&self) -> &str {
         match self {
@@ -116,11 +123,11 @@ impl Control {
                 fits([then, otherwise].iter().all(|branch| maps(branch, &operands[1..], &results)))?;
                 Ok(results)
             }
-            Self::Scan(Scan { body, length, captures, carries, .. }) => {
+            Self::Scan(scan @ Scan { body, captures, carries, .. }) => {
                 let shared = captures.saturating_add(*carries);
                 fits(shared <= body.inputs.len() && *carries <= body.outputs.len())?;
-                let stacked = |ty: &Type| Type { dtype: ty.dtype, shape: [&[*length], &ty.shape[..]].concat().into() };
-                let stack_from = |first, (at, ty): (usize, &Type)| if at < first { ty.clone() } else { stacked(ty) };
+                let stack_from =
+                    |first, (at, ty): (usize, &Type)| if at < first { ty.clone() } else { scan.stacked(ty) };
                 let expected = body.input_types().enumerate().map(|entry| stack_from(shared, entry));
                 let results: Types = body.output_types().enumerate().map(|entry| stack_from(*carries, entry)).collect();
                 fits(expected.eq(operands.iter().cloned()) && results[..*carries] == operands[*captures..shared])?;
@@ -168,5 +175,11 @@ impl Op {
             OpKind::HigherOrder(operation) => operation.data()?.downcast_ref(),
             OpKind::Primitive(_) => None,
         }
+    }
+
+    /// The branch, loop or checkpoint that it is. A custom function is none, since its derivatives are not those of
+    /// its body.
+    pub(crate) fn construct(&self) -> Option<&Control> {
+        self.control().filter(|control| !matches!(control, Control::Call { .. }))
     }
 }

@@ -1,9 +1,9 @@
 //! Running a graph: its operations are bound again, one by one, so any transform can act on them.
 
-use super::{Graph, Node, Var};
+use super::{Graph, Node};
 use crate::error::{Caller, Error, Result, Site, catch, ensure, error};
 use crate::ir::{Size, Symbols, Type};
-use crate::tensor::{Op, OpKind, Tensor, bind_all};
+use crate::tensor::{Op, OpKind, Tensor, Tensors, bind_all};
 
 impl Graph {
     /// Runs the graph on the leaves of its arguments, and gives the leaves of its result.
@@ -72,12 +72,16 @@ impl Graph {
     /// as in the traced function, and writes stay in place.
     #[track_caller]
     pub(crate) fn replay(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
-        self.replay_editing(inputs, |_, result| result)
+        self.replay_with(inputs, |node, args| bind_all(&node.op, args))
     }
 
-    /// As `replay`, going on with what `edit` makes of each result of a node.
+    /// As `replay`, where `run` gives the results of each node.
     #[track_caller]
-    pub(crate) fn replay_editing(&self, inputs: Vec<Tensor>, edit: impl Fn(Var, Tensor) -> Tensor) -> Vec<Tensor> {
+    pub(crate) fn replay_with(
+        &self,
+        inputs: Vec<Tensor>,
+        mut run: impl FnMut(&Node, Tensors) -> Tensors,
+    ) -> Vec<Tensor> {
         let last_uses = self.last_uses.get_or_init(|| self.find_last_uses());
         let outer = Site::here();
         let mut values: Vec<Option<Tensor>> = vec![None; self.types.len()];
@@ -85,15 +89,15 @@ impl Graph {
             values[var] = Some(value);
         }
         let read = |values: &[Option<Tensor>], var: usize| values[var].clone().expect("it was defined earlier");
-        for (at, Node { op, operands, results, site, .. }) in self.nodes.iter().enumerate() {
+        for (at, node @ Node { operands, results, site, .. }) in self.nodes.iter().enumerate() {
             let args = operands.iter().map(|&var| read(&values, var)).collect();
             for &var in operands.iter().filter(|&&var| last_uses[var] == at) {
                 values[var] = None;
             }
             let _site =
                 site.map_or(outer, |site| Site { batch_dims: site.batch_dims + outer.batch_dims, ..site }).enter();
-            for (&var, result) in results.iter().zip(bind_all(op, args)) {
-                values[var] = (last_uses[var] > at).then(|| edit(var, result));
+            for (&var, result) in results.iter().zip(run(node, args)) {
+                values[var] = (last_uses[var] > at).then_some(result);
             }
         }
         self.outputs.iter().map(|&var| read(&values, var)).collect()

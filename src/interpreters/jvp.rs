@@ -7,7 +7,7 @@ use super::deferred::deferring_collectives;
 use super::trace::{Purpose, trace_with_level};
 use crate::graph::Graph;
 use crate::rules::{self, Flags, Primals, Tangents};
-use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Takes, Tensor, Tensors, bind_all, types_of};
+use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Repeatable, Takes, Tensor, Tensors, bind_all, types_of};
 
 struct Jvp {
     /// Under `linearize`, the trace that records the tangents and must not get hold of a primal.
@@ -78,6 +78,15 @@ impl Interpreter for Jvp {
                 let results = bind_all(op, primals);
                 kept.keep(&results);
                 (results, rules::jvp(primitive, &kept, tangents))
+            }
+            // The linear map runs a body again on each call, and must see the same values each time.
+            OpKind::HigherOrder(operation)
+                if let Some(trace) = &self.tangent_trace
+                    && let Some(Repeatable { results, mut again }) = operation.clone().run_repeatably(&primals) =>
+            {
+                let (_, tangents) =
+                    deferring_collectives(trace, || jvp(primals.into_vec(), tangents.into_vec(), &mut again));
+                (results.into(), tangents.into())
             }
             OpKind::HigherOrder(operation)
                 if let Some(trace) = self.tangent_trace.as_ref().filter(|_| op.effects().is_collective()) =>

@@ -23,6 +23,11 @@ pub(crate) trait Interpreter: Send + Sync + 'static {
         false
     }
 
+    /// Whether it must see the callbacks inside a compiled function.
+    fn sees_callbacks(&self) -> bool {
+        false
+    }
+
     /// Whether it wants this operation although it owns none of the operands.
     fn takes(&self, _op: &Op) -> Takes {
         Takes::No

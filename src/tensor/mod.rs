@@ -20,7 +20,7 @@ pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes};
 pub(crate) use mode::ModeStack;
-pub(crate) use op::{Batch, HigherOrder, OpKind, PullBack, Pullback, Reversed, TakeSum};
+pub(crate) use op::{Batch, HigherOrder, OpKind, PullBack, Pullback, Repeatable, Reversed, TakeSum};
 pub(crate) use shelter::Shelter;
 pub(crate) use wrapper::{Wrapped, Wrapping};
 

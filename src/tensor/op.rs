@@ -69,6 +69,11 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
 
     fn effects(&self) -> Effects;
 
+    /// Runs a branch, loop or checkpoint that holds a callback with results. `None`, with nothing run, for any other.
+    fn run_repeatably(self: Arc<Self>, _args: &[Tensor]) -> Option<Repeatable> {
+        None
+    }
+
     /// Its bodies as data, if it has any: see `Op::control`.
     fn data(&self) -> Option<&dyn Any> {
         None
@@ -78,6 +83,13 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
     fn gradient_hook(&self) -> Option<&GradientHook> {
         None
     }
+}
+
+/// One run of an operation.
+pub(crate) struct Repeatable {
+    pub results: Vec<Tensor>,
+    /// The operation for the same operands, with what its callbacks gave in that run in place of them.
+    pub again: Box<dyn FnMut(Vec<Tensor>) -> Vec<Tensor>>,
 }
 
 /// Takes away the sum so far of an operand's cotangent, if it has one.

@@ -2,6 +2,7 @@
 
 mod batch_dims;
 mod checkpoint;
+mod from_graphs;
 mod func;
 mod functionalize;
 mod grad;
@@ -18,6 +19,7 @@ mod wrt;
 
 pub use batch_dims::BatchDims;
 pub use checkpoint::{Checkpoint, checkpoint};
+pub use from_graphs::GraphFunction;
 pub use func::{Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, Func};
 pub use functionalize::{Functionalize, functionalize, functionalize_mut};
 pub use grad::{Grad, GradAndValue, Loss, grad, grad_and_value};

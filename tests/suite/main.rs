@@ -30,6 +30,7 @@ mod operations;
 mod optimisers;
 mod programs;
 mod random;
+mod readings;
 mod reference_tables;
 mod reported_faults;
 mod right_or_loud;

@@ -83,6 +83,7 @@ impl Compiled {
         // A hook belongs on the caller's tape, where it sees the gradient from outside the function too.
         let has_live_hook = self.effects.contains(Effects::OBSERVES) && args.iter().any(Tensor::is_differentiated);
         has_live_hook
+            || (self.effects.contains(Effects::ORDERED) && Level::any(|interpreter| interpreter.sees_callbacks()))
             || ModeStack::forbids_compiling()
             || Level::any(|interpreter| interpreter.records())
             || args.iter().any(|arg| arg.wrapped().is_some())

@@ -39,8 +39,12 @@ struct WayBack {
 }
 
 impl Reverse {
-    /// `None` if a rule captures a tensor of a running transform, or if the way back might repeat an effect.
+    /// `None` if a rule captures a tensor of a running transform, or if the way back might repeat an effect. Also if it
+    /// would need a journal, which serves one call at a time.
     pub fn of(function: &Compiled, tracked_primals: &[bool]) -> Option<Self> {
+        if function.graph.needs_journal() {
+            return None;
+        }
         let (graph, mut found) = (&function.graph, None);
         let mut forward = trace(graph.input_types().cloned().collect(), &mut |primals| {
             let (results, tape) = interpreters::vjp(primals, tracked_primals, &mut |args| graph.replay(args));

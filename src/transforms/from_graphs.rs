@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Context, Function, Generator, Setup};
-use crate::error::{Result, ensure};
+use crate::control::{Readings, Recorder};
+use crate::error::{OrRaise, Result, ensure};
+use crate::function::{Context, Function, Generator, Setup};
 use crate::graph::Graph;
 use crate::interpreters;
 use crate::tensor::Tensor;
@@ -62,19 +63,20 @@ impl GraphFunction {
     /// If the inputs do not fit the forward graph.
     #[track_caller]
     pub fn apply(&self, inputs: &[Tensor]) -> Vec<Tensor> {
-        let mut results = FromGraphs(self.clone()).apply(&inputs.to_vec());
+        let (mut results, _) = FromGraphs(self.clone(), Recorder::default()).apply(&inputs.to_vec());
         results.truncate(self.outputs);
         results
     }
 }
 
 /// The saved values are outputs too, so that a second derivative can follow them back to the inputs.
-/// No rule was given for them: theirs is that of the forward graph.
-struct FromGraphs(GraphFunction);
+/// No rule was given for them: theirs is that of the forward graph. That runs again for it, so its readings are outputs
+/// as well.
+struct FromGraphs(GraphFunction, Recorder);
 
 impl FromGraphs {
     /// The values that the backward graph takes. One that is an input or an output is taken from there.
-    fn saved_values(&self, (inputs, results): &(Vec<Tensor>, Vec<Tensor>)) -> Vec<Tensor> {
+    fn saved_values(&self, inputs: &[Tensor], results: &[Tensor]) -> Vec<Tensor> {
         (self.0.outputs..results.len())
             .map(|at| self.known_as(at, inputs, results).unwrap_or(&results[at]).clone())
             .collect()
@@ -89,35 +91,38 @@ impl FromGraphs {
 
 impl Function for FromGraphs {
     type Input = Vec<Tensor>;
-    type Output = Vec<Tensor>;
-    type Saved = (Vec<Tensor>, Vec<Tensor>);
+    type Output = (Vec<Tensor>, Readings);
+    type Saved = (Vec<Tensor>, Self::Output);
     const GENERATE_VMAP_RULE: bool = true;
     const TRANSPOSE_MISSING_RULE: bool = true;
 
-    fn forward(&self, inputs: &Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.0.graphs[0].run(inputs)
+    fn forward(&self, inputs: &Vec<Tensor>) -> Result<Self::Output> {
+        let (results, readings) = self.1.first_run(|| self.0.graphs[0].run(inputs));
+        Ok((results?, readings))
     }
 
-    fn setup_context(&self, setup: &mut Setup, inputs: &Vec<Tensor>, results: &Vec<Tensor>) -> Self::Saved {
+    fn setup_context(&self, setup: &mut Setup, inputs: &Vec<Tensor>, output: &Self::Output) -> Self::Saved {
+        let (results, readings) = output;
         setup.set_materialize_grads(false);
         let repeats = (self.0.outputs..results.len()).filter(|&at| self.known_as(at, inputs, results).is_some());
-        self.0.non_differentiable.iter().copied().chain(repeats).for_each(|at| setup.mark_non_differentiable(at));
-        (inputs.clone(), results.clone())
+        let constants = repeats.chain((results.len()..).take(readings.iter().map(Vec::len).sum()));
+        self.0.non_differentiable.iter().copied().chain(constants).for_each(|at| setup.mark_non_differentiable(at));
+        (inputs.clone(), output.clone())
     }
 
-    fn backward(&self, ctx: &Context<Self::Saved>, grads: &Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let ([forward, backward], (inputs, results)) = (&*self.0.graphs, ctx.saved());
+    fn backward(&self, ctx: &Context<Self::Saved>, (grads, _): &Self::Output) -> Result<Vec<Tensor>> {
+        let ([forward, backward], (inputs, (results, readings))) = (&*self.0.graphs, ctx.saved());
         let (of_outputs, of_saved) = grads.split_at(self.0.outputs);
         let cotangents =
             of_outputs.iter().zip(results).map(|(g, y)| if g.is_symbolic_zero() { y.zeros_like() } else { g.clone() });
-        let by_rule = backward.run(&cotangents.chain(self.saved_values(ctx.saved())).collect::<Vec<_>>())?;
+        let by_rule = backward.run(&cotangents.chain(self.saved_values(inputs, results)).collect::<Vec<_>>())?;
         if of_saved.iter().all(Tensor::is_symbolic_zero) {
             return Ok(by_rule);
         }
         let repeats_itself = Generator::draws_of(forward) == 0;
         ensure!(repeats_itself, MissingRule, "a forward graph that draws random numbers has only a first gradient");
         let (_, tape) = interpreters::vjp(inputs.clone(), &vec![true; inputs.len()], &mut |inputs| {
-            crate::error::OrRaise::or_raise(forward.run(&inputs)).split_off(self.0.outputs)
+            self.1.later_run(readings.clone(), || forward.run(&inputs)).or_raise().split_off(self.0.outputs)
         });
         let by_saved = tape.pull_back_once(
             of_saved.iter().map(|g| (!g.is_symbolic_zero()).then(|| g.clone().into_derivative())).collect(),
