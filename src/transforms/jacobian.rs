@@ -4,6 +4,7 @@ use super::grad::{gradient, materialize};
 use super::vmap::checked_chunk_size;
 use super::wrt::{Chosen, Variables};
 use super::{Func, Loss, Wrt, transform};
+use crate::control::repeatable;
 use crate::error::OrRaise;
 use crate::interpreters::{self, Flat, Template, backward_pass, vmap_in_chunks};
 use crate::ir::{DType, Primitive, Scalar, Shape, Size, Type, element_count};
@@ -106,6 +107,8 @@ fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
 fn forward(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wanted) -> Jacobian {
     let inputs = types_of(&variables.primals);
     let basis = Basis::new(&inputs, &variables.tracked);
+    // Each chunk runs the function, and must see the same values.
+    let f = if chunk_size.is_some() { &mut repeatable(f) } else { f };
     let (mapped, batched) = basis.map(chunk_size, &mut |direction| {
         let (results, tangents) = interpreters::jvp(variables.primals.clone(), direction, f);
         let tangents = results.iter().zip(tangents).zip(wanted()).filter(|(_, wanted)| *wanted);
