@@ -11,7 +11,7 @@ use crate::function::Generator;
 use crate::graph::{Control, Graph, Scan, While, either};
 use crate::interpreters::Body;
 use crate::ir::Type;
-use crate::tensor::{Op, Tensor};
+use crate::tensor::Tensor;
 
 /// An expansion whose terms can be a list of tensors that depends only on the type of the value.
 pub(super) trait Listed: Expansion {
@@ -20,11 +20,6 @@ pub(super) trait Listed: Expansion {
     /// `None` is a term that is absent.
     fn to_list(&self, terms: Self::Terms) -> Vec<Option<Tensor>>;
     fn gather(&self, list: Vec<Tensor>) -> Self::Terms;
-}
-
-/// The construct that `op` is. A custom function is none, since its derivatives are not those of its body.
-pub(super) fn construct(op: &Op) -> Option<&Control> {
-    op.control().filter(|control| !matches!(control, Control::Call { .. }))
 }
 
 pub(super) fn through<E: Listed>(expansion: &E, control: &Control, operands: Expanded<E::Terms>) -> Expanded<E::Terms> {

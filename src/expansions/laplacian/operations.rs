@@ -48,7 +48,7 @@ impl Expansion for Laplacian {
     const NAME: &'static str = "laplacian";
 
     fn through(&self, op: &Op, primals: Vec<Tensor>, terms: Vec<Option<Terms>>) -> Expanded<Terms> {
-        if let Some(control) = flow::construct(op) {
+        if let Some(control) = op.construct() {
             return flow::through(self, control, (primals, terms));
         }
         let (Some(primitive), varies) = (op.primitive(), present(&terms)) else {

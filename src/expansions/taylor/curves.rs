@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 
 use super::{compositions, leibniz, slopes};
 use crate::control::present;
-use crate::expansions::flow;
 use crate::expansions::level::{Expanded, Expansion};
 use crate::expansions::linear::{Bilinear, Slope, constants, is_linear};
 use crate::ir::{DType, Primitive, Scalar, Unary};
@@ -170,7 +169,7 @@ impl Solver<'_> {
             let series: Vec<_> = operands.iter().map(|&curve| self.series(curve, order).unwrap_or_default()).collect();
             let earlier = self.series(results[0], order - 1).unwrap_or_default();
             vec![leibniz::derivative(primitive, &slope, &series, &earlier)]
-        } else if flow::construct(op).is_some() || compositions::of(op, primals, self.order).is_some() {
+        } else if op.construct().is_some() || compositions::of(op, primals, self.order).is_some() {
             let series = operands.iter().map(|&curve| self.series(curve, order)).collect();
             (self.at_once)(order, op, primals.clone(), series).into_iter().map(|series| series?.pop()?).collect()
         } else {

@@ -33,7 +33,7 @@ impl Expansion for Taylor {
     const NAME: &'static str = "taylor";
 
     fn through(&self, op: &Op, primals: Vec<Tensor>, mut series: Vec<Option<Series>>) -> Expanded<Series> {
-        if let Some(control) = flow::construct(op) {
+        if let Some(control) = op.construct() {
             return flow::through(self, control, (primals, series));
         }
         if let Some(composition) = compositions::of(op, &primals, self.order) {
