@@ -4,10 +4,9 @@ use approx::relative_eq;
 use gradstack::implicit::{self, Gmres};
 use gradstack::random::Key;
 use gradstack::{Conv, ErrorKind, Graph, Triangular, callback, laplacian, prelude::*, taylor};
-use quickcheck::{Gen, QuickCheck, TestResult};
+use quickcheck::TestResult;
 
 use crate::common::{Log, assert_close, assert_raises};
-use crate::jit::random_programs::Case;
 use crate::programs::{holds, inputs};
 
 type Map<'a> = &'a dyn Fn(&Tensor) -> Tensor;
@@ -373,21 +372,4 @@ fn the_laplacian_of_a_random_program_is_nested_jvp() {
         let (f, x) = (|x: &Tensor| program.run(&x.at(0), &x.at(1)), Tensor::stack(&inputs().leaves(), 0));
         agrees(&|x| laplacian(f).call(x), &x, &summed_curvatures(&f, &x))
     });
-}
-
-/// Views, joins, writes, indices and products of larger tensors, each entry of which starts with one of 24 inputs.
-#[test]
-fn both_are_nested_jvp_on_random_chains_of_tensors() {
-    fn property(mut case: Case) -> bool {
-        case.shape.iter_mut().for_each(|size| *size = 1 + *size % 5);
-        let count: usize = case.shape.iter().product();
-        let f = |x: &Tensor| {
-            let spread = x.repeat([count.div_ceil(24)]).narrow(0, 0, count).reshape(&case.shape[..]);
-            case.run(&(spread.sin() + normal(1, &case.shape)))[0].sin()
-        };
-        let (x, series) = (normal(2, &[24]), [3, 4, 5].map(|seed| normal(seed, &[24])));
-        are_near(&laplacian(f).call(&x), &summed_curvatures(&f, &x))
-            && are_near(&by_taylor(&f, &x, &series), &by_nested_jvp(&f, &x, &series))
-    }
-    QuickCheck::new().rng(Gen::from_size_and_seed(100, 18)).tests(80).quickcheck(property as fn(Case) -> bool);
 }

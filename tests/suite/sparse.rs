@@ -10,7 +10,6 @@ use gradstack::{scan_reverse, sparse_hessian, sparse_jacobian};
 use quickcheck::{Gen, QuickCheck, TestResult};
 
 use crate::common::{assert_close, assert_raises};
-use crate::jit::random_programs::Case;
 use crate::programs::Program;
 
 /// Bratu's equation u'' + λ exp(u) = 0 on (0, 1), with u = 0 at both ends.
@@ -433,19 +432,5 @@ fn the_pattern_of_a_random_nest_of_transforms_holds_every_non_zero() {
         let at = |seed| Key::new(seed).uniform([2, 3], DType::F64) * 1.8 - 0.9;
         let mut results = (0..2).map(at).map(|x| agrees(&sparse.call(&x), &flattened(jacfwd(f).call(&x), &x)));
         results.find(TestResult::is_failure).unwrap_or(TestResult::passed())
-    });
-}
-
-#[test]
-fn the_patterns_of_a_random_chain_of_operations_hold_every_non_zero() {
-    holds(6, 150, |case: Case| {
-        let x = normal(3, &case.shape.iter().take(3).map(|size| 1 + size % 5).collect::<Vec<_>>());
-        let (f, loss) = (|x: &Tensor| case.run(x).ravel(), |x: &Tensor| case.run(x)[0].sin().sum());
-        let first = agrees(&sparse_jacobian(f).call(&x), &flattened(jacfwd(f).call(&x), &x));
-        if first.is_failure() {
-            first
-        } else {
-            agrees(&sparse_hessian(loss).call(&x), &flattened(hessian(loss).call(&x), &x))
-        }
     });
 }

@@ -29,7 +29,7 @@ use trial::Trial;
 
 /// Runs the checks that apply to a program, up to the first that fails.
 pub fn check(program: &Program, runner: &mut Runner) -> Result<(), Difference> {
-    let real = Audit { shrink: None, evaluate: runner.evaluate };
+    let real = Audit { shrink: None, evaluate: runner.evaluate, ..Audit::default() };
     real.run(|| check_results(program, Audit { shrink: program.thresholds, ..real }, runner))?;
     runner.run("scales", program.seed % 16 == 5, || scales::check(program.seed, program.thresholds))
 }

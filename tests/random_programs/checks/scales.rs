@@ -20,7 +20,7 @@ pub fn check(seed: u64, thresholds: Option<u64>) -> Verdict {
             Tensor::cat(&[p.clone(), q.clone()], 0).diag().det(),
         ]
     };
-    let audit = Audit { shrink: thresholds, evaluate: false };
+    let audit = Audit { shrink: thresholds, ..Audit::default() };
     let (actual, expected) = attempt(|| (audit.run(|| jit(f).call(&inputs)), f(&inputs)))?;
     // Where the written order left the range, another may do better.
     let is_near = |a: f64, e: f64| !e.is_finite() || e.abs() < least || (a / e - 1.0).abs() < 1e-4;

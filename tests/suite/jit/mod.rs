@@ -9,7 +9,6 @@ mod loops;
 mod meaning;
 mod passes;
 mod pieces;
-pub mod random_programs;
 mod running;
 mod tiles;
 mod transformed;
