@@ -43,6 +43,11 @@ impl Tensor {
         mask.if_else(self.absent_entry(), self)
     }
 
+    /// A derivative that is 0 where this one is present, and absent elsewhere.
+    pub(crate) fn zeros_where_present(&self) -> Self {
+        self.zeros_like().except_where(&self.is_absent())
+    }
+
     fn absent_entry(&self) -> Value {
         Value::Number(Scalar::absent(fractional(self.dtype())))
     }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::{compositions, leibniz, slopes};
 use crate::control::present;
 use crate::expansions::level::{Expanded, Expansion};
-use crate::expansions::linear::{Bilinear, Slope, constants, is_linear};
+use crate::expansions::linear::{Bilinear, Slope, constants, is_linear, total};
 use crate::ir::{DType, Primitive, Scalar, Unary};
 use crate::tensor::{Op, OpKind, Tensor, lock};
 
@@ -25,7 +25,8 @@ pub(super) type AtOnce<'a> = &'a dyn Fn(usize, &Op, Vec<Tensor>, Vec<Option<Seri
 /// Binds `op`, and gives the series of its results.
 pub(super) fn solve(order: usize, op: &Op, (primals, series): Expanded<Series>, at_once: AtOnce) -> Expanded<Series> {
     let mut system = System::default();
-    let operands = series.into_iter().map(|series| Some(system.add_variable(series?, None))).collect();
+    let prepared = |series| if goes_entry_by_entry(op) { series } else { present_from_the_start(series) };
+    let operands = series.into_iter().map(|series| Some(system.add_variable(prepared(series?), None))).collect();
     let (results, curves) = system.record(op, primals, operands);
     let mut solver = Solver { system, order, at_once };
     let series = curves.into_iter().map(|curve| {
@@ -33,6 +34,26 @@ pub(super) fn solve(order: usize, op: &Op, (primals, series): Expanded<Series>, 
         Some((1..=order).map(|order| solver.derivative(curve, order)).collect())
     });
     (results, series.collect())
+}
+
+/// Whether the rule never asks which entries of a tangent are absent, but only passes them on.
+fn goes_entry_by_entry(op: &Op) -> bool {
+    op.primitive().is_some_and(|primitive| {
+        matches!(primitive, Primitive::Unary(_) | Primitive::Binary(_) | Primitive::Derivative(..))
+            || Bilinear::of(primitive).is_some()
+    })
+}
+
+/// The same series, with 0 for each absent entry that is present at a later order.
+///
+/// A rule that finds a tangent absent masks its result, and that mask is a constant of the curve: it holds for all
+/// later orders too. So it must see an entry absent only if that stays so. Sums and products keep this property.
+fn present_from_the_start(mut series: Series) -> Series {
+    for at in (1..series.len()).rev() {
+        let zeros = series[at].as_ref().map(Tensor::zeros_where_present);
+        series[at - 1] = total([series[at - 1].take(), zeros]);
+    }
+    series
 }
 
 /// The derivative of some order of a variable, as a function of time.
