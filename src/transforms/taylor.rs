@@ -3,11 +3,14 @@
 use super::Func;
 use super::linear::{directions, variables};
 use super::wrt::Variables;
-use crate::error::Caller;
+use crate::error::{Caller, require};
 use crate::expansions;
 use crate::interpreters::Template;
 use crate::tensor::Tensor;
 use crate::tree::{self, Tree};
+
+/// A little beyond this, the binomial coefficients of Leibniz's rule overflow.
+const HIGHEST_ORDER: usize = 1000;
 
 /// `f(x)`, and its derivatives along a curve through `x`, to the order that the curve is given to.
 ///
@@ -26,10 +29,13 @@ use crate::tree::{self, Tree};
 /// ```
 ///
 /// # Panics
-/// If an entry of `series` differs from `x` in structure, shape or dtype, or a leaf is neither a float nor frozen.
+/// If an entry of `series` differs from `x` in structure, shape or dtype, or a leaf is neither a float nor frozen;
+/// if the order is above 1,000.
 #[track_caller]
 pub fn taylor<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, series: &[X]) -> (Y, Vec<Y>) {
     let _caller = Caller::enter();
+    let order = series.len();
+    require!(order <= HIGHEST_ORDER, Value, "taylor: the order is {order}, past the limit of {HIGHEST_ORDER}");
     let Variables { primals, tracked } = variables("taylor", x);
     let mut by_order = vec![];
     for (at, derivative) in series.iter().enumerate() {
@@ -37,10 +43,10 @@ pub fn taylor<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, series: &
     }
     let by_leaf = |leaf: usize| tracked[leaf].then(|| by_order.iter().map(|leaves| leaves[leaf].clone()).collect());
     let (output, given) = (Template::new(), (0..tracked.len()).map(by_leaf).collect());
-    let (values, found) = expansions::taylor(series.len(), primals, given, &mut |leaves| {
+    let (values, found) = expansions::taylor(order, primals, given, &mut |leaves| {
         output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),)))
     });
-    let derivatives = (0..series.len()).map(|at| {
+    let derivatives = (0..order).map(|at| {
         let of_leaves = found.iter().map(|series| series.as_ref()?[at].clone());
         output.fill(values.iter().zip(of_leaves).map(|(y, dy)| dy.map_or_else(|| y.zeros_like(), Tensor::into_value)))
     });

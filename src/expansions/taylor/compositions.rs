@@ -28,12 +28,12 @@ pub(super) fn of(op: &Op, primals: &[Tensor], order: usize) -> Option<Compositio
 /// but hardly do near a descending diagonal.
 fn determinant(a: &Tensor) -> Tensor {
     let (u, _, vh) = a.detach().svd();
-    let (turned, steps) = (u.t().matmul(a).matmul(&vh.t()), a.size(-1).get().map_or(0, |size| size - 1));
+    let (turned, steps) = (u.adjoint().matmul(a).matmul(&vh.adjoint()), a.size(-1).get().map_or(0, |size| size - 1));
     let last = for_loop(steps, &turned, |_, x| {
         let sums_after = x.diagonal().flip(-1).cumsum(-1).flip(-1).narrow(-1, 1, steps).pad([0, 1], 0.0);
         (sums_after.diag_embed() - x.triu(1)).matmul(&turned)
     });
-    last.select(-1, 0).select(-1, 0) / (u.det() * vh.det())
+    last.select(-1, 0).select(-1, 0) * (u.det() * vh.det())
 }
 
 /// The gradient of the derivative of the determinant along each of `directions` in turn.
@@ -46,7 +46,8 @@ fn cofactor(a: &Tensor, directions: &[Tensor]) -> Tensor {
     }
     let (value, tape) = interpreters::vjp(vec![a.clone()], &[true], &mut |a| vec![along(&a[0], directions)]);
     let gradient = tape.pull_back_once(vec![Some(value[0].ones_like())]).remove(0);
-    gradient.map_or_else(|| a.zeros_like(), Tensor::into_value)
+    // The gradient of a holomorphic function is the conjugate of its derivative.
+    gradient.map_or_else(|| a.zeros_like(), Tensor::into_value).conj()
 }
 
 /// Scaling and squaring. Each derivative loses a term of the power series, so that has as many more.

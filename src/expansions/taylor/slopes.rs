@@ -39,6 +39,6 @@ fn of_power(a: &Tensor, b: &Tensor, da: Option<Tensor>, db: Option<Tensor>) -> O
         _ => da.map(|da| da.scale(b * power(b.clone()) / a)),
     };
     // 0ᵇ is constant for b ≥ 0.
-    let by_exponent = db.map(|db| db.scale(power(b.clone()) * (a.equal(0.0) & b.ge(0.0)).if_else(1.0, a).log()));
+    let by_exponent = db.map(|db| db.scale(power(b.clone()) * (a.equal(0.0) & b.real().ge(0.0)).if_else(1.0, a).log()));
     Some(total([by_base, by_exponent]))
 }
