@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
 
 use crate::cpu;
+use crate::error::{Cause, Error, OrRaise};
 use crate::ir::{Primitive, known};
 use crate::tensor::Tensor;
 
@@ -30,30 +31,45 @@ fn joint_shape(a: &[usize], b: &[usize]) -> Vec<usize> {
     a.iter().zip(b).map(|(&a, &b)| a.max(b)).collect()
 }
 
-fn table(shape: &[usize], width: usize, slots: Vec<i64>) -> ArrayD<i64> {
-    ArrayD::from_shape_vec([shape, &[width]].concat(), slots).expect("each entry has a row")
+/// Makes room for `count` more items, or raises the error that a tensor of that size would.
+fn reserve<T>(items: &mut Vec<T>, count: usize) {
+    items.try_reserve(count).map_err(|_| Error::from(Cause::OutOfMemory { count, size: size_of::<T>() })).or_raise();
+}
+
+/// The first of `items`, one for each entry of `shape`. A broadcast tensor may have more entries than fit in memory.
+fn listed<T>(shape: &[usize], items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let (count, mut list) = (shape.iter().copied().fold(1, usize::saturating_mul), vec![]);
+    reserve(&mut list, count);
+    list.extend(items.into_iter().take(count));
+    list
+}
+
+fn table(shape: &[usize], width: usize, slots: impl IntoIterator<Item = i64>) -> ArrayD<i64> {
+    let shape = [shape, &[width]].concat();
+    let slots = listed(&shape, slots);
+    ArrayD::from_shape_vec(shape, slots).expect("each entry has a row")
 }
 
 /// For each entry of `shape` in order, the number of the entry of `from` that is broadcast to it.
 fn sources(from: &[usize], shape: &[usize]) -> Vec<usize> {
-    let numbers = ArrayD::from_shape_vec(from, (0..from.iter().product()).collect()).expect("each entry has one");
-    numbers.broadcast(shape).expect("the shapes broadcast").iter().copied().collect()
+    let numbers = ArrayD::from_shape_vec(from, listed(from, 0..)).expect("each entry has one");
+    listed(shape, numbers.broadcast(shape).expect("the shapes broadcast").iter().copied())
 }
 
 impl Pattern {
     /// Each entry is an input of its own, counting from `first`.
     pub fn identity(shape: &[usize], first: usize) -> Self {
-        Self(table(shape, 1, (first as i64..).take(shape.iter().product()).collect()))
+        Self(table(shape, 1, first as i64..))
     }
 
     /// Each entry has all of `count` inputs.
     pub fn full(rank: usize, count: usize) -> Self {
-        Self(table(&vec![1; rank], count, (0..count as i64).collect()))
+        Self(table(&vec![1; rank], count, 0..))
     }
 
     fn from_rows(shape: &[usize], width: usize, rows: &[&[i64]]) -> Self {
         let slots = rows.iter().flat_map(|row| row.iter().copied().chain(std::iter::repeat(EMPTY)).take(width));
-        Self(compact(table(shape, width, slots.collect()).view()))
+        Self(compact(table(shape, width, slots).view()))
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -76,7 +92,7 @@ impl Pattern {
         let dropped = (0..rank).filter(|&dim| !from.contains(&Some(dim)));
         let order: Vec<_> = from.iter().flatten().copied().chain(dropped).chain([rank]).collect();
         let shape: Vec<_> = from.iter().map(|dim| dim.map_or(1, |dim| self.shape()[dim])).collect();
-        Self(table(&shape, self.width(), self.0.view().permuted_axes(order).iter().copied().collect()))
+        Self(table(&shape, self.width(), self.0.view().permuted_axes(order).iter().copied()))
     }
 
     /// With more dimensions in front, as broadcasting adds them.
@@ -89,9 +105,10 @@ impl Pattern {
     pub fn union(patterns: &[&Self], merged: &[usize]) -> Self {
         let whole = patterns.iter().fold(patterns[0].shape().to_vec(), |shape, next| joint_shape(&shape, next.shape()));
         let shape: Vec<_> = (0..whole.len()).map(|dim| if merged.contains(&dim) { 1 } else { whole[dim] }).collect();
-        let (mut rows, targets) = (vec![vec![]; shape.iter().product()], sources(&shape, &whole));
+        let (mut rows, targets) = (listed(&shape, std::iter::repeat_with(Vec::new)), sources(&shape, &whole));
         for pattern in patterns {
             for (&target, entry) in targets.iter().zip(sources(pattern.shape(), &whole)) {
+                reserve(&mut rows[target], pattern.width());
                 rows[target].extend(pattern.row(entry).iter().filter(|&&input| input != EMPTY));
             }
         }
@@ -100,7 +117,7 @@ impl Pattern {
             row.dedup();
         }
         let width = rows.iter().map(Vec::len).fold(1, usize::max);
-        Self::from_rows(&shape, width, &rows.iter().map(Vec::as_slice).collect::<Vec<_>>())
+        Self::from_rows(&shape, width, &listed(&shape, rows.iter().map(Vec::as_slice)))
     }
 
     /// For each slot, the slot of the same entry of `target` that has its input, with the slots along dimension 0.
@@ -114,7 +131,7 @@ impl Pattern {
                 _ => target.row(wider).binary_search(input).expect("the target has every input") as i64,
             })
         });
-        let places = compact(table(&shape, self.width(), places.collect()).view());
+        let places = compact(table(&shape, self.width(), places).view());
         places.permuted_axes(std::iter::once(shape.len()).chain(0..shape.len()).collect::<Vec<_>>())
     }
 
@@ -129,10 +146,12 @@ impl Pattern {
             let (shape, first) = (known(operand.sizes())?, rows.len());
             let numbers = match pattern {
                 Some(pattern) => {
-                    rows.extend((0..pattern.shape().iter().product()).map(|entry| pattern.row(entry)));
-                    sources(pattern.shape(), shape).into_iter().map(|entry| (first + entry) as i64).collect()
+                    let count = pattern.shape().iter().product();
+                    reserve(&mut rows, count);
+                    rows.extend((0..count).map(|entry| pattern.row(entry)));
+                    listed(shape, sources(pattern.shape(), shape).into_iter().map(|entry| (first + entry) as i64))
                 }
-                None => vec![0; shape.iter().product()],
+                None => listed(shape, std::iter::repeat(0)),
             };
             Tensor::from_vec(numbers, shape).ok()
         });
@@ -140,9 +159,9 @@ impl Pattern {
         let mut arrays: Vec<_> = numbered.iter().filter_map(Tensor::as_array).map(Cow::Borrowed).collect();
         let result = cpu::run(&primitive.to_pure(), &mut arrays, &primitive.infer_for(&numbered).ok()?).ok()?.remove(0);
 
-        let numbers = compact(table(result.shape(), 1, result.to_vec().ok()?).view());
+        let numbers = compact(table(result.shape(), 1, result.to_vec::<i64>().ok()?).view());
         let (shape, width) = (&numbers.shape()[..numbers.ndim() - 1], patterns.iter().flatten().map(|it| it.width()));
-        let rows: Vec<_> = numbers.iter().map(|&number| rows[number as usize]).collect();
+        let rows = listed(shape, numbers.iter().map(|&number| rows[number as usize]));
         Some(Self::from_rows(shape, width.max()?, &rows))
     }
 }
