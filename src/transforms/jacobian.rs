@@ -1,11 +1,11 @@
 //! Jacobians and Hessians: a `vmap` of one mode of differentiation over the standard basis.
 
-use super::grad::{gradient, materialize};
+use super::grad::materialize;
 use super::vmap::checked_chunk_size;
 use super::wrt::{Chosen, Variables};
-use super::{Func, Loss, Wrt, transform};
+use super::{Func, Wrt, transform};
 use crate::control::repeatable;
-use crate::error::OrRaise;
+use crate::error::{OrRaise, require};
 use crate::interpreters::{self, Flat, Template, backward_pass, vmap_in_chunks};
 use crate::ir::{DType, Primitive, Scalar, Shape, Size, Type, element_count};
 use crate::tensor::{Batch, Randomness, Tensor, bind, types_of};
@@ -94,6 +94,15 @@ fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
     let inputs = types_of(&variables.primals);
     let (results, tape) = interpreters::vjp(variables.primals, &variables.tracked, f);
     let (outputs, wanted) = (types_of(&results), wanted());
+    // One real number has one direction, which needs no batch.
+    if let ([loss, ..], [true, others @ ..]) = (&outputs[..], &wanted[..])
+        && loss.shape.is_empty()
+        && loss.dtype.is_float()
+        && !others.contains(&true)
+    {
+        let seed = vec![Some(Tensor::from_scalar(Scalar::one(loss.dtype)))];
+        return Jacobian { results, rows: vec![materialize(backward_pass(|| tape.into_gradients(seed)), &inputs)] };
+    }
     let basis = Basis::new(&outputs, &wanted);
     let (gradients, batched) =
         basis.map(chunk_size, &mut |direction| materialize(backward_pass(|| tape.gradients(direction)), &inputs));
@@ -218,31 +227,47 @@ transform! {
     Hessian<F, Args, W> { chunk_size: Option<usize> }
 }
 
-/// The second derivatives of a scalar function: the forward-mode Jacobian of its gradient.
+/// The second derivatives: [`jacfwd`] of [`jacrev`], which for a scalar function is the Jacobian of its gradient.
+///
+/// A block's shape is the output leaf's, followed by those of two input leaves. Each entry of a vector gets a matrix.
 ///
 /// ```
 /// # use gradstack::prelude::*;
 /// let f = |x: &Tensor| x.at(0) * x.at(1).square();
 /// assert_eq!(hessian(f).call(&tensor![2.0, 3.0]), tensor![[0.0, 6.0], [6.0, 4.0]]);
 /// ```
-pub fn hessian<F: Func<Args, Output: Loss>, Args: Tree>(f: F) -> Hessian<F, Args> {
+pub fn hessian<F: Func<Args, Output: Tree>, Args: Tree>(f: F) -> Hessian<F, Args> {
     Hessian::new(f, None)
 }
 
-impl<F: Func<Args, Output: Loss>, Args: Tree, W: Wrt<Args>> Func<Args> for Hessian<F, Args, W> {
-    type Output = <F::Output as Loss>::With<<W::Part as Nest>::Of<W::Part>>;
+impl<F: Func<Args, Output: Tree>, Args: Tree, W: Wrt<Args>> Func<Args> for Hessian<F, Args, W> {
+    type Output = <F::Output as Nest>::Of<<W::Part as Nest>::Of<W::Part>>;
 
     fn invoke(&self, args: &Args) -> Self::Output {
         let (chosen, variables) = Chosen::<Args, W>::new("hessian", args);
         let (output, tracked) = (Template::new(), variables.tracked.clone());
-        let gradient_and_results = &mut |primals| {
+        let (of_input, of_output) = (nested_leaves(&chosen.part), || nested_leaves(output.get()));
+        let results_and_slopes = &mut |primals| {
             let f = &mut |x| output.flatten(&self.f.invoke(&chosen.args_with(x)));
-            let (gradients, results) = gradient("hessian", Variables { primals, tracked: tracked.clone() }, f);
-            [gradients, results].concat()
+            let variables = Variables { primals, tracked: tracked.clone() };
+            let Jacobian { results, rows } = reverse(variables, self.chunk_size, f, &of_output);
+            if let ([result, ..], [_]) = (&results[..], &rows[..]) {
+                let (ty, is_auxiliary) = (result.ty(), !of_output()[0]);
+                let has_derivative = is_auxiliary || ty.dtype.is_differentiable();
+                require!(has_derivative, DType, "hessian: the function returned {ty}, which has no derivative");
+            }
+            [results, rows.concat()].concat()
         };
-        let wanted = || [nested_leaves(&chosen.part), vec![false; output.get().leaves().len()]].concat();
-        let Jacobian { mut results, rows } = forward(variables, self.chunk_size, gradient_and_results, &wanted);
-        let output = output.fill(results.split_off(tracked.len()));
-        output.with(nest(&chosen.fill(results), rows, &chosen))
+        let wanted = || {
+            let flags = of_output();
+            [vec![false; flags.len()], of_input.repeat(flags.iter().filter(|&&flag| flag).count())].concat()
+        };
+        let Jacobian { mut results, rows } = forward(variables, self.chunk_size, results_and_slopes, &wanted);
+        let (mut slopes, mut rows) = (results.split_off(of_output().len()).into_iter(), rows.into_iter());
+        let row_count = of_input.iter().filter(|&&flag| flag).count();
+        output.fill(results).nest(&mut |_| {
+            let slopes = chosen.fill(slopes.by_ref().take(tracked.len()).collect());
+            nest(&slopes, rows.by_ref().take(row_count).collect(), &chosen)
+        })
     }
 }

@@ -37,7 +37,7 @@ fn batches_that_do_not_fit() {
 fn derivatives_that_do_not_exist() {
     let x = tensor![1.0, 2.0];
     refused(ErrorKind::Transform, &["scalar", "f64[2]", "jacrev"], || grad(Tensor::sin).call(&x));
-    refused(ErrorKind::Transform, &["hessian", "scalar"], || hessian(Tensor::sin).call(&x));
+    refused(ErrorKind::DType, &["hessian", "i64"], || hessian(Tensor::argmax).call(&x));
     refused(ErrorKind::DType, &["i64"], || grad(Tensor::argmax).call(&x));
     refused(ErrorKind::Transform, &["twice"], || grad(Tensor::sum).wrt((Arg::<0>, Arg::<0>)).call(&x));
 
