@@ -153,7 +153,8 @@ family! {
 
 impl Laplace {
     pub(super) fn log_density(&self, value: &Tensor) -> Tensor {
-        affine!(self).log_density(value, &|z| -LN_2 - z.abs())
+        // Unlike `abs`, this has the curvature 0 at the peak, where a fitted `loc` often is.
+        affine!(self).log_density(value, &|z| -LN_2 - z * z.sign())
     }
 
     pub(super) fn draw(&self, key: &Key, shape: &[Size]) -> Tensor {

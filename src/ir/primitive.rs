@@ -171,6 +171,8 @@ named! {
         Sigmoid "sigmoid", Softplus "softplus",
         /// `Sqrt` as the last step of a norm: at 0 its slope is 0, and its higher derivatives are not finite.
         Root "root",
+        /// `Sign` as the slope of `Abs`: its own slope at 0 is NaN.
+        AbsSlope "abs_slope",
         /// The greatest power of two that is at most |x|: 0 below the normal numbers, and ∞ for NaN.
         Binade "binade",
         /// 0, as the limit of eˣ at -∞. It is flatter than any slope after it is steep, but not than one before.

@@ -28,7 +28,7 @@ macro_rules! methods {
 }
 
 methods! {
-    /// |x|, which is real. The slope at 0 is 0. A mask is an error.
+    /// |x|, which is real. The slope at 0 is 0, and higher derivatives there are NaN. A mask is an error.
     abs([-2, 3]) = "[2, 3]", |x| if x.dtype().is_complex() { x.real().hypot(x.imag()) } else { x.unary(Unary::Abs) };
     /// -1, 0 or 1, and 0 for NaN. The slope is 0 everywhere. A mask is an error, and a complex number takes
     /// [`sgn`](Self::sgn).

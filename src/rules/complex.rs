@@ -63,6 +63,7 @@ pub(super) fn root_of_square_minus_one(z: &Tensor) -> Tensor {
 
 /// 1 / cosh² z, which is even. Neither does it overflow, nor cancel as 1 - tanh² z would.
 pub(super) fn sech_squared(z: &Tensor) -> Tensor {
-    let small = (z.real().lt(0.0).if_else(z, -z) * -2.0).exp();
+    let on_the_left = z.real().lt(0.0).if_else(z, -z);
+    let small = (&on_the_left + &on_the_left).exp();
     4.0 * &small / (small + 1.0).square()
 }

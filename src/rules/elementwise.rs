@@ -17,8 +17,8 @@ pub(super) fn unary_reads(function: Unary) -> Option<Reads> {
         Neg | Vanish | AsDerivative | AsValue => Reads::NOTHING,
         Relu | Sqrt | Root | Exp | Exp2 | Erfinv => Reads::NOTHING.and_results(),
         Sigmoid | Tan | Tanh => Reads::EVERYTHING,
-        Abs | Square | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Asin | Acos | Atan | Sinh | Cosh | Asinh
-        | Acosh | Atanh | Erf | Erfc | Lgamma | Softplus => Reads::OPERANDS,
+        Abs | AbsSlope | Square | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Asin | Acos | Atan | Sinh | Cosh
+        | Asinh | Acosh | Atanh | Erf | Erfc | Lgamma | Softplus => Reads::OPERANDS,
     })
 }
 
@@ -34,13 +34,21 @@ fn unary(function: Unary, primals: &Primals, t: Tensor) -> Tensor {
         Tanh if is_complex => t.scale(complex::sech_squared(x())),
         Asin if is_complex => t.unscale(complex::root_of_one_minus_square(x())),
         Acos if is_complex => t.unscale(-complex::root_of_one_minus_square(x())),
+        // By factors, since z² may overflow.
+        Atan if is_complex => t.unscale(1.0 + x().times_i()).unscale(1.0 - x().times_i()),
+        Atanh if is_complex => t.unscale(1.0 + x()).unscale(1.0 - x()),
         Asinh if is_complex => t.unscale(complex::root_of_one_minus_square(&x().times_i())),
         Acosh if is_complex => t.unscale(complex::root_of_square_minus_one(x())),
 
         Sign | Not | Floor | Ceil | Trunc | Round | Binade | Vanish => unreachable!("{} has no slope", function.name()),
         AsDerivative | AsValue => t,
         Neg => t.negated(),
-        Abs => t.scale(x().sign()),
+        Abs => t.scale(bind(Primitive::Unary(AbsSlope), [x().clone()])),
+        // A curvature of 0 at the kink would be a plausible wrong number for what is smooth there, as |x|² is.
+        AbsSlope => {
+            let at_kink = x().equal(0.0);
+            t.scale(at_kink.if_else(f64::NAN, Tensor::zeros([], x().dtype()))).only_where(&at_kink)
+        }
         Square => t.scale(2.0 * x()),
         Relu => t.except_where(&y().le(0.0)),
         Sqrt => t.unscale(2.0 * y()),
@@ -89,7 +97,7 @@ pub(super) fn vanish_jvp(t: Tensor) -> Tensor {
 
 /// An ordinary zero, even for an infinite cotangent. An infinite slope further back still makes it NaN.
 pub(super) fn vanish_vjp(g: &Tensor) -> Tensor {
-    g.zeros_like().except_where(&g.is_absent())
+    g.zeros_where_present()
 }
 
 fn member(family: Family, order: u8, x: &Tensor) -> Tensor {

@@ -20,6 +20,7 @@ impl Builder {
         let is_power = |exponent: f64| dtype.is_float() && constant == Some(Scalar::F64(exponent).cast(dtype));
         let fuses = match (function, dtype) {
             (Elementwise::Unary(Unary::Root), _) => return Some(self.unary(Unary::Sqrt, x)),
+            (Elementwise::Unary(Unary::AbsSlope), _) => return Some(self.unary(Unary::Sign, x)),
             (Elementwise::Unary(Unary::Vanish), _) => return Some(self.number(0.0, x)),
             (Elementwise::Binary(Binary::Pow), _) if is_power(-1.0) => {
                 let one = self.number(1.0, x);

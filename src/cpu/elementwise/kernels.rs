@@ -192,7 +192,7 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
     Some(match function {
         Unary::Neg => simd!(|x: T| x.xor(x.lit(-0.0))),
         Unary::Abs => simd!(|x: T| x.magnitude()),
-        Unary::Sign => simd!(|x: T| (x > T::ZERO).cast::<T>() - (x < T::ZERO).cast::<T>()),
+        Unary::Sign | Unary::AbsSlope => simd!(|x: T| (x > T::ZERO).cast::<T>() - (x < T::ZERO).cast::<T>()),
         Unary::Square => simd!(|x: T| x * x),
         Unary::Relu => simd!(|x: T| x.larger(T::ZERO)),
         Unary::Floor => simd!(|x: T| x.floor()),

@@ -10,7 +10,7 @@ use crate::ir::{Binary, Combine, Cumulative, Linalg, Primitive, Reduction, Type,
 /// Whether f(0) is 0. To leave a function out costs only precision.
 fn keeps_zero(function: Unary) -> bool {
     use Unary::*;
-    matches!(function, Neg | Abs | Sign | Square | Relu | Sqrt | Root | Sin | Tanh | AsDerivative | AsValue)
+    matches!(function, Neg | Abs | AbsSlope | Sign | Square | Relu | Sqrt | Root | Sin | Tanh | AsDerivative | AsValue)
 }
 
 /// A constant index whose entries are below `size`. One that is out of range may be on a branch that is never taken.
