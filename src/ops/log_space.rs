@@ -24,7 +24,7 @@ impl Tensor {
         if let Some(peak) = self.finite_peak(dims) {
             return total_below(&peak).log() + peak;
         }
-        let top = self.reduced(Max, dims);
+        let top = self.extreme_or(Max, dims, f64::NEG_INFINITY);
         let (peak, is_infinite) = (top.detach(), top.isinf());
         let total = is_infinite.if_else(1.0, total_below(&is_infinite.if_else(0.0, &peak)));
         // Where the peak is ∞ it is the whole result, and brings its own derivative.
@@ -44,7 +44,10 @@ impl Tensor {
         }
         match self.finite_peak(&[dim]) {
             Some(peak) => self - peak,
-            None => self.equal(f64::INFINITY).if_else(0.0, self - self.detach().reduced(Max, &[dim])),
+            None => {
+                let peak = self.detach().extreme_or(Max, &[dim], f64::NEG_INFINITY);
+                self.equal(f64::INFINITY).if_else(0.0, self - peak)
+            }
         }
     }
 

@@ -96,10 +96,11 @@ impl Tensor {
             f64::INFINITY | f64::NEG_INFINITY => self.abs().reduced(extreme, dims),
             _ if self.count_along(dims) == 0 => self.reduced(Sum, dims) + 0.0_f64.powf(1.0 / p),
             _ => {
-                let (magnitudes, (least, most)) = (self.abs(), float_range(self.dtype()));
-                let dominant = magnitudes.detach().reduced(extreme, dims);
+                let (least, most) = float_range(self.dtype());
+                let dominant = self.detach().abs().extreme_or(extreme, dims, if p > 0.0 { 0.0 } else { f64::INFINITY });
                 let scale = dominant.clamp(least, most);
-                let ratios = magnitudes / &scale;
+                // The power smooths the kink at an element that is 0, so `abs` would make a needless NaN there.
+                let ratios = if p > 0.0 && p % 2.0 == 0.0 { self / &scale } else { self * self.sign() / &scale };
                 let powers = if p < 1.0 { ratios.pow_unless(&self.equal(0.0), p) } else { ratios.pow(p) };
                 let is_zero = dominant.equal(0.0);
                 let norm = powers.reduced(Sum, dims).pow_unless(&is_zero, 1.0 / p) * scale;
@@ -116,7 +117,7 @@ impl Tensor {
 
     /// The largest magnitude over `dims`, as a constant. It is 0 for no elements.
     pub(crate) fn peak(&self, dims: &[usize]) -> Self {
-        self.detach().abs().reduced(if self.count_along(dims) == 0 { Sum } else { Max }, dims)
+        self.detach().abs().extreme_or(Max, dims, 0.0)
     }
 
     /// A divisor that brings this magnitude near 1 and rounds nothing. It keeps clear of both ends of the

@@ -98,6 +98,18 @@ impl Tensor {
         if dims.is_empty() { self.clone() } else { bind(Primitive::Reduce(reduction, dims.into()), [self.clone()]) }
     }
 
+    /// The largest or smallest element over `dims`, or `of_none` if there is none, as along a dynamic size may be.
+    pub(super) fn extreme_or(&self, extreme: Reduction, dims: &[usize], of_none: f64) -> Self {
+        let may_be_empty = |dim: &&usize| self.sizes()[**dim].get().is_none_or(|size| size == 0);
+        let extended = dims.iter().filter(may_be_empty).fold(self.clone(), |x, &dim| {
+            let mut shape = Shape::from_slice(x.sizes());
+            shape[dim] = Size::ONE;
+            let filler = Self::scalar(of_none).to_dtype(x.dtype()).expand(shape);
+            Self::cat(&[x, filler], dim)
+        });
+        extended.reduced(extreme, dims)
+    }
+
     /// How many elements go into each result of a reduction.
     pub(super) fn count_along(&self, dims: &[usize]) -> Size {
         element_count(&dims.iter().map(|&dim| self.sizes()[dim]).collect::<Shape>()).or_raise()

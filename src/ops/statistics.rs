@@ -12,8 +12,8 @@ use crate::tensor::Tensor;
 
 reductions! {
     /// The mean of all elements, which is NaN for none. It is finite even where their sum overflows.
-    /// It takes floats and complex numbers.
-    mean, mean_dim: [[1.0, 2.0], [3.0, 4.0]] => "2.50000", "[1.50000, 3.50000]", Tensor::averaged;
+    /// Integers and masks give f64.
+    mean, mean_dim: [[1.0, 2.0], [3.0, 4.0]] => "2.50000", "[1.50000, 3.50000]", |x, dims| x.to_float().averaged(dims);
 }
 
 impl Tensor {
@@ -136,11 +136,13 @@ impl Tensor {
         if self.dtype().is_complex() {
             return self.real().variance(dims, correction) + self.imag().variance(dims, correction);
         }
-        if self.count_along(dims) == 0 {
+        let count = self.count_along(dims);
+        if count == 0 {
             return self.averaged(dims);
         }
         let deviations = self.centered(dims);
-        (&deviations / self.degrees_of_freedom(dims, correction) * deviations).reduced(Sum, dims)
+        let variance = (&deviations / self.degrees_of_freedom(dims, correction) * deviations).reduced(Sum, dims);
+        if count.get().is_some() { variance } else { Self::of_operand(count).equal(0).if_else(f64::NAN, variance) }
     }
 
     fn deviation(&self, dims: &[usize], correction: usize) -> Self {
