@@ -145,10 +145,18 @@ impl Tensor {
     }
 }
 
-/// Exact at both ends, and where the two are equal. An infinite end without weight has no part in it.
-fn interpolated(low: &Tensor, high: &Tensor, weight: &Tensor) -> Tensor {
-    let (gap, rest) = (high - low, 1.0 - weight);
-    let from_nearer = weight.lt(0.5).if_else(low + weight * &gap, high - &rest * &gap);
-    let share = |weight: &Tensor, end: &Tensor| weight.equal(0.0).if_else(0.0, weight * end);
-    gap.isfinite().if_else(from_nearer, share(&rest, low) + share(weight, high))
+/// Exact at both ends, and where the two are equal. An infinite end without weight has no part in the value.
+pub(super) fn interpolated(low: &Tensor, high: &Tensor, weight: &Tensor) -> Tensor {
+    let is_low = weight.lt(0.5);
+    let (near, far, share) =
+        (is_low.if_else(low, high), is_low.if_else(high, low), is_low.if_else(weight, 1.0 - weight));
+    let gap = &far - &near;
+    let (ordinary, is_extreme) = (&near + &share * &gap, !gap.isfinite());
+    if is_extreme.is_known_false() {
+        return ordinary;
+    }
+    // The line leaves the near end infinitely steeply, as a root leaves 0.
+    let is_steep = share.equal(0.0) & !far.isfinite();
+    let of_far = is_steep.if_else(is_steep.if_else(&share, 1.0).sqrt() * far.detach().sgn(), &share * far);
+    is_extreme.if_else((1.0 - share) * near + of_far, ordinary)
 }

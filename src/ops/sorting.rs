@@ -1,5 +1,6 @@
 //! Sorting, and searching in what is sorted. NaN is the largest value, and ties keep their order.
 
+use super::samples::interpolated;
 use super::viewing::Viewable;
 use super::{Dim, operation};
 use crate::error::{OrRaise, require};
@@ -83,8 +84,9 @@ impl Tensor {
         self.reshape([element_count(self.sizes()).or_raise()])
     }
 
-    /// The broken line through the points (`xp[i]`, `fp[i]`), at each element. `xp` must ascend. Beyond its
-    /// ends the line is level. At a knot the slope is that to its right, and at the last that to its left.
+    /// The broken line through the points (`xp[i]`, `fp[i]`), at each element. `xp` may ascend or descend; in any
+    /// other order it gives NaN. Beyond its ends the line is level. At a knot the slope is that to its right, and at
+    /// the rightmost that to its left.
     ///
     /// # Panics
     /// Unless `xp` and `fp` are vectors of one length, which is not 0; if f32 meets f64.
@@ -104,7 +106,7 @@ impl Tensor {
                 Some(dtype) if !x.dtype().is_differentiable() => x.to_dtype(dtype),
                 _ => x.to_float(),
             };
-            let (x, xp, fp) = (as_float(&self.as_vector()), as_float(xp), as_float(fp));
+            let (x, (xp, fp)) = (as_float(&self.as_vector()), ascending(as_float(xp), as_float(fp)));
 
             let upper = xp.searchsorted(&x, true).clamp(1, xp.size(0) - 1);
             let lower = (&upper - 1).relu();
@@ -114,8 +116,23 @@ impl Tensor {
             // By halves, since the differences may overflow.
             let (offset, width) = (&x * 0.5 - &x0 * 0.5, x1 * 0.5 - x0 * 0.5);
             let t = is_level.if_else(0.0, offset) / is_level.if_else(1.0, width);
-            let between = (1.0 - &t) * &f0 + t * &f1;
+            let between = interpolated(&f0, &f1, &t);
             is_before.if_else(f0, is_past.if_else(f1, between)).reshape(self.sizes())
         })
     }
+}
+
+/// A table of knots and values, turned round if it descends. Its values are NaN if the knots are in no order.
+fn ascending(knots: Tensor, values: Tensor) -> (Tensor, Tensor) {
+    let pieces = knots.size(0) - 1;
+    let (earlier, later) = (knots.narrow(0, 0, pieces), knots.narrow(0, 1, pieces));
+    let is_turned = !earlier.le(&later).all();
+    if is_turned.is_known_false() {
+        return (knots, values);
+    }
+    let is_unordered = &is_turned & !earlier.ge(&later).all();
+    let [knots, values] = [knots, values].map(|column| is_turned.if_else(column.flip(0), column));
+    // A product, so that the derivatives are NaN too.
+    let factor = is_unordered.if_else(f64::NAN, Tensor::ones([], knots.dtype()));
+    (knots, values * factor)
 }
