@@ -2,10 +2,11 @@
 
 use super::args::resolve_shape;
 use super::norms::is_moderate;
+use super::products::labels;
 use super::{IntoShape, Keep, operation};
 use crate::error::{OrRaise, raise, require};
-use crate::ir::{DType, Dims, Size, element_count};
-use crate::tensor::Tensor;
+use crate::ir::{Contraction, DType, Dims, Primitive, Size, broadcast, element_count};
+use crate::tensor::{Tensor, bind};
 
 /// The options of [`Tensor::scaled_dot_product_attention`]. By default each query sees every key.
 #[derive(Clone, Debug, Default)]
@@ -47,9 +48,22 @@ impl Attention {
     }
 }
 
+/// `weights.matmul(values)` without the terms that are hidden, where a weight of 0 would pass on a NaN. The product
+/// that skips the absent entries of a derivative does that at no cost for finite values.
+fn sum_of_seen(weights: Tensor, is_seen: &Tensor, values: &Tensor) -> Tensor {
+    let operands = [weights.only_where(is_seen), values.clone()];
+    let [of_weights, of_values] = operands.each_ref().map(|x| &x.sizes()[..x.ndim() - 2]);
+    let batch = broadcast(of_weights, of_values).or_raise();
+    let with_batch = |last: [usize; 2]| labels((0..batch.len()).chain(last.map(|label| batch.len() + label)));
+    let product = Contraction { lhs: with_batch([0, 1]), rhs: with_batch([1, 2]), out: with_batch([0, 2]) };
+    let whole = operands.map(|x| x.expand(&[&batch[..], &x.sizes()[x.ndim() - 2..]].concat()[..]));
+    bind(Primitive::StrongContract(product, [true, false]), whole).into_value()
+}
+
 impl Tensor {
     /// softmax(q kᵀ · scale) v, for these queries `[.., L, E]`, keys `[.., S, E]` and values `[.., S, F]`. Batches
-    /// broadcast. A query that sees no key gives zeros, with slope 0.
+    /// broadcast. A query that sees no key gives zeros, with slope 0. A key or value that is hidden from a query has no
+    /// part in its result, even if it is NaN.
     ///
     /// # Panics
     /// Unless all are floats of one dtype and of those shapes, and the mask broadcasts to the scores.
@@ -71,7 +85,10 @@ impl Tensor {
             let Some(is_seen) = is_seen else { return scores.softmax(-1).matmul(value) };
             let sees_any = is_seen.any_dim(Keep(-1));
             let hidden = sees_any.if_else(f64::NEG_INFINITY, Self::zeros([], self.dtype()));
-            sees_any.if_else(is_seen.if_else(scores, hidden).softmax(-1).matmul(value), 0.0)
+            let weights = is_seen.if_else(scores, hidden).softmax(-1);
+            let is_harmless = self.shortcut(|| value.detach().sum(), f64::is_finite).is_some();
+            sees_any
+                .if_else(if is_harmless { weights.matmul(value) } else { sum_of_seen(weights, &is_seen, value) }, 0.0)
         })
     }
 
