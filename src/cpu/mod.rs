@@ -38,7 +38,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use crate::error::{Cause, Result, error};
+use crate::error::{Cause, Result, ensure, error};
 use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Scalar, Type, Unary, known};
 
 /// Runs a primitive whose shape rule gave `results`. It may reuse the buffer of an owned operand.
@@ -82,6 +82,9 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
     if let Some(kernel) = elementwise_kernel(primitive, operands, shape)? {
         return step::map(primitive, kernel, operands, dtype, shape);
     }
+    if let Primitive::Reduce(..) | Primitive::Contract(_) | Primitive::StrongContract(..) = primitive {
+        operands.iter().try_for_each(|operand| check_readable(operand))?;
+    }
     match (primitive, operands) {
         (&Primitive::Full(value, _), []) => Ok(Array::full(value, shape)),
         (Primitive::Iota(_), []) => Array::build(shape, |all| all.iter_mut().zip(0_i64..).for_each(|(x, i)| *x = i)),
@@ -124,6 +127,14 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
         }
         _ => Err(error!(Value, "no kernel takes these operands")),
     }
+}
+
+/// A broadcast operand takes no memory, so nothing else would stop a kernel from reading it for hours.
+fn check_readable(operand: &Array) -> Result<()> {
+    const MOST_ELEMENTS: u64 = 1 << 38;
+    let count = operand.layout().count();
+    ensure!(count as u64 <= MOST_ELEMENTS, Shape, "it would read {count} elements, past the limit of {MOST_ELEMENTS}");
+    Ok(())
 }
 
 /// The kernel of an elementwise primitive. A power or a remainder depends on its last operand's data.

@@ -57,8 +57,10 @@ fn mapped_totals(xs: Vec<Tensor>, combine: Combination) -> Vec<Tensor> {
 
 /// `combine` takes two runs of entries, of one length, and combines them pair by pair.
 pub(super) fn running_totals(xs: Vec<Tensor>, combine: Combination) -> Vec<Tensor> {
+    // The totals go into copies. Making those first refuses at once a broadcast whose totals do not fit.
+    let copied = |x: Tensor| bind(Primitive::Copy(View::Reshape(x.sizes().into())), [x]);
     match xs.first().map_or(Some(0), |x| x.size(0).get()) {
-        Some(length) => by_halves(xs, length, combine),
+        Some(length) => by_halves(xs.into_iter().map(copied).collect(), length, combine),
         None => step_by_step(&xs, combine),
     }
 }
