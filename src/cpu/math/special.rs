@@ -43,22 +43,35 @@ pub(crate) fn polygamma(order: u8, x: f64) -> f64 {
     // ψ(x) = ψ(x + 1) - 1 / x takes x to where the asymptotic series converges.
     let n = f64::from(order);
     let shifts = (12.0 + 2.0 * n - x).ceil().max(0.0);
-    let near: f64 = (0..shifts as u32).rev().map(|k| (x + f64::from(k)).recip().powi(i32::from(order) + 1)).sum();
-    sign * (1..=order).map(f64::from).product::<f64>() * (near + zeta_tail(n, x + shifts))
+    // The order's factorial and the powers of x may each be out of range where their product is not. So x is
+    // counted in units of a power of two near it, and all powers of two are put back at the end.
+    let (unit, (factorial, twos)) = (libm::frexp(x).1, split_factorial(order));
+    let power = |base: f64| libm::pow(libm::scalbn(base, -unit), -n);
+    let near: f64 = (0..shifts as u32).rev().map(|k| x + f64::from(k)).map(|base| power(base) / base).sum();
+    let far = power(x + shifts) * zeta_tail(n, x + shifts);
+    sign * libm::scalbn(factorial * (near + far), twos - unit * i32::from(order))
+}
+
+/// n! as a fraction, and the exponent of a power of two.
+fn split_factorial(n: u8) -> (f64, i32) {
+    (1..=n).fold((1.0, 0), |(fraction, exponent), factor| {
+        let (fraction, more) = libm::frexp(fraction * f64::from(factor));
+        (fraction, exponent + more)
+    })
 }
 
 /// B₂, B₄, and so on.
 pub(super) const BERNOULLI: [f64; 8] =
     [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
 
-/// The sum of (x + k)^-(n + 1) over k ≥ 0 for a large x, by Euler and Maclaurin. For n = 0 it is -ψ(x).
+/// xⁿ times the sum of (x + k)^-(n + 1) over k ≥ 0 for a large x, by Euler and Maclaurin. For n = 0 it is -ψ(x).
 fn zeta_tail(n: f64, x: f64) -> f64 {
     let (mut series, mut factor) = (0.5 / x, (n + 1.0) / (2.0 * x * x));
     for (k, bernoulli) in (2..).step_by(2).map(f64::from).zip(BERNOULLI) {
         series += bernoulli * factor;
         factor *= (n + k) * (n + k + 1.0) / ((k + 1.0) * (k + 2.0) * x * x);
     }
-    if n == 0.0 { series - libm::log(x) } else { libm::pow(x, -n) * (1.0 / n + series) }
+    if n == 0.0 { series - libm::log(x) } else { 1.0 / n + series }
 }
 
 /// The derivative of this order of cot πx, which is a polynomial in c = cot πx, since c' = -π (1 + c²).

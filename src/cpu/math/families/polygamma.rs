@@ -35,8 +35,7 @@ pub(crate) const HIGHEST_POLYGAMMA: u8 = 12;
 #[inline(always)]
 pub(crate) fn polygamma<R: Real>(order: u8, x: R) -> R {
     let (n, is_negative) = (usize::from(order), x.is_below(x.lit(0.0)));
-    let factorial: f64 = (1..=order).map(f64::from).product();
-    let size = x.lit(factorial) * hurwitz_zeta(order, R::select(is_negative, x.lit(1.0) - x, x.magnitude()));
+    let size = scaled_zeta(order, R::select(is_negative, x.lit(1.0) - x, x.magnitude()));
 
     let (cosecant, cotangent) = cosecant_and_cotangent(x);
     let mut polynomial = x.lit(COTANGENT_SLOPES[n][n - 1]);
@@ -64,9 +63,9 @@ const COTANGENT_SLOPES: [[f64; HIGHEST_POLYGAMMA as usize]; HIGHEST_POLYGAMMA as
     rows
 };
 
-/// The sum of (x + k)^-(order + 1) over k ≥ 0: some terms, and the rest by Euler and Maclaurin.
+/// order! times the sum of (x + k)^-(order + 1) over k ≥ 0: some terms, and the rest by Euler and Maclaurin.
 #[inline(always)]
-fn hurwitz_zeta<R: Real>(order: u8, x: R) -> R {
+fn scaled_zeta<R: Real>(order: u8, x: R) -> R {
     let (n, (shifts, terms)) = (f64::from(order), x.by_width((4 + order, 4), (10 + order, 8)));
     let mut coefficients = BERNOULLI;
     let mut weight = (n + 1.0) / 2.0;
@@ -81,17 +80,19 @@ fn hurwitz_zeta<R: Real>(order: u8, x: R) -> R {
     for at in (0..terms).rev() {
         series = series.mul_add(last * last, x.lit(coefficients[at]));
     }
-    let mut sum = series.mul_add(last, x.lit(0.5)).mul_add(last, x.lit(1.0 / n)) * power(last, order);
+    let mut sum = series.mul_add(last, x.lit(0.5)).mul_add(last, x.lit(1.0 / n)) * scaled_power(last, order);
     for k in (0..shifts).rev() {
         let reciprocal = x.lit(1.0) / (x + x.lit(k.into()));
-        sum = reciprocal.mul_add(power(reciprocal, order), sum);
+        sum = reciprocal.mul_add(scaled_power(reciprocal, order), sum);
     }
     sum
 }
 
+/// n! baseⁿ. The factorial comes first, since the power alone may underflow.
 #[inline(always)]
-fn power<R: Real>(base: R, exponent: u8) -> R {
-    let mut product = base;
+fn scaled_power<R: Real>(base: R, exponent: u8) -> R {
+    let factorial: f64 = (1..=exponent).map(f64::from).product();
+    let mut product = if exponent == 1 { base } else { base * base.lit(factorial) };
     for _ in 1..exponent {
         product = product * base;
     }
