@@ -33,6 +33,7 @@ pub(crate) fn gamma_tail(a: &Tensor, x: &Tensor) -> Tail {
             let rate = a.rsqrt();
             nearly_normal(&((x - a) * &rate), &[(Tensor::scalar(1.0), rate)])
         })
+        .with_limited_order(a, &[a, x])
 }
 
 /// Legendre's fraction for the upper tail, and for the lower one the limit of [`beta_fraction`] as b grows.
@@ -86,6 +87,7 @@ pub(crate) fn beta_tail(a: &Tensor, b: &Tensor, x: &Tensor) -> Tail {
             let rates = (&share_of_a * &spread, -(&share_of_b * &spread));
             nearly_normal(&((b * x - a * y) * spread), &[(share_of_a, rates.0), (share_of_b, rates.1)])
         });
+    let tail = tail.with_limited_order(&a.detach().minimum(b.detach()), &[&a, &b, &x]);
     Tail { mass: tail.mass, is_upper: tail.is_upper ^ is_flipped }
 }
 

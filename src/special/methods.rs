@@ -64,7 +64,8 @@ methods! {
     /// If the shapes do not broadcast, or f32 meets f64.
     betaln(a = [1.0, 2.0], b = 3.0) = "[-1.09861, -2.48491]", betaln(a, b);
     /// P(a, x), the regularised lower incomplete gamma function, where this tensor is a. It is NaN if either is
-    /// negative, or both are 0 or ∞. It is differentiable by both.
+    /// negative, or both are 0 or ∞. It is differentiable by both. Derivatives past order 8 are NaN, and past
+    /// order 5 if a is above 300.
     ///
     /// # Panics
     /// If the shapes do not broadcast, or f32 meets f64.
@@ -75,7 +76,8 @@ methods! {
     /// If the shapes do not broadcast, or f32 meets f64.
     gammaincc(a = [1.0, 2.0], x = 1.0) = "[0.36788, 0.73576]", in_f64([a, x], |[a, x]| gamma_tail(a, x).upper());
     /// Iₓ(a, b), the regularised incomplete beta function, where this tensor is a. It is NaN unless a and b are
-    /// positive and finite, and x is from 0 to 1. It is differentiable by all three.
+    /// positive and finite, and x is from 0 to 1. It is differentiable by all three. Derivatives past order 8 are NaN,
+    /// and past order 5 if a and b are above 300.
     ///
     /// # Panics
     /// If the shapes do not broadcast, or f32 meets f64.

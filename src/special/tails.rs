@@ -1,11 +1,14 @@
 //! Three ways to a tail of the gamma or the beta distribution, in f64.
 //!
-//! Derivatives go through the steps, so a loop runs until those have converged too.
+//! Derivatives go through the steps, so a loop runs until those have converged too, up to [`HIGHEST_ORDER`].
 
 use super::lanes::{iterate, joint_shape, polynomial};
 use crate::tensor::Tensor;
 
 const NEGLIGIBLE: f64 = 1e-18;
+
+/// A loop cannot tell how often it will be differentiated. It takes enough steps for this order.
+const HIGHEST_ORDER: f64 = 8.0;
 
 /// The mass on one side of a point. It is never so near 1 that the other side would lose digits.
 pub(crate) struct Tail {
@@ -20,6 +23,15 @@ impl Tail {
 
     pub fn upper(&self) -> Tensor {
         self.is_upper.if_else(&self.mass, 1.0 - &self.mass)
+    }
+
+    /// This tail, with NaN for the derivatives by `arguments` that would be wrong: those past [`HIGHEST_ORDER`], and
+    /// fewer if the smallest `shape` is large, since near the mean the derivatives of a fraction then cancel.
+    pub fn with_limited_order(self, shape: &Tensor, arguments: &[&Tensor]) -> Self {
+        let order = shape.gt(300.0).if_else(5.0, HIGHEST_ORDER);
+        let motion: Tensor = arguments.iter().map(|&x| x.isfinite().if_else(x - x.detach(), 0.0)).sum();
+        // At 0, the derivatives of a power are 0 below its exponent and infinite above.
+        Self { mass: self.mass + 0.0 * motion.pow(order + 0.5), ..self }
     }
 
     /// This tail, but `other` where `mask` is true. Eager code skips it if that is nowhere.
@@ -37,15 +49,18 @@ impl Tail {
 pub(super) fn by_series(a: &Tensor, base: &Tensor, log_factor: &Tensor, limit: &Tensor, decay: &Tensor) -> Tail {
     // At 0 each term is 0, but the n-th gives a derivative of order n + a.
     const LEAST_TERMS: f64 = 12.0;
+    const NEGLIGIBLE_IN_DERIVATIVE: f64 = 1e-10;
     let [zero, one] = [0.0, 1.0].map(Tensor::scalar);
-    // A term may vanish where its derivative does not, so a bound on it decides when to stop.
+    // A term may vanish where its derivatives do not, so a bound on the highest of them decides when to stop.
+    // The term itself is then far below rounding.
     let [_, _, sum, _] = iterate(
         &joint_shape(&[a, limit, decay]),
         [one.clone(), one.clone(), zero, one],
-        &|[n, _, _, bound]| n.le(LEAST_TERMS) | bound.gt(NEGLIGIBLE),
+        &|[n, _, _, bound]| n.le(LEAST_TERMS) | bound.gt(NEGLIGIBLE_IN_DERIVATIVE),
         &|[n, term, sum, bound]| {
             let ratio = limit - decay / n;
-            let bound = bound * ratio.detach().abs().maximum(limit.detach() / n);
+            let size = ratio.detach().abs().maximum(limit.detach() / n);
+            let bound = bound * n.gt(HIGHEST_ORDER).if_else(size * (n / (n - HIGHEST_ORDER)), 1.0);
             let term = term * ratio;
             let sum = sum + &term / (a + n);
             [n + 1.0, term, sum, bound]

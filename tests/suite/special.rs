@@ -4,7 +4,7 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
 use gradstack::random::Key;
-use gradstack::{Backend, ErrorKind, Graph, prelude::*};
+use gradstack::{Backend, ErrorKind, Graph, prelude::*, taylor};
 
 use crate::common::assert_raises;
 
@@ -232,4 +232,61 @@ fn incomplete_functions_are_chances_at_any_scale() {
         assert!((chances.ge(0.0) & chances.le(1.0)).all().item::<bool>(), "{chances:?}");
         assert_near(&either, &a.ones_like(), 1e-15);
     }
+}
+
+#[test]
+fn polygamma_keeps_its_digits_where_its_factors_are_out_of_range() {
+    // From mpmath.
+    let cases = [
+        (40, 100000000.0, -2.039788616077414e-274),
+        (40, 300000000.0, -1.677779628807005e-293),
+        (100, 2000.0, -7.547742835794974e-175),
+        (200, 100.0, -9.125424691096223e-28),
+        (255, 300.0, 4.210542984549241e-130),
+        (12, 3e+26, -7.511050144795e-311),
+        (3, 1e-70, 6e+280),
+    ];
+    for (order, x, expected) in cases {
+        let (f, x, expected) = (|x: &Tensor| x.polygamma(order), Tensor::scalar(x), Tensor::scalar(expected));
+        assert_near(&f(&x), &expected, 1e-13);
+        assert_near(&jit(f).call(&x), &expected, 1e-13);
+    }
+    let (twelfth, x) = (|x: &Tensor| x.polygamma(12), tensor![5000.0_f32]);
+    assert_near(&jit(twelfth).call(&x), &twelfth(&x.to_dtype(DType::F64)), 2e-6);
+}
+
+/// The derivative of this order, by Taylor mode.
+fn high_derivative(f: Elementwise, order: usize, x: &Tensor) -> Tensor {
+    let mut line = vec![Tensor::symbolic_zero(); order];
+    line[0] = x.ones_like();
+    taylor(f, x, &line).1.remove(order - 1)
+}
+
+#[test]
+fn high_derivatives_of_an_incomplete_gamma_function_are_right_or_loud() {
+    // P(1, x) is 1 - exp(-x).
+    let fourteenth = |x: &Tensor| high_derivative(&|x| Tensor::scalar(1.0).gammainc(x), 14, x);
+    for found in [fourteenth(&Tensor::scalar(0.1)), jit(fourteenth).call(&Tensor::scalar(0.1))] {
+        let found = found.item::<f64>();
+        assert!(found.is_nan() || (found / -(-0.1_f64).exp() - 1.0).abs() < 1e-6, "{found}");
+    }
+}
+
+#[test]
+fn incomplete_functions_have_eight_derivatives_and_then_nan() {
+    let (a, x) = (tensor![[0.5], [1.0], [7.5]], tensor![0.1, 0.6, 1.9, 2.1, 9.0]);
+    let density = |x: &Tensor| x.pow(&a - 1.0) * (-x - a.lgamma()).exp();
+    assert_near(&high_derivative(&|x| a.gammainc(x), 8, &x), &high_derivative(&density, 7, &x), 1e-8);
+    assert!(high_derivative(&|x| a.gammaincc(x), 9, &x).isnan().all().item::<bool>());
+    assert!(high_derivative(&|a| a.gammainc(&x), 9, &a).isnan().all().item::<bool>());
+
+    let (large, x) = (Tensor::scalar(1e6), Tensor::scalar(999_900.0));
+    // From mpmath.
+    assert_near(&high_derivative(&|x| large.gammainc(x), 5, &x), &Tensor::scalar(1.1684458474993281e-15), 1e-6);
+    assert!(high_derivative(&|x| large.gammainc(x), 6, &x).isnan().item::<bool>());
+
+    let x = tensor![0.05, 0.25, 0.45, 0.69];
+    let density = |x: &Tensor| x.pow(&a - 1.0) * (1.0 - x).pow(1.5) * (-a.betaln(2.5)).exp();
+    assert_near(&high_derivative(&|x| a.betainc(2.5, x), 8, &x), &high_derivative(&density, 7, &x), 1e-8);
+    assert!(high_derivative(&|x| a.betainc(2.5, x), 9, &x).isnan().all().item::<bool>());
 }
