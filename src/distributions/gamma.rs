@@ -49,18 +49,22 @@ family! {
     }
 }
 
+/// The log density at a point of the support.
+pub(super) fn log_gamma_density(a: &Tensor, rate: &Tensor, x: &Tensor) -> Tensor {
+    let (power, scaled) = (a - 1.0, x * rate);
+    let is_large = power.ge(STIRLING_FROM);
+    let by_stirling = || {
+        let power = is_large.if_else(&power, STIRLING_FROM);
+        large_log_poisson(&power, &scaled, &(&scaled - &power)) + rate.log()
+    };
+    piecewise(&is_large, by_stirling, || a * rate.log() - a.lgamma() + power.xlogy(x) - &scaled)
+}
+
 impl Gamma {
     pub(super) fn log_density(&self, value: &Tensor) -> Tensor {
         let (x, a, rate) = (value_like(value, &self.rate), &self.concentration, &self.rate);
         let is_outside = x.lt(0.0) | (&x * rate).isinf();
-        let x = is_outside.if_else(1.0, x);
-        let (power, scaled) = (a - 1.0, &x * rate);
-        let is_large = power.ge(STIRLING_FROM);
-        let by_stirling = || {
-            let power = is_large.if_else(&power, STIRLING_FROM);
-            large_log_poisson(&power, &scaled, &(&scaled - &power)) + rate.log()
-        };
-        let log_density = piecewise(&is_large, by_stirling, || a * rate.log() - a.lgamma() + power.xlogy(&x) - &scaled);
+        let log_density = log_gamma_density(a, rate, &is_outside.if_else(1.0, x));
         restricted(log_density, &is_outside, &(is_positive(a) & is_positive(rate)))
     }
 

@@ -19,7 +19,11 @@ pub(super) fn log_gamma_draws(key: &Key, a: &Tensor, shape: &Shape) -> Tensor {
     let is_valid = is_positive(a);
     let a = is_valid.if_else(a, 1.0);
     let draws = by_rejection(key, &a.detach(), shape);
-    nan_unless(&is_valid, AtFixedQuantile.apply(&(draws, a.expand(&shape[..]))))
+    // This far down, a draw is 0 and its share in a sum is 0 or 1, to all orders. The slope of its logarithm may
+    // overflow, and would meet that 0.
+    const FLAT_BELOW: f64 = -1e18;
+    let a = draws.lt(FLAT_BELOW).if_else(1.0, a);
+    nan_unless(&is_valid, AtFixedQuantile.apply(&(draws, a)))
 }
 
 /// Marsaglia and Tsang's method proposes d (1 + c z)³ for a normal z. Below a = 1 it draws for a + 1, and

@@ -1,9 +1,11 @@
 //! Distributions of vectors, which lie along the last dimension.
 
+use super::gamma::log_gamma_density;
 use super::log_gamma::log_gamma_draws;
 use super::parameters::{
     LOG_SQRT_TAU, draws_shape, is_positive, nan_unless, off_zero, restricted, value_as, value_like, widened,
 };
+use crate::control::cond;
 use crate::error::require;
 use crate::ir::{DType, Size};
 use crate::ops::{Argument, Keep, Triangular, operation};
@@ -51,8 +53,9 @@ impl Dirichlet {
         let dtype = self.concentration.dtype();
         let slack = if dtype == DType::F32 { 1e-4 } else { 1e-6 };
         let is_outside = x.lt(0.0).any_dim(-1) | (x.detach().sum_dim(-1) - 1.0).abs().gt(slack);
-        let powers = (&a - 1.0).xlogy(is_outside.unsqueeze(-1).if_else(1.0, x)).sum_dim(-1);
-        let log_density = powers + (a.sum_dim(-1).lgamma() - a.lgamma().sum_dim(-1));
+        let (x, total) = (is_outside.unsqueeze(-1).if_else(1.0, x), a.sum_dim(-1));
+        let plain = || (&a - 1.0).xlogy(&x).sum_dim(-1) + (total.lgamma() - a.lgamma().sum_dim(-1));
+        let log_density = cond(&total.gt(CANCELS_FROM).any(), || by_gamma_densities(&a, &total, &x), plain);
         restricted(log_density, &is_outside, &is_positive(&a).all_dim(-1)).to_dtype(dtype)
     }
 
@@ -62,6 +65,20 @@ impl Dirichlet {
         let shares = log_gamma_draws(key, &a, &draws_shape(shape, &[&a])).softmax(-1);
         off_zero(&shares.to_dtype(self.concentration.dtype()))
     }
+}
+
+/// From this total concentration on, the terms of the plain formula are so large that it loses four digits or more.
+const CANCELS_FROM: f64 = 1e3;
+
+/// The density of independent gamma variables, given that their sum is 1. Their rate is the `total` concentration, so
+/// that each is near its peak, where its logarithm is small.
+fn by_gamma_densities(a: &Tensor, total: &Tensor, x: &Tensor) -> Tensor {
+    // The total multiplies the error of Σ x - 1. Multiples of 2⁻⁴⁰ add up exactly, and what they leave is small.
+    const GRID: f64 = (1_u64 << 40) as f64;
+    let coarse = (x * GRID).round() / GRID;
+    let surplus = (coarse.sum_dim(-1) - 1.0) + (x - coarse).sum_dim(-1);
+    let of_entries = log_gamma_density(a, &total.unsqueeze(-1), x).sum_dim(-1);
+    of_entries - log_gamma_density(total, total, &Tensor::scalar(1.0)) + total * surplus
 }
 
 /// The normal distribution of vectors, whose covariance is L Lᵀ.
