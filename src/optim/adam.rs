@@ -9,7 +9,8 @@ use crate::tree::Tree;
 /// Adam: p ← p - rate · (m / (√v + ε) + decay · p), where m and v are running means of the gradient and of its square,
 /// corrected for their start at 0. With a decay it is PyTorch's `AdamW`.
 ///
-/// A step can be differentiated, also where a gradient has been 0 throughout.
+/// A step can be differentiated, also where a gradient has been 0 throughout. Where v overflows, the parameter
+/// becomes NaN.
 ///
 /// ```
 /// use gradstack::optim::{Adam, Optimizer};
@@ -79,10 +80,13 @@ impl Adam {
         let mut moved = Vec::new();
         let advance = |[leaf, slope, mean, square]: [Tensor; 4]| {
             let like_leaf = |scalar: &Tensor| scalar.to_dtype(leaf.dtype());
-            let square = of_square * square + (1.0 - of_square) * slope.square();
+            // In this order no step overflows unless the state does.
+            let square = of_square * square + (1.0 - of_square) * &slope * &slope;
             let mean = of_mean * mean + (1.0 - of_mean) * slope;
             // The root's infinite slope at 0 would meet a mean of 0.
-            let spread = square.equal(0.0).if_else(0.0, (&square / like_leaf(&square_weight)).sqrt());
+            let spread = square.equal(0.0).if_else(0.0, square.sqrt() / like_leaf(&square_weight).sqrt());
+            // A state that has overflowed would stop its parameter for good, and in silence.
+            let spread = square.equal(f64::INFINITY).if_else(f64::NAN, spread);
             let direction = &mean / like_leaf(&mean_weight) / (spread + self.epsilon);
             let direction =
                 self.weight_decay.iter().fold(direction, |direction, decay| direction + like_leaf(decay) * &leaf);

@@ -29,6 +29,7 @@ use crate::tree::Tree;
 use crate::tree::trees::TreeExt;
 
 /// `gradient`, scaled down as a whole if its [norm](TreeExt::norm) is more than `max_norm`, a number or a scalar.
+/// If the norm is NaN, so is every trainable element.
 ///
 /// ```
 /// use gradstack::{optim::clip_by_global_norm, prelude::*};
@@ -42,6 +43,6 @@ use crate::tree::trees::TreeExt;
 pub fn clip_by_global_norm<P: Tree>(gradient: &P, max_norm: impl Operand) -> P {
     let norm = gradient.norm();
     let limit = optimizer::setting("max_norm", max_norm).to_dtype(norm.dtype());
-    let factor = norm.gt(&limit).if_else(limit / norm, 1.0);
+    let factor = norm.le(&limit).if_else(1.0, limit / norm);
     gradient.map_trainable(|leaf: &Tensor| leaf * factor.to_dtype(leaf.dtype()))
 }

@@ -3,7 +3,7 @@
 use crate::error::{OrRaise, require};
 use crate::ops::Operand;
 use crate::tensor::Tensor;
-use crate::tree::trees::{TreeExt, trainable};
+use crate::tree::trees::{TreeExt, check_trainable, trainable};
 use crate::tree::{self, Tree};
 
 /// A rule for moving parameters against their gradient.
@@ -17,7 +17,8 @@ pub trait Optimizer {
     /// The parameters and the state after one step. Frozen leaves, integers, masks and keys stay as they are.
     ///
     /// # Panics
-    /// If the gradient differs from the parameters in structure, shapes or dtypes, or the state is another model's.
+    /// If the gradient differs from the parameters in structure, or in the shape or dtype of a trainable leaf; if the
+    /// state is another model's.
     #[track_caller]
     fn step<P: Tree>(&self, parameters: &P, gradient: &P, state: &Self::State) -> (P, Self::State);
 }
@@ -36,7 +37,7 @@ pub(super) fn zeros_for(parameters: &impl Tree) -> Vec<Tensor> {
 /// Each trainable leaf with its gradient. Each of `memories` must have a tensor like each of those leaves.
 #[track_caller]
 pub(super) fn pairs<P: Tree>(parameters: &P, gradient: &P, memories: &[&Vec<Tensor>]) -> Vec<(Tensor, Tensor)> {
-    let fits = tree::check_derivative(parameters, gradient);
+    let fits = check_trainable(parameters, gradient);
     fits.map_err(|error| error.within("step: the gradient must have the types of the parameters")).or_raise();
     let leaves = parameters.trainable_leaves();
     for memory in memories {

@@ -2,8 +2,8 @@
 
 mod compare;
 mod containers;
+mod discrete;
 mod flat;
-mod keys;
 mod nest;
 mod places;
 #[cfg(test)]
@@ -27,7 +27,7 @@ pub mod __derive {
 
 use crate::error::OrRaise;
 use crate::tensor::Tensor;
-use keys::is_spoiled_key;
+use discrete::is_spoiled;
 
 /// Any nesting of tensors, which are its leaves. Transforms take and return trees.
 ///
@@ -84,20 +84,20 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     #[doc(hidden)]
     fn same_structure(&self, other: &Self) -> bool;
 
-    /// The same structure, with `f` applied to each leaf in order. A [`Key`](crate::random::Key) that `f` turns
-    /// to floats stays as it was.
+    /// The same structure, with `f` applied to each leaf in order. A [`Key`](crate::random::Key), or a frozen
+    /// integer or mask, that `f` turns to floats of its shape stays as it was.
     fn map_leaves(&self, mut f: impl FnMut(&Tensor) -> Tensor) -> Self {
         let mut visited = 0;
         self.rebuild(&mut |leaf| {
             let (new, at) = (f(leaf), visited);
             visited += 1;
-            if is_spoiled_key(self, at, leaf, &new) { leaf.clone() } else { new }
+            if is_spoiled(self, at, leaf, &new) { leaf.clone() } else { new }
         })
     }
 
     /// The same structure, with `f` applied to each leaf and its counterpart in `other`. A
-    /// [`Key`](crate::random::Key) that `f` turns to floats stays as it was: this tree's, unless that is a gradient's
-    /// zero.
+    /// [`Key`](crate::random::Key), or a frozen integer or mask, that `f` turns to floats stays as it was: this tree's,
+    /// unless that is a gradient's zero.
     ///
     /// # Panics
     /// If the two differ in structure. The error names the place.
@@ -113,10 +113,12 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
         let mut others = other.leaves().into_iter().enumerate();
         self.rebuild(&mut |leaf| {
             let (at, other) = others.next().expect("equal structures have as many leaves");
-            match f(leaf, &other) {
-                new if !is_spoiled_key(self, at, leaf, &new) => new,
-                _ if other.ty() == leaf.ty() => leaf.equal(0).if_else(other, leaf),
-                _ => leaf.clone(),
+            let new = f(leaf, &other);
+            match [leaf, &other].map(|old| is_spoiled(self, at, old, &new)) {
+                [true, true] if other.ty() == leaf.ty() => leaf.equal(0).if_else(other, leaf),
+                [true, _] => leaf.clone(),
+                [false, true] => other,
+                [false, false] => new,
             }
         })
     }

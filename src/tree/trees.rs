@@ -1,8 +1,8 @@
 //! More that every [`Tree`] can do: `use gradstack::trees::TreeExt`.
 
-use super::keys::is_spoiled_key;
-use super::{Tree, check_structure, check_types, frozen, paths, ravel, with_leaves};
-use crate::error::{OrRaise, require};
+use super::discrete::is_spoiled;
+use super::{Tree, check_derivative, check_structure, check_types, frozen, paths, ravel, with_leaves};
+use crate::error::{OrRaise, Result, require};
 use crate::ir::DType;
 use crate::tensor::Tensor;
 
@@ -36,7 +36,8 @@ pub trait TreeExt: Tree {
         with_leaves(self, leaves.map(|(leaf, is_trainable)| if is_trainable { f(&leaf) } else { leaf }))
     }
 
-    /// As [`zip_leaves`](Tree::zip_leaves), for three trees. A key that `f` turns to floats stays this tree's.
+    /// As [`zip_leaves`](Tree::zip_leaves), for three trees. A frozen integer, mask or key that `f` turns to floats
+    /// stays this tree's.
     ///
     /// # Panics
     /// If they differ in structure. The error names the place.
@@ -47,7 +48,7 @@ pub trait TreeExt: Tree {
         let (second, third) = (second.leaves(), third.leaves());
         let leaves = self.leaves().into_iter().enumerate().map(|(at, leaf)| {
             let new = f(&leaf, &second[at], &third[at]);
-            if is_spoiled_key(self, at, &leaf, &new) { leaf } else { new }
+            if is_spoiled(self, at, &leaf, &new) { leaf } else { new }
         });
         with_leaves(self, leaves)
     }
@@ -105,4 +106,12 @@ impl<T: Tree> TreeExt for T {}
 pub(crate) fn trainable(tree: &impl Tree) -> Vec<bool> {
     let is_continuous = |leaf: &Tensor| !matches!(leaf.dtype(), DType::I64 | DType::Bool);
     tree.leaves().iter().zip(frozen(tree)).map(|(leaf, is_frozen)| !is_frozen && is_continuous(leaf)).collect()
+}
+
+/// As `check_derivative`, but a leaf of `gradient` may have any type where that of `parameters` is not trainable.
+pub(crate) fn check_trainable<T: Tree>(parameters: &T, gradient: &T) -> Result<()> {
+    check_structure(parameters, gradient)?;
+    let slopes = gradient.leaves().into_iter().zip(trainable(parameters));
+    let read = slopes.map(|(slope, is_trainable)| if is_trainable { slope } else { Tensor::symbolic_zero() });
+    check_derivative(parameters, &with_leaves(parameters, read))
 }
