@@ -1,5 +1,6 @@
 //! The collectives that users call.
 
+use gradstack::trees::TreeExt;
 use gradstack::{DType, ErrorKind, Tensor, Tree, collective, is_tracing};
 use mpi::topology::Color;
 use mpi::traits::Communicator as _;
@@ -58,10 +59,13 @@ impl Communicator {
         self.apply(Pattern::AllSum, &counted(tree))
     }
 
-    /// The mean over all ranks. [`all_sum`](Self::all_sum) has an example.
+    /// The mean over all ranks. Each keeps its own frozen integers and masks. [`all_sum`](Self::all_sum) has
+    /// an example.
     #[track_caller]
     pub fn all_mean<T: Tree>(self, tree: &T) -> T {
-        self.all_sum(tree).map_leaves(|sum| sum / self.size())
+        // Division leaves frozen integers and masks as they are in the first tree, which must not be the sums.
+        let sums = self.all_sum(tree);
+        tree.zip3_leaves(&sums, &sums, |_, sum, _| sum / self.size())
     }
 
     /// The maximum over all ranks, entry by entry. [`all_sum`](Self::all_sum) has an example.
