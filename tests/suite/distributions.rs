@@ -5,6 +5,7 @@ use gradstack::random::Key;
 use gradstack::{ErrorKind, Graph, prelude::*};
 
 use crate::common::{assert_close, assert_raises};
+use crate::edges::assert_gives;
 
 const DRAWS: usize = 20_000;
 const INFINITY: f64 = f64::INFINITY;
@@ -316,4 +317,94 @@ fn draws_are_differentiated_by_their_parameters() {
         &Gamma::new(&two, &two).log_prob(&tensor![0.5, -1.0]),
         &tensor![2.0_f64.ln() - 1.0, f64::NEG_INFINITY],
     );
+}
+
+#[test]
+fn a_truncated_normal_far_wider_than_its_bounds_is_uniform() {
+    // The density is ½, to 24 digits.
+    let log_density = |scale: &Tensor| TruncatedNormal::new(0.0, scale, 0.0, 2.0).log_prob(&Tensor::scalar(0.5));
+    assert_close(&log_density(&Tensor::scalar(1e12)), &Tensor::scalar(0.5_f64.ln()));
+    assert_gives(log_density, &Tensor::scalar(1e20), &[0.5_f64.ln()], 1e-9);
+    assert_uniform("level", &(draws(29, &TruncatedNormal::new(0.0, tensor![1e12, 1e20, 1e300], 0.0, 2.0)) / 2.0));
+}
+
+#[test]
+fn a_truncated_normal_far_in_the_tail_is_exponential() {
+    // At a bound z deviations out, the density is z + 1 / z and so on, by the series of Mills's ratio.
+    let log_density = |loc: &Tensor| TruncatedNormal::new(loc, 1.0, 0.0, INFINITY).log_prob(&Tensor::scalar(0.0));
+    assert_gives(log_density, &Tensor::scalar(-1e7), &[1e7_f64.ln()], 1e-9);
+    let loc = tensor![-1e7, -1e12, -1e40, -1e200];
+    assert_uniform("exponential", &(draws(30, &TruncatedNormal::new(&loc, 1.0, 0.0, INFINITY)) * loc).exp());
+}
+
+#[test]
+fn the_f32_gradient_of_a_truncated_normal_keeps_its_digits() {
+    // With the mean midway between the bounds, the slope is (x - loc) / scale².
+    let log_density = |loc: &Tensor| TruncatedNormal::new(loc, 4e3, 0.0, 1.0).log_prob(&Tensor::scalar(0.25_f32));
+    assert_gives(|loc| grad(log_density).call(loc), &Tensor::scalar(0.5_f32), &[-0.25 / 16e6], 1e-3);
+}
+
+#[test]
+fn a_truncated_normal_has_its_density_and_slopes_on_each_side_of_its_seams() {
+    // From mpmath: loc, scale, the bounds and x; then the log density and its slopes by loc and scale.
+    let cases = [
+        ([0.3, 1.0, -1.0, 2.0, 0.5], [-0.7865260699018718, 0.10995056108971811, -0.5143356334177044]),
+        ([0.3, 40.0, -1.0, 1.4, 0.5], [-0.8753281222910303, 0.00018748125224991063, -7.030256305447812e-06]),
+        ([0.3, 40.0, -1.0, 1.6, 0.5], [-0.9553479157566214, 0.00012499999999999998, -8.175843768951886e-06]),
+        ([-3.0, 1000000.0, 0.0, 2.0, 0.5], [-0.6931471805579037, -4.999999999986666e-13, -4.083333333322622e-18]),
+        ([50.0, 1.0, 0.0, 0.001, 0.0002], [6.892651263238897, -0.000304166451265559, 0.03041634761983019]),
+        ([50.0, 1.0, 0.0, 0.002, 0.0002], [6.174192129858156, -0.0008166635541622432, 0.0816650286447469]),
+        (
+            [-1000000000.0, 2.0, 1.0, 1.5, 1.0000000009313226],
+            [19.10414083293982, -7.671693553461304e-10, -0.7671693561132997],
+        ),
+        ([1000000000.0, 2.0, 0.0, 1e-10, 3e-11], [23.02082488840942, -5.052082790806685e-12, 0.005052082790806685]),
+        ([3.0, 1.0, -40.0, 0.0, -1.0], [-2.311212311694323, -0.7169013450695635, 5.15070403520869]),
+        ([-1e+40, 1e+20, 0.0, INFINITY, 0.5], [-0.5, -5e-41, -1e-20]),
+    ];
+    let log_density = |p: &Tensor| TruncatedNormal::new(p.at(0), p.at(1), p.at(2), p.at(3)).log_prob(&p.at(4));
+    let with_slopes =
+        |p: &Tensor| Tensor::cat(&[log_density(p).unsqueeze(0), grad(log_density).call(p).narrow(0, 0, 2)], 0);
+    let points = cases.map(|(point, _)| Tensor::from_vec(point.to_vec(), [5]).unwrap());
+    let expected = cases.map(|(_, expected)| expected).concat();
+    assert_gives(|points| vmap(with_slopes).call(points), &Tensor::stack(&points, 0), &expected, 1e-9);
+    assert_gives(with_slopes, &points[3], &expected[9..12], 1e-9);
+}
+
+#[test]
+fn a_draw_between_close_bounds_has_the_quantile_of_its_uniform_number() {
+    let (key, low, high) = (Key::new(31), tensor![-0.03, 0.5, 20.0], tensor![0.03, 0.56, 20.003]);
+    let quantile = |loc: &Tensor| {
+        let x = TruncatedNormal::new(loc, 1.0, &low, &high).sample(&key, [4]);
+        let [x, low, high] = [&x, &low, &high].map(|x| (loc - x).ndtr());
+        (x - &low) / (high - low)
+    };
+    let (found, slopes) = jvp(quantile, &Tensor::scalar(0.0), &Tensor::scalar(1.0));
+    assert_close(&found, &TruncatedNormal::new(0.0, 1e30, 0.0, low.ones_like()).sample(&key, [4]));
+    assert!(slopes.abs().lt(1e-9).all().item::<bool>(), "{slopes}");
+}
+
+#[test]
+fn a_dirichlet_density_keeps_its_digits_at_large_concentrations() {
+    // From the formula, in 80 digits by mpmath.
+    let log_density = |a: &Tensor| Dirichlet::new(a).log_prob(&tensor![0.5, 0.25, 0.25]);
+    assert_gives(log_density, &tensor![2e12, 1e12, 1e12], &[28.912_306_362_038_77], 1e-8);
+
+    let values = tensor![[0.1, 0.2, 0.7], [1e-12, 0.3, 0.699999999999], [0.0, 0.25, 0.75], [0.2, 0.3, 0.5]];
+    let a = tensor![[1e12, 2e12, 7e12], [0.5, 3e11, 7e11], [1.0, 1e12, 3e12], [0.5, 2.0, 3.0]];
+    let expected = [30.229800561440403, 39.73551868246495, 43.44402289915373, 0.9067536349052944];
+    assert_gives(|a| Dirichlet::new(a).log_prob(&values), &a, &expected, 1e-9);
+    let by_value = |x: &Tensor| grad(|x: &Tensor| Dirichlet::new(&a.at(0)).log_prob(x)).call(x);
+    assert_close(&by_value(&values.at(0)), &((a.at(0) - 1.0) / values.at(0)));
+}
+
+#[test]
+fn a_dirichlet_draw_has_a_slope_by_a_vanishing_concentration() {
+    // The share of that class is below exp(-10¹⁸⁰), so nothing moves with it.
+    let spread = |a: &Tensor| Dirichlet::new(a).sample(&Key::new(0), []).square().sum();
+    assert_gives(|a| grad(spread).call(a).at(0), &tensor![1e-200, 2.0, 4.0], &[0.0], 0.0);
+    assert_gives(|a| jacfwd(spread).call(a), &tensor![1e-200, 1e-250, 1e-170], &[0.0; 3], 0.0);
+    let kin =
+        |a: &Tensor| (Gamma::new(a, 1.0).sample(&Key::new(0), []) + Beta::new(a, 2.0).sample(&Key::new(0), [])).sum();
+    assert_gives(|a| grad(kin).call(a).at(0), &tensor![1e-200, 2.0], &[0.0], 0.0);
 }

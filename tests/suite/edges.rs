@@ -3,8 +3,9 @@
 use std::f64::consts::{LN_2, SQRT_2};
 
 use gradstack::modes::{NanCheck, with_mode};
+use gradstack::num_complex::{c32, c64};
 use gradstack::prelude::*;
-use gradstack::{Conv, Pool};
+use gradstack::{Attention, Conv, ErrorKind, Pool, laplacian};
 
 use crate::reported_faults::assert_curvature;
 
@@ -306,4 +307,139 @@ fn no_step_of_a_guarded_formula_alarms_a_nan_check() {
         let total = |x: &Tensor| f(x).sum();
         assert_eq!(with_mode(NanCheck, || grad(total).call(x)), grad(total).call(x));
     }
+}
+
+/// Eager and compiled, every entry is within a relative `tolerance`.
+#[track_caller]
+pub fn assert_gives(f: impl Fn(&Tensor) -> Tensor, x: &Tensor, expected: &[f64], tolerance: f64) {
+    let close = |(a, e): (&f64, &f64)| a == e || (e.is_finite() && (a - e).abs() <= tolerance * e.abs());
+    for actual in [f(x), jit(&f).call(x)] {
+        let actual = actual.to_dtype(DType::F64).to_vec::<f64>();
+        let is_right = actual.len() == expected.len() && actual.iter().zip(expected).all(close);
+        assert!(is_right, "{actual:?} is not {expected:?}");
+    }
+}
+
+#[test]
+fn the_slope_of_a_complex_tanh_vanishes_far_from_the_imaginary_axis() {
+    // 1 / cosh² z is about 4 exp(-2 |Re z|), which underflows.
+    let slope = |z: &Tensor| jvp(Tensor::tanh, z, &z.ones_like()).1.abs();
+    assert_gives(slope, &tensor![c32(60.0, 0.5), c32(-60.0, 0.5)], &[0.0; 2], 0.0);
+    assert_gives(|z| grad(|z: &Tensor| z.tanh().real()).call(z).abs(), &Tensor::scalar(c64(400.0, 0.5)), &[0.0], 0.0);
+    assert_gives(slope, &tensor![c64(200.0, 0.5), c64(-200.0, 0.5)], &[4.0 * (-400_f64).exp(); 2], 1e-12);
+
+    let kin = |z: &Tensor| jvp(|z: &Tensor| z.tan() + z.atan() + z.atanh() + z.sigmoid(), z, &z.ones_like()).1.abs();
+    assert_gives(kin, &tensor![c64(1e200, 1e200), c64(-1e200, -1e200)], &[0.0; 2], 0.0);
+}
+
+#[test]
+fn the_curvature_of_a_squared_magnitude_at_zero_is_right_or_loud() {
+    let smooth: [fn(&Tensor) -> Tensor; 3] =
+        [|x| x.abs().square().sum(), |x| (x.abs() * x.abs()).sum(), |x| -2.0 * x.abs().cos().sum()];
+    for f in smooth {
+        let zero = Tensor::scalar(0.0);
+        let curvatures = [grad(grad(f)).call(&zero), jit(hessian(f)).call(&zero), laplacian(f).call(&zero)];
+        assert!(curvatures.iter().all(|found| found.item::<f64>().is_nan()), "{curvatures:?}");
+        assert_gives(|x| grad(f).call(x), &zero, &[0.0], 0.0);
+    }
+    // The NaN stays in its own entry, and out of the norms that are smooth there.
+    let x = tensor![0.0, 2.0];
+    assert_gives(|x| hessian(smooth[0]).call(x).flatten(0, 1).narrow(0, 1, 3), &x, &[0.0, 0.0, 2.0], 0.0);
+    for p in [3.0, 4.0] {
+        assert_gives(|x| hessian(|x: &Tensor| x.norm_p(p)).call(x).at(0), &x, &[0.0; 2], 0.0);
+    }
+}
+
+#[test]
+fn interpolation_at_a_knot_gives_its_value_whatever_the_next_knot_holds() {
+    // The line passes through its knots. This is a table of logarithms with one zero among them.
+    let (knots, values) = (tensor![0.0, 1.0, 2.0, 3.0], tensor![5.0, 7.0, -INF, 4.0]);
+    let line = |x: &Tensor| x.interp(&knots, &values);
+    assert_gives(line, &tensor![1.0, 1.5, 3.0], &[7.0, -INF, 4.0], 0.0);
+    assert_gives(|x| grad(|x: &Tensor| line(x).sum()).call(x), &tensor![0.5, 1.0, 3.0], &[2.0, -INF, INF], 0.0);
+
+    let at_knot = |values: &Tensor| Tensor::scalar(1.0).interp(&knots, values);
+    assert_gives(at_knot, &tensor![5.0, 7.0, NAN, 4.0], &[7.0], 0.0);
+    assert_gives(|values| grad(at_knot).call(values), &values, &[0.0, 1.0, 0.0, 0.0], 0.0);
+}
+
+#[test]
+fn interpolation_between_equal_values_gives_that_value() {
+    // The line is level.
+    for value in [0.9, f64::MAX, INF] {
+        let line = |x: &Tensor| x.interp(&tensor![0.0, 1.0], &tensor![value, value]);
+        assert_gives(line, &Tensor::linspace(0.0, 1.0, 11), &[value; 11], 0.0);
+    }
+}
+
+#[test]
+fn interpolation_takes_a_table_that_descends_and_none_without_order() {
+    let (x, values) = (tensor![0.0, 1.5, 2.75, 4.0], tensor![30.0, 20.0, 10.0]);
+    assert_gives(|knots| x.interp(knots, &values), &tensor![3.0, 2.0, 1.0], &[10.0, 15.0, 27.5, 30.0], 0.0);
+    let is_nan = |knots: &Tensor| vmap(|knots: &Tensor| x.interp(knots, &values).isnan().all()).call(knots);
+    assert_gives(is_nan, &tensor![[1.0, 3.0, 2.0], [1.0, NAN, 3.0], [1.0, 2.0, 3.0]], &[1.0, 1.0, 0.0], 0.0);
+}
+
+#[test]
+fn the_value_of_a_hidden_key_stays_out_of_attention() {
+    // The two keys that are seen have equal scores, so the result is the mean of their values.
+    let (query, keys, seen) = (tensor![[1.0]], tensor![[0.0], [0.0], [1.0]], tensor![true, true, false]);
+    let attend = |query: &Tensor, values: &Tensor| {
+        query.scaled_dot_product_attention(&keys, values, Attention::default().mask(&seen))
+    };
+    let values = tensor![[2.0], [4.0], [NAN]];
+    assert_gives(|values| attend(&query, values), &values, &[3.0], 1e-12);
+    let slopes = grad(|query: &Tensor, values: &Tensor| attend(query, values).sum()).wrt(All);
+    assert_gives(|values| slopes.call(&query, values).ravel(), &values, &[0.0, 0.5, 0.5, 0.0], 1e-12);
+    assert_gives(|values| jvp(|query: &Tensor| attend(query, values), &query, &query).1, &values, &[0.0], 0.0);
+
+    // A later query sees what an earlier one does not. The values are shared by a batch.
+    let level = Tensor::zeros([2, 3, 1], DType::F64);
+    let causal = |values: &Tensor| level.scaled_dot_product_attention(&level, values, Attention::default().causal());
+    assert_gives(causal, &tensor![[2.0], [4.0], [INF]], &[2.0, 3.0, INF, 2.0, 3.0, INF], 1e-12);
+}
+
+#[test]
+fn the_spread_of_no_elements_is_nan_along_a_dynamic_size_too() {
+    let reductions: [fn(&Tensor) -> Tensor; 11] = [
+        |x| x.var(0),
+        |x| x.std(1),
+        |x| x.mean(),
+        |x| x.cov(0),
+        |x| x.norm(),
+        |x| x.norm_p(3.0),
+        |x| x.norm_p(-1.0),
+        |x| x.logsumexp(),
+        |x| x.softmax(0),
+        |x| x.log_softmax(0),
+        |x| x.unsqueeze(0).expand((2, x.size(0))).var_dim(1, 1),
+    ];
+    for f in reductions {
+        let graph = trace(f).dynamic(0, 0, "n").call(&tensor![1.0, 2.0]);
+        for x in [Tensor::zeros([0], DType::F64), tensor![-1.0, -2.0, -4.0]] {
+            let found = graph.run(std::slice::from_ref(&x)).unwrap().remove(0);
+            assert_eq!(format!("{found:.9}"), format!("{:.9}", f(&x)));
+        }
+    }
+    assert!(Tensor::zeros([0], DType::F64).var(0).item::<f64>().is_nan());
+}
+
+#[test]
+fn work_on_an_absurdly_long_broadcast_is_refused_at_once() {
+    let works: [fn(&Tensor) -> Tensor; 8] = [
+        |x| x.logcumsumexp(0),
+        |x| x.cummax(0).0,
+        |x| gradstack::associative_scan(x, |a, b| a + b),
+        |x| x.sum(),
+        |x| x.dot(x),
+        |x| x.softmax(0),
+        |x| x.gammainc(1.0),
+        |x| grad(Tensor::norm).call(x),
+    ];
+    let of_huge = |f: fn(&Tensor) -> Tensor| move |x: &Tensor| f(&x.expand([1_usize << 50]));
+    let kind = |result: gradstack::Result<Tensor>| result.err().map(|error| error.kind());
+    for f in works {
+        assert_eq!(kind(catch(|| of_huge(f)(&tensor![0.5]))), Some(ErrorKind::Shape));
+    }
+    assert_eq!(kind(catch(|| jit(of_huge(works[0])).call(&tensor![0.5]))), Some(ErrorKind::Shape));
 }

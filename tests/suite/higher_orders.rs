@@ -2,8 +2,9 @@
 
 use approx::relative_eq;
 use gradstack::implicit::{self, Gmres};
+use gradstack::num_complex::c64;
 use gradstack::random::Key;
-use gradstack::{Conv, ErrorKind, Graph, Triangular, callback, laplacian, prelude::*, taylor};
+use gradstack::{Backend, Conv, ErrorKind, Graph, Triangular, callback, laplacian, prelude::*, taylor};
 use quickcheck::TestResult;
 
 use crate::common::{Log, assert_close, assert_raises};
@@ -372,4 +373,121 @@ fn the_laplacian_of_a_random_program_is_nested_jvp() {
         let (f, x) = (|x: &Tensor| program.run(&x.at(0), &x.at(1)), Tensor::stack(&inputs().leaves(), 0));
         agrees(&|x| laplacian(f).call(x), &x, &summed_curvatures(&f, &x))
     });
+}
+
+/// Eager code and each back end give the expected value.
+#[track_caller]
+fn assert_everywhere(f: impl Fn(&Tensor) -> Tensor, x: &Tensor, expected: &Tensor) {
+    assert_close(&f(x), expected);
+    for &backend in Backend::available() {
+        assert_close(&jit(&f).backend(backend).call(x), expected);
+    }
+}
+
+#[test]
+fn a_laplacian_gets_through_operations_that_the_first_input_does_not_reach() {
+    // The first bin of each row's spectrum is the sum of its four squares.
+    let sums = |x: &Tensor| x.square().rfft(1).real().select(1, 0);
+    assert_everywhere(|x| laplacian(sums).call(x), &Tensor::ones([3, 4], DType::F64), &tensor![8.0, 8.0, 8.0]);
+}
+
+#[test]
+fn a_laplacian_gets_through_a_factorisation_and_an_implicit_root() {
+    // Both are exp(y / 2) of the second input y.
+    let factor = |x: &Tensor| x.at(1).exp().reshape([1, 1]).cholesky().sum();
+    let root = |x: &Tensor| implicit::root(&x.at(1).exp(), |r: &Tensor, a: &Tensor| r.square() - a, Tensor::sqrt);
+    let (x, expected) = (tensor![0.3, 0.0], Tensor::scalar(0.25));
+    assert_close(&laplacian(factor).call(&x), &expected);
+    assert_close(&laplacian(root).call(&x), &expected);
+}
+
+#[test]
+fn a_curve_that_starts_at_rest_has_a_second_derivative() {
+    let series = [Tensor::symbolic_zero(), tensor![1.0, 3.0]];
+    let (_, derivatives) = taylor(|x: &Tensor| x.rfft(0).real(), &tensor![0.3, 0.7], &series);
+    assert_close(&derivatives[1], &tensor![4.0, -2.0]);
+}
+
+#[test]
+fn an_absent_derivative_says_nothing_of_the_next_for_any_primitive() {
+    let mut functions = functions();
+    functions.push(("spectra", |x| x.rfft(1).square().irfft(3, 1)));
+    functions.push(("root", |x| implicit::root(x, |r: &Tensor, a: &Tensor| r.square() - a, Tensor::sqrt)));
+    functions.push(("loop", |x| for_loop(2, x, |_, x| (x.matmul(&x.t()) + Tensor::eye(3, DType::F64)).cholesky())));
+    let (v, none, zeros) = (0.3 * normal(1, &[3, 3]), Tensor::symbolic_zero(), Tensor::zeros([3, 3], DType::F64));
+    for (name, f) in functions {
+        for is_given in [[false, true, false, false], [true, false, false, true], [false, false, true, true]] {
+            let series = |zero: &Tensor| is_given.map(|is_given| if is_given { v.clone() } else { zero.clone() });
+            assert_near(name, &by_taylor(&f, &matrix(), &series(&none)), &by_taylor(&f, &matrix(), &series(&zeros)));
+        }
+        let of_second = |x: &Tensor| f(&(matrix() + x.at(1).square() * &v));
+        let x = tensor![0.0, 0.2];
+        assert_near(name, &laplacian(of_second).call(&x), &summed_curvatures(&of_second, &x));
+    }
+}
+
+#[test]
+fn a_complex_power_has_taylor_derivatives_past_the_third() {
+    // Those of zᶻ at 1.
+    let line = [1.0, 0.0, 0.0, 0.0].map(|x| Tensor::scalar(c64(x, 0.0)));
+    let (_, derivatives) = taylor(|z: &Tensor| z.pow(z), &line[0], &line);
+    assert_close(&Tensor::stack(&derivatives, 0).real(), &tensor![1.0, 2.0, 3.0, 8.0]);
+}
+
+#[test]
+fn taylor_mode_of_complex_numbers_is_nested_jvp() {
+    let functions: [Named; 9] = [
+        ("pow", |z| z.pow(z.t()) + z.pow(1.5) + z.pow(c64(0.5, 1.0)) + Tensor::scalar(c64(2.0, 1.0)).pow(z)),
+        ("tanh", |z| z.tanh() + z.tan() + z.sigmoid()),
+        ("inverses", |z| z.atan() + z.atanh() + z.asin() + z.acosh() + z.log()),
+        ("abs", |z| z.abs() * z.sqrt()),
+        ("products", |z| z.cumprod(0) * z.prod()),
+        ("det", Tensor::det),
+        ("cofactor", |z| grad(|z: &Tensor| z.det().real()).call(z)),
+        ("inv", Tensor::inv),
+        ("matrix_exp", Tensor::matrix_exp),
+    ];
+    let complex = |seed| Tensor::complex(&normal(seed, &[3, 3]), &normal(seed + 10, &[3, 3]));
+    let (z, series) = (0.7 * complex(0), [1, 2, 3, 4].map(|seed| 0.3 * complex(seed)));
+    for (name, f) in functions {
+        let f = |z: &Tensor| Tensor::stack(&[f(z).real(), f(z).imag()], 0);
+        assert_near(name, &by_taylor(&f, &z, &series), &by_nested_jvp(&f, &z, &series));
+    }
+}
+
+#[test]
+fn an_order_past_the_limit_is_refused() {
+    let (one, series) = (Tensor::scalar(1.0), vec![Tensor::scalar(1.0); 1001]);
+    assert_raises(ErrorKind::Value, &["1001", "limit of 1000"], || taylor(Tensor::exp, &one, &series));
+    assert_eq!(taylor(|x: &Tensor| x * 2.0, &one, &series[..1000]).1[999], Tensor::scalar(2.0));
+}
+
+#[test]
+fn a_laplacian_that_does_not_fit_in_memory_is_an_error() {
+    let huge = [1_usize << 50];
+    let of_many = || laplacian(|x: &Tensor| x.sin().sum()).call(&Tensor::scalar(0.5).expand(huge));
+    assert_raises(ErrorKind::Shape, &["cannot allocate"], of_many);
+    let of_sum = || laplacian(|x: &Tensor| x.unsqueeze(1).expand([8, huge[0]]).sin().sum()).call(&normal(1, &[8]));
+    assert_raises(ErrorKind::Shape, &["limit"], of_sum);
+}
+
+#[test]
+fn the_hessian_of_a_vector_has_a_matrix_for_each_entry() {
+    let cubes = |x: &Tensor| x.pow(3);
+    let wanted = tensor![[[6.0, 0.0], [0.0, 0.0]], [[0.0, 0.0], [0.0, 12.0]]];
+    assert_close(&hessian(cubes).call(&tensor![1.0, 2.0]), &wanted);
+    assert_close(&jit(hessian(cubes).chunk_size(1)).call(&tensor![1.0, 2.0]), &wanted);
+
+    let f = |a: &Tensor, b: &Tensor| (a.outer(b).sin(), Aux(a + 1.0), a.sum() * b.prod());
+    let (a, b) = (normal(1, &[2]), normal(2, &[3]));
+    let (found, expected) = (
+        hessian(f).wrt(All).call(&a, &b),
+        jacfwd(jacrev(|a: &Tensor, b: &Tensor| (f(a, b).0, f(a, b).2)).wrt(All)).wrt(All).call(&a, &b),
+    );
+    assert_eq!(found.1, &a + 1.0);
+    (found.0, found.2)
+        .leaves()
+        .iter()
+        .zip(expected.leaves())
+        .for_each(|(found, expected)| assert_close(found, &expected));
 }

@@ -6,6 +6,7 @@ use gradstack::trees::TreeExt;
 use gradstack::{ErrorKind, Result, check, prelude::*};
 
 use crate::common::{assert_close, assert_raises};
+use crate::edges::assert_gives;
 
 #[derive(Clone, Tree)]
 struct Model {
@@ -84,6 +85,82 @@ fn tree_arithmetic_leaves_what_is_not_trainable() {
     // A leaf of zeros is no kink of the whole norm.
     let norm = |zero: &Tensor| (zero.clone(), Tensor::scalar(2.0)).norm();
     assert_eq!(grad(grad(norm)).call(&Tensor::scalar(0.0)), Tensor::scalar(0.5));
+}
+
+#[derive(Clone, Tree)]
+struct Normalised {
+    weight: Tensor,
+    #[tree(frozen)]
+    running_mean: Tensor,
+    #[tree(frozen)]
+    batches_seen: Tensor,
+    #[tree(frozen)]
+    is_active: Tensor,
+    key: Key,
+}
+
+impl Normalised {
+    fn new() -> Self {
+        let (batches_seen, is_active) = (Tensor::scalar(7), tensor![true, false]);
+        Self { weight: tensor![1.0], running_mean: tensor![0.5], batches_seen, is_active, key: Key::new(u64::MAX - 5) }
+    }
+
+    fn loss(&self, x: &Tensor) -> Tensor {
+        ((x - &self.running_mean) * &self.weight).sum()
+    }
+
+    fn buffers(&self) -> Vec<Tensor> {
+        self.leaves().split_off(1)
+    }
+}
+
+#[test]
+fn per_sample_gradients_of_a_model_with_buffers_can_be_averaged() {
+    let (layer, sgd, adam) = (Normalised::new(), Sgd::new(0.5), Adam::new(0.5));
+    let each = vmap(grad(Normalised::loss)).in_dims((None, 0)).call(&layer, &tensor![[1.5], [3.5]]);
+    for mean in [each.map_leaves(|g| g.mean_dim(0)), each.map_leaves(|g| g.sum_dim(0) / 2.0)] {
+        let (next, _) = sgd.step(&layer, &mean, &sgd.init(&layer));
+        assert_eq!((&next.weight, next.buffers()), (&tensor![0.0], layer.buffers()));
+        assert_eq!(adam.step(&layer, &mean, &adam.init(&layer)).0.buffers(), layer.buffers());
+        assert_eq!(layer.zip_leaves(&mean, |value, slope| value - 0.5 * slope).leaves(), next.leaves());
+        assert_eq!(mean.zip_leaves(&layer, |slope, value| value - 0.5 * slope).leaves(), next.leaves());
+    }
+    assert_eq!((tensor![1, 2].mean(), tensor![true, false].mean()), (Tensor::scalar(1.5), Tensor::scalar(0.5)));
+}
+
+#[test]
+fn a_descent_step_keeps_a_frozen_counter() {
+    let (layer, x) = (Normalised::new(), tensor![1.0]);
+    let slopes = |layer: &Normalised| grad(Normalised::loss).call(layer, &x);
+    let step = |layer: &Normalised| layer.zip_leaves(&slopes(layer), |value, slope| value - 0.2 * slope);
+    assert_eq!(step(&layer).batches_seen, Tensor::scalar(7));
+    assert_eq!(for_loop(3, &layer, |_, layer| step(layer)).buffers(), layer.buffers());
+    assert_eq!(slopes(&layer).zip_leaves(&layer, |slope, value| value - 0.2 * slope).buffers(), layer.buffers());
+    assert_eq!(layer.map_leaves(|value| value * 1.0).buffers(), layer.buffers());
+    // Integer arithmetic is meant.
+    assert_eq!(layer.map_leaves(|value| value + 1).batches_seen, Tensor::scalar(8));
+}
+
+/// Else one example has any weight that it likes after `nan_to_num`, and a privacy bound is void.
+#[test]
+fn clipping_lets_nothing_large_through_beside_a_nan() {
+    for bad in [f64::NAN, f64::INFINITY] {
+        let (clipped, gradient) =
+            (|gradient: &(Tensor, Tensor)| clip_by_global_norm(gradient, 1.0), (tensor![bad], tensor![1e6]));
+        for (_, other) in [clipped(&gradient), jit(clipped).call(&gradient)] {
+            let other = other.item::<f64>();
+            assert!(other.is_nan() || other <= 1.0, "{other}");
+        }
+    }
+}
+
+#[test]
+fn adam_steps_where_the_square_of_the_gradient_overflows_and_its_state_does_not() {
+    // The first step is the rate, for any gradient far above epsilon. The state holds 10³⁷, which fits an f32.
+    let (adam, x) = (Adam::new(0.1), Tensor::scalar(1.0_f32));
+    let step = |slope: &Tensor| adam.step(&x, slope, &adam.init(&x)).0;
+    assert_gives(step, &Tensor::scalar(1e20_f32), &[0.9], 1e-5);
+    assert_gives(|slope| step(slope).isnan(), &Tensor::scalar(1e30_f32), &[1.0], 0.0);
 }
 
 mod without_the_extension {
