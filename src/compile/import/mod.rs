@@ -17,16 +17,21 @@ mod views;
 
 pub use builder::{Trust, lengths};
 
-use super::program::Program;
+use super::program::{Node, Program};
 use super::target::Target;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::ir::Type;
 use builder::Builder;
 
+/// What is fused takes no memory, so nothing else would stop a kernel from running for days.
+const MOST_ELEMENTS: u64 = 1 << 44;
+
 pub fn import(graph: &Graph, target: &Target, trust: Trust) -> Result<Program> {
     let mut program = build(graph, Builder::new(*target, trust))?;
     program.prune();
+    let is_too_large = |node: &Node| node.elements_visited() as u64 > MOST_ELEMENTS;
+    ensure!(!program.any_node(&is_too_large), Shape, "an operation would visit more than {MOST_ELEMENTS} elements");
     Ok(program)
 }
 

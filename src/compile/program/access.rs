@@ -79,7 +79,7 @@ impl Access {
     }
 
     pub fn count(&self) -> usize {
-        self.axes.iter().map(|axis| axis.size).product()
+        self.axes.iter().fold(1, |count, axis| count.saturating_mul(axis.size))
     }
 
     /// The number of elements, counting each broadcast axis as 1.

@@ -178,6 +178,11 @@ impl Node {
         self.shape.iter().product()
     }
 
+    /// Its own elements, or the terms that it folds.
+    pub fn elements_visited(&self) -> usize {
+        if matches!(self.kind, Kind::Reduce { .. }) { self.args[0].count() } else { self.count() }
+    }
+
     pub fn bytes(&self) -> usize {
         self.count().saturating_mul(self.dtype.size_in_bytes())
     }
