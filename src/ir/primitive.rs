@@ -289,6 +289,11 @@ named! {
 }
 
 impl Primitive {
+    /// What to blame when its kernel fails. `Converged` fails only where a solver has not.
+    pub fn name_in_errors(&self) -> &'static str {
+        if matches!(self, Self::Linalg(Linalg::Converged)) { "iterative solve" } else { self.name() }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Full(..) => "full",

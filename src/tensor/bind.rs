@@ -191,7 +191,8 @@ fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
         return Ok(generator::reserve(draws.get().unwrap_or_default()));
     }
     let mut arrays: SmallVec<[Cow<Array>; 3]> = listed(args.iter_mut().filter_map(Tensor::lend_array));
-    let results = cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name()))?;
+    let results =
+        cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name_in_errors()))?;
     Ok(listed(results.into_iter().map(Tensor::from_array)))
 }
 

@@ -39,7 +39,8 @@ impl Outcall {
             Work::Primitive(primitive, types) => {
                 let mut operands: SmallVec<[_; 3]> = operands.iter().map(Cow::Borrowed).collect();
                 let Site { operation, location, .. } = Site::here();
-                let blame = |error: Error| error.in_operation(operation.unwrap_or(primitive.name())).at(location);
+                let blame =
+                    |error: Error| error.in_operation(operation.unwrap_or(primitive.name_in_errors())).at(location);
                 cpu::run(primitive, &mut operands, types).map_err(blame)?.into_vec()
             }
             Work::Effect(op) => {

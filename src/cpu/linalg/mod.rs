@@ -100,8 +100,8 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
                 residual <= tolerance,
                 Linalg,
                 "the solver did not converge: after {steps} steps the relative residual is {residual:e}, not \
-                 {tolerance:e}; the equation may be singular here, or need a preconditioner, or a larger `restart`, \
-                 `max_steps` or `tolerance`"
+                 {tolerance:e}; the operator may be singular here or not linear, or need a preconditioner, or a \
+                 larger `restart`, `max_steps` or `tolerance`"
             );
             one.fill(1.0);
         }
