@@ -31,10 +31,9 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
     let (graph, data) = graph.with_data_as_inputs();
     let graph = Arc::new(graph);
     let compile = || Arc::new(Executable::new(graph.clone(), None).or_raise());
-    // A callback is a new closure in each trace, so its loop would never be found again.
-    let has_callback = graph.effects().contains(Effects::ORDERED);
-    let executable =
-        if has_callback { compile() } else { COMPILED.get_or_insert_with(Structure(graph.clone()), compile) };
+    // A callback or a sparse solve equals no other, so its loop would never be found again, and keep what it holds.
+    let is_unique = !same_graph(&graph, &graph);
+    let executable = if is_unique { compile() } else { COMPILED.get_or_insert_with(Structure(graph.clone()), compile) };
     Some(executable.run(&[&data, args].concat()).or_raise())
 }
 
