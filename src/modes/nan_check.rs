@@ -59,5 +59,6 @@ fn report(name: &str, site: Site, born: &Tensor) -> Result<()> {
         nested => format!(" in example {nested:?}"),
     };
     let pass = if site.backward { ", in the backward pass" } else { "" };
-    Err(error!(Value, "`{name}` made a NaN{example}{pass}").at(site.location))
+    let whole = site.operation.filter(|&whole| whole != name).map(|whole| format!(", as a step of {whole}"));
+    Err(error!(Value, "`{name}` made a NaN{example}{pass}{}", whole.unwrap_or_default()).at(site.location))
 }
