@@ -4,8 +4,9 @@ use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use super::matrix::{Matrix, summed_into};
+use super::memory::ensure_room;
 use super::pattern::{Pattern, index_tensor};
-use crate::error::require;
+use crate::error::{OrRaise, require};
 use crate::ops::{Operand, operation};
 use crate::tensor::Tensor;
 
@@ -47,6 +48,9 @@ impl Matrix {
         operation("matmul_sparse", &[self.values(), other.values()], || {
             let (left, right) = (self.pattern(), other.pattern());
             require!(left.shape[1] == right.shape[0], Shape, "cannot multiply {:?} by {:?}", left.shape, right.shape);
+            // Each term has a place, which is copied once, and two entries.
+            let terms: usize = left.columns.iter().map(|&inner| right.row(inner).len()).sum();
+            ensure_room(terms.saturating_mul(6)).or_raise();
             let (mut places, mut of_left, mut of_right) = (vec![], vec![], vec![]);
             for (entry, (row, inner)) in left.places().enumerate() {
                 places.extend(right.row(inner).iter().map(|&column| (row, column)));

@@ -60,32 +60,47 @@ impl Derivative<'_> {
 
     /// J · direction, by forward mode.
     pub fn push(self, leaves: &[Tensor], direction: &Tensor, dtype: DType) -> Tensor {
+        self.results_and_push(leaves, direction, dtype).1
+    }
+
+    pub fn results_and_push(self, leaves: &[Tensor], direction: &Tensor, dtype: DType) -> (Vec<Tensor>, Tensor) {
         let mut tangents = vec![None; leaves.len()];
         for (variable, tangent) in self.variables.iter().zip(unravelled(direction, &self.variable_types(leaves))) {
             tangents[variable.position] = tangent.filter(|_| variable.is_tracked);
         }
         let (results, tangents) = interpreters::jvp(leaves.into(), tangents, &mut |leaves| (self.f)(leaves));
-        ravelled(
-            tangents.into_iter().map(|tangent| tangent.map(Tensor::into_value)).collect(),
-            &types_of(&results),
-            dtype,
-        )
+        let tangents = tangents.into_iter().map(|tangent| tangent.map(Tensor::into_value)).collect();
+        let product = ravelled(tangents, &types_of(&results), dtype);
+        (results, product)
     }
 
     /// The map from a direction to Jᵀ · direction, by reverse mode.
     pub fn pull(self, leaves: &[Tensor], dtype: DType) -> impl Fn(&Tensor) -> Tensor {
+        self.pull_beside(0, leaves, dtype).0
+    }
+
+    /// As `pull`, where the last `extra` results are no rows of J, and are given back.
+    pub fn pull_beside(
+        self,
+        extra: usize,
+        leaves: &[Tensor],
+        dtype: DType,
+    ) -> (impl Fn(&Tensor) -> Tensor, Vec<Tensor>) {
         let mut tracked = vec![false; leaves.len()];
         self.variables.iter().for_each(|variable| tracked[variable.position] = variable.is_tracked);
-        let (results, tape) = interpreters::vjp(leaves.into(), &tracked, &mut |leaves| (self.f)(leaves));
+        let (mut results, tape) = interpreters::vjp(leaves.into(), &tracked, &mut |leaves| (self.f)(leaves));
+        let beside = results.split_off(results.len() - extra);
         let (inputs, outputs) = (self.variable_types(leaves), types_of(&results));
-        move |direction| {
-            let mut gradients = backward_pass(|| tape.gradients(unravelled(direction, &outputs)));
+        let pull = move |direction: &Tensor| {
+            let cotangents = [unravelled(direction, &outputs), vec![None; extra]].concat();
+            let mut gradients = backward_pass(|| tape.gradients(cotangents));
             ravelled(
                 self.variables.iter().map(|variable| gradients[variable.position].take()).collect(),
                 &inputs,
                 dtype,
             )
-        }
+        };
+        (pull, beside)
     }
 
     /// The gradient of a scalar function by each variable.

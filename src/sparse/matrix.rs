@@ -61,7 +61,8 @@ impl Matrix {
     /// ```
     ///
     /// # Panics
-    /// Unless the three are vectors of one length, and each place is inside `shape`.
+    /// Unless the three are vectors of one length, and each place is inside `shape`; if there is no room for an
+    /// index for each row.
     #[track_caller]
     pub fn from_triplets(shape: [usize; 2], rows: &[usize], columns: &[usize], values: &Tensor) -> Self {
         operation("from_triplets", &[values], || {
@@ -73,6 +74,7 @@ impl Matrix {
                 counts[0],
                 counts[1]
             );
+            require!(shape.iter().all(|&size| i64::try_from(size).is_ok()), Shape, "the shape {shape:?} is too large");
             let places: Vec<_> = rows.iter().copied().zip(columns.iter().copied()).collect();
             for (at, &(row, column)) in places.iter().enumerate() {
                 let is_inside = row < shape[0] && column < shape[1];
@@ -174,9 +176,10 @@ impl Matrix {
     pub fn to_dense(&self) -> Tensor {
         operation("to_dense", &[&self.values], || {
             let [height, width] = self.shape();
+            let fits = height.checked_mul(width).is_some_and(|count| isize::try_from(count).is_ok());
+            require!(fits, Shape, "a dense matrix of {height} × {width} has too many elements");
             let places = index_tensor(self.pattern.places().map(|(row, column)| row * width + column));
-            summed_into(height.saturating_mul(width), &places, self.batch())
-                .reshape(with_last(&self.values, &self.shape()))
+            summed_into(height * width, &places, self.batch()).reshape(with_last(&self.values, &self.shape()))
         })
     }
 

@@ -19,6 +19,8 @@ mod derivative;
 mod detect;
 mod factors;
 mod matrix;
+mod memory;
+mod outline;
 mod pattern;
 mod plan;
 mod solve;

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::factors::Factorizer;
+use super::memory::{filled, reserve, with_capacity};
 use crate::cpu::Array;
+use crate::error::OrRaise;
 use crate::tensor::Tensor;
 
 /// Compressed rows, with what has been worked out from them. Entries are numbered in row-major order.
@@ -36,7 +38,8 @@ pub(super) fn index_tensor(indices: impl IntoIterator<Item = usize>) -> Tensor {
 impl Pattern {
     /// `fill` appends the columns of a row, in strictly ascending order.
     pub fn by_rows(shape: [usize; 2], fill: &mut dyn FnMut(usize, &mut Vec<usize>)) -> Self {
-        let (mut starts, mut columns) = (vec![0], vec![]);
+        let (mut starts, mut columns) = (with_capacity(shape[0].saturating_add(1)).or_raise(), vec![]);
+        starts.push(0);
         for row in 0..shape[0] {
             fill(row, &mut columns);
             starts.push(columns.len());
@@ -93,7 +96,7 @@ impl Pattern {
     pub fn transposed(&self) -> &Transposed {
         self.transposed.get_or_init(|| {
             let [height, width] = self.shape;
-            let mut starts = vec![0; width + 1];
+            let mut starts = filled(0, width.saturating_add(1)).or_raise();
             self.columns.iter().for_each(|&column| starts[column + 1] += 1);
             (0..width).for_each(|column| starts[column + 1] += starts[column]);
             let (mut next, mut columns, mut sources) = (starts.clone(), vec![0; self.nnz()], vec![0; self.nnz()]);
@@ -125,6 +128,7 @@ impl Pattern {
             both.extend(self.row(row).iter().chain(other.row(row)));
             both.sort_unstable();
             both.dedup();
+            reserve(columns, both.len()).or_raise();
             columns.append(&mut both);
         })
     }

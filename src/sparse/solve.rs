@@ -40,6 +40,13 @@ impl Matrix {
         self.solve_by(Factorizer::factors, rhs)
     }
 
+    /// As `solve`, but a singular matrix gives NaN.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn solve_or_nan(&self, rhs: &Tensor) -> Tensor {
+        self.solve_by(Factorizer::factors_or_nan, rhs)
+    }
+
     #[track_caller]
     fn solve_by(&self, factor: Factor, rhs: &Tensor) -> Tensor {
         operation("sparse solve", &[self.values(), rhs], || {
@@ -90,7 +97,7 @@ impl Solve {
         for (at, x) in columns.chunks_mut((order * width).max(1)).enumerate() {
             let a = Rows { starts, columns: places, values: &values[at * places.len()..][..places.len()] };
             let factors = (self.factor)(factorizer, a).map_err(|error| located(error, at, batch))?;
-            factors(MatMut::from_column_major_slice_mut(x, order, width), self.is_transposed);
+            factors(MatMut::from_column_major_slice_mut(x, order, width), self.is_transposed)?;
         }
         Ok(Tensor::from_array(Array::from_vec(columns, &[batch, &[width, order]].concat())).t().to_dtype(dtype))
     }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::derivative::{Derivative, Variable, is_real};
 use super::matrix::Matrix;
-use super::plan::{Order, Plan};
+use super::outline::Outline;
+use super::plan::{Order, Plan, Traced};
 use crate::error::{Caller, require};
 use crate::graph::{Recent, chosen};
 use crate::interpreters::signature;
-use crate::tensor::{HookDependencies, Tensor, types_of};
+use crate::tensor::{Tensor, types_of};
 use crate::transforms::{Func, Wrt, transform};
 use crate::tree::{self, Tree};
 
@@ -29,7 +30,7 @@ impl<Args: Tree> PartialEq for Signature<Args> {
     }
 }
 
-type Plans<Args> = Arc<Recent<Signature<Args>, Arc<(Plan, HookDependencies)>, CAPACITY>>;
+type Plans<Args> = Arc<Recent<Signature<Args>, Arc<(Outline, Plan)>, CAPACITY>>;
 
 #[track_caller]
 fn variables<Args: Tree, W: Wrt<Args>>(name: &str, args: &Args) -> Vec<Variable> {
@@ -66,12 +67,14 @@ fn with_plan<Args: Tree, W: Wrt<Args>, Y: Tree, T>(
     let (leaves, variables) = (args.leaves(), variables::<Args, W>(order.name(), args));
     let key = Signature { args: signature(args), variables: variables.clone() };
     let derivative = Derivative { f: &flat, variables: &variables };
-    let found = plans.get(&key).filter(|found| found.1.are_current()).unwrap_or_else(|| {
-        let made = Arc::new(HookDependencies::of(|| Plan::new(order, derivative, &leaves)));
+    let traced = Traced::new(order, derivative, &leaves);
+    let outline = traced.outline();
+    let found = plans.get(&key).filter(|found| found.0 == outline).unwrap_or_else(|| {
+        let made = Arc::new((outline, Plan::new(traced)));
         plans.insert(key, made.clone());
         made
     });
-    then(&found.0, derivative, &leaves)
+    then(&found.1, derivative, &leaves)
 }
 
 macro_rules! sparse {
@@ -109,8 +112,9 @@ macro_rules! sparse {
 sparse! {
     /// The Jacobian as a sparse [`Matrix`], by as few products as its pattern allows.
     ///
-    /// The pattern is found from a trace of `f`, once for each signature, and holds for all values of the arguments.
-    /// Constants that `f` captures, such as indices and masks, count with their values; an argument may be anything.
+    /// The pattern is found from a trace of `f`, and holds for all values of the arguments. Constants that `f`
+    /// captures, such as indices and masks, count with their values. Each call traces `f`, and finds the pattern anew
+    /// only if the trace or a constant has changed.
     ///
     /// There is a row for each element of the result and a column for each of the first argument, or of what
     /// [`wrt`](SparseJacobian::wrt) chooses, both in the order of [`Tree::ravel`]. An [`Aux`](crate::Aux) result is
@@ -126,7 +130,7 @@ sparse! {
     /// ```
     ///
     /// A call panics if `f` reads data, as under [`jit`](crate::jit), if a size is dynamic, if a chosen leaf is neither
-    /// a real float nor frozen, or if the pattern has more than 2²⁸ entries.
+    /// a real float nor frozen, or if the pattern has more than 2²⁸ entries or does not fit into memory.
     sparse_jacobian SparseJacobian Jacobian where Output: Tree
 }
 

@@ -1,9 +1,11 @@
 //! Sparsity that is found and not declared, and sparse matrices.
 
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use approx::{assert_relative_eq, relative_eq};
-use gradstack::random::Key;
+use gradstack::random::{self, Key};
 use gradstack::sparse::Matrix;
 use gradstack::{Backend, Context, Conv, ErrorKind, Graph, Result, Setup, callback, prelude::*};
 use gradstack::{scan_reverse, sparse_hessian, sparse_jacobian};
@@ -125,22 +127,72 @@ fn what_it_cannot_see_is_dense_within_its_batch() {
 }
 
 #[test]
-fn an_argument_may_be_anything_and_a_signature_is_traced_once() {
-    let traces = AtomicUsize::new(0);
-    let f = |x: &Tensor, index: &Tensor, scale: &Tensor| {
-        traces.fetch_add(gradstack::is_tracing().into(), Relaxed);
-        x.index_select(0, index) * scale
-    };
+fn an_argument_may_be_anything_and_a_pattern_is_found_once() {
+    let f = |x: &Tensor, index: &Tensor, scale: &Tensor| x.index_select(0, index) * scale * tensor![1.0, 1.0];
     let (sparse, x) = (sparse_jacobian(f), normal(1, &[3]));
-    assert_eq!(sparse.call(&x, &tensor![0_i64, 0], &tensor![0.0, 0.0]).nnz(), 6);
-    let first = traces.load(Relaxed);
+    let first = sparse.call(&x, &tensor![0_i64, 0], &tensor![0.0, 0.0]);
+    assert_eq!(first.nnz(), 6);
     let later = sparse.call(&x, &tensor![2_i64, 1], &tensor![2.0, 3.0]);
-    assert_eq!((later.to_dense(), traces.load(Relaxed)), (tensor![[0.0, 0.0, 2.0], [0.0, 3.0, 0.0]], first));
+    assert_eq!(later.to_dense(), tensor![[0.0, 0.0, 2.0], [0.0, 3.0, 0.0]]);
+    assert!(std::ptr::eq(first.rows(), later.rows()), "the two do not share a pattern");
     assert_eq!(sparse.call(&normal(1, &[4]), &tensor![2_i64, 1], &tensor![2.0, 3.0]).shape(), [2, 4]);
     assert_eq!(sparse.wrt(Arg::<2>).call(&x, &tensor![2_i64, 1], &tensor![2.0, 3.0]).shape(), [2, 2]);
 
     let by_captured = |a: &Tensor| sparse_jacobian(|x: &Tensor| a.matmul(x)).call(&x).to_dense().sum();
     assert_eq!(grad(by_captured).call(&Tensor::zeros([2, 3], DType::F64)), Tensor::ones([2, 3], DType::F64));
+}
+
+#[test]
+fn a_sparse_jacobian_follows_a_captured_constant_that_has_changed() {
+    let (coupling, x) = (RefCell::new(Tensor::eye(2, DType::F64)), tensor![1.0, 1.0]);
+    let product = |x: &Tensor| coupling.borrow().matmul(x);
+    let jacobian = sparse_jacobian(product);
+    let in_a_loop = sparse_jacobian(|x: &Tensor| for_loop(1, x, |_, x| product(x)));
+    let hessian = sparse_hessian(|x: &Tensor| 0.5 * product(x).dot(x));
+    for matrix in [Tensor::eye(2, DType::F64), tensor![[1.0, 5.0], [7.0, 1.0]], tensor![[0.0, 2.0], [0.0, 0.0]]] {
+        coupling.replace(matrix.clone());
+        assert_close(&jacobian.call(&x).to_dense(), &matrix);
+        assert_close(&jit(|x: &Tensor| jacobian.call(x).to_dense()).call(&x), &matrix);
+        assert_close(&in_a_loop.call(&x).to_dense(), &matrix);
+        assert_close(&hessian.call(&x).to_dense(), &(0.5 * (&matrix + matrix.t())));
+    }
+}
+
+#[test]
+fn a_sparse_jacobian_follows_a_program_or_a_rule_that_has_changed() {
+    let (shift, x) = (Cell::new(0), normal(1, &[5]));
+    let rolled = |x: &Tensor| x.roll(shift.get(), 0).sin();
+    let hooked = |x: &Tensor| {
+        let (y, shift) = (x.sin(), shift.get());
+        let _hook = y.register_hook(move |g| Some(g.roll(shift, 0)));
+        y.pow(3).sum()
+    };
+    let (jacobian, curvature) = (sparse_jacobian(rolled), sparse_hessian(hooked));
+    for by in [0, 2, 1] {
+        shift.set(by);
+        assert_close(&jacobian.call(&x).to_dense(), &jacfwd(rolled).call(&x));
+        assert_close(&curvature.call(&x).to_dense(), &hessian(hooked).call(&x));
+    }
+}
+
+/// A dense row meets a dense column, so both modes are used.
+#[test]
+fn all_entries_of_a_sparse_jacobian_belong_to_one_random_draw_or_one_callback() {
+    let (x, next) = (Tensor::ones([40], DType::F64), Arc::new(AtomicUsize::new(2)));
+    let reading = || {
+        let next = next.clone();
+        callback(&(), &Tensor::scalar(0.0), move |()| Ok(Tensor::scalar(next.fetch_add(1, Relaxed) as f64)))
+    };
+    for noise in [&(|| random::randn([40], DType::F64)) as &dyn Fn() -> Tensor, &reading] {
+        let noisy = |x: &Tensor| {
+            let scaled = x * noise();
+            (&scaled * x.at(0), scaled.sum())
+        };
+        let dense = |x: &Tensor| sparse_jacobian(noisy).call(x).to_dense();
+        for jacobian in [dense(&x), jit(dense).call(&x)] {
+            assert_eq!(jacobian.at(7).at(7), jacobian.at(40).at(7));
+        }
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::grid::{Grid, filled, from_sets, to_sets};
 use super::sets::{FREE, Set, Sets, ZERO};
 use crate::error::Result;
 use crate::ir::{Contraction, Dims, Labels, View};
+use crate::sparse::memory::{ensure_room, with_capacity};
 
 /// The factors that one operand has for one element of the result.
 struct Fibre<'a> {
@@ -40,8 +41,9 @@ impl Sets {
             to_sets(&x.view(&View::Permute(dims_of(labels, &[&batch, own, &summed].concat())))?)
         };
         let (a, b) = (arranged(a, lhs, &rows)?, arranged(b, rhs, &columns)?);
+        ensure_room((a.len() + b.len()) / length * size_of::<Fibre>() / size_of::<usize>())?;
         let (left, right) = (self.fibres(&a, length), self.fibres(&b, length));
-        let (mut sums, mut terms) = (vec![], vec![]);
+        let (mut sums, mut terms) = (with_capacity(shape.iter().product())?, vec![]);
         let matrices = left.chunks(sizes(&rows).iter().product()).zip(right.chunks(sizes(&columns).iter().product()));
         for (left, right) in matrices {
             for row in left {

@@ -11,8 +11,9 @@ mod sets;
 mod value;
 mod walk;
 
+use super::memory::reserve;
 use super::pattern::Pattern;
-use crate::error::{Result, ensure};
+use crate::error::{OrRaise, Result, ensure};
 use crate::graph::Graph;
 use sets::Sets;
 use value::Value;
@@ -44,8 +45,9 @@ pub(super) fn dependencies(graph: &Graph) -> Result<Pattern> {
         }
     }
     Ok(Pattern::by_rows(shape, &mut |row, columns| {
-        let start = columns.len();
-        columns.extend(reader.columns_of(rows[row]));
+        let (start, found) = (columns.len(), reader.columns_of(rows[row]));
+        reserve(columns, found.len()).or_raise();
+        columns.extend(found);
         columns[start..].sort_unstable();
     }))
 }

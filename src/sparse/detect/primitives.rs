@@ -125,7 +125,7 @@ impl Sets {
 
     fn add_through(&mut self, path: &[View], base: Grid, terms: Grid) -> Result<Grid> {
         if path.iter().any(View::may_overlap) {
-            let places = Array::from_vec((0..base.layout().count() as i64).collect(), base.shape());
+            let places = Array::build(base.shape(), |all| all.iter_mut().zip(0_i64..).for_each(|(to, at)| *to = at))?;
             return self.accumulate(base, &to_sets(&through(path, &places)?)?, &terms);
         }
         let shape = terms.shape().to_vec();

@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+use crate::error::OrRaise;
+use crate::sparse::memory::reserve;
+
 /// The number of a set. It is an `i64`, so that kernels can move it about.
 pub(super) type Set = i64;
 
@@ -82,11 +85,13 @@ impl Sets {
 
     fn add(&mut self, members: &[Set], is_bundle: bool) -> Set {
         let members = self.store(members);
+        reserve(&mut self.lists, 1).or_raise();
         self.lists.push(List { members, is_bundle });
         self.first_list + self.lists.len() as Set - 1
     }
 
     fn store(&mut self, members: &[Set]) -> Range<usize> {
+        reserve(&mut self.members, members.len()).or_raise();
         self.members.extend_from_slice(members);
         self.members.len() - members.len()..self.members.len()
     }

@@ -6,6 +6,7 @@ use super::value::{Value, is_discrete, shape_of};
 use crate::error::{Result, error};
 use crate::graph::{Control, Graph, Node, Scan, While};
 use crate::ir::{Cut, Primitive, Type, View};
+use crate::sparse::memory::ensure_room;
 
 /// A `while_loop` whose test is known is followed for this many steps.
 const MOST_KNOWN_STEPS: usize = 1000;
@@ -88,6 +89,7 @@ impl Sets {
         let length = scan.length.get().expect("the sizes are static");
         let (xs, mut carries) = (operands.split_off(scan.captures + scan.carries), operands.split_off(scan.captures));
         let (captures, mut ys) = (operands, vec![vec![]; results.len() - scan.carries]);
+        results[scan.carries..].iter().try_for_each(|ty| ensure_room(shape_of(ty).iter().product()))?;
         let may_settle = ys.is_empty() && !xs.iter().any(Value::varies);
         for step in 0..length {
             if may_settle
@@ -160,6 +162,7 @@ impl Sets {
     /// The carries after any number of steps. One walk finds them: each element is a set that contains what it
     /// started as, and what a step makes of all those sets.
     fn any_number_of(&mut self, step: &Graph, shared: &[Value], first: Vec<Value>) -> Result<Vec<Value>> {
+        step.output_types().try_for_each(|ty| ensure_room(shape_of(ty).iter().product()))?;
         let may_vary = shared.iter().chain(&first).any(Value::varies);
         let promised = |ty: &Type| match may_vary && !is_discrete(ty.dtype) {
             true => {
