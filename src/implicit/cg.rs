@@ -1,7 +1,8 @@
 //! The method of conjugate gradients.
 
 use super::convergence::Tolerance;
-use super::iteration::{Krylov, Limits, Preconditioned, Progress, System, krylov_method};
+use super::iteration::{Krylov, Progress, System};
+use super::krylov::{Options, Preconditioned, krylov_method};
 use super::solution::uses;
 use crate::control::while_loop;
 use crate::error::require;
@@ -13,6 +14,9 @@ use crate::tree::Tree;
 ///
 /// Where it does not converge, as it may not for another matrix, it raises
 /// [`ErrorKind::Linalg`](crate::ErrorKind::Linalg).
+///
+/// The matrix may be singular, as a Laplacian with Neumann's boundaries is, if the system has solutions. Without a
+/// preconditioner, `solve` then gives the shortest, and its derivatives are those of the pseudo-inverse.
 ///
 /// ```
 /// use gradstack::{implicit::Cg, prelude::*};
@@ -27,7 +31,7 @@ use crate::tree::Tree;
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Cg {
-    limits: Limits,
+    options: Options,
 }
 
 krylov_method!(Cg);
@@ -38,19 +42,17 @@ struct Descent {
     direction: Tensor,
     /// The last residual times its preconditioned form.
     energy: Tensor,
+    /// The least magnitude that this has had.
+    least_energy: Tensor,
 }
 
 impl Krylov for Cg {
     const IS_SYMMETRIC: bool = true;
 
-    fn limits(self) -> Limits {
-        self.limits
-    }
-
     fn iterate(self, system: &System) -> Progress {
         system.restarted(&system.start(), &|progress| system.is_unfinished(progress), &|start| {
             let (direction, energy) = (start.x.zeros_like(), Tensor::ones([], start.x.dtype()));
-            let start = Descent { progress: start.clone(), direction, energy };
+            let start = Descent { progress: start.clone(), direction, least_energy: &energy * f64::INFINITY, energy };
             while_loop(&start, |descent| system.is_unfinished(&descent.progress), |descent| descent.advance(system))
                 .progress
         })
@@ -65,8 +67,9 @@ impl Descent {
         let direction = steepest + &energy / &self.energy * &self.direction;
         let image = system.map.apply(&direction);
         let distance = &energy / direction.dot(&image);
-        let progress =
-            Progress { x: x + &distance * &direction, residual: residual - distance * image, steps: steps + 1 };
-        Self { progress, direction, energy }
+        let least_energy = energy.abs().minimum(&self.least_energy);
+        let steps = system.counted(steps, &(energy.abs() / &least_energy));
+        let progress = Progress { x: x + &distance * &direction, residual: residual - distance * image, steps };
+        Self { progress, direction, energy, least_energy }
     }
 }

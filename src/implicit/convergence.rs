@@ -1,11 +1,15 @@
-//! Whether a solver has solved its equation. The residual is measured against the equation's own slopes, so the
-//! answer does not depend on how the equation is scaled.
+//! How nearly an answer must solve its equation, and what becomes of one that does not.
 
+use super::map::LinearMap;
+use super::traced::without_derivatives;
+use crate::control::cond;
 use crate::error::require;
 use crate::ir::DType;
+use crate::ops::operation;
 use crate::tensor::Tensor;
+use crate::tree::Tree;
 
-/// How far the unknowns may be from the solution, relative to 1 + |x|. `None` is the dtype's default.
+/// How nearly an equation must hold, relative to its own terms. `None` is the dtype's default.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tolerance(Option<f64>);
 
@@ -18,21 +22,53 @@ impl Tolerance {
         Self(Some(tolerance))
     }
 
-    /// The number, or `None` if there is no check.
-    pub fn for_dtype(self, dtype: DType) -> Option<f64> {
-        let tolerance = self.0.unwrap_or(if dtype == DType::F32 { 1e-3 } else { 1e-5 });
-        tolerance.is_finite().then_some(tolerance)
+    fn or_default(self, dtype: DType) -> f64 {
+        self.0.unwrap_or(if dtype == DType::F32 { 1e-3 } else { 1e-5 })
     }
 
-    /// Whether `residual` is within the tolerance, or `None` if there is no check. `reach` takes a move of the
-    /// unknowns to the most that the residual can change by.
-    pub fn admits(self, x: &Tensor, residual: &Tensor, reach: impl FnOnce(Tensor) -> Tensor) -> Option<Tensor> {
-        let tolerance = self.for_dtype(x.dtype())?;
-        Some(residual.detach().abs().le(reach((1.0 + x.detach().abs()) * tolerance)).all())
+    /// The number, or `None` if there is no check.
+    pub fn for_dtype(self, dtype: DType) -> Option<f64> {
+        Some(self.or_default(dtype)).filter(|tolerance| tolerance.is_finite())
     }
+
+    /// `x`, or NaN unless it solves `map`(x) = `rhs`.
+    pub fn checked(self, map: LinearMap, rhs: &Tensor, x: Tensor) -> Tensor {
+        let Some(tolerance) = self.for_dtype(x.dtype()) else { return x };
+        // The residual may exceed the right-hand side's share of the terms by the condition number.
+        let is_solved = || is_negligible(&(map.apply(&x) - rhs), map, &x, rhs, [tolerance, tolerance.sqrt()]);
+        nan_unless(&without_derivatives(&mut || vec![is_solved()])[0], x)
+    }
+}
+
+pub(super) fn epsilon(dtype: DType) -> f64 {
+    if dtype == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON }
+}
+
+/// Whether `error` is small beside each equation of `map`(x) = `rhs`, and also beside `rhs` unless it is all rounding.
+/// On a fine mesh, only the second is a test of a smooth x.
+fn is_negligible(error: &Tensor, map: LinearMap, x: &Tensor, rhs: &Tensor, [of_terms, of_rhs]: [f64; 2]) -> Tensor {
+    let terms = map.row_sizes(x) * x.largest() + rhs.abs();
+    let overall = (rhs.largest() * of_rhs).maximum(terms.largest() * (100.0 * epsilon(x.dtype())));
+    error.abs().le((terms * of_terms).minimum(overall)).all()
+}
+
+/// Whether `map` is linear along `x`, as far as it matters to `map`(x) = `rhs`. Scaling by -1/2 rounds nothing, so a
+/// linear function mostly leaves no defect at all, and a constant, an even and an odd term each leave one.
+pub(super) fn is_linear(map: LinearMap, x: &Tensor, rhs: &Tensor) -> Tensor {
+    let defect = map.apply(x) + 2.0 * map.apply(&(x * -0.5));
+    let tolerance = Tolerance::default().or_default(x.dtype());
+    let has_defect = defect.abs().gt(0.0).any() & defect.isfinite().all();
+    revised_if(&has_defect, Tensor::scalar(true), || is_negligible(&defect, map, x, rhs, [tolerance; 2]))
 }
 
 /// `x`, or NaN in every derivative too unless `is_solved`.
 pub(super) fn nan_unless(is_solved: &Tensor, x: Tensor) -> Tensor {
-    is_solved.if_else(Tensor::ones([], x.dtype()), f64::NAN) * x
+    // The NaN is made as 0 / 0, and not selected, so that `NanCheck` sees where it is born.
+    let flag = is_solved.to_dtype(x.dtype());
+    operation("the check of a solver's answer", &[], || &flag / &flag) * x
+}
+
+/// `usual`, or what `revise` gives where it `is_needed`. That is not even traced if it is known not to be.
+pub(super) fn revised_if<T: Tree + Clone>(is_needed: &Tensor, usual: T, revise: impl Fn() -> T) -> T {
+    if is_needed.is_known_false() { usual } else { cond(is_needed, revise, || usual.clone()) }
 }

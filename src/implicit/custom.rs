@@ -1,8 +1,8 @@
 //! The user's own linear solver.
 
-use super::convergence::{Tolerance, nan_unless};
+use super::convergence::Tolerance;
 use super::map::{LinearMap, Operator};
-use super::matrix_free::{MatrixFree, Method};
+use super::matrix_free::{MatrixFree, Method, Request};
 use super::solution::{Prepared, packed, uses};
 use super::traced::Traced;
 use crate::error::OrRaise;
@@ -39,7 +39,7 @@ impl<F: Fn(&LinearMap, &Tensor) -> Tensor> Custom<F> {
     }
 
     /// As [`Gmres::residual_tolerance`](super::Gmres::residual_tolerance). It also bounds the residual of each linear
-    /// system, relative to the system's largest terms. For a solver that is inexact on purpose, ∞ turns both checks
+    /// system, relative to the size of each equation. For a solver that is inexact on purpose, ∞ turns both checks
     /// off.
     #[track_caller]
     pub fn residual_tolerance(self, tolerance: f64) -> Self {
@@ -83,11 +83,9 @@ impl Inverses {
 }
 
 impl Method for Inverses {
-    fn invert(&self, map: LinearMap, rhs: &Tensor, aids: &[Tensor]) -> Tensor {
+    fn invert(&self, Request { map, rhs, aids, .. }: Request) -> Tensor {
         let (first, second) = aids.split_at(self.plain_aids);
         let x = if map.is_transposed { self.transposed.at(second, rhs) } else { self.plain.at(first, rhs) };
-        let Some(tolerance) = self.tolerance.for_dtype(x.dtype()) else { return x };
-        let largest_term = map.magnitude(&x) * x.peak(&[0]) + rhs.peak(&[0]);
-        nan_unless(&(map.apply(&x) - rhs).abs().le(largest_term * tolerance).all(), x)
+        self.tolerance.checked(map, rhs, x)
     }
 }

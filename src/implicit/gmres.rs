@@ -2,7 +2,8 @@
 //! form, which updates the solution at each step and so has no least-squares problem to solve.
 
 use super::convergence::Tolerance;
-use super::iteration::{Krylov, Limits, Preconditioned, Progress, System, krylov_method};
+use super::iteration::{Krylov, Progress, System};
+use super::krylov::{Options, Preconditioned, krylov_method};
 use super::solution::uses;
 use crate::control::while_loop;
 use crate::error::require;
@@ -32,7 +33,7 @@ const LONG_CYCLE_STORAGE: usize = 1 << 18;
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Gmres {
-    limits: Limits,
+    options: Options,
     restart: Option<usize>,
 }
 
@@ -52,10 +53,6 @@ impl Gmres {
 
 impl Krylov for Gmres {
     const IS_SYMMETRIC: bool = false;
-
-    fn limits(self) -> Limits {
-        self.limits
-    }
 
     fn iterate(self, system: &System) -> Progress {
         let to_the_end = |start: &Progress, length: usize| {
@@ -79,6 +76,12 @@ fn cycle(system: &System, start: &Progress, length: usize) -> Progress {
     while_loop(&Search::new(start, length), go_on, |search| search.advance(system, &row(search))).progress
 }
 
+/// The residual with length 1, or 0 if the system is solved.
+fn downhill(progress: &Progress) -> Tensor {
+    let length = progress.remainder();
+    &progress.residual / length.gt(0.0).if_else(length.clone(), 1.0)
+}
+
 /// Where a cycle of steps stands. Row k of `images` is the operator applied to row k of `directions`.
 #[derive(Tree)]
 struct Search {
@@ -92,7 +95,7 @@ struct Search {
 impl Search {
     fn new(start: &Progress, rows: usize) -> Self {
         let empty = Tensor::zeros((rows, start.x.size(0)), start.x.dtype());
-        let next_direction = &start.residual / start.residual.norm();
+        let next_direction = downhill(start);
         Self { progress: start.clone(), directions: empty.clone(), images: empty, next_direction }
     }
 
@@ -109,12 +112,13 @@ impl Search {
         let length = image.norm();
         let (direction, image) = (direction / &length, image / &length);
         let distance = image.dot(old_residual);
-        let residual = old_residual - &distance * &image;
+        let (x, residual) = (x + &distance * &direction, old_residual - distance * &image);
+        let progress = Progress { x, residual, steps: steps + 1 };
         // A residual that has hardly moved is nearly in the old span, and the image is the better way on.
-        let has_moved = residual.norm().lt(old_residual.norm() * 0.9);
+        let has_moved = progress.remainder().lt(self.progress.remainder() * 0.9);
         Self {
-            next_direction: has_moved.if_else(&residual / residual.norm(), &image),
-            progress: Progress { x: x + distance * &direction, residual, steps: steps + 1 },
+            next_direction: has_moved.if_else(downhill(&progress), &image),
+            progress,
             directions: self.directions.index_put(&[row], direction),
             images: self.images.index_put(&[row], image),
         }

@@ -1,22 +1,41 @@
-//! What the Krylov methods share: when to stop, and their preconditioner.
+//! One run of a Krylov method, which shrinks the norm of the residual.
 
-use super::convergence::Tolerance;
+use super::convergence::epsilon;
 use super::map::{LinearMap, Operator};
-use super::matrix_free::{MatrixFree, Method};
-use super::solution::{Prepared, on_vectors, packed};
-use super::traced::Traced;
 use crate::control::while_loop;
-use crate::ir::{DType, Linalg, Primitive};
-use crate::tensor::{Tensor, bind};
-use crate::transforms::{Call1, vjp};
+use crate::ir::DType;
+use crate::tensor::Tensor;
 use crate::tree::Tree;
 
-/// The options of a method. `None` is the default.
+/// When a method stops. `None` is the default.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Limits {
     pub tolerance: Option<f64>,
     pub max_steps: Option<usize>,
-    pub residual_tolerance: Tolerance,
+}
+
+impl Limits {
+    /// The relative residual to aim for, and the largest that is accepted once rounding keeps it from shrinking.
+    pub fn tolerances(self, dtype: DType) -> [f64; 2] {
+        self.tolerance.map_or(if dtype == DType::F32 { [1e-5, 1e-2] } else { [1e-10, 1e-5] }, |given| [given; 2])
+    }
+}
+
+pub(super) trait Krylov: Copy + Send + Sync + 'static {
+    /// Whether the matrix and the preconditioner are their own transposes.
+    const IS_SYMMETRIC: bool;
+
+    fn iterate(self, system: &System) -> Progress;
+}
+
+/// When one run stops.
+#[derive(Clone, Tree)]
+pub(super) struct Aim {
+    /// Of the residual's norm, relative to that of the right-hand side.
+    pub tolerance: Tensor,
+    pub max_steps: Tensor,
+    /// Whether to give up if the residual grows as it does for a system that has no solution.
+    pub is_tentative: Tensor,
 }
 
 /// A linear system whose right-hand side has length 1.
@@ -24,10 +43,8 @@ pub(super) struct System<'a> {
     pub map: LinearMap<'a>,
     pub preconditioner: Operator<'a>,
     pub rhs: Tensor,
-    tolerance: f64,
-    /// The largest residual that is accepted once rounding keeps it from shrinking.
+    aim: &'a Aim,
     loosest: f64,
-    max_steps: Tensor,
 }
 
 #[derive(Clone, Tree)]
@@ -37,13 +54,34 @@ pub(super) struct Progress {
     pub steps: Tensor,
 }
 
+impl Progress {
+    /// The residual's length. That starts at 1, so it needs none of the scaling that `norm` spends a pass on.
+    pub fn remainder(&self) -> Tensor {
+        self.residual.square().sum().sqrt()
+    }
+}
+
+/// The vector over its length, or 0 if it has none that is finite; and that length.
+pub(super) fn normalized(vector: &Tensor) -> (Tensor, Tensor) {
+    let length = vector.norm();
+    let has_length = length.gt(0.0) & length.isfinite();
+    (has_length.if_else(vector / has_length.if_else(&length, 1.0), 0.0), length)
+}
+
 impl System<'_> {
     pub fn is_unfinished(&self, progress: &Progress) -> Tensor {
-        progress.residual.norm().gt(self.tolerance) & progress.steps.lt(&self.max_steps)
+        progress.remainder().gt(&self.aim.tolerance) & progress.steps.lt(&self.aim.max_steps)
     }
 
     pub fn start(&self) -> Progress {
         Progress { x: self.rhs.zeros_like(), residual: self.rhs.clone(), steps: Tensor::scalar(0_i64) }
+    }
+
+    /// The count after one more step, or the last if the run gives up. The residual's square has `grown` by this
+    /// factor from its least. For a definite matrix the factor stays below the condition number.
+    pub fn counted(&self, steps: &Tensor, grown: &Tensor) -> Tensor {
+        let has_diverged = grown.gt(epsilon(grown.dtype()).powf(-2.0 / 3.0));
+        (has_diverged & &self.aim.is_tentative).if_else(&self.aim.max_steps, steps + 1)
     }
 
     /// Runs `cycle` again and again, while `may_go_on`. The residual that a cycle updates drifts from the true one,
@@ -55,135 +93,53 @@ impl System<'_> {
         cycle: &dyn Fn(&Progress) -> Progress,
     ) -> Progress {
         while_loop(start, may_go_on, |before| {
-            let Progress { x, residual: updated, steps } = cycle(before);
-            let residual = &self.rhs - self.map.apply(&x);
-            let size = residual.norm();
+            let updated = cycle(before);
+            let end = Progress { residual: &self.rhs - self.map.apply(&updated.x), ..updated.clone() };
+            let size = end.remainder();
             let is_rounding =
-                updated.norm().le(self.tolerance) & size.le(self.loosest) & size.gt(before.residual.norm() * 0.5);
-            Progress { x, residual: is_rounding.if_else(0.0, residual), steps }
+                updated.remainder().le(&self.aim.tolerance) & size.le(self.loosest) & size.gt(before.remainder() * 0.5);
+            Progress { residual: is_rounding.if_else(0.0, &end.residual), ..end }
         })
     }
+}
 
-    /// 1, or an error.
-    fn require_convergence(&self, end: &Progress) -> Tensor {
-        let report = [end.residual.norm(), Tensor::scalar(self.tolerance), end.steps.clone()];
-        let operands = report.map(|entry| entry.to_dtype(self.rhs.dtype()).reshape([1, 1]));
-        bind(Primitive::Linalg(Linalg::Converged), operands).at(0)
+/// A method with its limits, for systems of one size and dtype.
+pub(super) struct Runner<'a> {
+    iterate: &'a dyn Fn(&System) -> Progress,
+    preconditioner: Operator<'a>,
+    pub dtype: DType,
+    pub tolerance: f64,
+    pub loosest: f64,
+    pub max_steps: Tensor,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        iterate: &'a dyn Fn(&System) -> Progress,
+        preconditioner: Operator<'a>,
+        limits: Limits,
+        like: &Tensor,
+    ) -> Self {
+        let ten_for_each_unknown = || (Tensor::scalar(10_i64) * like.size(0)).maximum(1000);
+        let max_steps = limits.max_steps.map_or_else(ten_for_each_unknown, |steps| Tensor::scalar(1_i64) * steps);
+        let [tolerance, loosest] = limits.tolerances(like.dtype());
+        Self { iterate, preconditioner, dtype: like.dtype(), tolerance, loosest, max_steps }
+    }
+
+    /// The same method, for at most half of the digits that it finds by default.
+    pub fn halfway(self) -> Self {
+        let tolerance = self.tolerance.max(Limits::default().tolerances(self.dtype)[0].sqrt());
+        Self { tolerance, loosest: self.loosest.max(tolerance), ..self }
+    }
+
+    pub fn scalar(&self, value: f64) -> Tensor {
+        Tensor::scalar(value).to_dtype(self.dtype)
+    }
+
+    /// Where one run ends. Its residual is relative to the length of `rhs`.
+    pub fn run(&self, map: LinearMap, rhs: &Tensor, aim: &Aim) -> Progress {
+        let (rhs, length) = normalized(rhs);
+        let end = (self.iterate)(&System { map, preconditioner: self.preconditioner, rhs, aim, loosest: self.loosest });
+        Progress { x: end.x * length, ..end }
     }
 }
-
-pub(super) trait Krylov: Copy + Send + Sync + 'static {
-    /// Whether the matrix and the preconditioner are their own transposes.
-    const IS_SYMMETRIC: bool;
-
-    fn limits(self) -> Limits;
-
-    fn iterate(self, system: &System) -> Progress;
-
-    /// This method, for unknowns like `like`.
-    fn prepared<X: Tree>(self, like: &X, preconditioner: Option<&dyn Fn(&X) -> X>) -> Prepared {
-        let traced = preconditioner.map(|f| Traced::new(&packed(like), &on_vectors("the preconditioner", like, f)));
-        let (preconditioner, aids) = traced.unzip();
-        let method = Iteration { method: self, preconditioner };
-        MatrixFree::prepared(method, &aids.unwrap_or_default(), self.limits().residual_tolerance)
-    }
-}
-
-struct Iteration<K> {
-    method: K,
-    preconditioner: Option<Traced>,
-}
-
-impl<K: Krylov> Method for Iteration<K> {
-    fn invert(&self, map: LinearMap, rhs: &Tensor, aids: &[Tensor]) -> Tensor {
-        let preconditioner = &|residual: &Tensor| match &self.preconditioner {
-            None => residual.clone(),
-            Some(f) if K::IS_SYMMETRIC || !map.is_transposed => f.at(aids, residual),
-            Some(f) => vjp(|v: &Tensor| f.at(aids, v), residual).1.call(residual),
-        };
-        let Limits { tolerance, max_steps, .. } = self.method.limits();
-        let (tightest, loosest) = if rhs.dtype() == DType::F32 { (1e-5, 1e-2) } else { (1e-10, 1e-5) };
-        let ten_for_each_unknown = || (Tensor::scalar(10_i64) * rhs.size(0)).maximum(1000);
-        // A right-hand side that is not finite is no failure of the method: it gives NaN, without a step.
-        let scale = rhs.norm();
-        let system = System {
-            map,
-            preconditioner,
-            rhs: (scale.gt(0.0) & scale.isfinite()).if_else(rhs / &scale, 0.0),
-            tolerance: tolerance.unwrap_or(tightest),
-            loosest: tolerance.unwrap_or(loosest),
-            max_steps: max_steps.map_or_else(ten_for_each_unknown, |steps| Tensor::scalar(1_i64) * steps),
-        };
-        let end = self.method.iterate(&system);
-        system.require_convergence(&end) * scale * end.x
-    }
-}
-
-/// [`Gmres`](super::Gmres) or [`Cg`](super::Cg), with a preconditioner: see
-/// [`Cg::preconditioner`](super::Cg::preconditioner).
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Preconditioned<Method, F> {
-    pub(super) method: Method,
-    pub(super) preconditioner: F,
-}
-
-/// Declares the options of a Krylov method that has a field `limits`, and its three uses.
-macro_rules! krylov_method {
-    ($Method:ident) => {
-        impl $Method {
-            /// The norm of a linear system's residual at which to stop, relative to that of its right-hand side.
-            ///
-            /// The default is 1e-10 for `f64` and 1e-5 for `f32`. Where rounding keeps the residual above that, the
-            /// default accepts up to 1e-5 and 1e-2.
-            #[track_caller]
-            pub fn tolerance(mut self, tolerance: f64) -> Self {
-                require!(tolerance > 0.0 && tolerance < 1.0, Value, "tolerance: {tolerance} is not between 0 and 1");
-                self.limits.tolerance = Some(tolerance);
-                self
-            }
-
-            /// How many steps to take before giving up. The default is ten for each unknown, and at least 1,000.
-            pub fn max_steps(mut self, steps: usize) -> Self {
-                self.limits.max_steps = Some(steps);
-                self
-            }
-
-            /// As [`Dense::residual_tolerance`](super::Dense::residual_tolerance). Without the matrix, all entries of
-            /// the residual are held to one bound, which is estimated for the steepest.
-            #[track_caller]
-            pub fn residual_tolerance(mut self, tolerance: f64) -> Self {
-                self.limits.residual_tolerance = Tolerance::new(tolerance);
-                self
-            }
-
-            /// Speeds up the solver with a linear function that is near the inverse of the matrix. It comes after the
-            /// other options.
-            ///
-            /// The function is traced, and may capture any tensor in scope. It changes neither the solution nor
-            /// its derivatives. `Cg` needs it symmetric and definite, and `Gmres` transposes it for a gradient.
-            ///
-            /// ```
-            #[doc = concat!("use gradstack::{implicit::", stringify!($Method), ", prelude::*};")]
-            ///
-            /// let diagonal = tensor![1.0, 1e3, 1e6];
-            #[doc = concat!("let one_step = ", stringify!($Method), "::default().max_steps(1);")]
-            /// let jacobi = one_step.preconditioner(|r: &Tensor| r / &diagonal);
-            /// let x = jacobi.solve(|x: &Tensor| x * &diagonal, &diagonal);
-            /// assert_eq!(format!("{x:.3}"), "[1.000, 1.000, 1.000]");
-            /// ```
-            pub fn preconditioner<X: Tree, F: Fn(&X) -> X>(self, preconditioner: F) -> Preconditioned<Self, F> {
-                Preconditioned { method: self, preconditioner }
-            }
-
-            uses!(Self; |method, problem| method.prepared(problem.like, None));
-        }
-
-        impl<F> Preconditioned<$Method, F> {
-            uses!(&Self, F: Fn(&X) -> X; |this, problem| {
-                this.method.prepared(problem.like, Some(&this.preconditioner))
-            });
-        }
-    };
-}
-pub(super) use krylov_method;

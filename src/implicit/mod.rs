@@ -5,14 +5,18 @@
 //! a linear solver of your own. [`Sparse`] finds the matrix's pattern and factors that. Each also has [`solve`], for a
 //! linear system that is given as a function.
 
+mod candidate;
 mod cg;
 mod convergence;
 mod custom;
 mod dense;
 mod gmres;
 mod iteration;
+mod krylov;
+mod least_squares;
 mod map;
 mod matrix_free;
+mod refinement;
 mod rule;
 mod solution;
 mod sparse;
@@ -22,7 +26,7 @@ pub use cg::Cg;
 pub use custom::Custom;
 pub use dense::Dense;
 pub use gmres::Gmres;
-pub use iteration::Preconditioned;
+pub use krylov::Preconditioned;
 pub use map::LinearMap;
 pub use sparse::Sparse;
 
@@ -46,7 +50,8 @@ use crate::tree::Tree;
 ///
 /// # Panics
 /// Unless the solution's leaves are floats and the residual has their types, or if the residual draws from
-/// the thread's generator. A derivative panics where ∂residual/∂x is singular.
+/// the thread's generator. Where ∂residual/∂x is singular, a gradient panics unless the root is masked out. Forward
+/// mode cannot know whether it will be, and gives NaN.
 #[track_caller]
 pub fn root<X: Tree, P: Tree>(theta: &P, residual: impl Fn(&X, &P) -> X, solver: impl Fn(&P) -> X) -> X {
     Dense::default().root(theta, residual, solver)
@@ -84,7 +89,8 @@ pub fn fixed_point<X: Tree, P: Tree>(theta: &P, step: impl Fn(&X, &P) -> X, solv
 /// ```
 ///
 /// # Panics
-/// Unless the leaves of `rhs` are floats and `operator` keeps their types; if the solver does not converge.
+/// Unless the leaves of `rhs` are floats and `operator` keeps their types; if the solver does not converge; if
+/// `operator` is found not to be linear. Traced code gives NaN for that.
 #[track_caller]
 pub fn solve<X: Tree>(operator: impl Fn(&X) -> X, rhs: &X) -> X {
     Gmres::default().solve(operator, rhs)

@@ -1,11 +1,12 @@
 //! From a user's equation and solver to a solution that has the equation's derivatives.
 
+use super::convergence::{is_linear, nan_unless};
 use super::map::{LinearMap, Operator};
 use super::rule::{ImplicitRoot, LinearSolver};
-use super::traced::Traced;
+use super::traced::{Traced, without_derivatives};
 use crate::error::{Caller, OrRaise, raise, require};
 use crate::function::Function;
-use crate::interpreters::{Body, Template};
+use crate::interpreters::Template;
 use crate::ir::Primitive;
 use crate::tensor::Tensor;
 use crate::tree::{self, Tree};
@@ -86,7 +87,20 @@ pub(super) fn solve<X: Tree>(operator: &dyn Fn(&X) -> X, rhs: &X, prepare: Prepa
     require_no_draws("solve", &traced);
     let operator = &|x: &Tensor| traced.at(&captures, x);
     let Prepared { solver, aids } = prepare(Problem { like: &rhs.map_leaves(Tensor::zeros_like), residual: operator });
-    unpacked(rhs, &solver.solve(LinearMap { operator, is_transposed: false }, &packed(rhs), &aids))
+    let (map, b) = (LinearMap { operator, is_transposed: false }, packed(rhs));
+    unpacked(rhs, &if_linear(map, &b, solver.solve(map, &b, &aids)))
+}
+
+/// The answer `x`, unless `map` is not linear. That is an error where it can be seen at once, and NaN in a trace.
+fn if_linear(map: LinearMap, rhs: &Tensor, x: Tensor) -> Tensor {
+    let is_linear = without_derivatives(&mut || vec![is_linear(map, &x.isnan().if_else(rhs, &x), rhs)]).remove(0);
+    require!(
+        !is_linear.is_known_false() || (!&is_linear).is_known_false(),
+        Value,
+        "solve: the operator is not linear; move a constant term, such as boundary values, to the right-hand side, \
+         or use `root`"
+    );
+    nan_unless(&is_linear, x)
 }
 
 fn found_by<X: Tree>(name: &str, solver: &dyn Fn() -> X) -> X {
@@ -133,12 +147,6 @@ pub(super) fn on_vectors<X: Tree>(role: &str, like: &X, f: &dyn Fn(&X) -> X) -> 
         fits.map_err(|error| error.within(format_args!("{role} must give the solution's types"))).or_raise();
         packed(&value)
     }
-}
-
-/// The values of `f`. Tracing it first finds what it captures, so that no derivative enters it.
-pub(super) fn without_derivatives(f: &mut dyn FnMut() -> Vec<Tensor>) -> Vec<Tensor> {
-    let Body { graph, captures } = Body::trace(vec![], &mut |_| f());
-    graph.replay(captures.iter().map(Tensor::detach).collect())
 }
 
 /// The vector `x`, with the derivatives that it has as a root of `residual`.

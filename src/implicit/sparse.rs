@@ -1,9 +1,12 @@
 //! The solver that finds the pattern of ∂F/∂x, and factors it as a sparse matrix.
 
-use super::convergence::{Tolerance, nan_unless};
+use super::candidate::{Candidate, Jacobian};
+use super::convergence::Tolerance;
 use super::map::{LinearMap, Operator};
-use super::matrix_free::{MatrixFree, Method};
-use super::solution::{packed, uses, without_derivatives};
+use super::matrix_free::{MatrixFree, Method, Request};
+use super::rule::Purpose;
+use super::solution::{packed, uses};
+use super::traced::without_derivatives;
 use crate::interpreters::Template;
 use crate::sparse::{Matrix, sparse_jacobian};
 use crate::tensor::Tensor;
@@ -40,33 +43,43 @@ impl Sparse {
     }
 
     uses!(Self; |sparse, problem| {
-        let (pattern, values) = sparse.slope(problem.residual, &packed(problem.like));
-        MatrixFree::prepared(Pattern(pattern), &values, Tolerance::UNCHECKED)
+        let (pattern, values) = slope(problem.residual, &packed(problem.like));
+        let tolerance = sparse.residual_tolerance;
+        MatrixFree::prepared(Factored { pattern, tolerance }, &values, tolerance)
     });
+}
 
-    /// The matrix without its values, and those. They are NaN if `x` is no solution, and so is whatever is solved.
-    fn slope(self, residual: Operator, x: &Tensor) -> (Matrix, Vec<Tensor>) {
-        let pattern = Template::new();
-        let values = without_derivatives(&mut || {
-            let slope = sparse_jacobian(residual).call(x);
-            let reach = |moves: Tensor| slope.map_leaves(Tensor::abs).matmul(&moves);
-            pattern.flatten(&match self.residual_tolerance.admits(x, &residual(x), reach) {
-                Some(is_solved) => slope.with_values(&nan_unless(&is_solved, slope.values().clone())),
-                None => slope,
-            })
-        });
-        (tree::skeleton(pattern.get()), values)
-    }
+/// The matrix without its values, and those.
+fn slope(residual: Operator, x: &Tensor) -> (Matrix, Vec<Tensor>) {
+    let pattern = Template::new();
+    let values = without_derivatives(&mut || pattern.flatten(&sparse_jacobian(residual).call(x)));
+    (tree::skeleton(pattern.get()), values)
 }
 
 /// ∂F/∂x, whose values are the one aid.
-struct Pattern(Matrix);
+struct Factored {
+    pattern: Matrix,
+    tolerance: Tolerance,
+}
 
-impl Method for Pattern {
-    /// It is inline so that only a program which uses it compiles the sparse factorisations.
+// These are inline so that only a program which uses them compiles the sparse factorisations.
+impl Method for Factored {
     #[inline]
-    fn invert(&self, map: LinearMap, rhs: &Tensor, aids: &[Tensor]) -> Tensor {
-        let slope = self.0.with_values(&aids[0]);
-        if map.is_transposed { slope.t() } else { slope }.solve(rhs)
+    fn invert(&self, Request { map, rhs, aids, purpose, .. }: Request) -> Tensor {
+        let slope = self.pattern.with_values(&aids[0]);
+        let slope = if map.is_transposed { slope.t() } else { slope };
+        if purpose == Purpose::Solution {
+            return self.tolerance.checked(map, rhs, slope.solve(rhs));
+        }
+        let x = slope.solve_or_nan(rhs);
+        let is_singular = x.isnan().all() & aids[0].isfinite().all() & rhs.isfinite().all();
+        purpose.unless_singular(&is_singular, rhs, x)
+    }
+
+    #[inline]
+    fn is_root(&self, _: LinearMap, candidate: &Candidate, tolerance: f64, aids: &[Tensor]) -> Tensor {
+        let (slope, magnitudes) = (self.pattern.with_values(&aids[0]), self.pattern.with_values(&aids[0].abs()));
+        let jacobian = Jacobian { reach: &|moves| magnitudes.matmul(moves), inverse: &|v| slope.solve_or_nan(v) };
+        candidate.is_root(tolerance, candidate.is_near(tolerance, jacobian.reach), jacobian)
     }
 }

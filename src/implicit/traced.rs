@@ -47,3 +47,9 @@ fn dynamic_sizes(graph: &Graph) -> IndexSet<Size> {
     graph.resize(&note).or_raise();
     found.into_inner()
 }
+
+/// The values of `f`. Tracing it first finds what it captures, so that no derivative enters it.
+pub(super) fn without_derivatives(f: &mut dyn FnMut() -> Vec<Tensor>) -> Vec<Tensor> {
+    let Body { graph, captures } = Body::trace(vec![], &mut |_| f());
+    graph.replay(captures.iter().map(Tensor::detach).collect())
+}

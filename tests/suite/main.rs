@@ -8,6 +8,7 @@ mod collectives;
 mod common;
 mod complex;
 mod control_flow;
+mod convergence;
 mod custom_functions;
 mod custom_rules;
 mod distributions;
