@@ -4,6 +4,7 @@ use crate::cpu::Array;
 use crate::error::OrRaise;
 use crate::graph::{Control, Graph, Scan, Var, Vars};
 use crate::ir::{DType, Element, Primitive, Size, Type};
+use crate::recent::{Footprint, Tally};
 use crate::tensor::Tensor;
 
 /// Graphs with equal outlines have equal patterns. It keeps none of the user's closures.
@@ -54,6 +55,19 @@ impl Outline {
             node.op.control().into_iter().flat_map(Control::bodies).for_each(|(_, body)| self.add(body));
         }
         self.items.push(Item::EndOfGraph);
+    }
+}
+
+impl Footprint for Outline {
+    fn add_to(&self, tally: &mut Tally) {
+        tally.add(size_of_val(&self.items[..]));
+        for item in &self.items {
+            match item {
+                Item::Graph { types, .. } => tally.add(size_of_val(&types[..])),
+                Item::Constant(_, Some(Data(array))) => array.add_to(tally),
+                _ => {}
+            }
+        }
     }
 }
 
