@@ -47,7 +47,7 @@ impl Runner<'_> {
     pub fn refined(&self, map: LinearMap, rhs: &Tensor, is_tentative: bool) -> Outcome {
         // A right-hand side that is not finite is no failure of the method: it gives NaN, without a step.
         let (rhs, length) = normalized(rhs);
-        let (tolerance, yes) = (self.scalar(self.tolerance), Tensor::scalar(true));
+        let tolerance = self.scalar(self.tolerance);
         let first = Round {
             so_far: Outcome {
                 x: rhs.zeros_like(),
@@ -57,8 +57,9 @@ impl Runner<'_> {
             },
             rest: rhs.clone(),
             aim: Aim { tolerance, max_steps: self.max_steps.clone(), is_tentative: Tensor::scalar(is_tentative) },
-            is_first: yes.clone(),
-            is_needed: yes,
+            is_first: Tensor::scalar(true),
+            // Nothing is asked of the matrix for a zero, so a masked example may have any.
+            is_needed: rhs.not_equal(0.0).any(),
         };
         let equations = Equations { map, row_sizes: map.row_sizes(&rhs), rhs };
         let end = while_loop(&first, |round| round.is_needed.clone(), |round| self.after(round, &equations)).so_far;
