@@ -8,11 +8,12 @@ use std::sync::Arc;
 use super::operation;
 use crate::compile::{Audit, Event, Executable};
 use crate::error::{OrRaise, Site};
-use crate::graph::{Control, Graph, Node, Recent, Scan, Var, While};
+use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::ir::{DType, Effects, Element, Primitive, Scalar, Type};
+use crate::recent::{Footprint, Recent, Tally};
 use crate::tensor::{ModeStack, Op, Tensor};
 
-static COMPILED: Recent<Structure, Arc<Executable>, 32> = Recent::new();
+static COMPILED: Recent<Structure, Arc<Executable>, 32, { 32 << 20 }> = Recent::new();
 
 /// Runs a loop compiled, unless a mode or a transform has to see its operations.
 #[track_caller]
@@ -35,9 +36,9 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
         };
         Arc::new(compiled.or_raise())
     };
-    // A callback is a new closure in each trace, so its loop would never be found again.
-    let has_callback = graph.effects().contains(Effects::ORDERED);
-    let executable = if has_callback {
+    // A callback or a sparse solve equals no other, so its loop would never be found again, and keep what it holds.
+    let is_unique = !same_graph(&graph, &graph);
+    let executable = if is_unique {
         compile()
     } else {
         COMPILED.get_or_insert_with(Structure(graph.clone(), Audit::current()), compile)
@@ -115,6 +116,12 @@ impl Control {
 
 /// A graph without data, equal to those that compile to the same code and report errors at the same lines.
 struct Structure(Arc<Graph>, Audit);
+
+impl Footprint for Structure {
+    fn add_to(&self, tally: &mut Tally) {
+        self.0.add_to(tally);
+    }
+}
 
 impl PartialEq for Structure {
     fn eq(&self, other: &Self) -> bool {
