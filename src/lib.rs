@@ -72,6 +72,7 @@ extern crate self as gradstack;
 // Floor 1
 mod error;
 mod ir;
+mod recent;
 
 // Floor 2
 mod cpu;

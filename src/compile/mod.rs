@@ -39,6 +39,7 @@ use crate::cpu::Array;
 use crate::error::Result;
 use crate::graph::{Control, Graph};
 use crate::ir::{Effects, known};
+use crate::recent::{Footprint, Tally};
 use crate::tensor::{GeneratorState, Level, Takes, Tensor};
 use import::Trust;
 use inspect::Inspector;
@@ -165,6 +166,18 @@ impl Executable {
             }
         }
         unreachable!("the last plan assumes nothing")
+    }
+}
+
+impl Footprint for Executable {
+    fn add_to(&self, tally: &mut Tally) {
+        /// An estimate of the steps, kernels and machine code that one operation becomes.
+        const BYTES_PER_OPERATION: usize = 1 << 10;
+        self.graph.add_to(tally);
+        for plan in self.plans.iter().filter_map(|(_, plan)| plan.get()) {
+            tally.add(self.graph.ops().count() * BYTES_PER_OPERATION);
+            plan.constants.iter().for_each(|(_, constant)| constant.add_to(tally));
+        }
     }
 }
 

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use super::operation;
 use crate::compile::Executable;
 use crate::error::{OrRaise, Site};
-use crate::graph::{Control, Graph, Node, Recent, Scan, Var, While};
+use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::ir::{Effects, Element, Scalar, Type};
+use crate::recent::{Footprint, Recent, Tally};
 use crate::tensor::{ModeStack, Op, Tensor};
 
 /// Compiling a body takes about as long as replaying it this many times.
 pub(super) const LEAST_COMPILED_STEPS: usize = 64;
 
-static COMPILED: Recent<Structure, Arc<Executable>, 32> = Recent::new();
+static COMPILED: Recent<Structure, Arc<Executable>, 32, { 32 << 20 }> = Recent::new();
 
 /// Runs a loop compiled, unless a mode or a transform has to see its operations.
 #[track_caller]
@@ -97,6 +98,12 @@ impl Control {
 
 /// A graph without data, equal to those that compile to the same code and report errors at the same lines.
 struct Structure(Arc<Graph>);
+
+impl Footprint for Structure {
+    fn add_to(&self, tally: &mut Tally) {
+        self.0.add_to(tally);
+    }
+}
 
 impl PartialEq for Structure {
     fn eq(&self, other: &Self) -> bool {

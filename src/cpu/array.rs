@@ -12,6 +12,7 @@ use super::number::with_element;
 use super::parallel::Address;
 use crate::error::Result;
 use crate::ir::{AnyElement, DType, Element, Scalar};
+use crate::recent::{Footprint, Tally};
 
 /// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`. A complex array is
 /// only a pair of real ones, and its own layout gives nothing but the shape.
@@ -30,6 +31,16 @@ enum Storage {
     /// Memory of compiled code, which outlasts the array: see `Array::lent`.
     Lent(Address<u8>),
     Parts(Arc<[Array; 2]>),
+}
+
+impl Footprint for Array {
+    fn add_to(&self, tally: &mut Tally) {
+        for part in self.parts() {
+            if let Storage::Shared(buffer) = &part.storage {
+                buffer.add_to(tally);
+            }
+        }
+    }
 }
 
 impl Array {

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use crate::error::{Cause, Result, lock};
 use crate::ir::Element;
+use crate::recent::{Footprint, Tally};
 
 /// The system's allocator is quick below this size.
 const SMALLEST_POOLED: usize = 4 << 10;
@@ -160,6 +161,12 @@ impl Buffer {
     pub fn as_ptr(&self) -> *mut u8 {
         let start = self.block.start.as_ptr();
         if self.is_pooled { start.map_addr(|address| address.next_multiple_of(CACHE_LINE)) } else { start }
+    }
+}
+
+impl Footprint for Buffer {
+    fn add_to(&self, tally: &mut Tally) {
+        tally.add(self.block.layout.size());
     }
 }
 

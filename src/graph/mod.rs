@@ -1,17 +1,16 @@
 //! Traced programs as data, with their loops and branches.
 
 mod control;
+mod footprint;
 mod liveness;
 mod print;
 mod question;
-mod recent;
 mod replay;
 mod uses;
 
 pub(crate) use control::{Control, Scan, While};
 pub(crate) use liveness::Needs;
 pub(crate) use question::{Question, chosen, either};
-pub(crate) use recent::Recent;
 
 use std::sync::{Arc, OnceLock};
 

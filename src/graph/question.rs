@@ -3,8 +3,8 @@
 //! An analysis of a loop goes over its body until nothing changes, and each time asks again of the loops inside.
 //! Without a memory, that work would be exponential in the depth of nesting.
 
-use super::Recent;
 use crate::ir::Size;
+use crate::recent::{Footprint, Recent, Tally};
 use crate::tensor::Randomness;
 
 /// Each has flags for an answer.
@@ -17,7 +17,19 @@ pub(crate) enum Question {
     WayBack { tracked: Vec<bool>, outputs: Vec<bool>, recalled: Vec<usize>, active_hooks: usize },
 }
 
-pub(crate) type Answers = Recent<Question, Vec<bool>, 64>;
+pub(crate) type Answers = Recent<Question, Vec<bool>, 64, { 16 << 20 }>;
+
+impl Footprint for Question {
+    fn add_to(&self, tally: &mut Tally) {
+        tally.add(match self {
+            Self::NeededInputs { outputs } => outputs.len(),
+            Self::Tangents { inputs } | Self::Tracked { inputs } | Self::Batched { inputs, .. } => inputs.len(),
+            Self::WayBack { tracked, outputs, recalled, .. } => {
+                tracked.len() + outputs.len() + size_of_val(&recalled[..])
+            }
+        });
+    }
+}
 
 pub(crate) fn either(a: &[bool], b: &[bool]) -> Vec<bool> {
     a.iter().zip(b).map(|(a, b)| a | b).collect()

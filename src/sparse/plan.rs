@@ -13,6 +13,7 @@ use crate::error::{ErrorKind, OrRaise, catch, require};
 use crate::graph::Graph;
 use crate::interpreters::{self, Body};
 use crate::ir::{DType, Element, Type};
+use crate::recent::{Footprint, Tally};
 use crate::tensor::{Batch, Randomness, Tensor, types_of};
 
 /// The most numbers that the directions and the results of all products may hold together.
@@ -31,6 +32,14 @@ pub(super) struct Plan {
     forward: Directions,
     reverse: Directions,
     sources: Tensor,
+}
+
+impl Footprint for Plan {
+    fn add_to(&self, tally: &mut Tally) {
+        self.pattern.starts.add_to(tally);
+        self.pattern.columns.add_to(tally);
+        [&self.forward.0, &self.reverse.0, &self.sources].iter().for_each(|tensor| tensor.add_to(tally));
+    }
 }
 
 /// A row for each colour: 1 in the places of that colour, and absent in the others.

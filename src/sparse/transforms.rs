@@ -6,8 +6,9 @@ use super::derivative::{Derivative, Variable, is_real};
 use super::matrix::Matrix;
 use super::plan::{Order, Plan};
 use crate::error::{Caller, require};
-use crate::graph::{Recent, chosen};
+use crate::graph::chosen;
 use crate::interpreters::signature;
+use crate::recent::{Footprint, Recent, Tally};
 use crate::tensor::{HookDependencies, Tensor, types_of};
 use crate::transforms::{Func, Wrt, transform};
 use crate::tree::{self, Tree};
@@ -26,6 +27,12 @@ impl<Args: Tree> PartialEq for Signature<Args> {
         self.variables == other.variables
             && self.args.same_structure(&other.args)
             && types_of(&self.args.leaves()) == types_of(&other.args.leaves())
+    }
+}
+
+impl<Args: Tree> Footprint for Signature<Args> {
+    fn add_to(&self, tally: &mut Tally) {
+        tally.add(tree::structure_bytes(&self.args));
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Tensor;
+use crate::recent::{Footprint, Tally};
 
 /// The gradients of a hook's inputs and then of its outputs. `None` is one that is absent.
 pub(crate) type Gradients = Vec<Option<Tensor>>;
@@ -125,5 +126,11 @@ impl HookDependencies {
     /// An enclosing trace that takes in the traced code depends on the same hooks.
     pub fn pass_on(&self) {
         self.0.iter().for_each(|(version, seen)| version.record(*seen));
+    }
+}
+
+impl Footprint for HookDependencies {
+    fn add_to(&self, tally: &mut Tally) {
+        tally.add(size_of_val(&self.0[..]));
     }
 }

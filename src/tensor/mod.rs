@@ -32,6 +32,7 @@ use smallvec::SmallVec;
 use crate::cpu::Array;
 use crate::error::raise;
 use crate::ir::{self, AnyElement, DType, Scalar, Size, Type, TypeRef};
+use crate::recent::{Footprint, Tally};
 
 /// An n-dimensional array of `bool`, `i64`, floats or complex numbers, and the one type that transforms act on.
 ///
@@ -68,6 +69,13 @@ impl Type {
     /// A tensor of this type without data.
     pub(crate) fn fake(self) -> Tensor {
         Tensor::new(Repr::Fake(self))
+    }
+}
+
+/// Only the data of a plain tensor counts.
+impl Footprint for Tensor {
+    fn add_to(&self, tally: &mut Tally) {
+        self.as_array().into_iter().for_each(|array| array.add_to(tally));
     }
 }
 

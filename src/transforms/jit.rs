@@ -113,7 +113,8 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
         let template = Template::new();
         let traced =
             Traced::of(&signature, &mut |leaves| template.flatten(&self.f.invoke(&tree::with_leaves(args, leaves))));
-        let entry = Entry::new(Box::new((interpreters::signature(args), template)), traced, self.backend);
+        let tree_bytes = tree::structure_bytes(args) + tree::structure_bytes(template.get());
+        let entry = Entry::new(Box::new((interpreters::signature(args), template)), tree_bytes, traced, self.backend);
         self.cache.insert(entry, &signature, &|latest| {
             tree::check_structure(&trees::<F, Args>(latest).0, args).map(|()| tree::argument_paths(args))
         })

@@ -16,7 +16,7 @@ pub use nest::{Aux, Nest};
 
 pub(crate) use compare::{check_structure, check_types};
 pub(crate) use flat::{ravel, unravel};
-pub(crate) use places::{argument_paths, child_counts, frozen, leaf_steps, paths};
+pub(crate) use places::{argument_paths, child_counts, frozen, leaf_steps, paths, structure_bytes};
 pub(crate) use visit::Visitor;
 
 /// What the code that `#[derive(Tree)]` writes refers to. Not public API.

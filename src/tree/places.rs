@@ -117,3 +117,12 @@ pub(crate) fn child_counts(tree: &dyn AnyTree, prefix: &[usize]) -> Option<usize
     });
     count
 }
+
+/// About the memory that the structure takes. Of a static value no size is known but that of its text.
+pub(crate) fn structure_bytes(tree: &dyn AnyTree) -> usize {
+    let mut bytes = 0;
+    walk(tree, &mut |_, part| {
+        bytes += if let Part::Structure(value) = part { format!("{value:?}").len() } else { size_of::<Tensor>() };
+    });
+    bytes
+}

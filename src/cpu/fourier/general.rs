@@ -13,6 +13,7 @@ use super::lines::{LANES, Lines};
 use crate::cpu::parallel::parallel_ranges;
 use crate::cpu::simd::vectorized;
 use crate::ir::Fourier;
+use crate::recent::{Footprint, Tally};
 
 /// Longer lines go one at a time, to spare memory.
 const LONGEST_IN_BLOCKS: usize = 1 << 14;
@@ -21,6 +22,30 @@ pub(super) enum Plan {
     Complex(Arc<dyn Fft<f64>>),
     FromReal(Arc<dyn RealToComplex<f64>>),
     ToReal(Arc<dyn ComplexToReal<f64>>),
+}
+
+/// An estimate, since `rustfft` does not tell. A plan has about a twiddle factor for each entry. A large prime factor
+/// adds two tables: of its own length by Rader's algorithm, and together as long as the scratch by Bluestein's.
+impl Footprint for Plan {
+    fn add_to(&self, tally: &mut Tally) {
+        let length = match self {
+            Self::Complex(plan) => plan.len(),
+            Self::FromReal(plan) => plan.len(),
+            Self::ToReal(plan) => plan.len(),
+        };
+        let tables = self.scratch_len().max(2 * without_small_factors(length));
+        tally.add((length + tables) * size_of::<Complex64>());
+    }
+}
+
+/// The product of the prime factors for which `rustfft` has no butterfly.
+fn without_small_factors(mut length: usize) -> usize {
+    for factor in 2..32 {
+        while length > 1 && length.is_multiple_of(factor) {
+            length /= factor;
+        }
+    }
+    length
 }
 
 impl Plan {

@@ -13,6 +13,7 @@ use super::vector::{Entry, Piece};
 use crate::cpu::parallel::parallel_ranges;
 use crate::cpu::simd::instruction_set;
 use crate::ir::Fourier;
+use crate::recent::{Footprint, Tally};
 
 pub(super) struct Plan {
     kind: Fourier,
@@ -20,6 +21,13 @@ pub(super) struct Plan {
     roots: Vec<Complex64>,
     /// Each position with its bits reversed. A real signal is half as many complex numbers: its pairs.
     reversed: Vec<usize>,
+}
+
+impl Footprint for Plan {
+    fn add_to(&self, tally: &mut Tally) {
+        self.roots.add_to(tally);
+        self.reversed.add_to(tally);
+    }
 }
 
 impl Plan {

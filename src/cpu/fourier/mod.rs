@@ -6,36 +6,39 @@ mod lines;
 mod vector;
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::array::Array;
 use super::elementwise::converted;
 use super::layout;
-use crate::error::{Result, lock};
+use crate::error::Result;
 use crate::ir::{DType, Fourier, Type, known};
+use crate::recent::{Footprint, Recent, Tally};
 use lines::Lines;
 
-static GENERAL: Plans<general::Plan> = Plans(Mutex::new(Vec::new()));
-static IN_LANES: Plans<lanes::Plan> = Plans(Mutex::new(Vec::new()));
+/// No plan that is larger is kept, and all but the latest hold no more than this together.
+const PLAN_BYTES: usize = 80 << 20;
 
-/// The latest used comes last. A planner of `rustfft`'s would keep every length that it has ever seen.
-struct Plans<P>(Mutex<Vec<(Fourier, usize, Arc<P>)>>);
+/// A planner of `rustfft`'s would keep every length that it has ever seen.
+type Plans<P> = Recent<(Fourier, usize), Arc<P>, 32, PLAN_BYTES>;
 
-impl<P> Plans<P> {
-    const KEPT: usize = 32;
+static GENERAL: Plans<general::Plan> = Recent::new();
+static IN_LANES: Plans<lanes::Plan> = Recent::new();
 
-    fn get(&self, kind: Fourier, length: usize, new: fn(Fourier, usize) -> P) -> Arc<P> {
-        let mut plans = lock(&self.0);
-        let found = plans.iter().rposition(|kept| (kept.0, kept.1) == (kind, length));
-        let plan = found.map_or_else(|| Arc::new(new(kind, length)), |at| plans.remove(at).2);
-        if plans.len() == Self::KEPT {
-            plans.remove(0);
+impl Footprint for Fourier {
+    fn add_to(&self, _: &mut Tally) {}
+}
+
+fn plan<P: Footprint>(plans: &Plans<P>, kind: Fourier, length: usize, new: fn(Fourier, usize) -> P) -> Arc<P> {
+    plans.get(&(kind, length)).unwrap_or_else(|| {
+        let plan = Arc::new(new(kind, length));
+        if plan.footprint() <= PLAN_BYTES {
+            plans.insert((kind, length), plan.clone());
         }
-        plans.push((kind, length, plan.clone()));
         plan
-    }
+    })
 }
 
 /// The results are row-major.
@@ -51,8 +54,8 @@ pub(super) fn run(kind: Fourier, dim: usize, operands: &[Cow<Array>], types: &[T
         // SAFETY: each array has this many lines and stays in place, and the results are new.
         unsafe {
             match lanes::Plan::suits(length, count) {
-                true => IN_LANES.get(kind, length, lanes::Plan::new).run(&sources, &targets, count),
-                false => GENERAL.get(kind, length, general::Plan::new).run(&sources, &targets, count),
+                true => plan(&IN_LANES, kind, length, lanes::Plan::new).run(&sources, &targets, count),
+                false => plan(&GENERAL, kind, length, general::Plan::new).run(&sources, &targets, count),
             }
         }
     }

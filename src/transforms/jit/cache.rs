@@ -1,8 +1,7 @@
 //! The traces that a compiled function keeps, one for each signature, and why it had to make another.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex};
 
 use super::compiled::Compiled;
 use crate::compile::{Backend, Executable};
@@ -10,10 +9,13 @@ use crate::error::{Error, OrRaise, Result, Site, raise};
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::Type;
+use crate::recent::{Footprint, Recent, Tally};
 use crate::tensor::{HookDependencies, Tensor, Wrapping, lock, types_of};
 
 /// How many signatures a function keeps compiled, and how many reasons it remembers.
 const CAPACITY: usize = 64;
+/// In bytes. A reason quotes static values, which may be of any size.
+const LONGEST_REASON: usize = 1 << 16;
 /// After this many compilations for nothing but a static value, the user is warned.
 const PATIENCE: usize = 8;
 
@@ -34,17 +36,15 @@ pub(super) struct Traced {
 
 pub(super) struct Entry {
     pub trees: Box<dyn Any + Send + Sync>,
+    tree_bytes: usize,
     traced: Traced,
     /// `None` if the graph depends on a running transform.
     compiled: Option<Arc<Compiled>>,
-    last_use: AtomicUsize,
 }
 
 #[derive(Default)]
 pub(super) struct Cache {
-    entries: RwLock<Vec<Arc<Entry>>>,
-    /// Advances when a call has another signature than the one before.
-    clock: AtomicUsize,
+    entries: Recent<(), Arc<Entry>, CAPACITY>,
     history: Mutex<History>,
 }
 
@@ -68,9 +68,9 @@ impl Traced {
 }
 
 impl Entry {
-    pub fn new(trees: Box<dyn Any + Send + Sync>, traced: Traced, backend: Option<Backend>) -> Self {
+    pub fn new(trees: Box<dyn Any + Send + Sync>, tree_bytes: usize, traced: Traced, backend: Option<Backend>) -> Self {
         let compiled = traced.graph.is_compilable().then(|| Compiled::new(traced.graph.clone(), backend));
-        Self { trees, traced, compiled, last_use: AtomicUsize::new(0) }
+        Self { trees, tree_bytes, traced, compiled }
     }
 
     fn has(&self, signature: &Signature) -> bool {
@@ -98,22 +98,20 @@ impl Entry {
     }
 }
 
+impl Footprint for Entry {
+    fn add_to(&self, tally: &mut Tally) {
+        tally.add(self.tree_bytes);
+        self.compiled.add_to(tally);
+    }
+}
+
 impl Cache {
     pub fn reasons(&self) -> Vec<String> {
         lock(&self.history).reasons.clone()
     }
 
     pub fn find(&self, signature: &Signature) -> Option<Arc<Entry>> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
-        let entry = entries.iter().rev().find(|entry| entry.has(signature))?;
-        self.touch(entry);
-        entry.traced.hooks.are_current().then(|| entry.clone())
-    }
-
-    fn touch(&self, entry: &Entry) {
-        if entry.last_use.load(Relaxed) != self.clock.load(Relaxed) {
-            entry.last_use.store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
-        }
+        self.entries.find(|(), entry| entry.has(signature)).filter(|entry| entry.traced.hooks.are_current())
     }
 
     /// Keeps a new trace, unless it holds tensors of a running transform, or another thread was quicker.
@@ -129,24 +127,18 @@ impl Cache {
         if entry.compiled.is_none() {
             return entry;
         }
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        let last_use = |at: &usize| entries[*at].last_use.load(Relaxed);
-        let (latest, stalest) = ((0..entries.len()).max_by_key(last_use), (0..entries.len()).min_by_key(last_use));
-        let twin = entries.iter().position(|other| other.has(signature));
-        match (twin, latest.map(|at| &entries[at])) {
-            (Some(twin), _) if entries[twin].traced.hooks.are_current() => return entries[twin].clone(),
-            (Some(_), _) => lock(&self.history).record("a hook was added or removed".into()),
-            (None, Some(latest)) => match compare(latest) {
-                Ok(paths) => lock(&self.history).record(changed_leaves(&latest.traced, &entry.traced, &paths)),
-                Err(difference) => lock(&self.history).record_static(&difference),
+        // While this is held, no other thread inserts.
+        let mut history = lock(&self.history);
+        match (self.entries.find(|(), other| other.has(signature)), self.entries.latest()) {
+            (Some(twin), _) if twin.traced.hooks.are_current() => return twin,
+            (Some(_), _) => history.record("a hook was added or removed"),
+            (None, Some(latest)) => match compare(&latest) {
+                Ok(paths) => history.record(&changed_leaves(&latest.traced, &entry.traced, &paths)),
+                Err(difference) => history.record_static(&difference),
             },
             (None, None) => {}
         }
-        if let Some(dropped) = twin.or(stalest.filter(|_| entries.len() == CAPACITY)) {
-            entries.remove(dropped);
-        }
-        entry.last_use.store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
-        entries.push(entry.clone());
+        self.entries.replace((), entry.clone(), |(), other, ()| other.has(signature));
         entry
     }
 }
@@ -164,11 +156,11 @@ fn changed_leaves(before: &Traced, now: &Traced, paths: &[String]) -> String {
 }
 
 impl History {
-    fn record(&mut self, reason: String) {
+    fn record(&mut self, reason: &str) {
         if self.reasons.len() == CAPACITY {
             self.reasons.remove(0);
         }
-        self.reasons.push(reason);
+        self.reasons.push(reason[..reason.floor_char_boundary(LONGEST_REASON)].into());
     }
 
     #[track_caller]
@@ -181,6 +173,6 @@ impl History {
                  argument changed ({difference}); pass a value that keeps changing as a tensor"
             );
         }
-        self.record(difference.to_string());
+        self.record(&difference.to_string());
     }
 }

@@ -8,9 +8,10 @@ use std::sync::{Arc, OnceLock};
 use crate::compile::{Backend, Executable};
 use crate::error::{Result, Site, catch};
 use crate::function::Generator;
-use crate::graph::{Graph, Recent};
+use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::{Effects, Primitive, Size, Type};
+use crate::recent::{Footprint, Recent, Tally};
 use crate::tensor::{HookDependencies, Level, ModeStack, Op, Randomness, Takes, Tensor, types_of};
 
 /// How many transforms of one graph stay compiled.
@@ -44,8 +45,31 @@ pub(super) enum Transform {
 
 struct Derived {
     /// What the rule keeps. It is `None` if the transform cannot be compiled.
-    kept: Option<Arc<dyn Any + Send + Sync>>,
+    kept: Option<Arc<dyn Kept>>,
     hooks: HookDependencies,
+}
+
+pub(super) trait Kept: Any + Footprint + Send + Sync {}
+
+impl<T: Any + Footprint + Send + Sync> Kept for T {}
+
+impl Footprint for Compiled {
+    fn add_to(&self, tally: &mut Tally) {
+        self.graph.add_to(tally);
+        self.executable.get().into_iter().for_each(|executable| executable.add_to(tally));
+        self.derived.add_to(tally);
+    }
+}
+
+/// Its flags are few beside the graph that it stands for.
+impl Footprint for Transform {
+    fn add_to(&self, _: &mut Tally) {}
+}
+
+impl Footprint for Derived {
+    fn add_to(&self, tally: &mut Tally) {
+        self.kept.add_to(tally);
+    }
 }
 
 impl Compiled {
@@ -113,11 +137,7 @@ impl Compiled {
 
     /// What `make` gives, the first time. If it fails, as it does for a custom rule that reads data, the caller
     /// transforms the operations one by one, and that raises any error that is real.
-    pub fn derive<T: Any + Send + Sync>(
-        &self,
-        transform: Transform,
-        make: impl FnOnce() -> Option<Arc<T>>,
-    ) -> Option<Arc<T>> {
+    pub fn derive<T: Kept>(&self, transform: Transform, make: impl FnOnce() -> Option<Arc<T>>) -> Option<Arc<T>> {
         let known = self.derived.get(&transform).filter(|derived| derived.hooks.are_current());
         let derived = known.unwrap_or_else(|| {
             let _modes = ModeStack::suspend(usize::MAX);
@@ -126,7 +146,8 @@ impl Compiled {
             self.derived.insert(transform, derived.clone());
             derived
         });
-        derived.kept.clone().map(|kept| kept.downcast().expect("each transform keeps one type"))
+        let kept: Arc<dyn Any + Send + Sync> = derived.kept.clone()?;
+        Some(kept.downcast().expect("each transform keeps one type"))
     }
 }
 

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use super::compiled::{Compiled, placed, trace};
 use crate::control::present;
-use crate::graph::{Graph, Node, Recent, Var, chosen};
+use crate::graph::{Graph, Node, Var, chosen};
 use crate::interpreters::{self, Body};
 use crate::ir::{Primitive, Type};
+use crate::recent::{Footprint, Recent, Tally};
 use crate::tensor::{ModeStack, Op, PullBack, Pullback, Reversed, TakeSum, Tensor};
 
 /// A result is costly if each of its elements sums at least this many terms.
@@ -130,6 +131,20 @@ impl Reverse {
             found.into_iter().flatten().collect()
         });
         WayBack { compiled: self.forward.beside(whole).expect("it captures no more than `backward`"), reached }
+    }
+}
+
+impl Footprint for Reverse {
+    fn add_to(&self, tally: &mut Tally) {
+        self.forward.add_to(tally);
+        self.backward.add_to(tally);
+        self.specialised.add_to(tally);
+    }
+}
+
+impl Footprint for WayBack {
+    fn add_to(&self, tally: &mut Tally) {
+        self.compiled.add_to(tally);
     }
 }
 

@@ -10,12 +10,19 @@ use crate::error::{OrRaise, Result, catch};
 use crate::graph::Control;
 use crate::interpreters;
 use crate::ir::{Effects, Size, Type, Types};
+use crate::recent::{Footprint, Tally};
 use crate::tensor::{Batch, HigherOrder, ModeStack, Op, Reversed, Tensor, types_of};
 
 /// A transformed graph, with a flag for each result of the original: whether it has a tangent, or a batch.
 struct Flagged {
     compiled: Arc<Compiled>,
     flags: Vec<bool>,
+}
+
+impl Footprint for Flagged {
+    fn add_to(&self, tally: &mut Tally) {
+        self.compiled.add_to(tally);
+    }
 }
 
 impl Compiled {
