@@ -177,6 +177,8 @@ impl Assembler {
     }
 
     pub fn prologue(&mut self) {
+        // Where indirect branches are tracked, one may land only on this. Elsewhere it does nothing.
+        self.bare(Code::Endbr64);
         self.push(&CALLEE_SAVED);
     }
 
@@ -248,4 +250,18 @@ impl Assembler {
 unsafe extern "sysv64" fn call_eager_kernel(workspace: *mut u8) {
     // SAFETY: the caller vouches for it.
     unsafe { outcall::run(workspace) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compile::backend::emit::Isa;
+
+    #[test]
+    fn every_entry_starts_with_endbr64() {
+        let mut assembler = Assembler::new(false);
+        let entries = [(); 2].map(|()| (assembler.enter(), assembler.leave()));
+        let code = assembler.finish().code;
+        assert!(entries.iter().all(|&(at, is_sound)| is_sound && code[at..].starts_with(&[0xf3, 0x0f, 0x1e, 0xfa])));
+    }
 }
