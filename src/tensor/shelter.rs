@@ -1,78 +1,105 @@
-//! Keeps the jobs that a `rayon` worker steals out of the transform that it is running.
+//! Keeps the other jobs of a `rayon` worker out of the transform that it is running.
 //!
 //! A worker that waits, as in a `par_iter` inside a traced function, runs other jobs meanwhile on the same thread.
-//! Rayon gives no notice of that. But a worker runs the broadcasts that are waiting for it before it steals, and none
-//! can be stolen. So one is kept waiting: the usher, which steals in the worker's place, with the thread's transforms
-//! and modes set aside, and then posts its successor.
+//! Rayon gives no notice of that. But it looks for them in a fixed order: in its own queue, the newest first, then
+//! among the broadcasts that are waiting for it, and then in other queues. So a job of ours is kept ahead of the
+//! others: an usher, which runs them in the worker's place, with the thread's transforms and modes set aside, and
+//! then posts its successor.
+//!
+//! One usher is a broadcast, which cannot be stolen. Another lies on top of the older jobs in the worker's own queue.
+//! Thieves take the oldest job first, so it stays as long as any of those does.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
+
+use rayon::Yield;
 
 use super::level::SavedStack;
 use super::{HookDependencies, ModeStack};
 use crate::error::Site;
 
-/// The least time that an usher stays. Each costs every other worker of the pool a message.
+/// The least time that an usher stays. Each broadcast costs every other worker of the pool a message.
 const SHIFT: Duration = Duration::from_micros(100);
 
 thread_local! {
     static IS_SHELTERED: Cell<bool> = const { Cell::new(false) };
-    static IS_USHER_POSTED: Cell<bool> = const { Cell::new(false) };
+    static IS_BROADCAST_POSTED: Cell<bool> = const { Cell::new(false) };
+    /// How many shifts ushers have worked on this thread.
+    static SHIFTS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// While it lives, a job that this thread steals finds no transform and no mode.
+/// While it lives, a job that was not made under it finds no transform and no mode on this thread.
 #[must_use]
 pub(crate) struct Shelter {
     was_sheltered: bool,
+    has_queued_usher: bool,
+    shifts_before: usize,
 }
 
 impl Shelter {
     #[inline]
     pub fn new() -> Self {
-        let was_sheltered = IS_SHELTERED.replace(true);
-        if !was_sheltered {
-            post_usher();
-        }
-        Self { was_sheltered }
+        Self { was_sheltered: IS_SHELTERED.replace(true), has_queued_usher: post_ushers(), shifts_before: SHIFTS.get() }
     }
 }
 
 impl Drop for Shelter {
     #[inline]
     fn drop(&mut self) {
+        // A shift may have used up the usher of the enclosing shelter, which then inherits this one's.
+        let is_inherited = self.was_sheltered && SHIFTS.get() != self.shifts_before;
+        // Or a job that runs many transforms would fill the queue with ushers.
+        if self.has_queued_usher && !is_inherited && has_queued_jobs() {
+            unsheltered(|| _ = rayon::yield_local());
+        }
         IS_SHELTERED.set(self.was_sheltered);
     }
 }
 
-fn post_usher() {
-    let Some(worker) = rayon::current_thread_index() else { return };
-    if !IS_USHER_POSTED.replace(true) {
+fn has_queued_jobs() -> bool {
+    rayon_core::current_thread_has_pending_tasks() == Some(true)
+}
+
+/// Tells whether it put one in the worker's own queue.
+fn post_ushers() -> bool {
+    let Some(worker) = rayon::current_thread_index() else { return false };
+    if !IS_BROADCAST_POSTED.replace(true) {
         rayon::spawn_broadcast(move |context| {
             if context.index() == worker {
+                IS_BROADCAST_POSTED.set(false);
                 usher();
             }
         });
     }
+    let has_older_jobs = has_queued_jobs();
+    if has_older_jobs {
+        rayon::spawn(usher);
+    }
+    has_older_jobs
 }
 
 fn usher() {
-    IS_USHER_POSTED.set(false);
-    if !IS_SHELTERED.replace(false) {
-        return;
+    if IS_SHELTERED.get() {
+        SHIFTS.set(SHIFTS.get().wrapping_add(1));
+        unsheltered(run_other_jobs);
+        post_ushers();
     }
-    {
-        let (_levels, _modes, _site) = (SavedStack::take(), ModeStack::leave_all(), Site::leave());
-        HookDependencies::of(run_other_jobs);
-    }
-    IS_SHELTERED.set(true);
-    post_usher();
+}
+
+fn unsheltered(run: fn()) {
+    let was_sheltered = IS_SHELTERED.replace(false);
+    let (_levels, _modes, _site) = (SavedStack::take(), ModeStack::leave_all(), Site::leave());
+    HookDependencies::of(run);
+    IS_SHELTERED.set(was_sheltered);
 }
 
 fn run_other_jobs() {
     let start = Instant::now();
     while let Some(rest) = SHIFT.checked_sub(start.elapsed()) {
-        if rayon::yield_now() != Some(rayon::Yield::Executed) {
+        if rayon::yield_now() != Some(Yield::Executed) {
             std::thread::sleep(rest);
         }
     }
+    // Broadcasts run in their order, so none may stay ahead of the next usher.
+    while !has_queued_jobs() && rayon::yield_local() == Some(Yield::Executed) {}
 }

@@ -55,6 +55,52 @@ fn a_job_that_a_worker_steals_while_it_waits_finds_no_transform() {
 }
 
 #[test]
+fn siblings_in_a_workers_own_queue_stay_out_of_a_transform_that_waits() {
+    let new_pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+    let other = new_pool(1);
+    let waits: [&(dyn Fn() + Sync); 4] =
+        [&|| _ = rayon::yield_now(), &|| _ = rayon::yield_local(), &|| drop(rayon::broadcast(|_| ())), &|| {
+            other.install(std::thread::yield_now)
+        }];
+    for (threads, wait) in [1, 3].into_iter().flat_map(|threads| waits.map(|wait| (threads, wait))) {
+        let f = |x: &Tensor| {
+            wait();
+            let doubled = x * 2.0;
+            wait();
+            doubled
+        };
+        let nested = |x: &Tensor| f(&vmap(f).call(x));
+        let job = |k: i32| {
+            assert!(!is_tracing() && !modes::is_in_mode());
+            let (x, log) = (tensor![f64::from(k)] + 1.0, OpLog::default());
+            assert_eq!(trace(f).call(&x).ops().count(), 1);
+            assert_eq!(jit(nested).call(&x), &x * 4.0);
+            with_mode(log.clone(), || nested(&x));
+            assert_eq!(log.to_string().matches("mul").count(), 2);
+        };
+        new_pool(threads).install(|| (0..32).into_par_iter().with_max_len(1).for_each(job));
+    }
+}
+
+#[test]
+fn a_transform_that_does_not_wait_runs_no_other_job_and_keeps_its_own() {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    let has_run = std::sync::Mutex::new(false);
+    let halves = |x: &Tensor| {
+        let (a, b) = rayon::join(|| vmap(Tensor::sin).call(x), || x.cos());
+        a + b
+    };
+    let transforms = || {
+        (0..3).for_each(|_| assert_eq!(jit(halves).call(&tensor![0.0]), tensor![1.0]));
+        assert!(!*has_run.lock().unwrap());
+        // The sibling is on top again.
+        rayon::yield_local();
+        assert!(*has_run.lock().unwrap());
+    };
+    pool.install(|| rayon::join(transforms, || *has_run.lock().unwrap() = true));
+}
+
+#[test]
 fn threads_share_a_pullback_and_a_graph() {
     let x = tensor![1.0, 2.0];
     let (pullback, graph) = (vjp(Tensor::square, &x).1, trace(Tensor::square).call(&x));
