@@ -9,7 +9,9 @@ use super::rules::{Derivatives, Resize, Rules, Saved};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::{Binary, Effects, Primitive, Size};
-use crate::tensor::{Batch, Interpreter, Level, Op, OpKind, Randomness, Takes, Tensor, Tensors, bind, bind_all, lock};
+use crate::tensor::{
+    Batch, Interpreter, Level, Op, OpKind, Randomness, Shelter, Takes, Tensor, Tensors, bind, bind_all, lock,
+};
 
 /// A stretch of the generator's stream, as data.
 #[derive(Clone)]
@@ -35,6 +37,7 @@ impl Generator {
 
     /// Runs `f` with this as its generator.
     pub fn supply<T>(self, f: impl FnOnce() -> T) -> T {
+        let _shelter = Shelter::new();
         Level::scope(Supplier { generator: self, used: Mutex::new(Size::ZERO) }, |_, _| f())
     }
 
