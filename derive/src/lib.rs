@@ -29,6 +29,7 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     let visit = variants.iter().map(visit);
     let rebuild = variants.iter().map(rebuild);
     let compare = variants.iter().map(compare);
+    let edit = variants.iter().map(edit);
     let other_variant = (variants.len() > 1).then(|| quote!(_ => false,));
     Ok(quote! {
         #[automatically_derived]
@@ -46,6 +47,10 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
 
             fn same_structure(&self, __other: &Self) -> bool {
                 match (self, __other) { #(#compare)* #other_variant }
+            }
+
+            fn edit_values(&mut self, __edit: &mut dyn ::core::ops::FnMut(&mut dyn ::core::any::Any)) {
+                match self { #(#edit)* }
             }
         }
 
@@ -97,7 +102,7 @@ fn visit_field(field: &Field) -> TokenStream {
     let contents = match field.role {
         Role::Tree => quote!(#tree::visit(#value, __visitor);),
         Role::Frozen => quote!(__visitor.freeze(); #tree::visit(#value, __visitor); __visitor.thaw();),
-        Role::Static => quote!(__visitor.structure(#value);),
+        Role::Static => quote!(__visitor.value(#value);),
     };
     quote! {
         __visitor.enter(#index, ::gradstack::__derive::Step::#step);
@@ -128,4 +133,16 @@ fn compare(variant: &Variant) -> TokenStream {
         }
     });
     quote!((#this, #other) => true #(&& #fields)*,)
+}
+
+fn edit(variant: &Variant) -> TokenStream {
+    let pattern = variant.pattern("this");
+    let fields = variant.fields.iter().map(|field| {
+        let (value, tree) = (field.binding("this"), as_trait(field));
+        match field.role {
+            Role::Tree | Role::Frozen => quote!(#tree::edit_values(#value, __edit);),
+            Role::Static => quote!(__edit(#value);),
+        }
+    });
+    quote!(#pattern => { #(#fields)* })
 }

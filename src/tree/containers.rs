@@ -1,5 +1,6 @@
 //! The trees that are not derived: a tensor, plain values, and the standard containers.
 
+use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
@@ -12,6 +13,7 @@ use crate::ir::DType;
 use crate::tensor::Tensor;
 
 type Leaf<'f, X = Tensor> = &'f mut dyn FnMut(&Tensor) -> X;
+type Edit<'f> = &'f mut dyn FnMut(&mut dyn Any);
 
 impl Tree for Tensor {
     #[inline]
@@ -46,7 +48,7 @@ macro_rules! leafless {
     ($($T:ty)*) => {$(
         impl Tree for $T {
             fn visit<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
-                visitor.structure(self);
+                visitor.value(self);
             }
 
             fn rebuild(&self, _: Leaf) -> Self {
@@ -55,6 +57,10 @@ macro_rules! leafless {
 
             fn same_structure(&self, other: &Self) -> bool {
                 self == other
+            }
+
+            fn edit_values(&mut self, edit: Edit) {
+                edit(self);
             }
         }
 
@@ -89,6 +95,10 @@ macro_rules! tuple {
 
             fn same_structure(&self, other: &Self) -> bool {
                 $(self.$index.same_structure(&other.$index))&&*
+            }
+
+            fn edit_values(&mut self, edit: Edit) {
+                $(self.$index.edit_values(edit);)*
             }
         }
 
@@ -141,6 +151,10 @@ impl<T: Tree> Tree for Vec<T> {
     fn same_structure(&self, other: &Self) -> bool {
         same_sequence(self, other)
     }
+
+    fn edit_values(&mut self, edit: Edit) {
+        self.iter_mut().for_each(|item| item.edit_values(edit));
+    }
 }
 
 impl<T: Nest> Nest for Vec<T> {
@@ -167,6 +181,10 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
     fn same_structure(&self, other: &Self) -> bool {
         same_sequence(self, other)
     }
+
+    fn edit_values(&mut self, edit: Edit) {
+        self.iter_mut().for_each(|item| item.edit_values(edit));
+    }
 }
 
 impl<T: Nest, const N: usize> Nest for [T; N] {
@@ -185,7 +203,7 @@ impl<T: Tree> Tree for Option<T> {
     fn visit<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
         match self {
             Some(inner) => {
-                visitor.structure(&format_args!("Some"));
+                visitor.implied(&format_args!("Some"));
                 inner.visit(visitor);
             }
             None => visitor.structure(&format_args!("None")),
@@ -198,6 +216,10 @@ impl<T: Tree> Tree for Option<T> {
 
     fn same_structure(&self, other: &Self) -> bool {
         same_sequence(self.as_slice(), other.as_slice())
+    }
+
+    fn edit_values(&mut self, edit: Edit) {
+        self.iter_mut().for_each(|inner| inner.edit_values(edit));
     }
 }
 
@@ -225,6 +247,10 @@ impl<T: Tree> Tree for Box<T> {
     fn same_structure(&self, other: &Self) -> bool {
         T::same_structure(self, other)
     }
+
+    fn edit_values(&mut self, edit: Edit) {
+        T::edit_values(self, edit);
+    }
 }
 
 impl<T: Nest> Nest for Box<T> {
@@ -240,8 +266,8 @@ impl<T: Nest> Nest for Box<T> {
 }
 
 /// A hash map's own order differs between equal maps.
-fn in_key_order<K: Ord, T, S>(map: &HashMap<K, T, S>) -> impl Iterator<Item = (&K, &T)> {
-    let mut entries: Vec<_> = map.iter().collect();
+fn in_key_order<'a, K: Ord + 'a, V>(map: impl IntoIterator<Item = (&'a K, V)>) -> impl Iterator<Item = (&'a K, V)> {
+    let mut entries: Vec<_> = map.into_iter().collect();
     entries.sort_unstable_by_key(|&(key, _)| key);
     entries.into_iter()
 }
@@ -254,7 +280,7 @@ macro_rules! map {
         {
             fn visit<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
                 let keys = fmt::from_fn(|f| f.debug_list().entries($entries(self).map(|(key, _)| key)).finish());
-                visitor.structure(&format_args!("the keys {keys:?}"));
+                visitor.implied(&format_args!("the keys {keys:?}"));
                 visitor.container(self.len());
                 for (index, (key, value)) in $entries(self).enumerate() {
                     visit_child(visitor, index, Step::of_key(key), value);
@@ -268,6 +294,10 @@ macro_rules! map {
             fn same_structure(&self, other: &Self) -> bool {
                 self.len() == other.len()
                     && $entries(self).zip($entries(other)).all(|(a, b)| a.0 == b.0 && a.1.same_structure(b.1))
+            }
+
+            fn edit_values(&mut self, edit: Edit) {
+                $entries(self).for_each(|(_, value)| value.edit_values(edit));
             }
         }
 
@@ -286,6 +316,6 @@ macro_rules! map {
         }
     };
 }
-map!(IndexMap<K: Hash & Eq, S> by IndexMap::iter);
-map!(BTreeMap<K: Ord> by BTreeMap::iter);
+map!(IndexMap<K: Hash & Eq, S> by IntoIterator::into_iter);
+map!(BTreeMap<K: Ord> by IntoIterator::into_iter);
 map!(HashMap<K: Hash & Ord, S> by in_key_order);

@@ -6,6 +6,7 @@ mod flat;
 mod keys;
 mod nest;
 mod places;
+mod statics;
 #[cfg(test)]
 mod tests;
 pub mod trees;
@@ -17,6 +18,7 @@ pub use nest::{Aux, Nest};
 pub(crate) use compare::{check_structure, check_types};
 pub(crate) use flat::{ravel, unravel};
 pub(crate) use places::{argument_paths, child_counts, frozen, leaf_steps, paths, structure_bytes};
+pub(crate) use statics::{Fixed, fixed_parts};
 pub(crate) use visit::Visitor;
 
 /// What the code that `#[derive(Tree)]` writes refers to. Not public API.
@@ -24,6 +26,8 @@ pub(crate) use visit::Visitor;
 pub mod __derive {
     pub use super::visit::{Static, Step, Visitor};
 }
+
+use std::any::Any;
 
 use crate::error::OrRaise;
 use crate::tensor::Tensor;
@@ -83,6 +87,10 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     /// Whether lengths, keys, variants and static values agree.
     #[doc(hidden)]
     fn same_structure(&self, other: &Self) -> bool;
+
+    /// Lets `edit` change each value that `visit` shows to `Visitor::value`, in the same order.
+    #[doc(hidden)]
+    fn edit_values(&mut self, _edit: &mut dyn FnMut(&mut dyn Any)) {}
 
     /// The same structure, with `f` applied to each leaf in order. A [`Key`](crate::random::Key) that `f` turns
     /// to floats stays as it was.

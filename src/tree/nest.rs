@@ -58,6 +58,10 @@ impl<A: Tree> Tree for Aux<A> {
     fn same_structure(&self, other: &Self) -> bool {
         self.0.same_structure(&other.0)
     }
+
+    fn edit_values(&mut self, edit: &mut dyn FnMut(&mut dyn std::any::Any)) {
+        self.0.edit_values(edit);
+    }
 }
 
 impl<A: Tree> Nest for Aux<A> {

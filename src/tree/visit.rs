@@ -10,8 +10,18 @@ pub trait Visitor<'a> {
     /// The next leaf.
     fn leaf(&mut self, leaf: &'a Tensor);
 
-    /// A part of the structure: a static value, a variant, or the keys of a map.
+    /// A part of the structure, such as a variant.
     fn structure(&mut self, _value: &dyn Debug) {}
+
+    /// A part of the structure that is a value: an integer, a string, a static field or the like.
+    fn value(&mut self, value: &dyn Value) {
+        self.structure(value);
+    }
+
+    /// A part of the structure that follows from what is inside it: a `Some`, or the keys of a map.
+    fn implied(&mut self, value: &dyn Debug) {
+        self.structure(value);
+    }
 
     /// A container, whose children follow, each between `enter` and `leave`.
     fn container(&mut self, _children: usize) {}
@@ -89,3 +99,8 @@ pub trait Static: Clone + PartialEq + Debug + Send + Sync + 'static {
 }
 
 impl<T: Clone + PartialEq + Debug + Send + Sync + 'static> Static for T {}
+
+/// A static value without its type.
+pub trait Value: Any + Debug {}
+
+impl<T: Any + Debug> Value for T {}
