@@ -141,6 +141,13 @@ impl Eq for Pattern {}
 
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} × {} with {} entries", self.shape[0], self.shape[1], self.nnz())
+        write!(f, "{} × {} with {} entries", self.shape[0], self.shape[1], self.nnz())?;
+        // A file tells static values apart by this form, so it must never change.
+        if f.alternate() {
+            let mut checksum = crc32fast::Hasher::new();
+            self.starts.iter().chain(&self.columns).for_each(|&index| checksum.update(&(index as u64).to_le_bytes()));
+            write!(f, " at places of checksum {:08x}", checksum.finalize())?;
+        }
+        Ok(())
     }
 }
