@@ -98,7 +98,7 @@ impl RemovableHandle {
         HookGuard(self)
     }
 
-    /// Says that a saved graph may lose this hook without a report.
+    /// Says that a saved graph may lose this hook, and be differentiated as if there had been none.
     pub fn not_to_be_saved(self) -> Self {
         self.0.not_to_be_saved.store(true, Relaxed);
         self

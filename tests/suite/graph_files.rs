@@ -205,6 +205,42 @@ fn hooks_are_dropped_and_reported() -> Result<()> {
 }
 
 #[test]
+fn a_loaded_graph_that_had_a_hook_runs_and_maps_but_is_not_differentiated_through_it() -> Result<()> {
+    fn reversed(x: &Tensor) -> Tensor {
+        x.register_hook(|gradient| Some(-gradient));
+        x.square()
+    }
+    let hooked_after_its_use = |x: &Tensor| {
+        let (y, square) = (x.clone(), x.square());
+        y.register_hook(|gradient| Some(-gradient));
+        square
+    };
+    let around = |x: &Tensor| {
+        let f = gradstack::hooks::hooked(Tensor::square);
+        f.register_pre_hook(|gradient| Some(-gradient));
+        f.call(x)
+    };
+    let functions: [&dyn Fn(&Tensor) -> Tensor; 5] =
+        [&reversed, &hooked_after_its_use, &around, &|x| reversed(&-x), &|x| for_loop(1, x, |_, x| reversed(x))];
+    let x = Tensor::scalar(3.0);
+    for f in functions {
+        let bytes = trace(f).call(&x).to_bytes()?;
+        let loaded = Graph::from_bytes(&bytes)?;
+        assert_eq!(loaded.to_bytes()?, bytes);
+        assert_eq!(jit(vmap(as_function(&loaded))).call(&tensor![3.0, 4.0]), tensor![9.0, 16.0]);
+        assert_fails(catch(|| grad(as_function(&loaded)).call(&x)), ErrorKind::MissingRule, "hook was loaded");
+        assert_fails(catch(|| jit(grad(as_function(&loaded))).call(&x)), ErrorKind::MissingRule, "hook was loaded");
+    }
+    let gradient = Graph::from_bytes(&trace(grad(reversed)).call(&x).to_bytes()?)?;
+    assert_eq!(as_function(&gradient)(&x), Tensor::scalar(-6.0));
+
+    let product = Graph::from_bytes(&trace(|x: &Tensor, w: &Tensor| reversed(x) * w).call(&x, &x).to_bytes()?)?;
+    let by_weight = |w: &Tensor| product.run(&[x.clone(), w.clone()]).unwrap().remove(0);
+    assert_eq!(grad(by_weight).call(&x), Tensor::scalar(9.0));
+    Ok(())
+}
+
+#[test]
 fn damage_and_newer_versions_are_refused() -> Result<()> {
     let bytes = std::fs::read(VERSION_1)?;
     for at in 0..bytes.len() {

@@ -1,13 +1,15 @@
 //! From a graph to bytes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use super::operation::put_primitive;
 use super::wire::{Writer, put};
 use super::{GraphOptions, envelope};
 use crate::error::{Result, error};
-use crate::graph::{Control, Graph, Node, Scan, Var, While};
+use crate::function::loaded_function;
+use crate::graph::{Control, Graph, Node, Scan, Var, Vars, While};
 use crate::io::elements::{Layout, write_elements};
 use crate::ir::{Symbols, Type};
 use crate::tensor::{GradientHook, OpKind, Repr, Tensor};
@@ -17,8 +19,8 @@ pub(super) const FAKE: usize = 0;
 pub(super) const DENSE: usize = 1;
 pub(super) const EARLIER: usize = 2;
 
-enum Step<'a> {
-    Node(usize, &'a str),
+enum Step {
+    Node(usize, String),
     Constant(usize),
     Body(&'static str),
 }
@@ -28,7 +30,7 @@ pub(super) struct Encoder<'a> {
     options: &'a GraphOptions,
     keeps_locations: bool,
     /// A failure leaves it pointing at the culprit.
-    path: Vec<Step<'a>>,
+    path: Vec<Step>,
     /// The number of each stored constant, by its address.
     constants: HashMap<usize, usize>,
     dropped_hooks: Vec<String>,
@@ -69,7 +71,7 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    pub fn encode(&mut self, graph: &'a Graph) -> Result<Vec<u8>> {
+    pub fn encode(&mut self, graph: &Graph) -> Result<Vec<u8>> {
         let _symbols = self.writer.budget.symbols.enter();
         self.writer.budget.check_signature(graph)?;
         self.writer.put(&self.writer.budget.symbols.names())?;
@@ -92,14 +94,14 @@ impl<'a> Encoder<'a> {
         &self.dropped_hooks
     }
 
-    fn inside(&mut self, step: Step<'a>, encode: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn inside(&mut self, step: Step, encode: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.path.push(step);
         encode(self)?;
         self.path.pop();
         Ok(())
     }
 
-    fn graph(&mut self, graph: &'a Graph, nesting: usize) -> Result<()> {
+    fn graph(&mut self, graph: &Graph, nesting: usize) -> Result<()> {
         self.writer.budget.charge_body(nesting)?;
         let mut vars = Numbering { types: &graph.types, numbers: vec![0; graph.types.len()], defined: 0 };
         self.writer.put(&graph.inputs.len())?;
@@ -112,11 +114,28 @@ impl<'a> Encoder<'a> {
             self.inside(Step::Constant(at), |this| this.constant(constant))?;
             vars.define(*var, &mut self.writer)?;
         }
-        self.writer.put(&graph.nodes.iter().filter(|node| hook_of(node).is_none()).count())?;
+        let hooked = if self.options.drops_hooks() { HashSet::new() } else { hooked_variables(graph) };
+        self.writer.put(&(graph.nodes.iter().filter(|node| hook_of(node).is_none()).count() + hooked.len()))?;
+        let given = graph.inputs.iter().chain(graph.constants.iter().map(|(var, _)| var));
+        given.filter(|var| hooked.contains(var)).try_for_each(|&var| self.barrier(var, &mut vars, nesting))?;
         for (at, node) in graph.nodes.iter().enumerate() {
-            self.inside(Step::Node(at, node.op.name()), |this| this.node(node, &mut vars, nesting))?;
+            self.inside(Step::Node(at, node.op.name().into()), |this| {
+                this.node(node, &mut vars, nesting)?;
+                let mut results = node.results.iter().filter(|var| hooked.contains(var));
+                results.try_for_each(|&var| this.barrier(var, &mut vars, nesting))
+            })?;
         }
         vars.put_uses(&graph.outputs, &mut self.writer)
+    }
+
+    /// Defines a variable again, as a custom function that copies it, so that once loaded it has no derivative.
+    /// A hook sees the gradient from all uses, those before it too, so this follows the first definition.
+    fn barrier(&mut self, var: Var, vars: &mut Numbering, nesting: usize) -> Result<()> {
+        let types = vec![vars.types[var].clone()];
+        let identity = Graph { types, inputs: vec![0], outputs: vec![0], ..Graph::default() };
+        let op = loaded_function("hook".into(), Arc::new(identity));
+        let [operands, results] = [[var]; 2].map(Vars::from_iter);
+        self.node(&Node { op, operands, results, site: None, saved_location: None }, vars, nesting)
     }
 
     fn constant(&mut self, constant: &Tensor) -> Result<()> {
@@ -138,7 +157,7 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn node(&mut self, node: &'a Node, vars: &mut Numbering, nesting: usize) -> Result<()> {
+    fn node(&mut self, node: &Node, vars: &mut Numbering, nesting: usize) -> Result<()> {
         if let Some(hook) = hook_of(node) {
             let (path, missed) = (self.path(), hook.registrations.iter().filter(|hook| hook.would_be_missed()));
             self.dropped_hooks.extend(missed.map(|hook| format!("{path} ({hook})")));
@@ -159,7 +178,7 @@ impl<'a> Encoder<'a> {
         node.results.iter().try_for_each(|&var| vars.define(var, &mut self.writer))
     }
 
-    fn control(&mut self, control: &'a Control, nesting: usize) -> Result<()> {
+    fn control(&mut self, control: &Control, nesting: usize) -> Result<()> {
         let writer = &mut self.writer;
         writer.put_text(if let Control::Call { .. } = control { "call" } else { control.name() })?;
         match control {
@@ -178,4 +197,12 @@ impl<'a> Encoder<'a> {
 fn hook_of(node: &Node) -> Option<&GradientHook> {
     let OpKind::HigherOrder(operation) = &node.op.0 else { return None };
     operation.gradient_hook()
+}
+
+/// The variables whose gradient would be wrong without the hooks.
+fn hooked_variables(graph: &Graph) -> HashSet<Var> {
+    let hooks = graph.nodes.iter().filter_map(|node| Some((node, hook_of(node)?)));
+    let missed = hooks.filter(|(_, hook)| hook.registrations.iter().any(|hook| hook.would_be_missed()));
+    let vars = missed.flat_map(|(node, hook)| &node.operands[..hook.inputs + hook.outputs]).copied();
+    vars.filter(|&var| graph.types[var].dtype.is_differentiable()).collect()
 }

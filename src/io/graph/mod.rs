@@ -26,7 +26,7 @@ impl Graph {
     /// The same graph always gives the same bytes.
     ///
     /// A custom function is saved as its name and its forward graph: it will run and map after loading,
-    /// but has no derivative then. A hook is dropped, with a warning.
+    /// but has no derivative then. Nor has a tensor that had a hook.
     ///
     /// # Errors
     /// If the graph holds what cannot be saved, such as a callback. The error gives the path to it.
@@ -57,7 +57,7 @@ impl Graph {
     }
 
     /// The path to the first thing that saving would refuse, such as `graph.nodes[2](scan).body.nodes[0](callback)`.
-    /// It writes nothing and warns of nothing.
+    /// It writes nothing and reports no hook.
     pub fn find_unsavable(&self, options: &GraphOptions) -> Option<String> {
         let mut encoder = Encoder::new(self, options);
         encoder.encode(self).err().map(|_| encoder.path())

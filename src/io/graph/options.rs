@@ -43,7 +43,8 @@ impl GraphOptions {
         Self { keep_metadata: Some(Arc::new(keep)), ..self }
     }
 
-    /// Receives the path and origin of each hook that saving drops, in place of the warning on standard error.
+    /// Has saving drop hooks, so that the loaded graph is differentiated as if there had been none. `report`
+    /// receives the path and origin of each.
     pub fn on_dropped_hook(self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { on_dropped_hook: Some(Arc::new(report)), ..self }
     }
@@ -59,11 +60,12 @@ impl GraphOptions {
         self.keep_metadata.as_ref().map(|keep| keep("location"))
     }
 
+    pub(super) fn drops_hooks(&self) -> bool {
+        self.on_dropped_hook.is_some()
+    }
+
     pub(super) fn report_dropped_hook(&self, path: &str) {
-        match &self.on_dropped_hook {
-            Some(report) => report(path),
-            None => eprintln!("warning: a saved graph holds no code, so it has lost {path}"),
-        }
+        self.on_dropped_hook.iter().for_each(|report| report(path));
     }
 }
 
