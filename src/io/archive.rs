@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::entry::Entry;
 use super::names::{dotted, named_leaves};
+use super::structure::Structure;
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::tree::{Tree, check_types, with_leaves};
@@ -18,6 +19,9 @@ pub(super) trait Archive {
     fn names(&self) -> Vec<String>;
 
     fn read(&mut self, at: usize) -> Result<Tensor>;
+
+    /// It is empty in a file that holds leaves alone.
+    fn structure(&mut self) -> Result<Structure>;
 
     fn read_all(&mut self) -> Result<IndexMap<String, Tensor>> {
         let way_out =
@@ -56,7 +60,8 @@ pub(super) trait Archive {
             ));
         }
         let tree = with_leaves(like, places.into_iter().map(|at| self.read(at)).collect::<Result<Vec<_>>>()?);
-        check_types(like, &tree).map(|()| tree)
+        check_types(like, &tree)?;
+        self.structure()?.impose_on(tree)
     }
 
     /// The place of each name: of that very name, or else of its other spelling.

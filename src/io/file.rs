@@ -1,11 +1,12 @@
 //! Opening and replacing files, with errors that name them.
 
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read};
 use std::panic::Location;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::draft::Draft;
 use crate::error::{Cause, Error, Result, ensure, error};
 
 /// Gives `parse` the file and its length in bytes.
@@ -26,45 +27,13 @@ pub(super) fn read<T>(path: &Path, parse: impl FnOnce(BufReader<File>, u64) -> R
 pub(super) fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
     let location = Location::caller();
     let attempt = || -> Result<()> {
-        let target = behind_links(path)?;
-        let folder = target.parent().unwrap_or(&target);
-        let draft = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
-        if let Ok(old) = fs::metadata(&target) {
-            ensure!(old.is_file(), Io, "it exists, and is not a regular file");
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        let mut writer = BufWriter::new(draft.as_file());
+        let draft = Draft::new(path)?;
+        let mut writer = BufWriter::new(&draft.file);
         fill(&mut writer)?;
-        writer.into_inner().map_err(io::Error::from)?.sync_all()?;
-        draft.into_temp_path().persist(&target).map_err(io::Error::from)?;
-        Ok(sync_folder(folder)?)
+        writer.into_inner().map_err(io::Error::from)?;
+        draft.publish()
     };
     attempt().map_err(|error| error.within(format_args!("writing {}", path.display())).at(location))
-}
-
-/// Where symbolic links lead, whether or not a file is there yet. Replacing that leaves the links as they are.
-fn behind_links(path: &Path) -> Result<PathBuf> {
-    /// Linux's own limit.
-    const MOST_LINKS: usize = 40;
-    let mut path = std::path::absolute(path)?;
-    for _ in 0..=MOST_LINKS {
-        if !path.is_symlink() {
-            return Ok(path);
-        }
-        let target = fs::read_link(&path)?;
-        path.pop();
-        path.push(target);
-    }
-    Err(error!(Io, "its symbolic links form a loop"))
-}
-
-/// A new name is on the disk only once its folder is. Some systems cannot open a folder, or cannot sync one.
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    use ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), PermissionDenied | InvalidInput | Unsupported) => Ok(()),
-        outcome => outcome,
-    }
 }
 
 pub(super) fn cut_off(detail: impl Display) -> Error {

@@ -2,7 +2,7 @@
 //!
 //! A reader trusts nothing: what it cannot read is an [`ErrorKind::Format`](crate::ErrorKind::Format) error
 //! that names the cause. Integers of any width become `i64`, and 16-bit floats become `f32`.
-//! A writer replaces its file only once the new one is complete.
+//! A writer replaces its file only once the new one is complete, and never one that is read-only.
 //!
 //! ```
 //! use gradstack::{io, prelude::*};
@@ -15,6 +15,7 @@
 //! ```
 
 mod archive;
+mod draft;
 mod elements;
 mod entry;
 mod file;
@@ -24,6 +25,8 @@ mod npy;
 mod npy_header;
 mod npz;
 mod safetensors;
+mod structure;
+mod values;
 
 pub use self::safetensors::{
     list_safetensors, read_safetensors, read_safetensors_like, read_safetensors_named, write_safetensors,

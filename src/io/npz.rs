@@ -11,13 +11,20 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::archive::{Archive, owned};
 use super::entry::Entry;
-use super::file::{self, read_error};
+use super::file::{self, read_error, take_bytes};
 use super::names::named_arrays;
 use super::npy::{read_array, read_header, write_array};
+use super::structure::Structure;
 use crate::cpu::Array;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::tree::Tree;
+
+/// In bytes, for the name of a member and for the archive's comment.
+const LONGEST_TEXT: usize = u16::MAX as usize;
+/// A tree's [`Structure`] follows this in the comment, which NumPy does not show. One that is too long for that is
+/// the last member, under this name.
+const STRUCTURE: &str = "gradstack.structure";
 
 /// Reads the arrays that `numpy.savez` or `numpy.savez_compressed` wrote, by name and in order.
 ///
@@ -73,10 +80,11 @@ pub fn read_npz_like<T: Tree>(path: impl AsRef<Path>, like: &T) -> Result<T> {
 /// Writes the leaves of a tree for `numpy.load`, named as by [`write_safetensors`](super::write_safetensors).
 ///
 /// # Errors
-/// As [`write_npy`](super::write_npy), or if two leaves have the same path.
+/// As [`write_npy`](super::write_npy), or if two leaves have the same path, or a path has a NUL or more than
+/// 65,531 bytes.
 #[track_caller]
 pub fn write_npz(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()> {
-    file::replace(path.as_ref(), |writer| write_archive(&named_arrays(tree)?, writer))
+    file::replace(path.as_ref(), |writer| write_archive(&named_arrays(tree)?, &Structure::of(tree)?, writer))
 }
 
 struct Npz(ZipArchive<BufReader<File>>);
@@ -85,6 +93,12 @@ impl Npz {
     #[track_caller]
     fn open<T>(path: &Path, read: &mut dyn FnMut(&mut Self) -> Result<T>) -> Result<T> {
         file::read(path, |reader, _| read(&mut Self(ZipArchive::new(reader).map_err(archive_error)?)))
+    }
+
+    /// How many members there are before that of the structure, if there is one.
+    fn count(&self) -> usize {
+        let last = self.0.len().checked_sub(1);
+        last.filter(|&last| self.0.name_for_index(last) == Some(STRUCTURE)).unwrap_or(self.0.len())
     }
 
     fn name(&self, at: usize) -> String {
@@ -103,23 +117,38 @@ impl Archive for Npz {
     const FORMAT: &str = "npz";
 
     fn entries(&mut self) -> Vec<Entry> {
-        (0..self.0.len()).map(|at| Entry::new(self.name(at), self.parse(at, read_header))).collect()
+        (0..self.count()).map(|at| Entry::new(self.name(at), self.parse(at, read_header))).collect()
     }
 
     fn names(&self) -> Vec<String> {
-        (0..self.0.len()).map(|at| self.name(at)).collect()
+        (0..self.count()).map(|at| self.name(at)).collect()
     }
 
     fn read(&mut self, at: usize) -> Result<Tensor> {
         self.parse(at, read_entry).map_err(|error| error.within(format_args!("`{}`", self.name(at))))
     }
+
+    fn structure(&mut self) -> Result<Structure> {
+        if self.count() < self.0.len() {
+            return self.parse(self.count(), |member, length| {
+                let json = take_bytes(member, length)?;
+                check_end(member).and_then(|()| Structure::from_json(&json))
+            });
+        }
+        self.0.comment().strip_prefix(STRUCTURE.as_bytes()).map_or(Ok(Structure::default()), Structure::from_json)
+    }
 }
 
 fn read_entry(entry: &mut dyn Read, length: u64) -> Result<Tensor> {
     let tensor = read_array(entry, length)?;
-    // The checksum is compared when the end is reached.
+    check_end(entry).map(|()| tensor)
+}
+
+/// The checksum is compared when the end is reached.
+fn check_end(entry: &mut dyn Read) -> Result<()> {
     let surplus = io::copy(&mut entry.take(1), &mut io::sink()).map_err(read_error)?;
-    if surplus == 0 { Ok(tensor) } else { Err(error!(Format, "it holds more data than its header says")) }
+    ensure!(surplus == 0, Format, "it holds more data than its header says");
+    Ok(())
 }
 
 fn archive_error(error: ZipError) -> Error {
@@ -129,13 +158,29 @@ fn archive_error(error: ZipError) -> Error {
     }
 }
 
-fn write_archive(arrays: &IndexMap<String, Array>, writer: impl Write + Seek) -> Result<()> {
+fn write_archive(arrays: &IndexMap<String, Array>, structure: &Structure, writer: impl Write + Seek) -> Result<()> {
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     let mut archive = ZipWriter::new(writer);
     for (name, array) in arrays {
-        archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
+        archive.start_file(member_name(name)?, options).map_err(io::Error::from)?;
         write_array(array, &mut archive)?;
+    }
+    match structure.to_json() {
+        Some(json) if STRUCTURE.len() + json.len() <= LONGEST_TEXT => archive.set_comment([STRUCTURE, &json].concat()),
+        Some(json) => {
+            archive.start_file(STRUCTURE, options).map_err(io::Error::from)?;
+            archive.write_all(json.as_bytes())?;
+        }
+        None => {}
     }
     archive.finish().map_err(io::Error::from)?;
     Ok(())
+}
+
+/// `zip` panics at a name that is too long, and Python ends one at a NUL.
+fn member_name(path: &str) -> Result<String> {
+    let name = format!("{path}.npy");
+    ensure!(name.len() <= LONGEST_TEXT, Value, "the path `{path:.40}..` is too long for the format; rename a key");
+    ensure!(!name.contains('\0'), Value, "the path {path:?} has a NUL, at which NumPy would end it; rename a key");
+    Ok(name)
 }

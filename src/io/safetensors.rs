@@ -1,6 +1,7 @@
 //! The safetensors format: the length of a header, the header in JSON, and the arrays back to back.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -14,6 +15,7 @@ use super::elements::{Layout, Stored, write_elements};
 use super::entry::Entry;
 use super::file::{self, take_array, take_bytes};
 use super::names::named_arrays;
+use super::structure::Structure;
 use crate::cpu::Array;
 use crate::error::{Result, ensure, error};
 use crate::ir::DType;
@@ -22,6 +24,8 @@ use crate::tree::Tree;
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// Where in the metadata a tree's [`Structure`] is.
+const STRUCTURE_KEY: &str = "gradstack.structure";
 
 /// Reads all tensors by name, in the order of their data. [`read_safetensors_named`] reads only some.
 ///
@@ -53,8 +57,13 @@ pub fn read_safetensors_named(
 /// A leaf is found under its path, `layers[1].bias`, or under PyTorch's spelling of it, `layers.1.bias`.
 /// Other entries that can be no tensor are passed over.
 ///
+/// Integers, `bool`s, `String`s, dtypes and static floats come back as they were written. Any other static field, such
+/// as a sparse matrix's pattern, and each variant and length must be in `like` as it was. A file that holds only
+/// leaves, such as one from Python, leaves all these to `like`.
+///
 /// # Errors
-/// As [`read_safetensors`], or if a leaf is missing or of another type, or the file has a tensor too many.
+/// As [`read_safetensors`], or if a leaf is missing or of another type, the file has a tensor too many, or it was
+/// written with another structure.
 ///
 /// ```
 /// use gradstack::{io, prelude::*};
@@ -82,28 +91,34 @@ pub fn read_safetensors_like<T: Tree>(path: impl AsRef<Path>, like: &T) -> Resul
 /// Writes the leaves of a tree, named by their paths in it, such as `layers[1].bias`.
 ///
 /// A key that is a string counts as a field, so a map of tensors keeps its names. A bare tensor is called `tensor`.
-/// For PyTorch's names, write the tree's [`state_dict`](super::state_dict).
+/// Static values go into the metadata, for [`read_safetensors_like`]. For PyTorch's names, write the tree's
+/// [`state_dict`](super::state_dict).
 ///
 /// # Errors
-/// As [`write_npy`](super::write_npy), or if two leaves have the same path.
+/// As [`write_npy`](super::write_npy), or if two leaves have the same path, or the header would pass 100 MB.
 #[track_caller]
 pub fn write_safetensors(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()> {
-    file::replace(path.as_ref(), |writer| write_tensors(named_arrays(tree)?, writer))
+    file::replace(path.as_ref(), |writer| write_tensors(named_arrays(tree)?, &Structure::of(tree)?, writer))
 }
 
 struct Safetensors {
     reader: BufReader<File>,
     /// Where in the file the offsets count from.
     start: u64,
+    /// In the order of their data.
     entries: Vec<(String, TensorInfo)>,
+    structure: Option<String>,
 }
 
 impl Safetensors {
     #[track_caller]
     fn open<T>(path: &Path, read: &mut dyn FnMut(&mut Self) -> Result<T>) -> Result<T> {
         file::read(path, |mut reader, length| {
-            let entries = read_header(&mut reader, length)?;
-            read(&mut Self { start: reader.stream_position()?, reader, entries })
+            let header = read_header(&mut reader, length)?;
+            let mut entries: Vec<_> = header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
+            entries.sort_by_key(|(name, info)| (info.data_offsets, name.clone()));
+            let structure = header.metadata().as_ref().and_then(|metadata| metadata.get(STRUCTURE_KEY)).cloned();
+            read(&mut Self { start: reader.stream_position()?, reader, entries, structure })
         })
     }
 }
@@ -124,10 +139,13 @@ impl Archive for Safetensors {
         self.reader.seek(SeekFrom::Start(self.start + info.data_offsets.0 as u64))?;
         layout(name, info)?.read(&mut self.reader).map_err(|error| error.within(format_args!("`{name}`")))
     }
+
+    fn structure(&mut self) -> Result<Structure> {
+        self.structure.as_ref().map_or(Ok(Structure::default()), |json| Structure::from_json(json.as_bytes()))
+    }
 }
 
-/// The entries, in the order of their data.
-fn read_header(reader: &mut dyn Read, length: u64) -> Result<Vec<(String, TensorInfo)>> {
+fn read_header(reader: &mut dyn Read, length: u64) -> Result<Metadata> {
     let mut reader = reader.take(length);
     let header_bytes = u64::from_le_bytes(take_array(&mut reader)?);
     ensure!(
@@ -142,10 +160,7 @@ fn read_header(reader: &mut dyn Read, length: u64) -> Result<Vec<(String, Tensor
         return Err(file::cut_off(format_args!("its header promises {promised} bytes, but it holds {held}")));
     }
     ensure!(promised == held, Format, "the file has {} bytes after its last tensor", held - promised);
-
-    let mut entries: Vec<_> = header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
-    entries.sort_by_key(|(name, info)| (info.data_offsets, name.clone()));
-    Ok(entries)
+    Ok(header)
 }
 
 fn layout(name: &str, info: &TensorInfo) -> Result<Layout> {
@@ -171,22 +186,29 @@ fn layout(name: &str, info: &TensorInfo) -> Result<Layout> {
     Ok(Layout::plain(stored, &info.shape))
 }
 
-fn write_tensors(mut arrays: IndexMap<String, Array>, writer: &mut dyn Write) -> Result<()> {
+fn write_tensors(mut arrays: IndexMap<String, Array>, structure: &Structure, writer: &mut dyn Write) -> Result<()> {
     ensure!(!arrays.contains_key("__metadata__"), Value, "the format reserves the name `__metadata__`");
     if let Some((name, _)) = arrays.iter().find(|(_, array)| array.dtype() == DType::C128) {
         return Err(error!(DType, "`{name}` is c128, which the format lacks; convert it to c64, or use `write_npz`"));
     }
     // Widest first, so that each array is aligned for readers that map the file.
     arrays.sort_by_cached_key(|_, array| Reverse(array.dtype().size_in_bytes()));
-    let mut header = header(&arrays).ok_or_else(|| error!(Shape, "the tensors are too large for one file"))?;
+    let mut header =
+        header(&arrays, structure).ok_or_else(|| error!(Shape, "the tensors are too large for one file"))?;
     header.resize(header.len().next_multiple_of(8), b' ');
+    ensure!(
+        header.len() as u64 <= MAX_HEADER_BYTES,
+        Value,
+        "the names and static values take {} bytes, and the format allows {MAX_HEADER_BYTES}",
+        header.len()
+    );
     writer.write_all(&(header.len() as u64).to_le_bytes())?;
     writer.write_all(&header)?;
     arrays.values().try_for_each(|array| write_elements(array, writer))
 }
 
 /// `None` if an offset overflows, or the format lacks a dtype.
-fn header(arrays: &IndexMap<String, Array>) -> Option<Vec<u8>> {
+fn header(arrays: &IndexMap<String, Array>, structure: &Structure) -> Option<Vec<u8>> {
     let (mut entries, mut start) = (Vec::new(), 0_usize);
     for (name, array) in arrays {
         let dtype = match array.dtype() {
@@ -202,5 +224,6 @@ fn header(arrays: &IndexMap<String, Array>) -> Option<Vec<u8>> {
         entries.push((name.clone(), TensorInfo { dtype, shape: array.shape().into(), data_offsets: (start, end) }));
         start = end;
     }
-    serde_json::to_vec(&Metadata::new(None, entries).ok()?).ok()
+    let metadata = structure.to_json().map(|json| HashMap::from([(STRUCTURE_KEY.into(), json)]));
+    serde_json::to_vec(&Metadata::new(metadata, entries).ok()?).ok()
 }
