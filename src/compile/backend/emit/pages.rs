@@ -1,8 +1,14 @@
-//! Executable memory, as each system wants it made. No thread can ever both write and execute it.
+//! Executable memory, as each system wants it made. Except on an Intel Mac, no thread can ever both write and
+//! execute it.
 
-#[cfg(all(target_arch = "aarch64", target_os = "macos"))]
+#[cfg(target_os = "macos")]
+mod apple;
+#[cfg(any(target_os = "macos", test))]
+mod ranges;
+
+#[cfg(target_os = "macos")]
 use apple::{Mapping, map};
-#[cfg(not(all(target_arch = "aarch64", target_os = "macos")))]
+#[cfg(not(target_os = "macos"))]
 use memmap2::Mmap as Mapping;
 
 pub struct Pages(Mapping);
@@ -26,7 +32,7 @@ impl Pages {
     }
 }
 
-#[cfg(not(all(target_arch = "aarch64", target_os = "macos")))]
+#[cfg(not(target_os = "macos"))]
 fn map(code: &[u8]) -> Option<Mapping> {
     let mut pages = memmap2::MmapMut::map_anon(code.len()).ok()?;
     pages.copy_from_slice(code);
@@ -61,52 +67,4 @@ fn flush_instruction_cache(code: &[u8]) -> bool {
 )))]
 fn flush_instruction_cache(_: &[u8]) -> bool {
     cfg!(target_arch = "x86_64")
-}
-
-/// On Apple's processors, generated code lies in pages mapped with `MAP_JIT`. Each thread has a switch, by which it
-/// can either write all those or execute them.
-#[cfg(all(target_arch = "aarch64", target_os = "macos"))]
-mod apple {
-    use std::ops::Deref;
-    use std::{ptr, slice};
-
-    use libc::{MAP_ANON, MAP_FAILED, MAP_JIT, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
-
-    use crate::cpu::Address;
-
-    pub struct Mapping {
-        start: Address<u8>,
-        length: usize,
-    }
-
-    pub fn map(code: &[u8]) -> Option<Mapping> {
-        let (access, flags) = (PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANON | MAP_JIT);
-        // SAFETY: the pages are new, and as long as the code. Only the copy runs while the thread may not execute.
-        unsafe {
-            let start = libc::mmap(ptr::null_mut(), code.len(), access, flags, -1, 0);
-            if start == MAP_FAILED {
-                return None;
-            }
-            libc::pthread_jit_write_protect_np(0);
-            ptr::copy_nonoverlapping(code.as_ptr(), start.cast(), code.len());
-            libc::pthread_jit_write_protect_np(1);
-            Some(Mapping { start: Address::new(start.cast()), length: code.len() })
-        }
-    }
-
-    impl Deref for Mapping {
-        type Target = [u8];
-
-        fn deref(&self) -> &[u8] {
-            // SAFETY: the pages are readable, and nothing writes them again.
-            unsafe { slice::from_raw_parts(self.start.get(), self.length) }
-        }
-    }
-
-    impl Drop for Mapping {
-        fn drop(&mut self) {
-            // SAFETY: the pages are this value's own.
-            unsafe { libc::munmap(self.start.get().cast(), self.length) };
-        }
-    }
 }
