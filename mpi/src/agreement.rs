@@ -7,11 +7,12 @@ use gradstack::collective::Parcel;
 use gradstack::{Error, ErrorKind, Result};
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator as _, CommunicatorCollectives as _, Destination, Root, Source};
+use mpi::traits::{Communicator as _, CommunicatorCollectives as _, Destination, MatchedReceiveVec, Root, Source};
 use mpi::{Rank, Tag};
 
 use crate::pattern::Neighbours;
-use crate::session::error;
+use crate::session::{Ranks, error};
+use crate::watch::{Need, Waiter};
 
 /// The tags of a call that goes with a shift and against it. On two ranks, both pass between the same pair.
 const TAGS: [Tag; 2] = [1, 2];
@@ -42,6 +43,10 @@ impl Call {
         hasher.finish().cast_signed()
     }
 
+    pub fn waiter<'a>(&'a self, ranks: &'a Ranks) -> Waiter<'a> {
+        Waiter { ranks, operation: self.operation() }
+    }
+
     fn operation(&self) -> &str {
         self.0.lines().next().unwrap_or_default()
     }
@@ -52,10 +57,14 @@ impl Call {
 }
 
 /// Gives all ranks the same verdict, by one small all-reduce.
-pub fn among_all(ranks: &SimpleCommunicator, call: &Call) -> Result<()> {
-    let (own, mut greatest) = (call.fingerprint(), [0_i64; 2]);
+pub fn among_all(group: &Ranks, call: &Call) -> Result<()> {
+    let (ranks, own, mut greatest) = (&group.handle, call.fingerprint(), [0_i64; 2]);
     // The greatest complement is that of the least.
-    ranks.all_reduce_into(&[own, !own], &mut greatest, SystemOperation::max());
+    let both = [own, !own];
+    mpi::request::scope(|scope| {
+        let request = ranks.immediate_all_reduce_into(scope, &both, &mut greatest, SystemOperation::max());
+        call.waiter(group).finish(request, &Need::of_reduction(group));
+    });
     if greatest[0] == !greatest[1] {
         return Ok(());
     }
@@ -78,13 +87,19 @@ fn call_of(rank: Rank, ranks: &SimpleCommunicator, own: &Call) -> Call {
 /// Asks only the neighbours, so that a shift waits for no other rank.
 ///
 /// It gives those that agree, beside the verdict. They may know of no fault, so their data must still move.
-pub fn with_neighbours(ranks: &SimpleCommunicator, neighbours: Neighbours, call: &Call) -> (Neighbours, Result<()>) {
+pub fn with_neighbours(group: &Ranks, neighbours: Neighbours, call: &Call) -> (Neighbours, Result<()>) {
     let (Neighbours { source, target }, mut verdict) = (neighbours, Ok(()));
+    let (ranks, waiter) = (&group.handle, call.waiter(group));
     let agreeing = mpi::request::scope(|scope| {
-        let tell = |rank, tag| ranks.process_at_rank(rank).immediate_send_with_tag(scope, call.0.as_bytes(), tag);
+        let tell = |rank, tag| {
+            let request = ranks.process_at_rank(rank).immediate_send_with_tag(scope, call.0.as_bytes(), tag);
+            (request, Need::of_send(group, rank, tag))
+        };
         let sent = [target.map(|rank| tell(rank, TAGS[0])), source.map(|rank| tell(rank, TAGS[1]))];
         let mut agrees = |rank, tag| {
-            let theirs = Call::from_bytes(&ranks.process_at_rank(rank).receive_vec_with_tag(tag).0);
+            let arrived = || ranks.process_at_rank(rank).immediate_matched_probe_with_tag(tag);
+            let message = waiter.until(&Need::of_receive(group, rank, tag), arrived);
+            let theirs = Call::from_bytes(&message.matched_receive_vec().0);
             if theirs != *call {
                 verdict = Err(difference((ranks.rank(), call), (rank, &theirs)));
             }
@@ -92,7 +107,7 @@ pub fn with_neighbours(ranks: &SimpleCommunicator, neighbours: Neighbours, call:
         };
         let source = source.filter(|&rank| agrees(rank, TAGS[0]));
         let target = target.filter(|&rank| agrees(rank, TAGS[1]));
-        sent.into_iter().flatten().for_each(|request| request.wait_without_status());
+        sent.into_iter().flatten().for_each(|(request, need)| waiter.finish(request, &need));
         Neighbours { source, target }
     });
     (agreeing, verdict)

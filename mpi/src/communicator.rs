@@ -1,10 +1,9 @@
 //! The collectives that users call.
 
 use gradstack::{DType, ErrorKind, Tensor, Tree, collective, is_tracing};
-use mpi::topology::Color;
-use mpi::traits::Communicator as _;
 
 use crate::agreement::{self, Call};
+use crate::keys::with_own_keys;
 use crate::operation::{LARGEST_MESSAGE, Operation};
 use crate::pattern::Pattern;
 use crate::session::{self, Group, error};
@@ -12,6 +11,7 @@ use crate::session::{self, Group, error};
 /// Some ranks, and the collectives among them. [`run`](crate::run) gives the one of all ranks.
 ///
 /// A collective acts on each leaf of a tree. Every rank of the communicator must call it, and gets its own result.
+/// In a sum, a mean or a maximum, each rank keeps its own random [`Key`](gradstack::random::Key)s.
 ///
 /// # Panics
 /// Each collective panics with gradstack's [`Error`](gradstack::Error):
@@ -19,6 +19,8 @@ use crate::session::{self, Group, error};
 /// - if ranks differ in the shape or dtype of a leaf, or in the collective that they call;
 /// - in a `cond` or `while_loop` whose condition differs by example;
 /// - outside `run`, or on another thread than the one that called it.
+///
+/// Ranks whose calls cannot meet, as a shift and a sum cannot, end the job with a message that names both.
 #[derive(Clone, Copy, Debug)]
 pub struct Communicator {
     group: Group,
@@ -55,7 +57,7 @@ impl Communicator {
     /// ```
     #[track_caller]
     pub fn all_sum<T: Tree>(self, tree: &T) -> T {
-        self.apply(Pattern::AllSum, &counted(tree))
+        with_own_keys(&self.apply(Pattern::AllSum, &counted(tree)), tree, Tensor::clone)
     }
 
     /// The mean over all ranks. [`all_sum`](Self::all_sum) has an example.
@@ -75,7 +77,7 @@ impl Communicator {
         if tree.leaves().iter().any(|leaf| leaf.dtype().is_complex()) {
             error(ErrorKind::DType, "all_max: complex numbers have no order; take `abs` first".into()).raise();
         }
-        self.apply(Pattern::AllMax, tree)
+        with_own_keys(&self.apply(Pattern::AllMax, tree), tree, Tensor::clone)
     }
 
     /// The leaves of all ranks, stacked along a new first dimension.
@@ -106,7 +108,7 @@ impl Communicator {
     /// Unless the first dimension of each leaf has an entry for each rank.
     #[track_caller]
     pub fn reduce_scatter<T: Tree>(self, tree: &T) -> T {
-        self.apply(Pattern::ReduceScatter, &counted(tree))
+        with_own_keys(&self.apply(Pattern::ReduceScatter, &counted(tree)), tree, |keys| keys.at(self.rank()))
     }
 
     /// Gives all ranks the leaves of `root`. Those of the others only tell the types.
@@ -137,7 +139,7 @@ impl Communicator {
     #[track_caller]
     pub fn sum_to<T: Tree>(self, tree: &T, root: usize) -> T {
         self.require_rank("sum_to", root);
-        self.apply(Pattern::SumTo { root }, &counted(tree))
+        with_own_keys(&self.apply(Pattern::SumTo { root }, &counted(tree)), tree, Tensor::clone)
     }
 
     /// Gives rank `r` the `leaf.at(r)` of all ranks, stacked: it transposes the ranks with the first dimension.
@@ -190,7 +192,7 @@ impl Communicator {
     }
 
     /// The communicator of the ranks that give the same `color`, in their present order. All ranks must call it.
-    /// It lasts until the program ends, so split once, and not in a loop.
+    /// It lasts until the program ends, and a later split into the same ranks gives it again.
     ///
     /// ```
     #[doc = under_mpirun!()]
@@ -211,12 +213,8 @@ impl Communicator {
         let Ok(color) = i32::try_from(color) else {
             error(ErrorKind::Value, format!("split: the color {color} is beyond {}", i32::MAX)).raise()
         };
-        let part = self.group.with_handle(|ranks| {
-            agreement::among_all(ranks, &Call::new("`split`"))?;
-            Ok(ranks.split_by_color(Color::with_value(color)).expect("a rank with a color has a part"))
-        });
-        match part {
-            Ok(part) => Self { group: Group::new(part), ..self },
+        match self.group.with_handle(|ranks| agreement::among_all(ranks, &Call::new("`split`"))) {
+            Ok(()) => Self { group: self.group.part(color), ..self },
             Err(error) => error.raise(),
         }
     }

@@ -37,12 +37,15 @@ mod agreement;
 mod communicator;
 mod cores;
 mod job;
+mod keys;
 mod maximum;
 mod operation;
 mod pattern;
 mod pieces;
+mod probe;
 mod session;
 mod transfer;
+mod watch;
 
 pub use communicator::Communicator;
 pub use job::run;

@@ -36,7 +36,7 @@ impl Collective for Operation {
                 Some(neighbours) => agreement::with_neighbours(ranks, neighbours, &call),
                 None => (Neighbours::default(), Ok(agreement::among_all(ranks, &call)?)),
             };
-            self.send(&Transfer { ranks, pattern: self.pattern, neighbours }, parcels)?;
+            self.send(&Transfer { waiter: call.waiter(ranks), pattern: self.pattern, neighbours }, parcels)?;
             self.fill_unreceived(neighbours, parcels);
             verdict
         })

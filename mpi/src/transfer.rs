@@ -3,18 +3,18 @@
 use gradstack::Element;
 use mpi::collective::SystemOperation;
 use mpi::datatype::DynBufferMut;
-use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator as _, CommunicatorCollectives as _, Destination, Equivalence, Root, Source};
 use mpi::{Count, Rank, Tag};
 
 use crate::maximum::maximum;
 use crate::pattern::{Neighbours, Pattern};
 use crate::session;
+use crate::watch::{Need, Waiter};
 
 const DATA: Tag = 0;
 
 pub struct Transfer<'a> {
-    pub ranks: &'a SimpleCommunicator,
+    pub waiter: Waiter<'a>,
     pub pattern: Pattern,
     pub neighbours: Neighbours,
 }
@@ -23,7 +23,7 @@ impl Transfer<'_> {
     /// A rank that gets nothing leaves `received` as it is.
     pub fn run<T: Element + Equivalence>(&self, sent: &[T], received: &mut [T]) {
         session::count_message();
-        let (ranks, sum) = (self.ranks, SystemOperation::sum());
+        let (ranks, sum) = (&self.waiter.ranks.handle, SystemOperation::sum());
         let process = |rank: usize| ranks.process_at_rank(rank as Rank);
         match self.pattern {
             Pattern::AllSum => ranks.all_reduce_into(sent, received, sum),
@@ -51,20 +51,24 @@ impl Transfer<'_> {
         let mut buffer = unsafe {
             DynBufferMut::from_raw(sent.as_ptr().cast_mut(), count, DatatypeRef::from_raw(datatype.as_raw()))
         };
-        self.ranks.this_process().broadcast_into(&mut buffer);
+        self.waiter.ranks.handle.this_process().broadcast_into(&mut buffer);
     }
 
-    /// The send does not block, or a ring of ranks would all wait to be heard.
+    /// The send does not block, or a ring of ranks would all wait to be heard. A neighbour that has agreed may still
+    /// be waiting for its other neighbour, so these waits can be part of a deadlock too.
     fn pass_on<T: Equivalence>(&self, sent: &[T], received: &mut [T]) {
-        let Neighbours { source, target } = self.neighbours;
+        let (Neighbours { source, target }, ranks) = (self.neighbours, self.waiter.ranks);
         mpi::request::scope(|scope| {
-            let request =
-                target.map(|rank| self.ranks.process_at_rank(rank).immediate_send_with_tag(scope, sent, DATA));
+            let sending = target.map(|rank| {
+                let request = ranks.handle.process_at_rank(rank).immediate_send_with_tag(scope, sent, DATA);
+                (request, Need::of_send(ranks, rank, DATA))
+            });
             if let Some(rank) = source {
-                self.ranks.process_at_rank(rank).receive_into_with_tag(received, DATA);
+                let request = ranks.handle.process_at_rank(rank).immediate_receive_into_with_tag(scope, received, DATA);
+                self.waiter.finish(request, &Need::of_receive(ranks, rank, DATA));
             }
-            if let Some(request) = request {
-                request.wait_without_status();
+            if let Some((request, need)) = sending {
+                self.waiter.finish(request, &need);
             }
         });
     }

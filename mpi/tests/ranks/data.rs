@@ -1,6 +1,7 @@
 //! Trees, dtypes, layouts and sizes.
 
 use gradstack::prelude::*;
+use gradstack::random::Key;
 use gradstack_mpi::Communicator;
 
 use crate::common::{EVERY_SIZE, assert_close, normal};
@@ -106,5 +107,40 @@ fn a_count_beyond_i32_arrives() {
         drop(other);
         let both = world.all_gather(&own);
         assert!(is_marked_by(&both.at(0), 0) && is_marked_by(&both.at(1), 1) && !both.at(0).at(-1).item::<bool>());
+    });
+}
+
+#[test]
+fn each_rank_keeps_its_keys_in_sums_means_and_maxima() {
+    on_ranks(&[2], |world| {
+        let key = Key::new(7 + world.rank() as u64);
+        let model = (tensor![1, 2], key.clone(), tensor![world.rank() as f64]);
+        let mean = |model: &(Tensor, Key, Tensor)| world.all_mean(model);
+        for found in [mean(&model), jit(mean).call(&model)] {
+            assert_eq!((found.1.leaves(), found.2), (key.leaves(), tensor![0.5]));
+        }
+        for found in [world.all_sum(&model), world.all_max(&model), world.sum_to(&model, 0)] {
+            assert_eq!(found.1.leaves(), key.leaves());
+        }
+        assert_eq!(world.all_sum(&model).0, tensor![2, 4]);
+        let keys = key.map_leaves(|key| Tensor::stack(&[key.clone(), key.clone()], 0));
+        assert_eq!(world.reduce_scatter(&keys).leaves(), key.leaves());
+        assert_eq!(world.broadcast(&key, 1).leaves(), Key::new(8).leaves());
+    });
+}
+
+#[test]
+fn a_split_into_the_same_ranks_makes_no_new_communicator() {
+    on_ranks(&[4], |world| {
+        let rank = world.rank();
+        let first = world.split(rank / 2);
+        // Communicators are told apart by what `Debug` shows. The colors differ each time, but not the parts.
+        for round in 0..50 {
+            assert_eq!(format!("{:?}", world.split(round + rank / 2)), format!("{first:?}"));
+        }
+        // Ranks 0 and 1 have their part already, and the others do not.
+        let mixed = world.split(rank.max(1));
+        assert_eq!(mixed.all_sum(&tensor![rank as i64]), tensor![[1, 1, 2, 3][rank]]);
+        assert_eq!(first.all_sum(&tensor![rank as i64]), tensor![[1, 1, 5, 5][rank]]);
     });
 }

@@ -5,7 +5,7 @@ use gradstack::prelude::*;
 
 use crate::common::assert_raises;
 use crate::derivatives::CASES;
-use crate::launch::{assert_ends_job, on_ranks};
+use crate::launch::{assert_ends_job, assert_ends_job_with, on_ranks};
 
 #[test]
 fn ranks_that_disagree_get_an_error_that_names_both() {
@@ -76,4 +76,11 @@ fn a_rank_that_leaves_early_ends_the_job() {
             world.barrier();
         }
     });
+}
+
+#[test]
+fn processes_that_mpi_has_not_joined_do_not_run_alone() {
+    for variable in ["SLURM_STEP_NUM_TASKS", "PMI_SIZE"] {
+        assert_ends_job_with(&[(variable, "4")], 1, 1, &[variable, "4 processes", "wrong launcher"], |_| ());
+    }
 }

@@ -3,6 +3,7 @@
 mod book;
 mod common;
 mod data;
+mod deadlocks;
 mod derivatives;
 mod failures;
 #[path = "../launch/mod.rs"]
