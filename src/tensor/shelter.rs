@@ -7,7 +7,8 @@
 //! then posts its successor.
 //!
 //! One usher is a broadcast, which cannot be stolen. Another lies on top of the older jobs in the worker's own queue.
-//! Thieves take the oldest job first, so it stays as long as any of those does.
+//! Thieves take the oldest job first, so it stays as long as any of those does. Nothing can be put ahead of a broadcast
+//! that is already waiting when the transform starts.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
