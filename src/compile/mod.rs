@@ -245,7 +245,7 @@ impl Footprint for Executable {
         /// An estimate of the steps, kernels and machine code that one operation becomes.
         const BYTES_PER_OPERATION: usize = 1 << 10;
         self.graph.add_to(tally);
-        for plan in self.plans.iter().filter_map(|(_, plan)| plan.get()) {
+        for plan in self.plans.iter().filter_map(|lazy| lazy.plan.get()) {
             tally.add(self.graph.ops().count() * BYTES_PER_OPERATION);
             plan.constants.iter().for_each(|(_, constant)| constant.add_to(tally));
         }
