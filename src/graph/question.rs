@@ -24,7 +24,10 @@ impl Footprint for Question {
     fn add_to(&self, tally: &mut Tally) {
         tally.add(match self {
             Self::NeededInputs { outputs } => outputs.len(),
-            Self::Tangents { inputs } | Self::Tracked { inputs } | Self::Batched { inputs, .. } => inputs.len(),
+            Self::Tangents { inputs }
+            | Self::Tracked { inputs }
+            | Self::Unchecked { inputs }
+            | Self::Batched { inputs, .. } => inputs.len(),
             Self::WayBack { tracked, outputs, recalled, .. } => {
                 tracked.len() + outputs.len() + size_of_val(&recalled[..])
             }

@@ -65,7 +65,8 @@ pub(super) fn is_linear(map: LinearMap, x: &Tensor, rhs: &Tensor) -> Tensor {
 pub(super) fn nan_unless(is_solved: &Tensor, x: Tensor) -> Tensor {
     // The NaN is made as 0 / 0, and not selected, so that `NanCheck` sees where it is born.
     let flag = is_solved.to_dtype(x.dtype());
-    operation("the check of a solver's answer", &[], || &flag / &flag) * x
+    let (numerator, denominator) = (&flag, &flag);
+    operation("the check of a solver's answer", &[], || numerator / denominator) * x
 }
 
 /// `usual`, or what `revise` gives where it `is_needed`. That is not even traced if it is known not to be.
