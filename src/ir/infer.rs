@@ -289,17 +289,24 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
     };
     a.among(match operation {
         Linalg::Det | Linalg::Slogdet | Linalg::Cofactor | Linalg::Qr | Linalg::Svd | Linalg::Eigh => FRACTIONS,
-        Linalg::PivotedLu => FRACTIONS,
-        Linalg::Eig => COMPLEX,
+        Linalg::PivotedLu | Linalg::Resolvent | Linalg::Symmetric => FRACTIONS,
+        Linalg::Eig | Linalg::LeftEig => COMPLEX,
         _ => FLOATS,
     })?;
-    ensure!(m == n || matches!(operation, Linalg::Qr | Linalg::Svd), Shape, "{a} is not square");
+    let may_be_oblong = matches!((operation, rest.len()), (Linalg::Qr | Linalg::Svd, _) | (Linalg::Resolvent, 8));
+    ensure!(m == n || may_be_oblong, Shape, "{a} is not square");
     let each = |shape: &[Size]| Type { dtype: a.dtype, shape: batch.iter().chain(shape).copied().collect() };
     let each_real = |shape: &[Size]| Type { dtype: a.dtype.to_real(), ..each(shape) };
     let rank = || match (m.get(), n.get()) {
         (Some(m), Some(n)) => Size::new(m.min(n)),
         _ if m == n => Ok(n),
         _ => Err(error!(Shape, "it cannot tell which of the dynamic sizes of {a} is the smaller")),
+    };
+    let require_rest = |shapes: &[[Size; 2]]| -> Result<()> {
+        for (found, expected) in rest.iter().zip(shapes.iter().map(|shape| each(shape))) {
+            ensure!(*found == expected.by_ref(), Shape, "beside {a} it takes {expected}, not {found}");
+        }
+        Ok(())
     };
     Ok(match (operation, rest) {
         (Linalg::Cholesky | Linalg::MatrixExp, []) => smallvec![a.owned()],
@@ -325,6 +332,17 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
         (Linalg::Svd, []) => smallvec![each(&[m, rank()?]), each_real(&[rank()?]), each(&[rank()?, n])],
         (Linalg::Eigh, []) => smallvec![each_real(&[n]), a.owned()],
         (Linalg::Eig, []) => smallvec![each(&[n]), a.owned()],
+        (Linalg::LeftEig, [_, _]) => require_rest(&[[Size::ONE, n], [n, n]]).map(|()| smallvec![a.owned()])?,
+        (Linalg::Resolvent, [_, _, _, _]) => {
+            require_rest(&[[n, n], [n, n], [n, n], [Size::ONE, n]])?;
+            smallvec![a.owned()]
+        }
+        (Linalg::Resolvent, _) if may_be_oblong => {
+            let (u, v) = ([m, rank()?], [n, rank()?]);
+            require_rest(&[u, u, u, [n, m], v, v, v, [Size::ONE, rank()?]])?;
+            smallvec![each(&u), each(&v)]
+        }
+        (Linalg::Symmetric, [_]) => require_rest(&[[Size::ONE; 2]]).map(|()| smallvec![a.owned()])?,
         _ => return Err(error!(Value, "it does not take {} operands", rest.len() + 1)),
     })
 }

@@ -285,6 +285,19 @@ named! {
         /// `a -> (values [n], vectors [n, n])` of a complex matrix. Each vector has an arbitrary factor, so only what
         /// does not depend on that has a derivative. The same goes for the phases in a complex `Svd` or `Eigh`.
         Eig "eig",
+        /// `(a, values [1, n], right [n, n]) -> left [n, n]`, for the results of `Eig`. Each column has lᵀ a = λ lᵀ and
+        /// lᵀ v = 1, or is NaN if its eigenvalue is defective. Its derivative holds only where the operands move
+        /// together.
+        LeftEig "left_eig",
+        /// `(a, right, left, b, values [1, n]) -> x`, the reduced resolvent. For each value λ with its vectors v and l,
+        /// a column of x solves (λ - a) x = b with lᵀ x = 0. That of a repeated value means nothing. For singular
+        /// values the first four operands come twice, for a with u and for aᴴ with v. There are then two results, and
+        /// each matrix multiplies the other one. Its derivative holds only where the operands move together, with
+        /// lᵀ b = 0.
+        Resolvent "resolvent",
+        /// `(a, epsilon [1, 1]) -> a`, without a derivative. Fails unless `a` is Hermitian, but for rounding errors of
+        /// that relative size.
+        Symmetric "symmetric",
     }
 }
 

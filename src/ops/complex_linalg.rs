@@ -9,13 +9,18 @@ use crate::tensor::Tensor;
 
 impl Tensor {
     /// The eigenvalues, and the right eigenvectors as columns of length 1, of a real or complex matrix. Both are
-    /// complex, and a real eigenvalue may have a rounding error for its imaginary part.
+    /// complex. For a real matrix, a real eigenvalue and its vector have imaginary parts of exactly 0, and the other
+    /// eigenvalues are in exactly conjugate pairs.
     ///
-    /// They ascend by real part, and by imaginary part where those all but agree. Where eigenvalues repeat, the
-    /// slope of the vectors is NaN, and without a basis of eigenvectors there is no derivative at all.
+    /// They ascend by real part, and by imaginary part where those all but agree. The matrix is balanced first, so the
+    /// units of its variables do not matter, and each pair is checked against a v = λ v.
+    ///
+    /// A simple eigenvalue and its vector have derivatives of every order, whatever the others are. The slope of the
+    /// vector of a repeated one is NaN. So is that of the value itself, unless the eigenvectors are a basis that is far
+    /// from singular.
     ///
     /// # Panics
-    /// Unless the matrices are square, and floats or complex.
+    /// Unless the matrices are square, and floats or complex; if the iteration does not converge.
     ///
     /// ```
     /// # use gradstack::prelude::*;

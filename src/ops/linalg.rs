@@ -170,7 +170,8 @@ impl Tensor {
 
     /// The thin `(u, s, vh)`, with a = u diag(s) vh and `s` real and descending.
     ///
-    /// Where singular values repeat, the slope of `s` is finite, and that of the vectors is NaN.
+    /// Where singular values repeat, the slope of `s` is finite, and that of their vectors is NaN. The other values
+    /// and vectors have derivatives of every order.
     ///
     /// # Panics
     /// Unless these are matrices of floats or complex numbers.
@@ -195,7 +196,8 @@ impl Tensor {
     /// The ascending eigenvalues, and the eigenvectors as columns, of (a + aᴴ) / 2, which is a if that is
     /// symmetric or Hermitian. The eigenvalues are real.
     ///
-    /// Where eigenvalues repeat, their slope is finite, and that of the vectors is NaN.
+    /// Where eigenvalues repeat, their slope is finite, and that of their vectors is NaN. The other values and vectors
+    /// have derivatives of every order.
     ///
     /// # Panics
     /// Unless the matrices are square floats or complex numbers.

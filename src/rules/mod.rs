@@ -73,7 +73,7 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
             Reads::operand(0).and_results()
         }
         Recurrence(_) | StrongRecurrence(_) => Reads::operand(0).and_results(),
-        Linalg(self::Linalg::Converged) => return None,
+        Linalg(self::Linalg::Converged | self::Linalg::Symmetric) => return None,
         Linalg(_) => Reads::EVERYTHING,
         Part(_) | Complex | Fourier(..) => Reads::NOTHING,
     })

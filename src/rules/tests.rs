@@ -139,9 +139,10 @@ fn matrix_cases() -> Vec<Case> {
         cases.push(case(Primitive::StrongContract(product, derivatives), &[(ANY, &[2, 3]), (ANY, &[3, 2])]));
     }
     for shape in [&[3, 3][..], &[2, 1, 1], &[0, 2, 2], &[0, 0]] {
-        // `Eig` leaves the scale of its vectors open, so it is checked through `Tensor::eig`.
-        for &operation in Linalg::ALL.iter().filter(|&&operation| !matches!(operation, Linalg::Eig | Linalg::Converged))
-        {
+        // `Eig` leaves the scale of its vectors open, so it is checked through `Tensor::eig`. The next two take the
+        // results of a factorisation, and are checked as its second derivative.
+        let unchecked = [Linalg::Eig, Linalg::LeftEig, Linalg::Resolvent, Linalg::Converged, Linalg::Symmetric];
+        for &operation in Linalg::ALL.iter().filter(|operation| !unchecked.contains(operation)) {
             let takes_two = super::linalg::is_solve(operation) || operation == Linalg::Cofactor;
             cases.push(case(
                 Primitive::Linalg(operation),

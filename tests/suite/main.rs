@@ -12,6 +12,7 @@ mod custom_functions;
 mod custom_rules;
 mod distributions;
 mod edges;
+mod eigenvalues;
 mod empty;
 mod factorisations;
 mod graph_files;

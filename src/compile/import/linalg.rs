@@ -34,6 +34,7 @@ impl Builder {
             // Its entries are then differences of two products at most.
             Linalg::Cofactor => self.trust == Trust::Numbers && width(&args[0]) <= 3,
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => false,
+            Linalg::LeftEig | Linalg::Resolvent | Linalg::Symmetric => false,
         };
         (is_small && is_written).then(|| {
             let dtype = self.program.dtype(&args[0]);
@@ -61,6 +62,7 @@ impl Builder {
                 return self.determinant(operation, sign, &a);
             }
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => unreachable!("these iterate"),
+            Linalg::LeftEig | Linalg::Resolvent | Linalg::Symmetric => unreachable!("these have only kernels"),
             Linalg::PivotedLu | Linalg::Converged => unreachable!("these have only kernels"),
         }
         if let Some(is_finite) = is_finite {

@@ -9,7 +9,9 @@ use crate::ir::{Binary, Combine, DType, Linalg, Primitive, Recipe, Reduction, Ty
 pub fn can_fail(primitive: &Primitive, dtype: DType) -> bool {
     match primitive {
         Primitive::Binary(Binary::Remainder) => dtype == DType::I64,
-        Primitive::Linalg(operation) => matches!(operation, Linalg::Cholesky | Linalg::Solve | Linalg::Converged),
+        Primitive::Linalg(operation) => {
+            matches!(operation, Linalg::Cholesky | Linalg::Solve | Linalg::Converged | Linalg::Symmetric)
+        }
         _ => matches!(primitive, Primitive::Gather(_) | Primitive::Scatter { .. }),
     }
 }

@@ -12,46 +12,19 @@ use num_complex::Complex64;
 
 use super::cofactor::by_elimination;
 use super::decompose::fill;
+use super::eig::{self, Eigenpairs};
 use super::householder::Reflections;
-use super::matrix::{Dense, Entry, is_finite, workspace};
-use crate::error::{Cause, Error, Result, error};
+use super::matrix::{
+    ComplexMatrix as Matrix, Entry, is_finite, largest, magnitude, no_convergence, normalized, workspace,
+};
+use super::resolvent::{self, Side};
+use super::symmetry::require_symmetric;
+use crate::error::{Result, error};
 use crate::ir::Linalg;
-
-type Matrix = Dense<Complex64>;
-
-impl Entry for Complex64 {
-    fn size(self) -> f64 {
-        self.re.abs().max(self.im.abs())
-    }
-
-    fn over(self, divisor: Self) -> Self {
-        let scale = magnitude(divisor.size());
-        (self / scale) / (divisor / scale)
-    }
-}
-
-/// A power of two near `size`.
-fn magnitude(size: f64) -> f64 {
-    libm::scalbn(1.0, libm::frexp(size).1.clamp(-1000, 1000))
-}
-
-/// `a` over a power of two near its largest entry, and that power. No sum of its squares overflows or vanishes.
-fn normalized(a: MatRef<Complex64>) -> Result<(Matrix, f64)> {
-    let scale = magnitude(largest(a));
-    Ok((Matrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scale)?, scale))
-}
-
-fn largest(a: MatRef<Complex64>) -> f64 {
-    a.col_iter().flat_map(|column| column.iter()).map(|entry| entry.size()).fold(0.0, f64::max)
-}
 
 fn fill_parts(parts: &mut [MatMut<f64>], entry: &dyn Fn(usize, usize) -> Complex64) {
     fill(&mut parts[0], |i, j| entry(i, j).re);
     fill(&mut parts[1], |i, j| entry(i, j).im);
-}
-
-fn no_convergence<E>(_: E) -> Error {
-    Cause::NoConvergence { place: Vec::new() }.into()
 }
 
 /// The places `0..count` by ascending `key`.
@@ -70,6 +43,8 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
         Matrix::from_fn(parts[0].nrows(), parts[0].ncols(), |i, j| Complex64::new(parts[0][(i, j)], parts[1][(i, j)]))
     };
     let a = joined(inputs)?;
+    let others = inputs[2..].chunks(2).map(joined).collect::<Result<Vec<_>>>()?;
+    let others: Vec<_> = others.iter().map(Matrix::view).collect();
     match operation {
         Linalg::Det => {
             let value = determinant(a).value();
@@ -82,9 +57,7 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
             outputs[2].fill(size.ln() + f64::from(exponent) * LN_2);
         }
         Linalg::Cofactor => {
-            let directions = inputs[2..].chunks(2).map(joined).collect::<Result<Vec<_>>>()?;
-            let directions: Vec<_> = directions.iter().map(Matrix::view).collect();
-            let cofactors = by_elimination(a.view(), &directions, |factors| Product::of(factors).value())?;
+            let cofactors = by_elimination(a.view(), &others, |factors| Product::of(factors).value())?;
             fill_parts(outputs, &|i, j| cofactors[(i, j)]);
         }
         Linalg::PivotedLu => lu(a, outputs),
@@ -92,6 +65,22 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
         Linalg::Svd => singular_values(a.view(), outputs)?,
         Linalg::Eigh => eigh(a.view(), outputs)?,
         Linalg::Eig => eig(a.view(), outputs)?,
+        Linalg::LeftEig => {
+            let left = eig::left_vectors(a.view(), others[0], others[1])?;
+            fill_parts(outputs, &|i, j| left[(i, j)]);
+        }
+        Linalg::Resolvent => {
+            let (operands, values) = ([&[a.view()], &others[..]].concat(), others[others.len() - 1]);
+            let solutions = match outputs.len() {
+                2 => vec![eig::resolvent(Side::of(&operands, 0), values)?],
+                _ => resolvent::of_singular_vectors([0, 1].map(|side| Side::of(&operands, side)), values)?.into(),
+            };
+            outputs.chunks_mut(2).zip(solutions).for_each(|(parts, x)| fill_parts(parts, &|i, j| x[(i, j)]));
+        }
+        Linalg::Symmetric => {
+            require_symmetric(a.view(), others[0][(0, 0)].re)?;
+            fill_parts(outputs, &|i, j| a[(i, j)]);
+        }
         _ => return Err(error!(Value, "no kernel takes complex numbers")),
     }
     Ok(())
@@ -179,7 +168,7 @@ fn singular_values(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<
     let (mut u, mut s, mut v) = (Matrix::zeros(rows, rank)?, Matrix::zeros(rank, 1)?, Matrix::zeros(columns, rank)?);
     let (values, stack) = (s.view_mut().col_mut(0).as_diagonal_mut(), MemStack::new(&mut memory));
     svd::svd(a.view(), values, Some(u.view_mut()), Some(v.view_mut()), Par::Seq, stack, params)
-        .map_err(no_convergence)?;
+        .map_err(|_| no_convergence())?;
     let values = |k: usize| s[(k, 0)].re;
     let order = ascending(rank, &|k| -values(k).abs());
     fill_parts(outputs, &|i, j| u[(i, order[j])]);
@@ -197,7 +186,7 @@ fn eigh(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
     let (mut w, mut v) = (Matrix::zeros(n, 1)?, Matrix::zeros(n, n)?);
     let (values, stack) = (w.view_mut().col_mut(0).as_diagonal_mut(), MemStack::new(&mut memory));
     evd::self_adjoint_evd(hermitian.view(), values, Some(v.view_mut()), Par::Seq, stack, params)
-        .map_err(no_convergence)?;
+        .map_err(|_| no_convergence())?;
     let order = ascending(n, &|k| w[(k, 0)].re);
     fill(&mut outputs[0], |i, _| w[(order[i], 0)].re * scale);
     fill_parts(&mut outputs[1..], &|i, j| v[(i, order[j])]);
@@ -207,18 +196,11 @@ fn eigh(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
 fn eig(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
     /// Real parts that differ only by rounding, as in a conjugate pair, leave the order to the imaginary parts.
     const TILT: f64 = 1e-8;
-    let ((a, scale), n) = (normalized(a)?, a.nrows());
-    let (mut w, mut v) = (Matrix::from_fn(n, 1, |i, _| a[(i, i)])?, Matrix::identity(n)?);
-    let is_diagonal = (0..n).all(|j| (0..n).all(|i| i == j || a[(i, j)] == Complex64::ZERO));
-    if !is_diagonal {
-        let (no, yes, params) = (ComputeEigenvectors::No, ComputeEigenvectors::Yes, Default::default());
-        let mut memory = workspace(evd::evd_scratch::<Complex64>(n, no, yes, Par::Seq, params))?;
-        let (values, stack) = (w.view_mut().col_mut(0).as_diagonal_mut(), MemStack::new(&mut memory));
-        evd::evd_cplx(a.view(), values, None, Some(v.view_mut()), Par::Seq, stack, params).map_err(no_convergence)?;
-    }
-    let order = ascending(n, &|k| w[(k, 0)].re + TILT * w[(k, 0)].im);
-    let sizes: Vec<f64> = (0..n).map(|j| magnitude(largest(v.view().subcols(j, 1)))).collect();
-    fill_parts(outputs, &|i, _| w[(order[i], 0)] * scale);
-    fill_parts(&mut outputs[2..], &|i, j| v[(i, order[j])] / sizes[order[j]]);
+    let Eigenpairs { values, vectors } = Eigenpairs::of(a)?;
+    let key = |k: usize| values[k].re + TILT * values[k].im;
+    let mut order = ascending(values.len(), &|k| values[k].im);
+    order.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
+    fill_parts(outputs, &|i, _| values[order[i]]);
+    fill_parts(&mut outputs[2..], &|i, j| vectors[(i, order[j])]);
     Ok(())
 }

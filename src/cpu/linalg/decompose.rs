@@ -8,9 +8,9 @@ use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
 use faer::{Auto, ColRef, MatMut, MatRef, Par};
 
 use super::householder::Reflections;
-use super::matrix::{Matrix, workspace};
+use super::matrix::{self, Matrix, no_convergence, workspace};
 use super::pivots::not_definite;
-use crate::error::{Cause, Result};
+use crate::error::Result;
 
 /// Sets each entry of `target`, which is row-major.
 pub(super) fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
@@ -21,7 +21,7 @@ pub(super) fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64
 
 /// A power of two near the largest magnitude in `a`. Over it, no sum of squares overflows or vanishes.
 fn magnitude(a: MatRef<f64>) -> f64 {
-    libm::scalbn(1.0, libm::frexp(a.norm_max()).1.clamp(-1000, 1000))
+    matrix::magnitude(a.norm_max())
 }
 
 fn as_diagonal(column: &mut Matrix) -> DiagMut<'_, f64> {
@@ -144,7 +144,7 @@ fn nearly_square_svd(a: MatRef<f64>) -> Result<Spectrum> {
         let (mut left, mut right) = (Matrix::zeros(rows, columns)?, Matrix::zeros(columns, columns)?);
         let (mut values, stack) = (Matrix::zeros(columns, 1)?, MemStack::new(&mut memory));
         svd::svd(a, as_diagonal(&mut values), Some(left.view_mut()), Some(right.view_mut()), Par::Seq, stack, params)
-            .map_err(|_| Cause::NoConvergence { place: Vec::new() })?;
+            .map_err(|_| no_convergence())?;
         Ok(Spectrum { left: Some(left), values, right })
     })
 }
@@ -158,7 +158,7 @@ pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMu
         let (mut values, mut right) = (Matrix::zeros(order, 1)?, Matrix::zeros(order, order)?);
         let stack = MemStack::new(&mut memory);
         self_adjoint_evd(scaled.view(), as_diagonal(&mut values), Some(right.view_mut()), Par::Seq, stack, params)
-            .map_err(|_| Cause::NoConvergence { place: Vec::new() })?;
+            .map_err(|_| no_convergence())?;
         Ok(Spectrum { left: None, values, right })
     })?;
     let (order, signs) = (spectrum.order(|value| value), orientations(&spectrum.right));

@@ -7,11 +7,12 @@ use faer::dyn_stack::{MemBuffer, StackReq};
 use faer::linalg::matmul::matmul;
 use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
+use num_complex::Complex64;
 use num_traits::NumAssign;
 use smallvec::SmallVec;
 
 use crate::cpu::parallel::parallel_for;
-use crate::error::{Cause, Result, with_room};
+use crate::error::{Cause, Error, Result, with_room};
 
 /// Up to this order, plain loops beat the blocked algorithms.
 pub(super) const TINY: usize = 8;
@@ -26,6 +27,9 @@ pub(super) trait Entry:
     fn size(self) -> f64;
     /// The quotient, with no needless overflow.
     fn over(self, divisor: Self) -> Self;
+    fn unscaled(self, divisor: f64) -> Self;
+    fn conjugate(self) -> Self;
+    fn to_complex(self) -> Complex64;
 }
 
 impl Entry for f64 {
@@ -36,9 +40,48 @@ impl Entry for f64 {
     fn over(self, divisor: Self) -> Self {
         self / divisor
     }
+
+    fn unscaled(self, divisor: f64) -> Self {
+        self / divisor
+    }
+
+    fn conjugate(self) -> Self {
+        self
+    }
+
+    fn to_complex(self) -> Complex64 {
+        self.into()
+    }
+}
+
+impl Entry for Complex64 {
+    fn size(self) -> f64 {
+        self.re.abs().max(self.im.abs())
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        if divisor.im == 0.0 {
+            return self / divisor.re;
+        }
+        let scale = magnitude(divisor.size());
+        (self / scale) / (divisor / scale)
+    }
+
+    fn unscaled(self, divisor: f64) -> Self {
+        self / divisor
+    }
+
+    fn conjugate(self) -> Self {
+        self.conj()
+    }
+
+    fn to_complex(self) -> Complex64 {
+        self
+    }
 }
 
 pub(super) type Matrix = Dense<f64>;
+pub(super) type ComplexMatrix = Dense<Complex64>;
 
 /// Column-major, as the blocked algorithms like it.
 pub(super) struct Dense<T> {
@@ -65,6 +108,14 @@ impl<T: Entry> Dense<T> {
         let mut matrix = Self::zeros(rows, columns)?;
         for (j, column) in matrix.entries.chunks_exact_mut(rows.max(1)).enumerate() {
             column.iter_mut().enumerate().for_each(|(i, place)| *place = entry(i, j));
+        }
+        Ok(matrix)
+    }
+
+    pub fn from_columns(rows: usize, columns: usize, column: impl Fn(usize) -> Vec<T>) -> Result<Self> {
+        let mut matrix = Self::zeros(rows, columns)?;
+        for (j, place) in matrix.entries.chunks_exact_mut(rows.max(1)).enumerate() {
+            place.copy_from_slice(&column(j));
         }
         Ok(matrix)
     }
@@ -97,6 +148,11 @@ impl<T: Entry> Dense<T> {
             matmul(part, Accum::Replace, a, factor, T::from(1.0), Par::Seq);
         });
         Ok(product)
+    }
+
+    /// aᴴ b.
+    pub fn product_with_adjoint(a: &Self, b: &Self) -> Result<Self> {
+        Self::product(Self::from_fn(a.columns, a.rows, |i, j| a[(j, i)].conjugate())?.view(), b.view())
     }
 
     pub fn view(&self) -> MatRef<'_, T> {
@@ -143,6 +199,25 @@ pub(super) fn is_finite(a: MatRef<f64>) -> bool {
     let mut all = true;
     faer::zip!(a).for_each(|faer::unzip!(entry)| all &= entry.is_finite());
     all
+}
+
+/// A power of two near `size`.
+pub(super) fn magnitude(size: f64) -> f64 {
+    libm::scalbn(1.0, libm::frexp(size).1.clamp(-1000, 1000))
+}
+
+pub(super) fn largest<T: Entry>(a: MatRef<T>) -> f64 {
+    a.col_iter().flat_map(|column| column.iter()).map(|entry| entry.size()).fold(0.0, f64::max)
+}
+
+/// `a` over a power of two near its largest entry, and that power. No sum of its squares overflows or vanishes.
+pub(super) fn normalized(a: MatRef<Complex64>) -> Result<(ComplexMatrix, f64)> {
+    let scale = magnitude(largest(a));
+    Ok((ComplexMatrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scale)?, scale))
+}
+
+pub(super) fn no_convergence() -> Error {
+    Cause::NoConvergence { place: Vec::new() }.into()
 }
 
 pub(super) fn workspace(needs: StackReq) -> Result<MemBuffer> {

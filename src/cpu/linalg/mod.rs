@@ -6,11 +6,14 @@ mod batch;
 mod cofactor;
 mod complex;
 mod decompose;
+mod eig;
 mod exponential;
 mod householder;
 mod lu;
 mod matrix;
 mod pivots;
+mod resolvent;
+mod symmetry;
 mod triangular;
 mod vectors;
 
@@ -27,6 +30,7 @@ use crate::ir::{DType, Linalg, Type, known};
 use batch::{Matrices, share_out};
 use lu::Lu;
 use matrix::is_finite;
+use resolvent::Side;
 use triangular::Triangle;
 
 /// The results are row-major.
@@ -117,6 +121,16 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         (Svd, [u, s, vh]) => decompose::svd(a, u, s, vh)?,
         (Eigh, [values, vectors]) => decompose::eigh(a, values, vectors)?,
         (MatrixExp, [out]) => out.copy_from(exponential::exponential(a)?.view()),
+        // The real eigenvectors here are those of `Eigh`, which are a basis.
+        (Resolvent, [x]) => x.copy_from(resolvent::of_basis(Side::of(inputs, 0), inputs[4])?.view()),
+        (Resolvent, outputs) => {
+            let solutions = resolvent::of_singular_vectors([0, 1].map(|side| Side::of(inputs, side)), inputs[8])?;
+            outputs.iter_mut().zip(solutions).for_each(|(output, x)| output.copy_from(x.view()));
+        }
+        (Symmetric, [same]) => {
+            symmetry::require_symmetric(a, inputs[1][(0, 0)])?;
+            same.copy_from(a);
+        }
         _ => return Err(error!(Value, "no kernel gives these results")),
     }
     Ok(())

@@ -4,6 +4,8 @@ mod cholesky;
 mod factors;
 mod lu;
 mod products;
+mod resolvent;
+mod spectra;
 
 use smallvec::smallvec;
 
@@ -31,14 +33,18 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
         }
         Linalg::MatrixExp => per_matrix(exponential_slope(a, da()), [da()]),
         Linalg::PivotedLu => return smallvec![Some(per_matrix(lu::jvp(result(0), result(1), da()), [da()])), None],
-        Linalg::Converged => return smallvec![None],
+        Linalg::Converged | Linalg::Symmetric => return smallvec![None],
         Linalg::Cholesky | Linalg::TryCholesky => {
             per_matrix(cholesky::jvp(result(0), da()), [da()]).only_where(&triangle(a, Tensor::tril))
         }
         Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
-        Linalg::Eigh => return factors::eigh_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
-        Linalg::Eig => return factors::eig_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
-        Linalg::Svd => return factors::svd_jvp([0, 1, 2].map(result), da()).into_iter().map(Some).collect(),
+        Linalg::Eigh => return spectra::eigh_jvp([a, result(0), result(1)], da()).into_iter().map(Some).collect(),
+        Linalg::Eig => return spectra::eig_jvp([a, result(0), result(1)], da()).into_iter().map(Some).collect(),
+        Linalg::Svd => {
+            return spectra::svd_jvp([a, result(0), result(1), result(2)], da()).into_iter().map(Some).collect();
+        }
+        Linalg::LeftEig => return smallvec![tangents[0].as_ref().map(|da| spectra::left_jvp(with_left(primals), da))],
+        Linalg::Resolvent => return resolvent::jvp(primals, tangents),
     };
     smallvec![Some(single)]
 }
@@ -63,13 +69,21 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
         }
         Linalg::MatrixExp => per_matrix(exponential_slope(&a.t(), g()), [g()]),
         Linalg::PivotedLu => per_matrix(lu::vjp(result(0), result(1), g()), [g()]),
-        Linalg::Converged => return smallvec![],
+        Linalg::Converged | Linalg::Symmetric => return smallvec![],
         Linalg::Cholesky | Linalg::TryCholesky => per_matrix(cholesky::vjp(result(0), g()), [g()]),
         Linalg::Qr => factors::qr_vjp(result(0), result(1), [0, 1].map(given)),
-        Linalg::Eigh => factors::eigh_vjp(result(0), result(1), [0, 1].map(given)),
-        Linalg::Eig => factors::eig_vjp(result(0), result(1), [0, 1].map(given)),
-        Linalg::Svd => factors::svd_vjp([0, 1, 2].map(result), [0, 1, 2].map(given)),
+        Linalg::Eigh => spectra::eigh_vjp([a, result(0), result(1)], [0, 1].map(given)),
+        Linalg::Eig => spectra::eig_vjp([a, result(0), result(1)], [0, 1].map(given)),
+        Linalg::Svd => spectra::svd_vjp([a, result(0), result(1), result(2)], [0, 1, 2].map(given)),
+        Linalg::LeftEig =>
+            return smallvec![primals.is_tracked(0).then(|| spectra::left_vjp(with_left(primals), g())), None, None],
+        Linalg::Resolvent => return resolvent::vjp(primals, cotangents),
     })]
+}
+
+/// The operands and the result of `LeftEig`.
+fn with_left(primals: &Primals) -> [&Tensor; 4] {
+    [primals.operand(0), primals.operand(1), primals.operand(2), primals.result(0)]
 }
 
 pub(super) fn is_solve(operation: Linalg) -> bool {
@@ -90,7 +104,7 @@ fn part_read(solver: Linalg, t: Tensor) -> Tensor {
 fn solve_jvp(solver: Linalg, a: &Tensor, x: &Tensor, tangents: &[Option<Tensor>]) -> Tensor {
     let from_matrix = tangents[0].clone().map(|da| postmultiplied(&part_read(solver, da), &-x));
     let rhs = add_terms([from_matrix, tangents[1].clone()]);
-    per_column(a.solved(solver, &rhs), &rhs)
+    per_column(a.solved(solver, &rhs), [&rhs])
 }
 
 /// b gets a⁻ᵀ g, and a gets minus that times xᵀ.
@@ -100,7 +114,7 @@ fn solve_vjp(solver: Linalg, primals: &Primals, g: &Tensor) -> Tangents {
         Linalg::SolveUpper => Linalg::SolveLower,
         general => general,
     };
-    let for_b = per_column(primals.operand(0).t().solved(transposed, g), g);
+    let for_b = per_column(primals.operand(0).t().solved(transposed, g), [g]);
     let for_a = primals.is_tracked(0).then(|| part_read(solver, postmultiplied(&for_b, &-primals.result(0).t())));
     smallvec![for_a, primals.is_tracked(1).then_some(for_b)]
 }

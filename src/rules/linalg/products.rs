@@ -29,13 +29,16 @@ pub(super) fn postmultiplied(t: &Tensor, matrix: &Tensor) -> Tensor {
 
 /// The derivative `result`, each matrix of which was made from those of `sources`.
 pub(super) fn per_matrix<'a>(result: Tensor, sources: impl IntoIterator<Item = &'a Tensor>) -> Tensor {
-    let are_absent = sources.into_iter().map(|t| t.is_absent().all_dim(Keep([-2, -1])));
-    result.into_derivative_unless(&are_absent.reduce(|all, one| all & one).expect("there is a source"))
+    made_from(result, sources.into_iter().map(|t| t.is_absent().all_dim(Keep([-2, -1]))))
 }
 
-/// The derivative `result`, each column of which was made from that of `source`.
-pub(super) fn per_column(result: Tensor, source: &Tensor) -> Tensor {
-    result.into_derivative_unless(&source.is_absent().all_dim(Keep(-2)))
+/// The derivative `result`, each column of which was made from those of `sources`.
+pub(super) fn per_column<'a>(result: Tensor, sources: impl IntoIterator<Item = &'a Tensor>) -> Tensor {
+    made_from(result, sources.into_iter().map(|t| t.is_absent().all_dim(Keep(-2))))
+}
+
+fn made_from(result: Tensor, are_absent: impl Iterator<Item = Tensor>) -> Tensor {
+    result.into_derivative_unless(&are_absent.reduce(|all, one| all & one).expect("there is a source"))
 }
 
 /// The mask of what `Tensor::tril` or `Tensor::triu` keeps of these matrices.
