@@ -53,7 +53,7 @@ pub(super) fn total(terms: impl IntoIterator<Item = Option<Tensor>>) -> Option<T
     terms.into_iter().flatten().reduce(|sum, term| sum + term)
 }
 
-/// The jvp rule of a primitive with one result, at one point.
+/// The jvp rule of a primitive, at one point.
 pub(super) struct Slope<'a> {
     primitive: &'a Primitive,
     kept: Primals,
@@ -77,8 +77,12 @@ impl<'a> Slope<'a> {
     }
 
     pub fn along(&self, tangents: impl IntoIterator<Item = Option<Tensor>>) -> Option<Tensor> {
-        let tangents: Tangents = tangents.into_iter().collect();
-        tangents.iter().any(Option::is_some).then(|| rules::jvp(self.primitive, &self.kept, tangents).remove(0))?
+        self.of_each_result(tangents.into_iter().collect())?.remove(0)
+    }
+
+    /// `None` if no operand has a tangent.
+    pub fn of_each_result(&self, tangents: Tangents) -> Option<Tangents> {
+        tangents.iter().any(Option::is_some).then(|| rules::jvp(self.primitive, &self.kept, tangents))
     }
 }
 

@@ -164,12 +164,18 @@ impl Solver<'_> {
         let step = self.system.steps[at].clone();
         let Step { op, operands: (primals, operands), results: (values, results) } = &*step;
         let varies = present(operands);
-        let direct = op.primitive().filter(|&it| is_linear(it, &varies) || Bilinear::of(it).is_some());
+        let direct = op
+            .primitive()
+            .filter(|&it| is_linear(it, &varies) || Bilinear::of(it).is_some() || leibniz::is_resolvent(it));
         let found = if let Some(primitive) = direct {
             let slope = Slope::of(primitive, primals, &varies).expect("it has a derivative").with_results(values);
             let series: Vec<_> = operands.iter().map(|&curve| self.series(curve, order).unwrap_or_default()).collect();
-            let earlier = self.series(results[0], order - 1).unwrap_or_default();
-            vec![leibniz::derivative(primitive, &slope, &series, &earlier)]
+            let earlier: Vec<_> =
+                results.iter().map(|&curve| self.series(curve, order - 1).unwrap_or_default()).collect();
+            match leibniz::is_resolvent(primitive) {
+                true => leibniz::of_resolvent(&slope, primals, &series, &earlier),
+                false => vec![leibniz::derivative(primitive, &slope, &series, &earlier[0])],
+            }
         } else if flow::construct(op).is_some() || compositions::of(op, primals, self.order).is_some() {
             let series = operands.iter().map(|&curve| self.series(curve, order)).collect();
             (self.at_once)(order, op, primals.clone(), series).into_iter().map(|series| series?.pop()?).collect()

@@ -5,6 +5,8 @@
 
 use crate::expansions::linear::{Bilinear, Slope, contract_both, total};
 use crate::ir::{Contraction, DType, Linalg, Primitive, Size, Type};
+use crate::ops::Keep;
+use crate::rules::Tangents;
 use crate::tensor::Tensor;
 
 type Derivatives<'a> = &'a [Option<Tensor>];
@@ -33,8 +35,44 @@ pub(super) fn derivative(
     }
 }
 
+pub(super) fn is_resolvent(primitive: &Primitive) -> bool {
+    *primitive == Primitive::Linalg(Linalg::Resolvent)
+}
+
+/// As `derivative`, for each result x of the reduced resolvent, which two products define: (λ - a) x = b and lᵀ x = 0.
+pub(super) fn of_resolvent(
+    slope: &Slope,
+    primals: &[Tensor],
+    operands: &[Vec<Option<Tensor>>],
+    earlier: &[Vec<Option<Tensor>>],
+) -> Vec<Option<Tensor>> {
+    let (order, sides, values) = (earlier[0].len() + 1, earlier.len(), &operands[operands.len() - 1]);
+    let mut highest: Tangents = operands.iter().map(|series| series.get(order - 1)?.clone()).collect();
+    for (side, x) in earlier.iter().enumerate() {
+        let by_matrix = cross_terms_of(&matrix_product, order, &operands[4 * side], &earlier[sides - 1 - side]);
+        let by_values = cross_terms_of(&Tensor::scale_both, order, values, x).map(Tensor::negated);
+        highest[4 * side + 3] = total([highest[4 * side + 3].take(), by_matrix, by_values]);
+    }
+    let solved = slope.of_each_result(highest).unwrap_or_default();
+    let result = |(side, x): (usize, &Vec<Option<Tensor>>)| {
+        let by_left = cross_terms_of(&Tensor::scale_both, order, &operands[4 * side + 2], x);
+        let along_vector = by_left.map(|terms| terms.sum_dim(Keep(-2)).negated().scale(&primals[4 * side + 1]));
+        total([solved.get(side).cloned().flatten(), along_vector])
+    };
+    earlier.iter().enumerate().map(result).collect()
+}
+
 fn cross_terms(primitive: &Primitive, order: usize, a: Derivatives, b: Derivatives) -> Option<Tensor> {
-    let term = |j: usize| Some(product(primitive, a.get(j - 1)?.clone()?, b.get(order - j - 1)?.clone()?));
+    cross_terms_of(&|a, b| product(primitive, a, b), order, a, b)
+}
+
+fn cross_terms_of(
+    product: &dyn Fn(Tensor, Tensor) -> Tensor,
+    order: usize,
+    a: Derivatives,
+    b: Derivatives,
+) -> Option<Tensor> {
+    let term = |j: usize| Some(product(a.get(j - 1)?.clone()?, b.get(order - j - 1)?.clone()?));
     let mut binomial = 1.0;
     total((1..=order / 2).map(|j| {
         binomial = binomial * (order + 1 - j) as f64 / j as f64;
