@@ -4,7 +4,7 @@
 use super::slopes::LOW_ORDER;
 use crate::control::{for_loop, while_loop};
 use crate::interpreters;
-use crate::ir::{Linalg, Primitive};
+use crate::ir::{DType, Linalg, Primitive};
 use crate::ops::Keep;
 use crate::tensor::{Op, Tensor};
 
@@ -56,7 +56,16 @@ fn exponential(a: &Tensor, order: usize) -> Tensor {
     let halvings = a.detach().abs().sum_dim(Keep([-2, -1])).log2().ceil().clamp(0.0, 1024.0);
     let (small, degree) = (a * (-&halvings).exp2(), TERMS + order);
     let excess = for_loop(degree, &a.zeros_like(), |i, sum| (&small + small.matmul(sum)) / (-i + degree));
-    let square = |(left, x): &(Tensor, Tensor)| (left - 1.0, left.gt(0.0).if_else(x.matmul(x), x));
-    let start = (halvings, excess + Tensor::identity(a.size(-1), a.dtype()));
-    while_loop(&start, |(left, _)| left.gt(0.0).any(), square).1
+    // A slow rate beside a fast one is lost in 1 + excess, so the excess of the diagonal is carried by itself.
+    let on_diagonal = Tensor::identity(a.size(-1), DType::Bool);
+    let square = |(left, x, excess): &(Tensor, Tensor, Tensor)| {
+        let by_others = on_diagonal.if_else(0.0, x * x.t()).sum_dim(Keep(-1));
+        let (squared, next) = (x.matmul(x), excess * (excess + 2.0) + by_others);
+        let is_near_one = next.abs().lt(0.5);
+        let next = is_near_one.if_else(next, squared.diagonal().unsqueeze(-1) - 1.0);
+        let squared = (is_near_one & &on_diagonal).if_else(&next + 1.0, squared);
+        (left - 1.0, left.gt(0.0).if_else(squared, x), next)
+    };
+    let start = (halvings, &excess + &on_diagonal, excess.diagonal().unsqueeze(-1));
+    while_loop(&start, |(left, ..)| left.gt(0.0).any(), square).1
 }
