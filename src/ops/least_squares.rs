@@ -1,6 +1,6 @@
 //! The pseudo-inverse, and least squares.
 
-use super::operation;
+use super::{Keep, operation};
 use crate::error::require;
 use crate::ir::DType;
 use crate::tensor::Tensor;
@@ -16,12 +16,33 @@ struct PseudoInverse {
     right: Tensor,
 }
 
+/// Which singular values of `a` may be nothing but rounding error. Its entries were rounded to the dtype `given`.
+fn is_noise(a: &Tensor, [u, s, vh]: [&Tensor; 3], given: DType) -> Tensor {
+    // Rounding the entries moves no singular value by more than ε / 2 times the root of the sum of their squares.
+    let epsilon = if given.to_real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+    let of_entries = (s * (2.0 * epsilon)).norm_dim(Keep(-1));
+    // The error of the factorisation grows with the long side too, but only in proportion to each column's own length.
+    let (tall, vectors) = if a.size(-1).exceeds(a.size(-2)) { (a.t(), u.t()) } else { (a.clone(), vh.clone()) };
+    let of_columns = (vectors * (&tall * f64::EPSILON).norm_dim(Keep(-2))).norm_dim(-1) * tall.size(-2);
+    let of_triangle = s.peak(&[s.ndim() - 1]) * f64::EPSILON * tall.size(-1);
+    s.le(of_entries) | s.le(of_columns) | s.le(of_triangle)
+}
+
+/// The same numbers in f64 or c128. The products below lose as many digits as the condition number has.
+fn widened(x: &Tensor) -> Tensor {
+    match x.dtype() {
+        DType::F32 => x.to_dtype(DType::F64),
+        DType::C64 => x.to_dtype(DType::C128),
+        _ => x.clone(),
+    }
+}
+
 impl PseudoInverse {
-    fn of(a: &Tensor) -> Self {
+    /// Its parts are `widened`.
+    fn of(given: &Tensor) -> Self {
+        let a = &widened(given);
         let (u, s, vh) = a.detach().svd();
-        let epsilon = if s.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
-        let noise = s.peak(&[s.ndim() - 1]) * epsilon;
-        let is_noise = s.le(&noise * a.size(-2)) | s.le(noise * a.size(-1));
+        let is_noise = is_noise(&a.detach(), [&u, &s, &vh], given.dtype());
         let divisors = is_noise.if_else(f64::INFINITY, s).unsqueeze(-2);
         let (left, right) = (a.matmul(&vh.adjoint()) / &divisors, a.adjoint().matmul(&u) / divisors);
         // The columns for noise are 0, and ones in their place keep the core regular.
@@ -30,8 +51,9 @@ impl PseudoInverse {
 }
 
 impl Tensor {
-    /// The Moore-Penrose pseudo-inverse. For an m × n matrix, singular values up to ε · max(m, n) times the
-    /// largest count as 0.
+    /// The Moore-Penrose pseudo-inverse. Singular values count as 0 if they may be rounding error: that of the entries,
+    /// 2ε times the Frobenius norm, or that of the factorisation, which works in f64. For an m × n matrix the latter is
+    /// between min(m, n) and max(m, n) times the ε of f64 times the largest singular value.
     ///
     /// Derivatives are right where singular values repeat. Below full rank, they are those along matrices
     /// of the same rank: in any other direction the pseudo-inverse jumps.
@@ -47,7 +69,7 @@ impl Tensor {
     pub fn pinv(&self) -> Self {
         operation("pinv", &[self], || {
             let PseudoInverse { left, core, right } = PseudoInverse::of(self);
-            right.matmul(&core.solve(&left.adjoint()))
+            right.matmul(&core.solve(&left.adjoint())).to_dtype(self.dtype())
         })
     }
 
@@ -69,7 +91,7 @@ impl Tensor {
             let PseudoInverse { left, core, right } = PseudoInverse::of(self);
             rhs.as_columns(|rhs| {
                 require!(rhs.size(-2) == self.size(-2), Shape, "the two sides differ in their number of rows");
-                right.matmul(&core.solve(&left.adjoint().matmul(rhs)))
+                right.matmul(&core.solve(&left.adjoint().matmul(&widened(rhs)))).to_dtype(self.dtype())
             })
         })
     }

@@ -287,3 +287,62 @@ fn pinv_has_its_derivatives_at_repeated_singular_values_and_at_low_rank() {
     let at = (normal(2, &[3]), normal(3, &[4]));
     assert_close(&jacrev(jacfwd(general)).call(&at).ravel(), &jacrev(jacfwd(rank_one)).call(&at).ravel());
 }
+
+/// Every entry within a relative `tolerance`, however small it is.
+#[track_caller]
+fn assert_within(actual: &Tensor, expected: &[f64], tolerance: f64) {
+    let actual = actual.to_dtype(DType::F64).to_vec::<f64>();
+    let close = |(a, e): (&f64, &f64)| (a - e).abs() <= tolerance * e.abs();
+    assert!(actual.len() == expected.len() && actual.iter().zip(expected).all(close), "{actual:?} is not {expected:?}");
+}
+
+/// Rounding the entries moves no singular value by as much as ε times the number of rows.
+#[test]
+fn a_line_fit_far_from_the_origin_keeps_its_intercept() {
+    for (rows, start, dtype) in [(120, 1990.0, DType::F32), (4000, 30_000.0, DType::F32), (4000, 1e8, DType::F64)] {
+        let x = (Tensor::arange(0..rows).to_dtype(DType::F64) / 4.0 + start).to_dtype(dtype);
+        let (design, exact) = (Tensor::stack(&[x.ones_like(), x.clone()], 1), 300.0 + 2.0 * x);
+        assert_within(&design.lstsq(&exact), &[300.0, 2.0], 1e-2);
+        assert_within(&jit(Tensor::lstsq).call(&design, &exact), &[300.0, 2.0], 1e-2);
+        assert_within(&design.t().pinv().t().matmul(&design).diagonal(), &[1.0, 1.0], 1e-2);
+    }
+}
+
+#[test]
+fn rounding_does_not_raise_the_rank() {
+    for dtype in [DType::F32, DType::F64] {
+        for (rows, columns, rank) in [(2, 2, 1), (3, 2, 1), (2000, 3, 2), (3, 2000, 1), (40, 40, 20)] {
+            let a = normal(1, &[rows, rank]).to_dtype(dtype).matmul(&normal(2, &[rank, columns]).to_dtype(dtype));
+            assert_within(&(a.pinv().t() * &a).sum(), &[rank as f64], 1e-3);
+        }
+        let twice_the_same = Tensor::ones([20_000, 2], dtype) * 0.1;
+        assert_within(&twice_the_same.lstsq(&Tensor::ones([20_000], dtype)), &[5.0, 5.0], 1e-6);
+    }
+}
+
+#[test]
+fn the_exponential_keeps_a_slow_rate_beside_a_fast_one() {
+    // A chain of decays. The diagonal of the exponential of a triangle is the exponential of its diagonal.
+    let slow = (-0.3_f64).exp();
+    for fast in [1e4, 1e16, 1e200] {
+        for rates in [tensor![[-0.3, 0.0], [0.3, -fast]], tensor![[-0.3, 0.0], [fast, -fast]]] {
+            let expected = [slow, rates.at(1).at(0).item::<f64>() * slow / (fast - 0.3)];
+            assert_within(&rates.matrix_exp().select(1, 0), &expected, 1e-13);
+            assert_within(&jit(Tensor::matrix_exp).call(&rates.t()).at(0), &expected, 1e-13);
+            assert_within(
+                &(&rates * gradstack::num_complex::c64(1.0, 1.0)).matrix_exp().at(0).at(0).abs(),
+                &[slow],
+                1e-13,
+            );
+            assert_within(&grad(|a: &Tensor| a.matrix_exp().at(0).at(0)).call(&rates).at(0).at(0), &[slow], 1e-13);
+        }
+    }
+    // Neither of these is triangular: a slow rotation beside a fast decay, and a fast state that leads back.
+    let beside = tensor![[0.0, -1.0, 0.0], [1.0, 0.0, 0.0], [1.0, 1.0, -1e16]].matrix_exp();
+    assert_within(&beside.select(1, 0).narrow(0, 0, 2), &[1_f64.cos(), 1_f64.sin()], 1e-13);
+    assert_within(&tensor![[-0.6, 0.5e16], [0.6, -1e16]].matrix_exp().at(0).at(0), &[slow], 1e-13);
+
+    let survivors = |t: &Tensor| (t * tensor![[-0.3, 0.0], [0.3, -1e16]]).matrix_exp().at(0).at(0);
+    let line = [1.0, 0.0, 0.0, 0.0].map(Tensor::scalar);
+    assert_within(&gradstack::taylor(survivors, &Tensor::scalar(1.0), &line).1[3], &[0.0081 * slow], 1e-12);
+}
