@@ -10,4 +10,4 @@ mod linear;
 mod taylor;
 
 pub(crate) use laplacian::laplacian;
-pub(crate) use taylor::taylor;
+pub(crate) use taylor::{taylor, taylor_order};

@@ -11,7 +11,7 @@ use super::linear::{Slope, constants, is_linear};
 use crate::control::present;
 use crate::interpreters::Flat;
 use crate::ir::Type;
-use crate::tensor::{Op, Tensor};
+use crate::tensor::{Boxed, Op, Payload, Repr, Tensor};
 use curves::Series;
 
 #[derive(Clone, Copy)]
@@ -22,6 +22,17 @@ pub(super) struct Taylor {
 /// Runs `f`, and gives its results with their derivatives. Each series has `order` of them, from the first.
 pub(crate) fn taylor(order: usize, primals: Vec<Tensor>, series: Vec<Option<Series>>, f: Flat) -> Expanded<Series> {
     Taylor { order }.run(primals, series.into_iter().map(|series| unless_flat(series?)).collect(), f)
+}
+
+/// The order to which the running Taylor modes that hold `x` differentiate it, all together.
+pub(crate) fn taylor_order(x: &Tensor) -> usize {
+    let order_of = |layer: &Tensor| match layer.repr() {
+        Repr::Boxed(Boxed { payload: Payload::Expanded(_, terms), level, .. }) if level.is_alive() => {
+            terms.downcast_ref::<Series>().map_or(0, Vec::len)
+        }
+        _ => 0,
+    };
+    x.layers().map(order_of).sum()
 }
 
 fn unless_flat(series: Series) -> Option<Series> {
