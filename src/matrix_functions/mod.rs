@@ -1,4 +1,4 @@
-//! Functions of symmetric matrices, and the polar decomposition.
+//! Functions of symmetric or Hermitian matrices, and the polar decomposition.
 //!
 //! They are smooth where eigenvalues meet, but eigenvectors are not. So each is a custom function that is handed
 //! a factorisation as a constant, and whose rules are custom functions on that same factorisation.
@@ -9,7 +9,6 @@ mod roots;
 mod spectral;
 
 use crate::error::require;
-use crate::ir::DType;
 use crate::ops::{Operand, operation};
 use crate::tensor::Tensor;
 use crate::transforms::{Call1, vmap};
@@ -17,13 +16,13 @@ use eigen::{Eigen, symmetric};
 use spectral::ScalarFunction;
 
 impl Tensor {
-    /// The symmetric square root of (a + aᵀ) / 2, which is a if that is symmetric.
+    /// The positive semidefinite square root of a symmetric or Hermitian matrix.
     ///
     /// Derivatives of every order are right at repeated eigenvalues too. A negative eigenvalue gives NaN, unless
-    /// it is within rounding of 0. A singular matrix has a root, but no derivative.
+    /// it is within rounding of 0. A matrix that is singular, or is but for rounding, has a root, but no finite slope.
     ///
     /// # Panics
-    /// Unless the matrices are square floats.
+    /// Unless the matrices are square floats or complex numbers, and symmetric or Hermitian but for rounding.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -34,11 +33,11 @@ impl Tensor {
         operation("matrix_sqrt", &[self], || self.on_each_symmetric(&roots::square_root))
     }
 
-    /// The symmetric logarithm of (a + aᵀ) / 2, which is a if that is symmetric. It is not finite unless that is
-    /// positive definite. Its derivatives are those of [`matrix_function`](Self::matrix_function).
+    /// The logarithm of a symmetric or Hermitian matrix. It is not finite unless that is positive definite by more than
+    /// rounding error. Its derivatives are those of [`matrix_function`](Self::matrix_function).
     ///
     /// # Panics
-    /// Unless the matrices are square floats.
+    /// Unless the matrices are square floats or complex numbers, and symmetric or Hermitian but for rounding.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -50,13 +49,15 @@ impl Tensor {
         operation("matrix_log", &[self], || self.of_eigenvalues(Self::log, Eigen::of))
     }
 
-    /// (a + aᵀ) / 2, which is a if that is symmetric, to a real power. Its derivatives, by the exponent too, are
-    /// those of [`matrix_function`](Self::matrix_function).
+    /// A symmetric or Hermitian matrix to a real power. Its derivatives, by the exponent too, are those of
+    /// [`matrix_function`](Self::matrix_function). For a whole power of any matrix, see
+    /// [`matrix_power`](Self::matrix_power).
     ///
     /// Unless the exponent is whole, a negative eigenvalue gives NaN. One within rounding of 0 counts as 0.
     ///
     /// # Panics
-    /// Unless the matrices are square floats, and the exponent is a number or a scalar of their dtype.
+    /// Unless the matrices are square floats or complex numbers, and symmetric or Hermitian but for rounding, and the
+    /// exponent is a real number or a real scalar of their precision.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -67,14 +68,17 @@ impl Tensor {
         operation("matrix_pow", &[self], || self.of_eigenvalues(|x| x.pow(exponent), Eigen::of_semidefinite))
     }
 
-    /// v f(λ) vᵀ, for the eigenvalues λ and eigenvectors v of (a + aᵀ) / 2, which is a if that is symmetric.
+    /// v f(λ) vᴴ, for the eigenvalues λ and eigenvectors v of a symmetric or Hermitian matrix. An eigenvalue that is
+    /// nothing but rounding error counts as 0.
     ///
     /// `f` is traced once, on one eigenvalue. It may capture tensors, and the result has derivatives by them too.
     /// Derivatives are right at repeated and nearly repeated eigenvalues, for which they read up to 12 more
-    /// derivatives of `f`. One of order k takes n^(k + 1) numbers for each n × n matrix.
+    /// derivatives of `f`. They are right in directions that are not symmetric too. One of order k takes n^(k + 1)
+    /// numbers for each n × n matrix.
     ///
     /// # Panics
-    /// Unless the matrices are square floats, and `f` gives a scalar of their dtype.
+    /// Unless the matrices are square floats or complex numbers, and symmetric or Hermitian but for rounding, and `f`
+    /// gives a real scalar of their precision; for a derivative past order 12.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -87,12 +91,12 @@ impl Tensor {
     }
 
     /// `(u, p)` with a = u p. `u` has a's shape and orthonormal columns, or rows if it is wide, and `p` is
-    /// symmetric and positive semidefinite. Where det a is negative, `u` is a reflection.
+    /// symmetric or Hermitian, and positive semidefinite. Where det a is negative, `u` is a reflection.
     ///
-    /// Derivatives of every order are right at repeated singular values too. They need full rank.
+    /// Derivatives of every order are right at repeated singular values too. Below full rank they are not finite.
     ///
     /// # Panics
-    /// Unless these are matrices of floats.
+    /// Unless these are matrices of floats or complex numbers.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -103,34 +107,30 @@ impl Tensor {
     pub fn matrix_polar(&self) -> (Self, Self) {
         operation("matrix_polar", &[self], || {
             require!(self.ndim() >= 2, Shape, "it takes a matrix or a batch of them");
-            self.require_real();
+            self.require_differentiable();
             let is_wide = self.size(-1).exceeds(self.size(-2));
             let u = match is_wide {
                 true => self.t().on_each_matrix(&roots::orthogonal_factor).t(),
                 false => self.on_each_matrix(&roots::orthogonal_factor),
             };
-            let p = symmetric(&u.t().matmul(self));
+            let p = symmetric(&u.adjoint().matmul(self));
             (u, p)
         })
     }
 
-    fn require_real(&self) {
-        let is_real = matches!(self.dtype(), DType::F32 | DType::F64);
-        require!(is_real, DType, "it takes f32 or f64; convert with `to_dtype`");
-    }
-
     fn of_eigenvalues(&self, f: impl FnOnce(&Self) -> Self, factorize: fn(&Self) -> Eigen) -> Self {
-        self.require_real();
+        self.require_differentiable();
         let mut f = Some(f);
-        let (f, parameters) = ScalarFunction::trace(self.dtype(), &mut |x| f.take().expect("it is traced once")(x));
+        let (f, parameters) =
+            ScalarFunction::trace(self.dtype().to_real(), &mut |x| f.take().expect("it is traced once")(x));
         self.on_each_symmetric(&|a| spectral::apply(&f, &parameters, a, factorize(a)))
     }
 
     fn on_each_symmetric(&self, f: &dyn Fn(&Self) -> Self) -> Self {
         let is_square = matches!(self.sizes(), [.., rows, columns] if rows == columns);
         require!(is_square, Shape, "it takes a square matrix or a batch of them");
-        self.require_real();
-        symmetric(self).on_each_matrix(f)
+        self.require_differentiable();
+        self.on_each_matrix(f)
     }
 
     /// Under `vmap` a custom function keeps an example's derivative absent, so a matrix that is masked out adds no NaN.

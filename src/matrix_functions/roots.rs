@@ -1,13 +1,18 @@
 //! The square root and the orthogonal polar factor. Their derivatives solve a Sylvester equation, and so do those
 //! of its solution. That divides by sums of eigenvalues, and never by differences.
 
-use super::eigen::{Eigen, symmetric};
+use super::eigen::{Eigen, symmetric, without_noise};
 use crate::error::Result;
 use crate::function::{Context, Function, Setup};
 use crate::tensor::Tensor;
 
 /// A symmetric matrix, with its factorisation.
 type Factored = (Tensor, Eigen);
+
+/// It has the same value, but another derivative in a direction that is not symmetric.
+fn adjoint((x, eigen): &Factored) -> Factored {
+    (x.adjoint(), eigen.clone())
+}
 
 pub(super) fn square_root(a: &Tensor) -> Tensor {
     let Eigen { values, vectors } = Eigen::of_semidefinite(a);
@@ -17,7 +22,9 @@ pub(super) fn square_root(a: &Tensor) -> Tensor {
 /// For a matrix that is not wide.
 pub(super) fn orthogonal_factor(a: &Tensor) -> Tensor {
     let (left, values, vh) = a.detach().svd();
-    MatrixPolar.apply(&(a.clone(), left, Eigen { values, vectors: vh.t() }))
+    let vectors = vh.adjoint();
+    let values = without_noise(&a.detach(), [&left, &vectors], values);
+    MatrixPolar.apply(&(a.clone(), left, Eigen { values, vectors }))
 }
 
 /// The y with x y + y x = c.
@@ -34,7 +41,7 @@ impl Function for Sylvester {
     const GENERATE_VMAP_RULE: bool = true;
 
     fn forward(&self, ((_, eigen), c): &Self::Input) -> Result<Tensor> {
-        Ok(eigen.outward(&(eigen.inward(c) / (eigen.values.unsqueeze(1) + &eigen.values))))
+        Ok(eigen.outward(&(eigen.inward(c) / (eigen.values.unsqueeze(1) + &eigen.values)), [c]))
     }
 
     fn setup_context(&self, setup: &mut Setup, (x, _): &Self::Input, y: &Tensor) -> Self::Saved {
@@ -49,9 +56,9 @@ impl Function for Sylvester {
 
     fn backward(&self, ctx: &Context<Self::Saved>, g: &Tensor) -> Result<Self::Input> {
         let (x, y) = ctx.saved();
-        let for_c = sylvester(x, g);
+        let for_c = sylvester(&adjoint(x), g);
         let for_x = match ctx.needs_input_grad(0) {
-            true => -(for_c.matmul(&y.t()) + y.t().matmul(&for_c)),
+            true => -(for_c.matmul(&y.adjoint()) + y.adjoint().matmul(&for_c)),
             false => Tensor::symbolic_zero(),
         };
         Ok(((for_x, Eigen::no_derivative()), for_c))
@@ -80,7 +87,7 @@ impl Function for MatrixSqrt {
     }
 
     fn backward(&self, ctx: &Context<Factored>, g: &Tensor) -> Result<Self::Input> {
-        Ok((sylvester(ctx.saved(), g), Eigen::no_derivative()))
+        Ok((sylvester(&adjoint(ctx.saved()), g), Eigen::no_derivative()))
     }
 }
 
@@ -90,12 +97,12 @@ struct MatrixPolar;
 /// a, u and the factorisation of p.
 type Polar = (Tensor, Tensor, Eigen);
 
-/// uᵀ du is skew, and p ω + ω p = uᵀ da - daᵀ u gives it. Outside the span of u, du is da p⁻¹.
+/// uᴴ du is skew, and p ω + ω p = uᴴ da - daᴴ u gives it. Outside the span of u, du is da p⁻¹.
 ///
-/// u is the gradient of the sum of the singular values, so this map is its own transpose.
+/// u is the gradient of the sum of the singular values, so this map is its own adjoint.
 fn polar_slope((a, u, eigen): &Polar, da: &Tensor) -> Tensor {
-    let (p, inside) = ((symmetric(&u.t().matmul(a)), eigen.clone()), u.t().matmul(da));
-    let turn = u.matmul(&sylvester(&p, &(&inside - inside.t())));
+    let (p, inside) = ((symmetric(&u.adjoint().matmul(a)), eigen.clone()), u.adjoint().matmul(da));
+    let turn = u.matmul(&sylvester(&p, &(&inside - inside.adjoint())));
     if a.size(0) == a.size(1) {
         return turn;
     }
@@ -110,7 +117,7 @@ impl Function for MatrixPolar {
     const GENERATE_VMAP_RULE: bool = true;
 
     fn forward(&self, (_, left, eigen): &Self::Input) -> Result<Tensor> {
-        Ok(left.matmul(&eigen.vectors.t()))
+        Ok(left.matmul(&eigen.vectors.adjoint()))
     }
 
     fn setup_context(&self, _: &mut Setup, (a, _, eigen): &Self::Input, u: &Tensor) -> Polar {

@@ -7,14 +7,18 @@
 use std::sync::Arc;
 
 use super::differences::divided_differences;
-use super::eigen::{Eigen, symmetric};
+use super::eigen::Eigen;
 use crate::error::{Result, require};
+use crate::expansions::taylor_order;
 use crate::function::{Context, Function, Generator, Setup};
 use crate::interpreters::Body;
 use crate::ir::{DType, Type};
 use crate::tensor::Tensor;
 use crate::transforms::{Call1, jacfwd, jvp, vmap};
 use crate::tree::Tree;
+
+/// The work doubles with each order, even for a matrix of one entry.
+const HIGHEST_ORDER: usize = 12;
 
 type Formula = dyn Fn(&[Tensor], &Tensor) -> Tensor + Send + Sync;
 
@@ -59,12 +63,28 @@ fn replaced(all: &[Tensor], places: &[usize], values: &[Tensor]) -> Vec<Tensor> 
 }
 
 pub(super) fn apply(f: &ScalarFunction, parameters: &[Tensor], a: &Tensor, eigen: Eigen) -> Tensor {
-    MatrixFunction(f.clone()).apply(&Point { a: a.clone(), directions: vec![], parameters: parameters.into(), eigen })
+    // Taylor mode would otherwise work through all the orders below the limit first.
+    parameters.iter().chain([a]).map(taylor_order).for_each(require_order);
+    let point = Point { a: a.clone(), directions: vec![], parameters: parameters.into(), eigen };
+    MatrixFunction { f: f.clone(), order: 0 }.apply(&point)
 }
 
-/// The derivative of f(a) along each of the directions in turn. All matrices are symmetric.
+fn require_order(order: usize) {
+    require!(
+        order <= HIGHEST_ORDER,
+        Value,
+        "a function of the eigenvalues has derivatives up to order {HIGHEST_ORDER}, not {order}; `matrix_exp`, \
+         `matrix_sqrt` and `matrix_power` have no such limit"
+    );
+}
+
+/// The derivative of f(a) along each of the directions in turn. These need not be symmetric, although a is.
 #[derive(Clone)]
-struct MatrixFunction(ScalarFunction);
+struct MatrixFunction {
+    f: ScalarFunction,
+    /// How often it has been differentiated, by the matrix or by parameters.
+    order: usize,
+}
 
 #[derive(Clone, Tree)]
 struct Point {
@@ -90,16 +110,19 @@ fn along_paths(directions: &[Tensor]) -> Tensor {
 }
 
 impl MatrixFunction {
+    fn next_order(&self, f: ScalarFunction) -> Self {
+        require_order(self.order + 1);
+        Self { f, order: self.order + 1 }
+    }
+
     /// The derivative along `e` in the matrix, or else in the direction at `place`, in which it is linear.
-    ///
-    /// Its inner product with `e` is a derivative of a trace, and so symmetric in all directions. That makes this
-    /// map its own transpose.
     fn slope(&self, point: &Point, place: Option<usize>, e: &Tensor) -> Tensor {
         let mut point = point.clone();
-        match place {
-            Some(at) => point.directions[at] = e.clone(),
-            None => point.directions.push(e.clone()),
-        }
+        let Some(at) = place else {
+            point.directions.push(e.clone());
+            return self.next_order(self.f.clone()).apply(&point);
+        };
+        point.directions[at] = e.clone();
         self.clone().apply(&point)
     }
 }
@@ -111,15 +134,14 @@ impl Function for MatrixFunction {
     const GENERATE_VMAP_RULE: bool = true;
 
     fn forward(&self, Point { directions, parameters, eigen, .. }: &Point) -> Result<Tensor> {
-        let on_each = vmap(|x: &Tensor| self.0.0(parameters, x));
+        let on_each = vmap(|x: &Tensor| self.f.0(parameters, x));
         let order = directions.len();
         if order == 0 {
             return Ok(eigen.with_values(&on_each.call(&eigen.values)));
         }
         let differences = divided_differences(&|x| on_each.call(x), &eigen.values, order);
-        let directions: Vec<_> = directions.iter().map(|e| eigen.inward(e)).collect();
-        let terms = differences * along_paths(&directions);
-        Ok(symmetric(&eigen.outward(&if order == 1 { terms } else { terms.sum_dim(1..order) })))
+        let terms = differences * along_paths(&directions.iter().map(|e| eigen.inward(e)).collect::<Vec<_>>());
+        Ok(eigen.outward(&if order == 1 { terms } else { terms.sum_dim(1..order) }, directions))
     }
 
     fn setup_context(&self, setup: &mut Setup, point: &Point, _: &Tensor) -> Point {
@@ -137,15 +159,16 @@ impl Function for MatrixFunction {
             (0..point.parameters.len()).filter(|&at| !tangent.parameters[at].is_symbolic_zero()).collect();
         if !moving.is_empty() {
             let parameters = [point.parameters.clone(), picked(&tangent.parameters, &moving)].concat();
-            terms.push(Self(self.0.by_parameters(moving)).apply(&Point { parameters, ..point.clone() }));
+            terms.push(self.next_order(self.f.by_parameters(moving)).apply(&Point { parameters, ..point.clone() }));
         }
         Ok(terms.into_iter().reduce(|sum, term| sum + term).unwrap_or_else(Tensor::symbolic_zero))
     }
 
     fn backward(&self, ctx: &Context<Point>, g: &Tensor) -> Result<Point> {
-        let (point, g) = (ctx.saved(), symmetric(g));
+        let point = ctx.saved();
+        // The trace of gᴴ times a slope is a derivative of a trace, and so stays the same if gᴴ and a direction swap.
         let slope = |place: Option<usize>| match ctx.needs_input_grad(place.map_or(0, |at| at + 1)) {
-            true => self.slope(point, place, &g),
+            true => self.slope(point, place, &g.adjoint()).adjoint(),
             false => Tensor::symbolic_zero(),
         };
         let first = 1 + point.directions.len();
@@ -154,7 +177,7 @@ impl Function for MatrixFunction {
         if !moving.is_empty() {
             let weighted = |values: &Vec<Tensor>| {
                 let parameters = replaced(&point.parameters, &moving, values);
-                (self.clone().apply(&Point { parameters, ..point.clone() }) * &g).sum()
+                (self.clone().apply(&Point { parameters, ..point.clone() }) * g.conj()).real().sum()
             };
             parameters = replaced(&parameters, &moving, &jacfwd(weighted).call(&picked(&point.parameters, &moving)));
         }

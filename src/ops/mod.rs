@@ -79,7 +79,7 @@ impl Tensor {
         require!(self.dtype().is_float(), DType, "it takes f32 or f64; {way_out}");
     }
 
-    fn require_differentiable(&self) {
+    pub(crate) fn require_differentiable(&self) {
         require!(
             self.dtype().is_differentiable(),
             DType,

@@ -124,7 +124,7 @@ fn functions() -> Vec<Named> {
         ("qr", |x| regular(x).qr().0 + regular(x).qr().1),
         ("eigh", |x| regular(x).eigh().1 * regular(x).eigh().0),
         ("svd", |x| regular(x).svd().0 * regular(x).svd().1),
-        ("matrix_sqrt", |x| regular(x).matrix_sqrt()),
+        ("matrix_sqrt", |x| ((regular(x) + regular(x).t()) / 2.0).matrix_sqrt()),
         ("matrix_polar", |x| regular(x).matrix_polar().0),
         ("gradient", |x| grad(|x: &Tensor| x.cumprod(0).tanh().matmul(x).sum()).call(x)),
         ("jit", |x| jit(|x: &Tensor| x.sin() * x.t()).call(x)),

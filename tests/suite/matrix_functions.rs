@@ -1,6 +1,7 @@
-//! Functions of symmetric matrices and the polar decomposition, where eigenvalues meet.
+//! Functions of symmetric and Hermitian matrices and the polar decomposition, where eigenvalues meet.
 
 use approx::relative_eq;
+use gradstack::num_complex::c64;
 use gradstack::random::Key;
 use gradstack::{ErrorKind, laplacian, prelude::*, taylor};
 
@@ -166,4 +167,131 @@ fn misuse_is_named() {
     assert_raises(ErrorKind::DType, &["matrix_sqrt", "i64"], || Tensor::eye(2, DType::I64).matrix_sqrt());
     assert_raises(ErrorKind::Shape, &["matrix_pow", "scalar"], || eye.matrix_pow(tensor![1.0, 2.0]));
     assert_raises(ErrorKind::DType, &["matrix_function", "bool"], || eye.matrix_function(|x| x.gt(0.0)));
+}
+
+/// Each function, with one that does the same to any matrix that is near enough.
+fn with_references(check: impl Fn(Map, Map)) {
+    check(&|a| a.matrix_function(Tensor::exp), &Tensor::matrix_exp);
+    check(&|a| a.matrix_pow(-1), &Tensor::inv);
+    check(&|a| a.matrix_log().matrix_exp().matmul(a), &|a| a.matmul(a));
+    check(&|a| a.matrix_sqrt().matrix_power(4), &|a| a.matmul(a));
+    check(&|a| a.matrix_polar().0.matmul(&a.matrix_polar().1).matmul(a), &|a| a.matmul(a));
+}
+
+#[test]
+fn a_matrix_that_is_far_from_symmetric_is_refused() {
+    let (sin, cos) = 0.5_f64.sin_cos();
+    let all = [
+        tensor![[cos, -sin], [sin, cos]],
+        tensor![[1.0, 1.0], [0.0, 1.0]],
+        tensor![[1.0, 1e-8], [-1e-8, 1.0]],
+        tensor![[1.0_f32, 1e-3], [0.0, 1.0]],
+        tensor![[1e12, 0.0, 0.0], [0.0, 1.0, 1.0], [0.0, 0.0, 1.0]],
+        tensor![[c64(2.0, 0.0), c64(0.0, 1.0)], [c64(0.0, 1.0), c64(2.0, 0.0)]],
+        tensor![[c64(1.0, 1.0)]],
+    ];
+    let functions: [Map; 4] =
+        [&|a| a.matrix_log(), &|a| a.matrix_sqrt(), &|a| a.matrix_pow(2), &|a| a.matrix_function(Tensor::exp)];
+    for f in functions {
+        for a in &all {
+            assert_raises(ErrorKind::Linalg, &["not symmetric"], || f(a));
+        }
+        let batch = Tensor::stack(&[Tensor::eye(2, DType::F64), all[1].clone()], 0);
+        assert_raises(ErrorKind::Linalg, &["not symmetric"], || jit(f).call(&batch));
+        assert_raises(ErrorKind::Linalg, &["not symmetric"], || jit(grad(|a: &Tensor| f(a).sum())).call(&all[0]));
+    }
+}
+
+#[test]
+fn a_matrix_that_is_symmetric_but_for_rounding_is_taken() {
+    let a = with_eigenvalues([1e-4, 0.1, 1.0]);
+    assert_agree(&[a.inv().matrix_log()], &[-a.matrix_log()], 1e-10);
+    let x = Key::new(5).normal([500, 4], DType::F32);
+    let covariance = (x.t() * x.select(1, 0).exp()).matmul(&x);
+    assert_agree(&[covariance.matrix_sqrt().matrix_power(2)], &[covariance.to_dtype(DType::F64)], 1e-5);
+}
+
+fn noise(seed: u64, dtype: DType) -> Tensor {
+    let parts = Key::new(seed).normal([2, 3, 3], DType::F64);
+    if dtype.is_complex() { parts.at(0) + parts.at(1) * c64(0.0, 1.0) } else { parts.at(0) }
+}
+
+/// As `derivatives`, in directions that are not symmetric.
+fn in_any_direction(f: Map, a: &Tensor) -> Vec<Tensor> {
+    let [e, other, weights] = [1, 2, 3].map(|seed| noise(seed, a.dtype()));
+    let gradient = grad(|a: &Tensor| (f(a) * &weights).real().sum());
+    let (first, second) = jvp(|a: &Tensor| jvp(f, a, &e).1, a, &other);
+    let twice_back = grad(|a: &Tensor| (gradient.call(a) * &e).real().sum()).call(a);
+    let all = [f(a), first, second, gradient.call(a), jvp(&gradient, a, &e).1, twice_back];
+    all.iter()
+        .map(|x| if x.dtype().is_complex() { Tensor::stack(&[x.real(), x.imag()], 0) } else { x.clone() })
+        .collect()
+}
+
+#[test]
+fn derivatives_are_right_in_directions_that_are_not_symmetric() {
+    let a = with_eigenvalues([1.0, 1.0, 3.0]);
+    with_references(|f, reference| assert_agree(&in_any_direction(f, &a), &in_any_direction(reference, &a), 1e-11));
+    // A step along the gradient of a symmetric loss must not lead to a refusal.
+    let gradient = grad(|a: &Tensor| a.matrix_log().square().sum() + a.matrix_sqrt().trace()).call(&a);
+    assert_eq!(gradient, gradient.t());
+}
+
+#[test]
+fn a_hermitian_matrix_has_a_logarithm() {
+    // The eigenvalues are 1 and 3.
+    let density = tensor![[c64(2.0, 0.0), c64(0.0, 1.0)], [c64(0.0, -1.0), c64(2.0, 0.0)]];
+    assert_close(&density.matrix_log().trace().real(), &Tensor::scalar(3_f64.ln()));
+    let moment = |p: &Tensor| density.matrix_pow(p).trace().real();
+    assert_close(&jit(grad(moment)).call(&Tensor::scalar(2.0)), &Tensor::scalar(9.0 * 3_f64.ln()));
+    assert_agree(&[density.to_dtype(DType::C64).matrix_log().trace().real()], &[Tensor::scalar(3_f64.ln())], 1e-6);
+
+    let turn = noise(4, DType::C128).qr().0;
+    let a = (&turn * tensor![1.0, 1.0, 3.0]).matmul(&turn.adjoint());
+    with_references(|f, reference| assert_agree(&in_any_direction(f, &a), &in_any_direction(reference, &a), 1e-11));
+    let polar = |a: &Tensor| a.matrix_polar().0;
+    let by_root = |a: &Tensor| a.matmul(&a.adjoint().matmul(a).matrix_pow(-0.5));
+    let tall = |f: Map| in_any_direction(&|a| f(&a.narrow(1, 0, 2)).pad([0, 1], 0.0), &(&a + &turn));
+    assert_agree(&tall(&polar), &tall(&by_root), 1e-11);
+}
+
+#[test]
+fn the_root_of_a_singular_matrix_has_no_finite_slope() {
+    // The sum below has the eigenvalue t, and √t is infinitely steep at 0. Rounding decides which `v` go wrong.
+    let functions: [Map; 4] =
+        [&Tensor::matrix_sqrt, &Tensor::matrix_log, &|a| a.matrix_pow(0.5), &|a| a.matrix_function(Tensor::sqrt)];
+    for (last, dtype) in (1..=6).flat_map(|last| [(last, DType::F64), (last, DType::F32)]) {
+        let (u, v) = (tensor![1.0, 2.0, 3.0], tensor![4.0, 5.0, f64::from(last)]);
+        let (singular, zero) = ((u.outer(&u) + v.outer(&v)).to_dtype(dtype), Tensor::zeros([], dtype));
+        let is_loud = |slope: Tensor| (slope.isnan() | slope.equal(f64::INFINITY)).item::<bool>();
+        for function in functions {
+            let slope = grad(|t: &Tensor| function(&(&singular + t * Tensor::eye(3, dtype))).trace());
+            assert!(is_loud(slope.call(&zero)));
+        }
+        assert!(is_loud(
+            jit(grad(|t: &Tensor| (&singular + t * Tensor::eye(3, dtype)).matrix_sqrt().trace())).call(&zero)
+        ));
+        assert!(!singular.matrix_log().trace().isfinite().item::<bool>());
+        assert!(!grad(|a: &Tensor| a.matrix_polar().0.sum()).call(&singular).isfinite().all().item::<bool>());
+    }
+}
+
+#[test]
+fn a_tiny_eigenvalue_that_is_exact_keeps_its_slope() {
+    let a = tensor![1.0, 1.0, 1e-20].diag();
+    assert_close(&grad(|a: &Tensor| a.matrix_sqrt().trace()).call(&a), &tensor![0.5, 0.5, 0.5e10].diag());
+    assert_close(&a.matrix_log().trace(), &Tensor::scalar(1e-20_f64.ln()));
+}
+
+#[test]
+fn an_order_past_the_limit_is_refused() {
+    let derivative = |f: Map, order: usize| {
+        let mut line = vec![Tensor::symbolic_zero(); order];
+        line[0] = Tensor::scalar(1.0);
+        taylor(f, &Tensor::scalar(1.0), &line).1.remove(order - 1)
+    };
+    let a = with_eigenvalues([1.0, 2.0, 3.0]);
+    assert_raises(ErrorKind::Value, &["matrix_log", "order 12, not 30"], || derivative(&|t| (t * &a).matrix_log(), 30));
+    assert_raises(ErrorKind::Value, &["matrix_pow", "order 12, not 13"], || derivative(&|t| a.matrix_pow(t), 13));
+    assert_close(&derivative(&|t| t.reshape([1, 1]).matrix_log().sum(), 8), &Tensor::scalar(-5040.0));
 }
