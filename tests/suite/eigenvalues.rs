@@ -289,3 +289,17 @@ fn a_saved_gradient_has_derivatives_at_any_size() -> Result<()> {
     assert_close(&jvp(gradient, &a, &a.t()).1, &hvp(lowest, &a, &a.t()));
     Ok(())
 }
+
+#[test]
+fn compiled_slopes_of_a_batch_are_those_of_each_matrix() {
+    let all = |a: &Tensor| {
+        let definite = a.matmul(&a.t()) + Tensor::eye(a.shape()[a.ndim() - 1], a.dtype());
+        (a.eig().1.abs() + a.eigh().1 + a.svd().2 + definite.matrix_log()).sin().sum()
+    };
+    for shape in [[70, 3, 3], [2, 1, 1], [0, 2, 2], [2, 0, 0]] {
+        let batch = Key::new(16).normal(shape, DType::F64);
+        let expected = vmap(grad(all)).call(&batch);
+        assert_close(&jit(grad(all)).call(&batch), &expected);
+        assert_close(&jit(vmap(grad(all))).call(&batch), &expected);
+    }
+}

@@ -83,7 +83,7 @@ impl<T: Entry> Similarity<T> {
         const PATIENCE: usize = 40;
         let Range { start: top, mut end } = self.active;
         let noise = f64::EPSILON * self.t.view().get(top..end, top..end).norm_max();
-        let (mut sweeps, most) = (0, 30 * self.active.len().max(10));
+        let (mut sweeps, most) = (0_usize, 30 * self.active.len().max(10));
         while end > top {
             let floor = if sweeps < PATIENCE { f64::MIN_POSITIVE / f64::EPSILON } else { noise };
             let split = (top + 1..end).rev().find(|&k| self.t[(k, k - 1)].size() <= floor || self.splits_at(k));
@@ -93,7 +93,7 @@ impl<T: Entry> Similarity<T> {
                 (end, sweeps) = (start, 0);
             } else if sweeps < most {
                 sweeps += 1;
-                self.sweep(start..end, sweeps % 10 == 0);
+                self.sweep(start..end, sweeps.is_multiple_of(10));
             } else {
                 return false;
             }
