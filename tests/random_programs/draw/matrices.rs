@@ -52,8 +52,8 @@ impl Drawer {
                 (u * s.cos().unsqueeze(-2)).matmul(&vh)
             }),
             16 => op!(self, ROUNDS, [x] => (tame(x) * (1.0 / n as f64)).matrix_exp()),
-            17 if n < 7 => op!(self, ROUNDS, [x] => firm(x).matrix_sqrt()),
-            18 if n < 5 => op!(self, ROUNDS, [x] => firm(x).matrix_log()),
+            17 if n < 7 => op!(self, ROUNDS, [x] => ((firm(x) + firm(x).adjoint()) / 2.0).matrix_sqrt()),
+            18 if n < 5 => op!(self, ROUNDS, [x] => ((firm(x) + firm(x).adjoint()) / 2.0).matrix_log()),
             19 if n < 7 => op!(self, ROUNDS, [x] => firm(x).matrix_polar().0),
             20 => op!(self, ROUNDS, [x, y] => firm(x).lstsq(y)),
             21 => op!(self, ROUNDS, [x] => firm(x).matrix_power(-2)),
