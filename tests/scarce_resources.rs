@@ -1,4 +1,4 @@
-//! Sparse matrices where memory is short, and where `faer`'s global parallelism is off. This is a binary of its own,
+//! What happens where memory is short, and where `faer`'s global parallelism is off. This is a binary of its own,
 //! since both hold for the whole process.
 
 #![allow(unsafe_code)]
@@ -29,6 +29,12 @@ static ALLOCATOR: Frugal = Frugal;
 
 fn repeated(count: usize) -> Tensor {
     Tensor::scalar(0.5).expand([count])
+}
+
+#[test]
+fn a_compiled_search_that_does_not_fit_in_memory_is_an_error() {
+    let search = jit(|x: &Tensor| x.expand([1_usize << 40]).argmax());
+    assert!(catch(|| search.plan(&(Tensor::scalar(0.5),))).is_err());
 }
 
 #[test]
