@@ -101,6 +101,7 @@ impl Control {
 
     pub fn resize(&self, resize: &dyn Fn(Size) -> Result<Size>) -> Result<Self> {
         let mut resized = self.map_bodies(|body| body.resize(resize))?;
+        resized.bodies().try_for_each(|(_, body)| body.check_shapes())?;
         if let Self::Scan(scan) = &mut resized {
             scan.length = resize(scan.length)?;
         }
@@ -151,6 +152,24 @@ impl Control {
 }
 
 impl Graph {
+    /// Applies the shape rule of each primitive again. At other sizes an index may be out of range, and a body can go
+    /// to the compiler without being bound, which trusts its types.
+    fn check_shapes(&self) -> Result<()> {
+        for node in &self.nodes {
+            let Some(primitive) = node.op.primitive() else { continue };
+            let operands: Vec<_> = node.operands.iter().map(|&var| self.types[var].by_ref()).collect();
+            let results = primitive.infer(&operands)?;
+            let fits = results.iter().eq(node.results.iter().map(|&var| &self.types[var]));
+            ensure!(
+                fits,
+                Shape,
+                "{}: at these sizes it gives {results:?}, which is not what was traced",
+                primitive.name()
+            );
+        }
+        Ok(())
+    }
+
     /// Every operation, those of nested bodies too.
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         let mut pending = vec![self.nodes.iter()];

@@ -55,7 +55,8 @@ pub fn einsum(equation: &str, operands: &[&Tensor]) -> Tensor {
         }
         let last = terms.remove(0).without(|label, _| !output.contains(&label));
         let order = output.iter().filter_map(|&label| last.dim_of(label)).collect();
-        last.tensor.permuted(order)
+        let sum = last.tensor.permuted(order);
+        if operands.len() > 2 { planner.zero_if_empty(sum) } else { sum }
     })
 }
 
@@ -146,6 +147,13 @@ struct Planner {
 }
 
 impl Planner {
+    /// A sum of no terms is 0. Contracted in pairs, that 0 may have met a NaN in a later factor.
+    fn zero_if_empty(&self, sum: Tensor) -> Tensor {
+        let summed = self.sizes.iter().filter(|&(label, _)| self.output >> label & 1 == 0).map(|(_, &size)| size);
+        let may_be_empty = summed.filter(|size| size.get().is_none_or(|size| size == 0));
+        may_be_empty.fold(sum, |sum, size| Tensor::of_operand(size).equal(0).if_else(sum.zeros_like(), sum))
+    }
+
     /// Which two of at least two terms to contract now.
     fn next_pair(&self, terms: &[LabelSet]) -> (usize, usize) {
         let score = |(first, second): (usize, usize)| match self.contract(terms, (first, second)) {

@@ -70,3 +70,23 @@ fn a_linearized_function_runs_no_primal_work_again() {
     assert!(!log.lines().iter().any(|line| ["sin", "cos", "exp"].iter().any(|op| line.starts_with(op))), "{log}");
     assert_close(&jacrev(&slope).call(&t), &jacfwd(f).call(&x));
 }
+
+#[test]
+fn a_size_at_which_the_body_of_a_long_loop_does_not_fit_is_an_error() {
+    for dtype in [DType::F64, DType::C128] {
+        let shifted = |x: &Tensor| for_loop(100, x, |_, x| x + x.at(2));
+        let graph = trace(shifted).dynamic(0, 0, "n").call(&Tensor::zeros([5], dtype));
+        assert_eq!(graph.run(&[Tensor::zeros([3], dtype)]).unwrap(), [Tensor::zeros([3], dtype)]);
+        for size in [2, 0] {
+            assert_eq!(graph.run(&[Tensor::zeros([size], dtype)]).unwrap_err().kind(), ErrorKind::Index);
+        }
+    }
+}
+
+#[test]
+fn an_einsum_over_an_empty_dynamic_size_is_zero_beside_a_nan() {
+    let scaled = |x: &Tensor| einsum(",ab,ab->b", &[&Tensor::scalar(f64::NAN), x, x]);
+    let graph = trace(scaled).dynamic(0, 0, "n").call(&Tensor::ones([3, 2], DType::F64));
+    assert_eq!(graph.run(&[Tensor::ones([0, 2], DType::F64)]).unwrap(), [tensor![0.0, 0.0]]);
+    assert!(graph.run(&[Tensor::ones([1, 2], DType::F64)]).unwrap()[0].isnan().all().item::<bool>());
+}

@@ -50,6 +50,9 @@ fn check_resized(Trial { program, f, xs, .. }: &Trial, audit: Audit) -> Verdict 
     }
     let Ok(graph) = outcome(|| tracer.call(xs))? else { return Ok(false) };
     let graph = attempt(|| reloaded(&graph))?.map_err(|error| format!("raised {error}"))?;
+    // The order in which `einsum` contracts follows the sizes, and decides whether an ∞ turns into NaN.
+    let has_order = program.main.has(&|step| step.text.starts_with("einsum") && step.args.len() > 2);
+    let rigour = if has_order && program.is_hostile { Rigour::WhereFinite } else { program.loose_rigour() };
     for new in [old + 1, old - 1].into_iter().chain([2, 1, 0].into_iter().filter(|&new| new != old - 1)) {
         let resize = |xs: &Tensors| -> Tensors {
             let along = |x: Tensor, dim: usize| match x.shape()[dim] == old {
@@ -64,7 +67,7 @@ fn check_resized(Trial { program, f, xs, .. }: &Trial, audit: Audit) -> Verdict 
             (outcome(|| eager(f, xs))?, outcome(|| audit.run(|| graph.run(&resize(xs))))?)
         {
             program
-                .compare(&actual, &expected, &eager, program.loose_rigour())
+                .compare(&actual, &expected, &eager, rigour)
                 .map_err(|why| format!("{why}, with {new} for {old}"))?;
         }
     }
