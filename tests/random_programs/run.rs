@@ -114,7 +114,9 @@ impl Step {
         let terms = args[0].detach().abs().to_dtype(out.dtype().to_real()).nan_to_num(0.0, Some(0.0), None).sum();
         let out = terms.gt(1e9).if_else(&out + &absolute * &terms, &out);
         // The zeros of a hostile program stay where they are, but for those that a transform rounds.
-        if way.is_hostile && !self.text.contains("fft") { out * relative } else { out * relative + absolute }
+        let keeps_zeros = way.is_hostile && !self.text.contains("fft");
+        let is_kept = out.equal(0.0) & Tensor::scalar(keeps_zeros);
+        is_kept.if_else(&out * &relative, &out * &relative + absolute)
     }
 }
 
