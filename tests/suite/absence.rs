@@ -4,30 +4,10 @@ use gradstack::implicit::Gmres;
 use gradstack::{Context, Graph, Op, Result, Setup, Wrapper, prelude::*, random::Key};
 
 use crate::common::{Log, assert_close};
+use crate::jit::absence::Sqrt;
 use crate::right_or_loud::assert_gradient;
 
 const NAN: f64 = f64::NAN;
-
-/// The square root, by rules of its own.
-struct Sqrt;
-
-impl Function for Sqrt {
-    type Input = Tensor;
-    type Output = Tensor;
-    type Saved = Tensor;
-    const GENERATE_VMAP_RULE: bool = true;
-    const TRANSPOSE_MISSING_RULE: bool = true;
-
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        Ok(x.sqrt())
-    }
-    fn setup_context(&self, _: &mut Setup, _: &Tensor, y: &Tensor) -> Tensor {
-        y.clone()
-    }
-    fn backward(&self, ctx: &Context<Tensor>, grad: &Tensor) -> Result<Tensor> {
-        Ok(grad / (2.0 * ctx.saved()))
-    }
-}
 
 /// The identity, with a rule that negates and adds a constant.
 struct Affine(f64);

@@ -68,7 +68,7 @@ fn a_zero_that_is_known_only_when_a_kernel_unrolls_does_not_hide_an_infinite_slo
 }
 
 /// The square root, by a rule of its own.
-struct Sqrt;
+pub struct Sqrt;
 
 impl Function for Sqrt {
     type Input = Tensor;

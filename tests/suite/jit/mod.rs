@@ -1,6 +1,6 @@
 //! `jit` means its function, on every back end.
 
-mod absence;
+pub mod absence;
 mod cache;
 mod indexing;
 mod kinds;
