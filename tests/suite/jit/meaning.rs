@@ -223,7 +223,7 @@ fn a_sum_of_products_that_are_minus_zero_is_zero_at_every_size() {
 #[test]
 fn work_on_an_absurd_broadcast_is_refused_at_once() {
     let operations: [fn(&Tensor) -> Tensor; 5] =
-        [Tensor::amax, Tensor::argmax, |x| x.cummax(0).0, |x| x.logcumsumexp(0).at(-1), |x| x.sort(0, false).0];
+        [Tensor::amax, Tensor::argmax, |x| x.cummax(0).0, |x| x.logcumsumexp(0), |x| x.sort(0, false).0];
     for operation in operations {
         let compiled = jit(|x: &Tensor| operation(&x.expand([1_usize << 50])));
         let error = catch(|| compiled.call(&Tensor::scalar(0.5))).unwrap_err();
