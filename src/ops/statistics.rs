@@ -142,7 +142,11 @@ impl Tensor {
         }
         let deviations = self.centered(dims);
         let variance = (&deviations / self.degrees_of_freedom(dims, correction) * deviations).reduced(Sum, dims);
-        if count.get().is_some() { variance } else { Self::of_operand(count).equal(0).if_else(f64::NAN, variance) }
+        if count.get().is_some() {
+            return variance;
+        }
+        // For no elements this is 0 / 0 in each derivative too, as the mean is.
+        variance / Self::of_operand(count).gt(0)
     }
 
     fn deviation(&self, dims: &[usize], correction: usize) -> Self {

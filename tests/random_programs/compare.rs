@@ -69,6 +69,12 @@ impl Program {
         if self.is_single() { 3e-5 } else { 1e-11 }
     }
 
+    /// Ways that each round a little differently.
+    pub fn jittered_ways(&self) -> impl Iterator<Item = Way> {
+        let size = if self.is_single() { 1e-6 } else { 2e-15 };
+        (0..8).map(move |seed| Way { jitter: Some((size, seed)), ..self.way() })
+    }
+
     /// Whether rounding alone moves a result far enough. It is far where a rounded value decides a tie or a mask.
     fn is_noisy(
         &self,
@@ -78,7 +84,6 @@ impl Program {
         rigour: Rigour,
         is_enough: impl Fn(f64) -> bool,
     ) -> bool {
-        let size = if self.is_single() { 1e-6 } else { 2e-15 };
         let moved = |way| {
             let (f, xs) = self.build(way);
             attempt(|| distance(&measure(&f, &xs)[out], expected, rigour).0).unwrap_or(0.0)
@@ -91,7 +96,7 @@ impl Program {
             DType::C128 => moved(Way { dtype: DType::C64, ..self.way() }).min(1e3) * 1e-8,
             _ => 0.0,
         };
-        (0..8).map(|seed| moved(Way { jitter: Some((size, seed)), ..self.way() })).any(&is_enough) || is_enough(lost())
+        self.jittered_ways().map(moved).any(&is_enough) || is_enough(lost())
     }
 
     /// `expected` is what `measure` gave.

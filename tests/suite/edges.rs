@@ -443,3 +443,12 @@ fn work_on_an_absurdly_long_broadcast_is_refused_at_once() {
     }
     assert_eq!(kind(catch(|| jit(of_huge(works[0])).call(&tensor![0.5]))), Some(ErrorKind::Shape));
 }
+
+#[test]
+fn the_slope_of_the_variance_of_no_elements_is_nan_along_a_dynamic_size_too() {
+    let slope = |x: &Tensor| jvp(|x: &Tensor| x.var(0), x, x).1;
+    let (graph, empty) = (trace(slope).dynamic(0, 0, "n").call(&tensor![1.0, 2.0]), Tensor::zeros([0], DType::F64));
+    assert!(slope(&empty).item::<f64>().is_nan());
+    assert!(graph.run(&[empty]).unwrap()[0].item::<f64>().is_nan());
+    assert_eq!(graph.run(&[tensor![1.0, 3.0]]).unwrap(), [Tensor::scalar(2.0)]);
+}

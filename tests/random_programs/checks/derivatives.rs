@@ -107,6 +107,21 @@ fn of_ravelled(derivative: impl Fn(Vectorial, &Tensor) -> Tensors) -> impl Fn(&M
 
 /// The inner product of a cotangent with a `jvp` is that of the tangent with the `vjp`.
 fn check_transpose(Trial { program, f, xs, expected: ys, .. }: &Trial) -> Verdict {
+    let ([a, b], scale) = inner_products(f, xs, ys)?;
+    // A wrong rule leaves the same gap under any rounding, and a slope that cancels does not.
+    let moves_the_gap = |way| {
+        let (f, xs) = program.build(way);
+        inner_products(&f, &xs, ys).is_ok_and(|([c, d], _)| (a - b).abs() <= 4.0 * ((c - d) - (a - b)).abs())
+    };
+    let is_off = (a - b).abs() > 30.0 * program.tolerance() * scale && scale < 1e4;
+    if is_off && !program.jittered_ways().any(moves_the_gap) {
+        return Err(format!("{a:e} is not {b:e}"));
+    }
+    Ok(!is_off && (a - b).is_finite())
+}
+
+/// ⟨J v, w⟩ by `jvp` and ⟨v, Jᵀ w⟩ by `vjp`, and the size of their terms.
+fn inner_products(f: &Map, xs: &Tensors, ys: &Tensors) -> Result<([f64; 2], f64), String> {
     let (mut rng, g, fs) = (Rng(7), |fs: &Tensors| f(&with_floats(xs, fs)), floats(xs));
     let [tangents, cotangents] =
         [&fs, ys].map(|like| like.iter().map(|x| rng.tensor(x.shape(), x.dtype(), false)).collect::<Tensors>());
@@ -117,8 +132,7 @@ fn check_transpose(Trial { program, f, xs, expected: ys, .. }: &Trial) -> Verdic
     let sides = [terms(&forward, &cotangents), terms(&backward, &tangents)];
     let ([a, b], all) = ([0, 1].map(|side| sides[side].iter().sum::<f64>()), sides.concat());
     let scale = all.iter().map(|term| term * term).sum::<f64>().sqrt() + (all.len() as f64).sqrt();
-    let is_off = (a - b).abs() > 30.0 * program.tolerance() * scale && scale < 1e4;
-    if is_off { Err(format!("{a:e} is not {b:e}")) } else { Ok((a - b).is_finite()) }
+    Ok(([a, b], scale))
 }
 
 /// Central differences count where those of two step lengths and both one-sided ones agree.

@@ -8,6 +8,14 @@ use super::drawer::{Drawer, EXACT, ROUNDS, op};
 use crate::data::{half, tame};
 use crate::program::Flavour;
 
+/// A gradient by `x` that adds matrix products into two parts of it.
+fn pulled_back_through_parts(x: &Tensor, y: &Tensor) -> Tensor {
+    let (width, padded) = (x.shape()[x.ndim() - 1], Tensor::cat(&[x.clone(), x.flip(-1)], -1));
+    let products = |x: &Tensor| x.narrow(-1, 0, width).matmul(y) * tame(&x.narrow(-1, 1, width).matmul(y));
+    let (product, pullback) = vjp(products, &padded);
+    pullback.call(&tame(&product))
+}
+
 impl Drawer {
     pub fn reduction(&mut self, x: usize) -> Option<usize> {
         let (shape, rank) = (self.shape_of(x), self.shape_of(x).len());
@@ -61,6 +69,15 @@ impl Drawer {
         if self.rng.one_in(12) {
             return op!(self, ROUNDS, [x] => x.unsqueeze(0).t().matmul(&tame(&x.unsqueeze(0))));
         }
+        if self.rng.one_in(4) {
+            // Just large enough for a matrix product's own loops, forwards and in reverse.
+            let [rows, depth, columns] = [[4, 5, 9], [17, 18, 24], [17, 19, 20]].map(|sizes| self.rng.pick(&sizes));
+            let (x, y) = (self.fitted(x, &[rows, depth]), self.operand(&[depth, columns])?);
+            return match self.rng.one_in(2) {
+                true => op!(self, ROUNDS, [x, y] => pulled_back_through_parts(x, y)),
+                false => op!(self, ROUNDS, [x, y] => x.matmul(y)),
+            };
+        }
         if self.rng.one_in(2) {
             let (last, n) = (*shape.last()?, self.size());
             let other = match self.rng.below(5) {
@@ -70,7 +87,17 @@ impl Drawer {
                 _ => vec![last, n],
             };
             let y = self.operand(&other)?;
-            return op!(self, ROUNDS, [x, y] => x.matmul(y));
+            return match self.rng.below(5) {
+                0 if other.len() > 1 => {
+                    // A chain that is cheaper from the right.
+                    let z = self.operand(&other[other.len() - 1..])?;
+                    op!(self, ROUNDS, [x, y, z] => x.matmul(y).matmul(z))
+                }
+                1 | 2 if other.len() == 1 && last <= 9 => {
+                    op!(self, ROUNDS, [x, y] => jacfwd(|y: &Tensor| tame(&x.matmul(y))).call(y))
+                }
+                _ => op!(self, ROUNDS, [x, y] => x.matmul(y)),
+            };
         }
         self.einsum(x)
     }
