@@ -69,10 +69,11 @@ impl Program {
         if self.is_single() { 3e-5 } else { 1e-11 }
     }
 
-    /// Ways that each round a little differently.
+    /// Ways that each round a little differently. They come in opposite pairs, so one of each turns a sign that rounding
+    /// decides.
     pub fn jittered_ways(&self) -> impl Iterator<Item = Way> {
         let size = if self.is_single() { 1e-6 } else { 2e-15 };
-        (0..8).map(move |seed| Way { jitter: Some((size, seed)), ..self.way() })
+        (0..8).flat_map(move |seed| [size, -size].map(|size| Way { jitter: Some((size, seed)), ..self.way() }))
     }
 
     /// Whether rounding alone moves a result far enough. It is far where a rounded value decides a tie or a mask.
