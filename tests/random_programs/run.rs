@@ -113,6 +113,10 @@ impl Step {
         // A sum loses the digits of its largest term.
         let terms = args[0].detach().abs().to_dtype(out.dtype().to_real()).nan_to_num(0.0, Some(0.0), None).sum();
         let out = terms.gt(1e9).if_else(&out + &absolute * &terms, &out);
+        // What has all but cancelled may be exactly 0 in another order. The first seed tries that.
+        if seed == 0 {
+            return out.detach().abs().lt(size.abs()).if_else(&out - out.detach(), &out);
+        }
         // The zeros of a hostile program stay where they are, but for those that a transform rounds.
         let keeps_zeros = way.is_hostile && !self.text.contains("fft");
         let is_kept = out.equal(0.0) & Tensor::scalar(keeps_zeros);
