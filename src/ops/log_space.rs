@@ -17,11 +17,10 @@ reductions! {
 
 impl Tensor {
     fn log_total(&self, dims: &[usize]) -> Self {
-        if self.count_along(dims) == 0 {
-            return self.reduced(Sum, dims) + f64::NEG_INFINITY;
-        }
         let total_below = |peak: &Self| (self - peak).exp().reduced(Sum, dims);
-        if let Some(peak) = self.finite_peak(dims) {
+        if self.count_along(dims) != 0
+            && let Some(peak) = self.finite_peak(dims)
+        {
             return total_below(&peak).log() + peak;
         }
         let top = self.extreme_or(Max, dims, f64::NEG_INFINITY);

@@ -115,7 +115,7 @@ impl Step {
         let out = terms.gt(1e9).if_else(&out + &absolute * &terms, &out);
         // What has all but cancelled may be exactly 0 in another order. The first seed tries that.
         if seed == 0 {
-            return out.detach().abs().lt(size.abs()).if_else(&out - out.detach(), &out);
+            return out.detach().abs().lt((terms + 1.0) * size.abs()).if_else(&out - out.detach(), &out);
         }
         // The zeros of a hostile program stay where they are, but for those that a transform rounds.
         let keeps_zeros = way.is_hostile && !self.text.contains("fft");

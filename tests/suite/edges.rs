@@ -452,3 +452,11 @@ fn the_slope_of_the_variance_of_no_elements_is_nan_along_a_dynamic_size_too() {
     assert!(graph.run(&[empty]).unwrap()[0].item::<f64>().is_nan());
     assert_eq!(graph.run(&[tensor![1.0, 3.0]]).unwrap(), [Tensor::scalar(2.0)]);
 }
+
+#[test]
+fn the_logsumexp_of_no_elements_is_a_flat_stretch() {
+    let slope = |x: &Tensor| jvp(|x: &Tensor| x.logsumexp().square(), x, x).1;
+    let (graph, empty) = (trace(slope).dynamic(0, 0, "n").call(&tensor![1.0, 2.0]), Tensor::zeros([0], DType::F64));
+    assert_eq!(slope(&empty), Tensor::scalar(0.0));
+    assert_eq!(graph.run(&[empty]).unwrap(), [Tensor::scalar(0.0)]);
+}

@@ -5,20 +5,29 @@ use gradstack::{Conv, Fft, FftNorm, Pool, prelude::*};
 use super::drawer::{Drawer, EXACT, ROUNDS, op};
 use crate::data::{re, tame};
 
+/// NaN throughout each line that is not finite. Which of its entries are ∞, NaN or numbers depends on the algorithm,
+/// and a later step could turn that into different finite results.
+fn whole_lines(spectrum: Tensor, dims: &[usize]) -> Tensor {
+    spectrum.isfinite().all_dim(Keep(dims)).if_else(&spectrum, f64::NAN)
+}
+
 impl Drawer {
     pub fn fourier(&mut self, x: usize) -> Option<usize> {
         let (shape, length) = (self.shape_of(x), self.size());
         let (d, norm) =
             (self.rng.below(shape.len()), self.rng.pick(&[FftNorm::Backward, FftNorm::Forward, FftNorm::Ortho]));
         (!self.is_integer() && !shape.is_empty()).then_some(())?;
+        let all: Vec<usize> = (0..shape.len()).collect();
         match self.rng.below(7) {
-            0 => op!(self, ROUNDS, [x], d, norm => x.fft(Fft::along(d).norm(norm))),
-            1 => op!(self, ROUNDS, [x], d, length => x.ifft(Fft::along(d).length(length))),
-            2 => op!(self, ROUNDS, [x], d, length, norm => re(x).rfft(Fft::along(d).length(length).norm(norm))),
-            3 => op!(self, ROUNDS, [x], d, length => x.irfft(length, d)),
-            4 => op!(self, ROUNDS, [x] => x.fftn(Fft::along(..).norm(FftNorm::Ortho))),
-            5 => op!(self, ROUNDS, [x], shape => tame(&re(x).rfftn(..)).irfftn(&shape, ..)),
-            _ => op!(self, ROUNDS, [x], d => (x.fft(d) * x.flip(d).fft(d).conj()).ifft(d)),
+            0 => op!(self, ROUNDS, [x], d, norm => whole_lines(x.fft(Fft::along(d).norm(norm)), &[d])),
+            1 => op!(self, ROUNDS, [x], d, length => whole_lines(x.ifft(Fft::along(d).length(length)), &[d])),
+            2 => {
+                op!(self, ROUNDS, [x], d, length, norm => whole_lines(re(x).rfft(Fft::along(d).length(length).norm(norm)), &[d]))
+            }
+            3 => op!(self, ROUNDS, [x], d, length => whole_lines(x.irfft(length, d), &[d])),
+            4 => op!(self, ROUNDS, [x], all => whole_lines(x.fftn(Fft::along(..).norm(FftNorm::Ortho)), &all)),
+            5 => op!(self, ROUNDS, [x], shape, all => tame(&whole_lines(re(x).rfftn(..), &all)).irfftn(&shape, ..)),
+            _ => op!(self, ROUNDS, [x], d => whole_lines((x.fft(d) * x.flip(d).fft(d).conj()).ifft(d), &[d])),
         }
     }
 
