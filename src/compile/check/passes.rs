@@ -5,7 +5,7 @@ use super::evaluate::{Evaluator, Value, read, run_eagerly, to_array, to_value};
 use crate::compile::audit::Audit;
 use crate::compile::coverage::Event;
 use crate::compile::import::{Trust, import_with_steps};
-use crate::compile::program::{ImportStep, Program};
+use crate::compile::program::{Access, Elementwise, Form, ImportStep, Kind, Node, Program};
 use crate::compile::rewrite::Pass;
 use crate::compile::target::Target;
 use crate::cpu::Array;
@@ -21,6 +21,10 @@ pub fn check_passes(graph: &Graph, target: &Target, trust: Trust, inputs: &[&Arr
     let mut program = import_with_steps(graph, target, trust)?;
     program.verify().map_err(|error| error.within("the import broke the program"))?;
     let (tolerance, is_weak) = (Tolerance::of(&program), trust.takes_weak_form(graph));
+
+    // A transformed `jit` may hand on all that a guarded branch gave, of which only the active examples are ever read.
+    let outputs = std::mem::take(&mut program.outputs);
+    program.outputs = outputs.into_iter().filter(|output| !is_result_of_guarded_branch(&program, output)).collect();
 
     let mut fault = None;
     let mut expected = evaluate(&program, &inputs, &mut |body, values| {
@@ -43,6 +47,14 @@ pub fn check_passes(graph: &Graph, target: &Target, trust: Trust, inputs: &[&Arr
     }
     Event::Evaluated.count();
     Ok(())
+}
+
+fn is_result_of_guarded_branch(program: &Program, output: &Access) -> bool {
+    let source = |node: &Node| node.args.first().map(|arg| &program.nodes[arg.node]);
+    let Some(call) = source(&program.nodes[output.node]) else { return false };
+    let mask = source(call).and_then(source);
+    program.flow(call).is_some_and(|flow| matches!(flow.form, Form::Cond))
+        && mask.is_some_and(|mask| mask.kind == Kind::Map(Elementwise::Active))
 }
 
 /// Each evaluation makes the draws that the real run will make, and meets no compiled code.

@@ -9,6 +9,7 @@ use super::trial::Trial;
 use crate::compare::{Measure, Rigour, Verdict, attempt, outcome};
 use crate::data::{Rng, Tensors, count, floats, numbers, with_floats};
 use crate::program::Layer;
+use crate::run::Way;
 use crate::transforms::Map;
 
 pub fn check(trial: &Trial, runner: &mut Runner) -> Result<(), Difference> {
@@ -108,13 +109,16 @@ fn of_ravelled(derivative: impl Fn(Vectorial, &Tensor) -> Tensors) -> impl Fn(&M
 /// The inner product of a cotangent with a `jvp` is that of the tangent with the `vjp`.
 fn check_transpose(Trial { program, f, xs, expected: ys, .. }: &Trial) -> Verdict {
     let ([a, b], scale) = inner_products(f, xs, ys)?;
-    // A wrong rule leaves the same gap under any rounding, and a slope that cancels does not.
-    let moves_the_gap = |way| {
-        let (f, xs) = program.build(way);
-        inner_products(&f, &xs, ys).is_ok_and(|([c, d], _)| (a - b).abs() <= 4.0 * ((c - d) - (a - b)).abs())
+    let allowed = 30.0 * program.tolerance() * scale;
+    // A wrong rule leaves the same gap in f64. Where slopes cancel, the gap shrinks with the rounding error instead.
+    let is_rounding = || {
+        let dtype = if program.dtype.is_complex() { DType::C128 } else { DType::F64 };
+        let (f, xs) = program.build(Way { dtype, ..program.way() });
+        let gap = attempt(|| f(&xs)).and_then(|ys| inner_products(&f, &xs, &ys)).map(|([c, d], _)| (c - d).abs());
+        gap.is_ok_and(|gap| gap <= allowed && (a - b).abs() <= 16.0 * gap * f64::from(f32::EPSILON) / f64::EPSILON)
     };
-    let is_off = (a - b).abs() > 30.0 * program.tolerance() * scale && scale < 1e4;
-    if is_off && !program.jittered_ways().any(moves_the_gap) {
+    let is_off = (a - b).abs() > allowed && scale < 1e4;
+    if is_off && !(program.is_single() && is_rounding()) {
         return Err(format!("{a:e} is not {b:e}"));
     }
     Ok(!is_off && (a - b).is_finite())
