@@ -71,7 +71,7 @@ impl Program {
 
     /// Ways that each round a little differently. They come in opposite pairs, so one of each turns a sign that rounding
     /// decides.
-    fn jittered_ways(&self) -> impl Iterator<Item = Way> {
+    pub fn jittered_ways(&self) -> impl Iterator<Item = Way> {
         let size = if self.is_single() { 1e-6 } else { 2e-15 };
         (0..8).flat_map(move |seed| [size, -size].map(|size| Way { jitter: Some((size, seed)), ..self.way() }))
     }

@@ -117,8 +117,14 @@ fn check_transpose(Trial { program, f, xs, expected: ys, .. }: &Trial) -> Verdic
         let gap = attempt(|| f(&xs)).and_then(|ys| inner_products(&f, &xs, &ys)).map(|([c, d], _)| (c - d).abs());
         gap.is_ok_and(|gap| gap <= allowed && (a - b).abs() <= 16.0 * gap * f64::from(f32::EPSILON) / f64::EPSILON)
     };
+    // Nor does its gap move with the rounding of the values, as it does after a division by a sum that cancels.
+    let moves_the_gap = |way| {
+        let (f, xs) = program.build(way);
+        inner_products(&f, &xs, ys).is_ok_and(|([c, d], _)| (a - b).abs() <= 4.0 * ((c - d) - (a - b)).abs())
+    };
     let is_off = (a - b).abs() > allowed && scale < 1e4;
-    if is_off && !(program.is_single() && is_rounding()) {
+    let is_explained = || (program.is_single() && is_rounding()) || program.jittered_ways().any(moves_the_gap);
+    if is_off && !is_explained() {
         return Err(format!("{a:e} is not {b:e}"));
     }
     Ok(!is_off && (a - b).is_finite())
