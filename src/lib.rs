@@ -106,11 +106,13 @@ mod check;
 pub mod distributions;
 pub mod hooks;
 pub mod implicit;
+#[cfg(feature = "io")]
 pub mod io;
 mod matrix_functions;
 pub mod modes;
 pub mod optim;
 mod sequences;
+#[cfg(feature = "sparse")]
 pub mod sparse;
 mod special;
 mod wrapper;
@@ -125,6 +127,7 @@ pub use interpreters::is_tracing;
 pub use ir::{AnyElement, DType, Element, Size};
 pub use ops::*;
 pub use sequences::associative_scan;
+#[cfg(feature = "sparse")]
 pub use sparse::{sparse_hessian, sparse_jacobian};
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
 pub use transforms::*;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
+use crate::ir::sort_by_key;
 use rustc_hash::FxHashSet;
 
 /// The values of the keys that were used last: `CAPACITY` at most.
@@ -83,7 +84,7 @@ impl<K: Footprint, V: Footprint + Clone, const CAPACITY: usize, const BYTES: usi
     pub fn replace(&self, key: K, value: V, is_twin: impl Fn(&K, &V, &K) -> bool) {
         let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
         let twins: Vec<_> = entries.extract_if(.., |entry| is_twin(&entry.key, &entry.value, &key)).collect();
-        entries.sort_by_cached_key(|entry| Reverse(entry.last_use.load(Relaxed)));
+        sort_by_key(&mut entries, |entry| Reverse(entry.last_use.load(Relaxed)));
         entries.insert(0, Entry { key, value, last_use: self.tick().into() });
         let kept = Self::count_fitting(&entries);
         let evicted = entries.split_off(kept);

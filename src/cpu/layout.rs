@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, error};
-use crate::ir::{Cut, Dims, Size, View, Window, short_list};
+use crate::ir::{Cut, Dims, Size, View, Window, short_list, sort_by};
 
 pub(crate) type Strides = SmallVec<[isize; 4]>;
 
@@ -110,7 +110,7 @@ impl Layout {
         }
         let steps = self.dims().filter(|&(len, _)| len > 1).map(|(len, stride)| (stride.unsigned_abs(), len));
         let mut steps: SmallVec<[_; 4]> = steps.collect();
-        steps.sort_unstable();
+        sort_by(&mut steps, Ord::cmp);
         let reach = |reach, &(stride, len): &(usize, usize)| (stride > reach).then(|| reach + stride * (len - 1));
         steps.iter().try_fold(0, reach).is_none()
     }

@@ -11,7 +11,7 @@ use super::simd::vectorized;
 use super::sort::arg_extreme;
 use super::tiles::{Axis, SHORT, Tile, Tiles, axes_of, quickest};
 use crate::error::Result;
-use crate::ir::{DType, Dims, Reduction, Scalar};
+use crate::ir::{DType, Dims, Reduction, Scalar, sort_by_key};
 
 /// How many terms are combined one after another. Longer runs are halved.
 const RUN: usize = 16;
@@ -44,7 +44,7 @@ pub(super) fn reduce(reduction: Reduction, x: &Array, dims: &[usize], shape: &[u
 fn next_pass(layout: &Layout, dims: &[usize]) -> Option<(Layout, usize)> {
     let mut dims: Dims = dims.iter().copied().filter(|&dim| layout.shape[dim] > 1).collect();
     let mut layout = (!dims.is_empty()).then(|| layout.clone())?;
-    dims.sort_by_key(|&dim| Reverse(layout.strides[dim].abs()));
+    sort_by_key(&mut dims, |&dim| Reverse(layout.strides[dim].abs()));
     for pair in dims.windows(2) {
         let (outer, inner) = (pair[0], pair[1]);
         if layout.strides[outer] == layout.strides[inner] * layout.shape[inner] as isize {
@@ -63,7 +63,7 @@ fn reduce_dim(fold: Fold, x: &Array, dim: usize) -> Result<Array> {
 
     // The result keeps the operand's order in memory, and its broadcasts.
     let mut order: Dims = (0..shape.len()).filter(|&at| at == dim || strides[at] != 0).collect();
-    order.sort_by_key(|&at| (at != dim, Reverse(strides[at].abs())));
+    sort_by_key(&mut order, |&at| (at != dim, Reverse(strides[at].abs())));
     let mut reduced = shape.clone();
     reduced[dim] = parts;
     let mut result = Array::unfilled_as(x.dtype(), Layout::packed(&reduced, order.into_iter()))?;

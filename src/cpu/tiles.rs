@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::ir::sort_by_key;
 use smallvec::SmallVec;
 
 /// A loop shorter than this spends more on its upkeep than on its work.
@@ -55,7 +56,7 @@ pub(super) fn merged<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) ->
 
 /// A walk over the same places in a quick order: small steps inside, but no short loop innermost.
 pub(super) fn quickest<const N: usize>(mut axes: Axes<N>) -> Axes<N> {
-    axes.sort_by_key(|axis| Reverse(axis.strides.iter().map(|stride| stride.unsigned_abs()).sum::<usize>()));
+    sort_by_key(&mut axes, |axis| Reverse(axis.strides.iter().map(|stride| stride.unsigned_abs()).sum::<usize>()));
     let mut axes = merged(axes);
     for end in (1..=axes.len()).rev().take(2) {
         if let Some(best) = (0..end).max_by_key(|&at| axes[at].len.min(SHORT)) {

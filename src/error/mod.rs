@@ -194,7 +194,15 @@ thread_local!(static CATCHING: Cell<bool> = const { Cell::new(false) });
 /// let error = catch(|| tensor![1.0, 2.0] + tensor![1.0, 2.0, 3.0]).unwrap_err();
 /// assert_eq!(error.kind(), ErrorKind::Shape);
 /// ```
+#[inline]
 pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T> {
+    let (mut f, mut value) = (Some(f), None);
+    catch_any(&mut || value = f.take().map(|f| f()))?;
+    Ok(value.expect("`f` has returned"))
+}
+
+/// The body of `catch`, which is compiled once.
+pub(crate) fn catch_any(f: &mut dyn FnMut()) -> Result<()> {
     let outer = CATCHING.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(f));
     CATCHING.set(outer);

@@ -19,6 +19,7 @@ mod matrix_free;
 mod refinement;
 mod rule;
 mod solution;
+#[cfg(feature = "sparse")]
 mod sparse;
 mod traced;
 
@@ -28,6 +29,7 @@ pub use dense::Dense;
 pub use gmres::Gmres;
 pub use krylov::Preconditioned;
 pub use map::LinearMap;
+#[cfg(feature = "sparse")]
 pub use sparse::Sparse;
 
 use crate::tree::Tree;

@@ -62,9 +62,7 @@ struct Factored {
     tolerance: Tolerance,
 }
 
-// These are inline so that only a program which uses them compiles the sparse factorisations.
 impl Method for Factored {
-    #[inline]
     fn invert(&self, Request { map, rhs, aids, purpose, .. }: Request) -> Tensor {
         let slope = self.pattern.with_values(&aids[0]);
         let slope = if map.is_transposed { slope.t() } else { slope };
@@ -76,7 +74,6 @@ impl Method for Factored {
         purpose.unless_singular(&is_singular, rhs, x)
     }
 
-    #[inline]
     fn is_root(&self, _: LinearMap, candidate: &Candidate, tolerance: f64, aids: &[Tensor]) -> Tensor {
         let (slope, magnitudes) = (self.pattern.with_values(&aids[0]), self.pattern.with_values(&aids[0].abs()));
         let jacobian = Jacobian { reach: &|moves| magnitudes.matmul(moves), inverse: &|v| slope.solve_or_nan(v) };

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 
-use crate::ir::DType;
+use crate::ir::{DType, sort_by};
 use crate::tree::Fixed;
 
 /// In bytes. A longer description is cut off, and ends in a checksum of the whole.
@@ -50,7 +50,7 @@ fn canonical(value: &dyn Debug) -> String {
         if line.starts_with(['}', ']', ')']) && open.len() > 1 {
             let mut items = open.pop().unwrap_or_default();
             if line.starts_with('}') {
-                items.sort();
+                sort_by(&mut items, Ord::cmp);
             }
             extend(&mut open, items.concat().trim_end_matches(", "));
         }

@@ -7,8 +7,9 @@ use std::fmt;
 use smallvec::{SmallVec, smallvec};
 
 use super::dtype::DType;
+use super::lists::short_list;
 use super::primitive::{Binary, Combine, Comparison, Contraction, Fourier, Linalg, Primitive, Reduction, Unary};
-use super::size::{Shape, Size, broadcast, element_count, short_list};
+use super::size::{Shape, Size, broadcast, element_count};
 use crate::error::{Result, ensure, error};
 
 /// All that is known of a tensor without its data.

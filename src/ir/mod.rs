@@ -6,6 +6,7 @@ mod complex;
 mod dtype;
 mod effect;
 mod infer;
+mod lists;
 mod primitive;
 mod size;
 mod size_arithmetic;
@@ -20,10 +21,11 @@ pub(crate) use complex::Recipe;
 pub(crate) use dtype::Scalar;
 pub(crate) use effect::Effects;
 pub(crate) use infer::{Type, TypeRef, Types};
+pub(crate) use lists::{short_list, sort_by, sort_by_key};
 pub(crate) use primitive::{
     Binary, Combine, Comparison, Contraction, Cumulative, Family, Fourier, Labels, Linalg, Part, Primitive, Reduction,
     Unary,
 };
-pub(crate) use size::{Dims, Shape, broadcast, element_count, known, short_list, sizes};
+pub(crate) use size::{Dims, Shape, broadcast, element_count, known, sizes};
 pub(crate) use symbols::{Polynomial, Symbols};
 pub(crate) use view::{Cut, View, Window};

@@ -5,6 +5,7 @@ use std::ops::{Add, Mul, Sub};
 
 use smallvec::SmallVec;
 
+use super::lists::short_list;
 use crate::error::{OrRaise, Result, ensure};
 
 /// The length of a dimension: a number, or an expression in a trace's dynamic sizes.
@@ -105,16 +106,6 @@ impl fmt::Debug for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
-}
-
-/// `SmallVec::from_slice`, without the call to `memcpy` that costs more than copying a shape does.
-#[inline(always)]
-pub(crate) fn short_list<T: bytemuck::Pod>(items: &[T]) -> SmallVec<[T; 4]> {
-    if items.len() > 4 {
-        return SmallVec::from_slice(items);
-    }
-    let padded = std::array::from_fn(|at| items.get(at).copied().unwrap_or(T::zeroed()));
-    SmallVec::from_buf_and_len(padded, items.len())
 }
 
 /// The lengths of a shape, unless one is dynamic.

@@ -51,7 +51,7 @@ pub use writes::ViewMut;
 pub(crate) use args::{resolve_dim, resolve_shape};
 pub(crate) use floats::Argument;
 
-use crate::error::{Error, OrRaise, Site, catch, require};
+use crate::error::{Error, OrRaise, Site, catch_any, require};
 use crate::tensor::Tensor;
 
 /// Runs the steps of the user's operation `name`. Whichever step fails, the error gives that name,
@@ -59,12 +59,20 @@ use crate::tensor::Tensor;
 #[inline]
 #[track_caller]
 pub(crate) fn operation<T>(name: &'static str, operands: &[&Tensor], steps: impl FnOnce() -> T) -> T {
+    let (mut steps, mut result) = (Some(steps), None);
+    run_operation(name, operands, &mut || result = steps.take().map(|steps| steps()));
+    result.expect("the steps have run")
+}
+
+/// The body of `operation`, which is compiled once.
+#[track_caller]
+fn run_operation(name: &'static str, operands: &[&Tensor], steps: &mut dyn FnMut()) {
     let site = Site::here();
     let _site = Site { operation: site.operation.or(Some(name)), ..site }.enter();
     if cfg!(panic = "abort") {
         return steps();
     }
-    catch(steps).map_err(|error| blame(error, name, operands)).or_raise()
+    catch_any(steps).map_err(|error| blame(error, name, operands)).or_raise()
 }
 
 #[cold]

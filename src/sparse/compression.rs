@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::colouring::Colouring;
 use super::pattern::Pattern;
+use crate::ir::sort_by_key;
 
 /// A product for each colour of the columns, by forward mode, and for each colour of the rows, by reverse mode.
 pub(super) struct Compression {
@@ -25,7 +26,7 @@ pub(super) enum Modes {
 /// It also gives an estimate of the products in all.
 fn long_rows(pattern: &Pattern) -> (Vec<bool>, usize) {
     let mut rows: Vec<_> = (0..pattern.shape[0]).collect();
-    rows.sort_by_key(|&row| Reverse(pattern.row(row).len()));
+    sort_by_key(&mut rows, |&row| Reverse(pattern.row(row).len()));
     let products = |count: usize| count + rows.get(count).map_or(0, |&row| pattern.row(row).len());
     let count = (0..=rows.len()).rev().min_by_key(|&count| products(count)).unwrap_or(0);
     let mut is_long = vec![false; rows.len()];
@@ -48,7 +49,7 @@ impl Compression {
         // A dense row and a dense column defeat either mode alone. Both run the function twice, which must pay.
         let (is_long, by_both) = long_rows(pattern);
         ways.extend((2 * by_both < forward.min(reverse)).then_some((by_both, is_long)));
-        ways.sort_by_key(|way| way.0);
+        sort_by_key(&mut ways, |way| way.0);
         ways[1..].iter().fold(Self::split(pattern, &ways[0].1), |best, (least, in_reverse)| {
             let other = (*least < best.products()).then(|| Self::split(pattern, in_reverse));
             other.filter(|other| other.products() < best.products()).unwrap_or(best)

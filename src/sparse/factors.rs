@@ -1,6 +1,4 @@
 //! Factorising with `faer`.
-//!
-//! Whatever reaches its sparse code is `#[inline]`, so that only a program which solves has to compile that.
 
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -65,7 +63,6 @@ fn not_a_number() -> Factors {
 
 impl Factorizer {
     /// A matrix with an entry that is not finite gives NaN, as a dense one does.
-    #[inline]
     pub fn factors(&self, a: Rows) -> Result<Factors> {
         if !a.values.iter().all(|value| value.is_finite()) {
             return Ok(not_a_number());
@@ -84,13 +81,11 @@ impl Factorizer {
     }
 
     /// As `factors`, but a singular matrix gives NaN too.
-    #[inline]
     pub fn factors_or_nan(&self, a: Rows) -> Result<Factors> {
         self.factors(a).or_else(|error| if error.kind() == ErrorKind::Linalg { Ok(not_a_number()) } else { Err(error) })
     }
 
     /// `None` unless the matrix is symmetric and definite, of either sign.
-    #[inline]
     fn by_cholesky(&self, a: Rows) -> Result<Option<Factors>> {
         let Some(sign) = a.sign_of_diagonal().filter(|_| a.is_symmetric()) else { return Ok(None) };
         let (pattern, side) = (a.transposed_pattern(), Side::Lower);
@@ -116,7 +111,6 @@ impl Factorizer {
         })))
     }
 
-    #[inline]
     fn by_lu(&self, a: Rows) -> Result<Factors> {
         let analyse = || factorize_symbolic_lu(a.transposed_pattern(), Default::default());
         let symbolic = self.lu.get_or_init(|| analyse().map(Arc::new)).clone().map_err(too_large)?;
@@ -147,7 +141,6 @@ impl<'a> Rows<'a> {
     }
 
     /// `faer` takes compressed columns, which is what these rows are of the transpose.
-    #[inline]
     fn transposed_pattern(self) -> SymbolicSparseColMatRef<'a, usize> {
         SymbolicSparseColMatRef::new_checked(self.order(), self.order(), self.starts, None, self.columns)
     }

@@ -34,14 +34,12 @@ impl Matrix {
     /// # Panics
     /// Unless the matrix is square, and `rhs` has its rows and its dtype, `f32` or `f64`. With a `Linalg` error if it
     /// is singular, or so nearly that its condition number is found to be above 10¹⁵ at any scaling.
-    #[inline]
     #[track_caller]
     pub fn solve(&self, rhs: &Tensor) -> Tensor {
         self.solve_by(Factorizer::factors, rhs)
     }
 
     /// As `solve`, but a singular matrix gives NaN.
-    #[inline]
     #[track_caller]
     pub(crate) fn solve_or_nan(&self, rhs: &Tensor) -> Tensor {
         self.solve_by(Factorizer::factors_or_nan, rhs)
@@ -68,7 +66,7 @@ impl Matrix {
 struct Solve {
     pattern: Arc<Pattern>,
     is_transposed: bool,
-    /// A pointer, so that the code behind it is compiled where `Matrix::solve` is called.
+    /// It decides what a singular matrix gives.
     factor: Factor,
 }
 

@@ -62,6 +62,7 @@ impl Registration {
     }
 
     /// Whether saving a graph must say that it dropped this hook.
+    #[cfg(feature = "io")]
     pub fn would_be_missed(&self) -> bool {
         !self.is_removed() && !self.not_to_be_saved.load(Relaxed)
     }

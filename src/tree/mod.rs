@@ -6,6 +6,7 @@ mod discrete;
 mod flat;
 mod nest;
 mod places;
+#[cfg(feature = "io")]
 mod statics;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ pub use nest::{Aux, Nest};
 pub(crate) use compare::{check_structure, check_types};
 pub(crate) use flat::{ravel, unravel};
 pub(crate) use places::{argument_paths, child_counts, frozen, leaf_steps, paths, structure_bytes};
+#[cfg(feature = "io")]
 pub(crate) use statics::{Fixed, fixed_parts};
 pub(crate) use visit::Visitor;
 

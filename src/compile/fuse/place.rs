@@ -14,7 +14,7 @@ use super::unroll::unrolled;
 use crate::compile::coverage::Event;
 use crate::compile::program::{Callee, Id, Kind, Node, Program};
 use crate::compile::target::Target;
-use crate::ir::{DType, Dims};
+use crate::ir::{DType, Dims, sort_by_key};
 
 /// A group while nodes are joining it.
 struct Forming {
@@ -264,7 +264,7 @@ impl Fusion<'_> {
     fn start(&mut self, id: Id, least_depth: usize) {
         let (node, is_wide) = (&self.program.nodes[id], self.is_wide[id]);
         let (extent, mut loops) = (node.extent(), self.loops(id));
-        loops.sort_by_key(|&dim| extent[dim]);
+        sort_by_key(&mut loops, |&dim| extent[dim]);
         let sizes: Dims = loops.iter().map(|&dim| extent[dim]).collect();
         let placement = (0..extent.len()).map(|dim| loops.iter().position(|&looped| looped == dim)).collect();
         let placement = self.completed(id, placement);
@@ -327,7 +327,7 @@ impl Fusion<'_> {
             group.iter().for_each(|&group| members[group].push(id));
         }
         let mut groups: Vec<_> = self.groups.into_iter().zip(members).filter(|(_, nodes)| !nodes.is_empty()).collect();
-        groups.sort_by_key(|(group, nodes)| (Reverse(group.depth), nodes[0]));
+        sort_by_key(&mut groups, |(group, nodes)| (Reverse(group.depth), nodes[0]));
         let formed = |(Forming { sizes, is_wide, .. }, nodes)| Group { nodes, sizes, is_wide };
         let (groups, mut group_of): (Vec<Group>, _) = (groups.into_iter().map(formed).collect(), self.group_of);
         for (at, group) in groups.iter().enumerate() {

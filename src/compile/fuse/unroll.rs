@@ -6,7 +6,7 @@
 use crate::compile::coverage::Event;
 use crate::compile::program::{Classes, Kind, Node, Program};
 use crate::compile::target::Target;
-use crate::ir::Dims;
+use crate::ir::{Dims, sort_by_key};
 
 /// The dimensions of a node's extent that it sums, or along which it reads a constant or repeats a result.
 fn wanted(program: &Program, node: &Node, target: &Target) -> Dims {
@@ -70,7 +70,7 @@ pub fn unrolled(program: &Program, target: &Target) -> Vec<Vec<bool>> {
         };
         for (dims, most) in [(0..rank, entries), (summed..extent.len(), terms)] {
             let mut dims: Dims = dims.collect();
-            dims.sort_by_key(|&dim| (extent[dim], usize::MAX - dim));
+            sort_by_key(&mut dims, |&dim| (extent[dim], usize::MAX - dim));
             let mut entries = 1;
             for dim in dims {
                 is_unrolled[class[dim]] &= extent[dim] <= target.longest_unrolled_row && entries * extent[dim] <= most;

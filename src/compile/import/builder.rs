@@ -13,7 +13,7 @@ use crate::compile::target::Target;
 use crate::cpu::{self, Array};
 use crate::error::{Result, Site};
 use crate::graph::Graph;
-use crate::ir::{Binary, Comparison, DType, Dims, Primitive, Scalar, Type, Types, Unary, known, sizes};
+use crate::ir::{Binary, Comparison, DType, Dims, Primitive, Scalar, Type, Types, Unary, known, sizes, sort_by_key};
 
 /// What a program may assume of its data. It checks that as it runs, and is refuted if it was wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -186,7 +186,7 @@ impl Builder {
         }
         spanning(args, args[0].axes.len(), |mut args, shape| {
             if matches!(function, Elementwise::Binary(Binary::Add | Binary::Mul)) {
-                args.sort_by_key(|arg| arg.node);
+                sort_by_key(&mut args, |arg| arg.node);
             }
             let folded = self.folded(function, dtype, shape, &args);
             folded.unwrap_or_else(|| self.node(Kind::Map(function), dtype, shape, args))

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::inst::{Inst, Kernel, Reg, lane_bits};
 use super::opcode::Opcode;
 use crate::compile::program::{Access, Fold};
-use crate::ir::{DType, Dims, Scalar};
+use crate::ir::{DType, Dims, Scalar, sort_by_key};
 
 pub struct Recorder {
     values: RefCell<IndexSet<Inst, FxBuildHasher>>,
@@ -88,7 +88,7 @@ impl Recorder {
     /// Each sink comes as soon as its value is there, which frees the register.
     pub fn finish(mut self, sizes: Dims) -> Kernel {
         self.sinks.extend(self.required.get().map(|holds| (holds, Inst::Require(holds))));
-        self.sinks.sort_by_key(|&(after, _)| after);
+        sort_by_key(&mut self.sinks, |&(after, _)| after);
         let (values, mut sinks) = (self.values.into_inner(), self.sinks.into_iter().peekable());
         let (mut insts, mut renumbered) = (vec![], Vec::with_capacity(values.len()));
         for (reg, inst) in values.into_iter().enumerate() {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{Action, Home, Lives, Plan, Scope, Step};
 use crate::compile::schedule::BufferId;
 use crate::error::{Result, ensure};
+use crate::ir::sort_by_key;
 
 impl Plan {
     pub fn verify(&self) -> Result<()> {
@@ -43,7 +44,7 @@ impl Plan {
     fn verify_scratch(&self, scope: &Scope) -> Result<()> {
         let lives = Lives::of(&scope.steps, &self.buffers).spans;
         let mut placed = scope.scratch.clone();
-        placed.sort_by_key(|&(buffer, _)| lives[buffer].0);
+        sort_by_key(&mut placed, |&(buffer, _)| lives[buffer].0);
         // The latest buffers in each stretch of memory, by their start: where they end, and until when they live.
         let mut taken: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
         for (buffer, start) in placed {

@@ -13,7 +13,7 @@ use crate::compile::schedule::{BufferId, Strided, Value, span, weights};
 use crate::compile::target::Target;
 use crate::cpu::{self, Array, Layout};
 use crate::error::Result;
-use crate::ir::{DType, Dims, Primitive, Scalar, Type, sizes};
+use crate::ir::{DType, Dims, Primitive, Scalar, Type, sizes, sort_by_key};
 
 /// A program at each stage so far.
 #[derive(Clone, Copy)]
@@ -93,7 +93,7 @@ impl Draft {
     /// is too long to be unrolled.
     pub fn preferred(&self, shape: &[usize], examples: Option<usize>) -> Layout {
         let mut order: Dims = (0..shape.len()).collect();
-        order.sort_by_key(|&dim| (Some(dim) == examples, shape[dim] > self.target.longest_unrolled));
+        sort_by_key(&mut order, |&dim| (Some(dim) == examples, shape[dim] > self.target.longest_unrolled));
         Layout::packed(shape, order.into_iter())
     }
 

@@ -9,7 +9,7 @@ use crate::compile::program::{Access, Flow, Form, Id, Kind, Role, Tiling};
 use crate::compile::schedule::{Base, Strided};
 use crate::cpu::Layout;
 use crate::error::Result;
-use crate::ir::DType;
+use crate::ir::{DType, sort_by};
 
 /// A buffer that shows one part of another at a time.
 struct Cursor {
@@ -173,7 +173,7 @@ impl<'a> Planner<'a> {
     /// The results from a position on. Each of them is used.
     fn results_in_order(&self, id: Id, first: usize) -> impl Iterator<Item = Id> + use<> {
         let mut results = self.results_of(id);
-        results.sort_unstable();
+        sort_by(&mut results, Ord::cmp);
         results.into_iter().filter(move |&(at, _)| at >= first).map(|(_, result)| result)
     }
 

@@ -8,6 +8,7 @@ use crate::compile::plan::{Action, Buffers, Lives, Plan, Scope, Step};
 use crate::compile::schedule::BufferId;
 use crate::compile::target::{CACHE_LINE, PAGE};
 use crate::error::{Result, error};
+use crate::ir::sort_by;
 
 /// The free ranges of the scratch memory, as lengths by start, and its end.
 #[derive(Default)]
@@ -55,7 +56,7 @@ pub fn scope(steps: Vec<Step>, mut temporaries: Vec<BufferId>, buffers: &mut Buf
         .enumerate()
         .flat_map(|(at, &buffer)| [(lives[buffer].0, false, at), (lives[buffer].1, true, at)]);
     let mut changes: Vec<_> = changes.collect();
-    changes.sort_unstable();
+    sort_by(&mut changes, Ord::cmp);
 
     let (mut scratch, mut ranges) = (Scratch::default(), vec![(0, 0); temporaries.len()]);
     for (_, ends, at) in changes {

@@ -5,6 +5,7 @@ use crate::compile::coverage::Event;
 use crate::compile::kernel::{Inst, Kernel, lane_bits};
 use crate::compile::program::{Access, Id, Kind, Pieces};
 use crate::cpu::Layout;
+use crate::ir::sort_by_key;
 
 /// Where a place in a node of pieces lies.
 enum Found {
@@ -61,7 +62,7 @@ impl Planner<'_> {
             vec![kernel]
         });
         Event::Boxes.count_if(boxes.len() > 1);
-        boxes.sort_by_key(|each| std::cmp::Reverse(each.sizes.iter().product::<usize>()));
+        sort_by_key(&mut boxes, |each| std::cmp::Reverse(each.sizes.iter().product::<usize>()));
         boxes
     }
 

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::cpu::Layout;
-use crate::ir::Dims;
+use crate::ir::{Dims, sort_by_key};
 
 /// An index into `Program::nodes`.
 pub type Id = usize;
@@ -229,7 +229,7 @@ impl Access {
         for dim in 0..self.start.len() {
             // An index along this dimension is a number whose digits are the axes of `part`.
             let mut digits: SmallVec<[_; 4]> = part.along(dim).collect();
-            digits.sort_by_key(|(_, digit)| -digit.step);
+            sort_by_key(&mut digits, |(_, digit)| -digit.step);
             let mut rest = self.start[dim].checked_sub(part.start[dim])?;
             for &(at, digit) in &digits {
                 let unit = usize::try_from(digit.step).ok()?;
@@ -251,7 +251,7 @@ impl Access {
             return size > 1;
         }
         let mut along: Axes = self.along(dim).map(|(_, axis)| axis).collect();
-        along.sort_by_key(|axis| axis.step.abs());
+        sort_by_key(&mut along, |axis| axis.step.abs());
         let mut span = 0;
         along.iter().any(|axis| {
             let collides = axis.step.unsigned_abs() <= span;

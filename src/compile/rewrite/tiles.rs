@@ -14,7 +14,7 @@ use crate::compile::program::{
     Access, Axis, Callee, DisjointSets, Elementwise, Flow, Fold, Form, Id, Kind, Node, Program, Role, Tiling,
 };
 use crate::compile::target::{EXPECTED_STEPS, Target};
-use crate::ir::{Comparison, DType, Dims, Scalar, Size, Unary};
+use crate::ir::{Comparison, DType, Dims, Scalar, Size, Unary, sort_by_key};
 
 pub fn cut_batches(program: &mut Program, target: &Target, trust: Trust) {
     // Without trust, an error must name its example, and a tile cannot tell which of the whole batch that is.
@@ -97,7 +97,7 @@ impl Region {
         let dimensions = inputs.flat_map(|(node, &first)| node.shape.iter().zip(&self.classes[first..]));
         let mut candidates: Vec<(usize, usize)> = dimensions.map(|(&size, &class)| (size, class)).collect();
         candidates.retain(|(size, class)| *size >= target.lanes(DType::F64) && !self.broken.contains(class));
-        candidates.sort_by_key(|&(size, class)| (!guarded.contains(&class), std::cmp::Reverse(size), class));
+        sort_by_key(&mut candidates, |&(size, class)| (!guarded.contains(&class), std::cmp::Reverse(size), class));
         candidates.dedup();
         candidates.into_iter().take(target.most_tried_batches).find_map(|(size, class)| {
             let batch = Batch { classes: &self.classes, class };

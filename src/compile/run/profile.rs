@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::compile::plan::{Note, Plan};
+use crate::ir::sort_by;
 
 /// For each note of a plan, the nanoseconds that its step took, and how often it ran.
 pub struct Timings(Vec<[AtomicU64; 2]>);
@@ -41,7 +42,7 @@ impl Profile {
             let ([time, runs], Note { lines, bytes_written, .. }) =
                 (timings.0[note].each_ref().map(|x| x.load(Relaxed)), &plan.notes[note]);
             let mut lines: Vec<String> = lines.iter().map(|line| format!("{}:{}", line.file(), line.line())).collect();
-            lines.sort();
+            sort_by(&mut lines, Ord::cmp);
             lines.dedup();
             let time = format!("{:.1?}", Duration::from_nanos(time));
             let source = if lines.is_empty() { String::new() } else { format!("  at {}", lines.join(", ")) };

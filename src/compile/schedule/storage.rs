@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::partition::Weights;
 use crate::compile::program::Access;
 use crate::cpu::Layout;
-use crate::ir::{DType, Dims};
+use crate::ir::{DType, Dims, sort_by_key};
 
 slotmap::new_key_type! {
     pub struct BufferId;
@@ -68,6 +68,6 @@ pub fn span(layout: &Layout) -> Range<isize> {
 /// A layout without gaps that has the dimensions in the order of this one's, but for one that goes innermost.
 pub fn packed_like(layout: &Layout, innermost: Option<usize>) -> Layout {
     let mut order: Dims = (0..layout.shape.len()).collect();
-    order.sort_by_key(|&dim| (Some(dim) == innermost, layout.strides[dim] != 0, -layout.strides[dim].abs()));
+    sort_by_key(&mut order, |&dim| (Some(dim) == innermost, layout.strides[dim] != 0, -layout.strides[dim].abs()));
     Layout::packed(&layout.shape, order.into_iter())
 }

@@ -12,7 +12,7 @@ use crate::compile::kernel::{Inst, Kernel};
 use crate::compile::program::{Access, Id};
 use crate::compile::target::{ARITHMETIC_COST, INTERLEAVED_THREADS, LOOP_COST, Target, VECTOR_COST, Vectors};
 use crate::cpu::Strides;
-use crate::ir::Dims;
+use crate::ir::{Dims, sort_by_key};
 
 /// The places of a kernel that lie in one node and move alike.
 struct Use<'a> {
@@ -196,7 +196,7 @@ impl<'a> Survey<'a> {
     pub fn order(&self, lane: usize, is_product: bool) -> Dims {
         let movers = if is_product { self.movers() } else { vec![Movers::Both; self.loops.len()] };
         let mut order: Dims = (0..self.loops.len()).collect();
-        order.sort_by_key(|&at| (self.tier(at, lane, &movers), movers[at], at == lane, Reverse(self.reach(at))));
+        sort_by_key(&mut order, |&at| (self.tier(at, lane, &movers), movers[at], at == lane, Reverse(self.reach(at))));
         order
     }
 

@@ -16,7 +16,7 @@ use crate::cpu::parallel::{Address, parallel_ranges};
 use crate::cpu::reduce::reduce;
 use crate::cpu::tiles::{Axes, Axis, SHORT, Tiles, merged, offsets_at, quickest, steps};
 use crate::error::Result;
-use crate::ir::{Combine, DType, Dims, Reduction};
+use crate::ir::{Combine, DType, Dims, Reduction, sort_by_key};
 
 /// The arrays of `c = a · b`, as an axis numbers them.
 const A: usize = 0;
@@ -55,7 +55,7 @@ pub(super) fn contract(mut factors: [&Array; 2], summed: Axes<2>) -> Result<Arra
 
     let [mut batch, mut rows, mut columns] = [[true, true], [true, false], [false, true]].map(|moves| {
         let mut dims: Dims = (0..shape.len()).filter(|&dim| axis(dim).strides.map(|step| step != 0) == moves).collect();
-        dims.sort_by_key(|&dim| Reverse(axis(dim).strides.map(isize::abs).into_iter().max()));
+        sort_by_key(&mut dims, |&dim| Reverse(axis(dim).strides.map(isize::abs).into_iter().max()));
         dims
     });
     for dims in [&mut rows, &mut columns] {

@@ -10,7 +10,7 @@ use crate::cpu::elementwise::{self, Kernel};
 use crate::cpu::layout::Layout;
 use crate::cpu::tiles::{Axes, Axis, SHORT, merged, steps};
 use crate::error::Result;
-use crate::ir::{Binary, Contraction, Labels, Primitive, Scalar};
+use crate::ir::{Binary, Contraction, Labels, Primitive, Scalar, sort_by_key};
 
 pub(in crate::cpu) fn contract(labels: &Contraction, a: &Array, b: &Array, shape: &[usize]) -> Result<Array> {
     if a.is_empty() || b.is_empty() {
@@ -39,7 +39,7 @@ impl Sums {
             .map(|(&label, &len)| Axis { len, strides: operands.map(|(x, labels)| stride_of(label, x, labels)) });
         let mut summed: Axes<2> = summed.collect();
         let larger = usize::from(b.layout().distinct_count() > a.layout().distinct_count());
-        summed.sort_by_key(|axis| Reverse(axis.strides[larger].abs()));
+        sort_by_key(&mut summed, |axis| Reverse(axis.strides[larger].abs()));
         let factors = operands.map(|(x, labels)| Cow::Owned(aligned(x, labels, out, shape)));
         Self { factors, summed: merged(summed) }
     }

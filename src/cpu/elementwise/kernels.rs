@@ -138,7 +138,8 @@ impl Kernel {
 
     /// The kernel of an elementwise primitive whose last operand has this dtype, if the shape rule allows it.
     /// An integer remainder by 0, which is for the caller to refuse, gives 0.
-    #[inline]
+    // Inlined, it would have every kernel compiled again for each caller.
+    #[inline(never)]
     pub fn of(primitive: &Primitive, dtype: DType) -> Option<Self> {
         match (primitive, dtype) {
             (&Primitive::Unary(function), DType::F32) => float_unary::<f32>(function),

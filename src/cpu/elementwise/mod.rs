@@ -19,7 +19,7 @@ use super::layout::Layout;
 use super::parallel::{Address, parallel_ranges};
 use super::tiles::{Axes, Axis, SHORT, Tile, Tiles, merged};
 use crate::error::Result;
-use crate::ir::{Combine, DType, Primitive, Scalar};
+use crate::ir::{Combine, DType, Primitive, Scalar, sort_by_key};
 
 /// A tile of each operand and of the result fit the first-level cache together.
 const TILE: usize = 1024;
@@ -101,7 +101,7 @@ fn loop_order(operands: &[Cow<Array>], shape: &[usize]) -> SmallVec<[Dimension; 
         .collect();
 
     let mut by_size: SmallVec<[usize; 3]> = (0..operands.len()).collect();
-    by_size.sort_by_key(|&at| Reverse(operands[at].layout().distinct_count()));
+    sort_by_key(&mut by_size, |&at| Reverse(operands[at].layout().distinct_count()));
     let goes_outside = |a: &Axis<4>, b: &Axis<4>| {
         let strides = by_size.iter().map(|&at| (a.strides[at].abs(), b.strides[at].abs()));
         strides.filter(|&(a, b)| a != 0 && b != 0).map(|(a, b)| a > b).next()

@@ -20,7 +20,7 @@ use super::matrix::{
 use super::resolvent::{self, Side};
 use super::symmetry::require_symmetric;
 use crate::error::{Result, error};
-use crate::ir::Linalg;
+use crate::ir::{Linalg, sort_by};
 
 fn fill_parts(parts: &mut [MatMut<f64>], entry: &dyn Fn(usize, usize) -> Complex64) {
     fill(&mut parts[0], |i, j| entry(i, j).re);
@@ -30,7 +30,7 @@ fn fill_parts(parts: &mut [MatMut<f64>], entry: &dyn Fn(usize, usize) -> Complex
 /// The places `0..count` by ascending `key`.
 fn ascending(count: usize, key: &dyn Fn(usize) -> f64) -> Vec<usize> {
     let mut places: Vec<usize> = (0..count).collect();
-    places.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
+    sort_by(&mut places, |&a, &b| key(a).total_cmp(&key(b)));
     places
 }
 
@@ -199,7 +199,7 @@ fn eig(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
     let Eigenpairs { values, vectors } = Eigenpairs::of(a)?;
     let key = |k: usize| values[k].re + TILT * values[k].im;
     let mut order = ascending(values.len(), &|k| values[k].im);
-    order.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
+    sort_by(&mut order, |&a, &b| key(a).total_cmp(&key(b)));
     fill_parts(outputs, &|i, _| values[order[i]]);
     fill_parts(&mut outputs[2..], &|i, j| vectors[(i, order[j])]);
     Ok(())

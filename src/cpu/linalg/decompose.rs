@@ -11,6 +11,7 @@ use super::householder::Reflections;
 use super::matrix::{self, Matrix, no_convergence, workspace};
 use super::pivots::not_definite;
 use crate::error::Result;
+use crate::ir::sort_by;
 
 /// Sets each entry of `target`, which is row-major.
 pub(super) fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
@@ -98,7 +99,7 @@ impl Spectrum {
     fn order(&self, key: fn(f64) -> f64) -> Vec<usize> {
         let mut places: Vec<usize> = (0..self.values.view().nrows()).collect();
         let key = |at: usize| key(self.values[(at, 0)]);
-        places.sort_unstable_by(|&a, &b| key(a).total_cmp(&key(b)).then(a.cmp(&b)));
+        sort_by(&mut places, |&a, &b| key(a).total_cmp(&key(b)));
         places
     }
 }

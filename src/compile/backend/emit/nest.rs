@@ -9,7 +9,7 @@ use crate::compile::kernel::{Inst, Opcode, identity_bits};
 use crate::compile::program::{Fold, points};
 use crate::compile::schedule::{Nest, Place};
 use crate::compile::target::{LONGEST_FOLLOWED_STRIDE, MOST_PREFETCHED, PREFETCH_DISTANCE};
-use crate::ir::Dims;
+use crate::ir::{Dims, sort_by};
 
 struct Emitter<'a> {
     isa: &'a mut dyn Isa,
@@ -155,7 +155,7 @@ impl<'a> Emitter<'a> {
         let count = |at: usize| if at < loops { self.covered[at].div_ceil(self.unit(at)) } else { 1 };
         let mut copies: Vec<Dims> = points(&(0..self.covered.len()).map(count).collect::<Dims>()).collect();
         let lane = self.nest.lane;
-        copies.sort_by(|a, b| (&a[..lane], &a[lane + 1..]).cmp(&(&b[..lane], &b[lane + 1..])));
+        sort_by(&mut copies, |a, b| (&a[..lane], &a[lane + 1..]).cmp(&(&b[..lane], &b[lane + 1..])));
         copies
     }
 
