@@ -14,7 +14,6 @@ use gradstack::io;
 use gradstack::optim::{Optimizer, Sgd, SgdState, clip_by_global_norm};
 use gradstack::prelude::*;
 use gradstack::random::Key;
-use gradstack::trees::TreeExt;
 
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits.npz");
 const HIDDEN: usize = 48;

@@ -56,10 +56,10 @@
 //! | Jacobians and Hessians | [`jacrev`], [`jacfwd`], [`hessian`], [`jvp`], [`vjp`], [`hvp`], [`linearize`] |
 //! | Higher orders | [`taylor`], [`laplacian`], [`Tensor::matrix_function`] |
 //! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
-//! | Training | [`optim`], [`trees`] |
+//! | Training | [`optim`], [`trait@Tree`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
 //! | Complex numbers and Fourier transforms | [`Tensor::complex`], [`Tensor::fft`], [`Fft`] |
-//! | Less memory | [`checkpoint`], [`Vmap::chunk_size`] |
+//! | Less memory | [`checkpoint`], [`chunk_size`](transforms::Vmap::chunk_size) |
 //! | Programs as data | [`trace`], [`Graph`] |
 //! | Finding a NaN, counting the cost | [`modes`], [`hooks`] |
 //! | A tensor type of your own | [`Wrapper`] |
@@ -99,7 +99,7 @@ mod expansions;
 mod function;
 
 // Floor 8
-mod transforms;
+pub mod transforms;
 
 // Floor 9
 mod check;
@@ -124,14 +124,23 @@ pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, Setup, VmapInfo, callback, collective, lift, reductify};
 pub use graph::Graph;
 pub use interpreters::is_tracing;
-pub use ir::{AnyElement, DType, Element, Size};
-pub use ops::*;
+pub use ir::{DType, Element, Size};
+pub use ops::{
+    Attention, Axes, BinaryCrossEntropy, Conv, CrossEntropy, Dim, Extent, Fft, FftNorm, IntoShape, Keep, Operand, Pool,
+    Position, Triangular, ViewMut, einsum,
+};
 pub use sequences::associative_scan;
 #[cfg(feature = "sparse")]
 pub use sparse::{sparse_hessian, sparse_jacobian};
 pub use tensor::{Aliasing, Op, Randomness, Tensor};
-pub use transforms::*;
-pub use tree::*;
+pub use transforms::{
+    All, Arg, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, Func, GraphFunction, Jit, checkpoint,
+    functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, laplacian,
+    linearize, taylor, trace, vjp, vmap,
+};
+#[doc(hidden)]
+pub use tree::__derive;
+pub use tree::{Aux, Nest, Tree};
 pub use wrapper::Wrapper;
 pub use {indexmap, ndarray, num_complex};
 
@@ -143,11 +152,17 @@ pub mod audit {
 
 /// The names that most programs use: `use gradstack::prelude::*`.
 pub mod prelude {
+    pub use crate::distributions::Distribution;
+    pub use crate::optim::Optimizer;
+    pub use crate::random::Key;
     pub use crate::{
         All, Arg, Aux, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, DType, Func, Function, Keep, Tensor,
-        Tree, catch, checkpoint, cond, einsum, for_loop, functionalize, functionalize_mut, grad, grad_and_value,
-        hessian, hvp, jacfwd, jacrev, jit, jvp, linearize, s, scan, tensor, trace, vjp, vmap, while_loop,
+        Tree, callback, catch, checkpoint, cond, einsum, for_loop, functionalize, functionalize_mut, grad,
+        grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, laplacian, linearize, s, scan, scan_reverse, switch,
+        taylor, tensor, trace, vjp, vmap, while_loop,
     };
+    #[cfg(feature = "sparse")]
+    pub use crate::{sparse_hessian, sparse_jacobian};
 }
 
 /// Has the tests run the README's code.

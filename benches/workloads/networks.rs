@@ -1,5 +1,6 @@
 //! Workloads on neural networks.
 
+use gradstack::optim::clip_by_global_norm;
 use gradstack::prelude::*;
 use gradstack::{Conv, Pool};
 
@@ -21,11 +22,8 @@ pub fn per_sample_mlp([p @ .., x, labels]: &[Tensor; 8]) -> [Tensor; 6] {
 
 pub fn dp_sgd([p @ .., x, labels]: &[Tensor; 6]) -> [Tensor; 4] {
     let loss = |p: &[Tensor; 4], x: &Tensor, label: &Tensor| mlp2(p, x).cross_entropy(label);
-    let grads = vmap(grad(loss)).in_dims((None, 0, 0)).call(p, x, labels);
-    let squares = grads.each_ref().map(|g| vmap(Tensor::norm_squared).call(g));
-    let norms = Tensor::stack(&squares, 0).sum_dim(0).sqrt();
-    let weights = 1.0 / norms.maximum(1.0) / x.shape()[0];
-    grads.map(|g| weights.tensordot(&g, 0, 0))
+    let clipped = |x: &Tensor, label: &Tensor| clip_by_global_norm(&grad(loss).call(p, x, label), 1.0);
+    vmap(clipped).call(x, labels).map(|g| g.mean_dim(0))
 }
 
 pub fn per_sample_cnn([p @ .., x, labels]: &[Tensor; 8]) -> [Tensor; 6] {

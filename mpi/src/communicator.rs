@@ -1,6 +1,5 @@
 //! The collectives that users call.
 
-use gradstack::trees::TreeExt;
 use gradstack::{DType, ErrorKind, Tensor, Tree, collective, is_tracing};
 
 use crate::agreement::{self, Call};

@@ -24,6 +24,7 @@ events! {
     IdentityCancelled: "import: identity cancelled",
     SumReordered: "import: sum reordered",
     ProductsReordered: "import: chain of matrix products reordered",
+    PeakOfProduct: "import: largest magnitude of an outer product",
     SumInStages: "import: sum in stages",
     EmittedProduct: "import: emitted matrix product",
     LibraryProduct: "import: the library's matrix product",

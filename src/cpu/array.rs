@@ -11,7 +11,7 @@ use super::layout::Layout;
 use super::number::with_element;
 use super::parallel::Address;
 use crate::error::Result;
-use crate::ir::{AnyElement, DType, Element, Scalar};
+use crate::ir::{DType, Element, Scalar};
 use crate::recent::{Footprint, Tally};
 
 /// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`. A complex array is
@@ -110,7 +110,7 @@ impl Array {
     }
 
     /// `data` is row-major, and has as many elements as `shape`.
-    pub fn from_vec<T: AnyElement>(data: Vec<T>, shape: &[usize]) -> Self {
+    pub fn from_vec<T: Element>(data: Vec<T>, shape: &[usize]) -> Self {
         match T::split_all(data) {
             (re, None) => Self::from_real_vec(re, shape),
             (re, Some(im)) => Self::from_parts([re, im].map(|part| Self::from_real_vec(part, shape))),

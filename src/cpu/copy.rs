@@ -10,7 +10,7 @@ use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use super::tiles::{Axes, Tile, Tiles, axes_of, quickest, steps};
 use crate::error::{Result, ensure, with_room};
-use crate::ir::{AnyElement, Combine, DType, Element, Scalar, View};
+use crate::ir::{Combine, DType, Element, Scalar, View};
 
 /// A transposed tile moves in squares of this side, so that both arrays use whole cache lines.
 const SQUARE: usize = 16;
@@ -21,19 +21,21 @@ const SMALL_SELECTION: usize = 16;
 
 impl Array {
     /// The elements in row-major order, converted to `T`, which must be complex if they are.
-    pub fn to_vec<T: AnyElement>(&self) -> Result<Vec<T>> {
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let [re, im] = self.parts() else { return Ok(T::join_all((self.to_real_vec()?, None))) };
-        ensure!(T::STORED_AS.is_complex(), DType, "cannot read {} as {}", self.dtype(), T::STORED_AS);
+        ensure!(T::DTYPE.is_complex(), DType, "cannot read {} as {}", self.dtype(), T::DTYPE);
         Ok(T::join_all((re.to_real_vec()?, Some(im.to_real_vec()?))))
     }
 
     fn to_real_vec<T: Element>(&self) -> Result<Vec<T>> {
         let mut elements = with_room(self.layout().count())?;
-        let source = self.row_major()?;
-        with_element!(self.dtype(), S => {
-            elements.extend(source.as_slice::<S>().iter().map(|value| T::from_scalar(value.into_scalar())));
-        });
+        elements.extend_from_slice(self.row_major_as(T::DTYPE)?.as_slice());
         Ok(elements)
+    }
+
+    /// This is not generic, so that its loops are never compiled into a caller's unoptimised build.
+    fn row_major_as(&self, dtype: DType) -> Result<Self> {
+        Ok(super::elementwise::converted(self, dtype)?.row_major()?.into_owned())
     }
 
     /// The same values, row-major, in storage of their own.

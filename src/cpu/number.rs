@@ -3,7 +3,7 @@
 use crate::ir::Element;
 
 /// Arithmetic that never panics: integers wrap, and `bool` has `or` and `and`.
-pub(crate) trait Number: Element {
+pub(crate) trait Number: Element + PartialOrd {
     const ZERO: Self;
     const ONE: Self;
     /// The type in which a running sum or product is kept.

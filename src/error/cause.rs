@@ -1,15 +1,13 @@
 //! The failures that depend on data, as values.
 
-/// Why an operation or a reader failed, where that depends on the data and a program might recover. It is the
-/// [`source`](std::error::Error::source) of the [`Error`](crate::Error).
+/// Why an operation or a reader failed, where that depends on the data and a program might recover.
+/// [`Error::cause`](crate::Error::cause) gives it.
 ///
 /// ```
 /// use gradstack::{Cause, prelude::*};
-/// use std::error::Error;
 ///
 /// let error = catch(|| tensor![[[1.0]], [[-1.0]]].cholesky()).unwrap_err();
-/// let cause = error.source().and_then(|source| source.downcast_ref());
-/// assert!(matches!(cause, Some(Cause::NotPositiveDefinite { place, .. }) if place == &[1]));
+/// assert!(matches!(error.cause(), Some(Cause::NotPositiveDefinite { place, .. }) if place == &[1]));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

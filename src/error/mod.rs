@@ -18,7 +18,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Sizes or ranks that do not fit each other or the operation, or that cannot be allocated.
+    /// Sizes or ranks that do not fit each other or the operation.
     Shape,
     /// A dimension that is out of range, repeated or out of order.
     Dim,
@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Format,
     /// Reading or writing a file failed.
     Io,
+    /// The system has no room for a result, or for the work on the way to it.
+    Memory,
     /// A failure of the user's own code: see [`Error::custom`].
     Custom,
 }
@@ -88,6 +90,11 @@ impl Error {
     /// The kind of failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Why it failed, where that depends on the data and a program might recover.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.0.source.as_ref()?.downcast_ref()
     }
 
     /// The line of the user's program that made the failing call.
@@ -175,7 +182,7 @@ impl From<Cause> for Error {
             }
             Cause::IndexOutOfRange { .. } => ErrorKind::Index,
             Cause::ZeroDivisor => ErrorKind::Value,
-            Cause::OutOfMemory { .. } => ErrorKind::Shape,
+            Cause::OutOfMemory { .. } => ErrorKind::Memory,
             Cause::CutOff | Cause::UnsupportedElements { .. } => ErrorKind::Format,
         };
         Self::wrapping(kind, Box::new(cause))

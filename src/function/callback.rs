@@ -7,7 +7,7 @@ use ndarray::ArrayD;
 use super::rules::{Derivatives, Resize};
 use crate::error::{OrRaise, Result, Site, raise};
 use crate::interpreters::signature;
-use crate::ir::{AnyElement, Effects, Shape, Type, Types};
+use crate::ir::{Effects, Element, Shape, Type, Types};
 use crate::tensor::{Batch, HigherOrder, Op, Reversed, Tensor, types_of};
 use crate::tree::{self, Tree};
 
@@ -58,13 +58,13 @@ pub fn callback<X: Tree, Y: Tree>(input: &X, like: &Y, f: impl Fn(&X) -> Result<
 /// let cube_root = lift(|[x]| x.to_vec(), |[x]: [ndarray::ArrayD<f64>; 1]| Ok(x.mapv(f64::cbrt)));
 /// assert_eq!(vmap(|x: &Tensor| cube_root([x])).call(&tensor![8.0, 27.0]), tensor![2.0, 3.0]);
 /// ```
-pub fn lift<T: AnyElement, U: AnyElement, const N: usize>(
+pub fn lift<T: Element, U: Element, const N: usize>(
     shape: impl Fn([&[usize]; N]) -> Vec<usize>,
     f: impl Fn([ArrayD<T>; N]) -> Result<ArrayD<U>> + Send + Sync + 'static,
 ) -> impl Fn([&Tensor; N]) -> Tensor {
     let f = Arc::new(f);
     move |args| {
-        let (f, like) = (f.clone(), Tensor::fake(shape(args.map(Tensor::shape)), U::STORED_AS));
+        let (f, like) = (f.clone(), Tensor::fake(shape(args.map(Tensor::shape)), U::DTYPE));
         callback(&args.map(Tensor::clone), &like, move |args| Ok(f(args.each_ref().map(Tensor::to_array))?.into()))
     }
 }

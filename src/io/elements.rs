@@ -9,7 +9,7 @@ use num_complex::{Complex, Complex32, Complex64};
 use super::file::read_error;
 use crate::cpu::Array;
 use crate::error::{Cause, ErrorKind, Result, error};
-use crate::ir::{AnyElement, DType, Shape, Size, element_count};
+use crate::ir::{DType, Element, Shape, Size, element_count};
 use crate::tensor::Tensor;
 
 /// The type of a stored element.
@@ -116,7 +116,7 @@ impl Layout {
     }
 
     /// Memory grows with the data that arrives, since an archive can lie about how much it holds.
-    fn convert<T: AnyElement, const WIDTH: usize>(
+    fn convert<T: Element, const WIDTH: usize>(
         &self,
         reader: &mut dyn Read,
         decode: impl Fn([u8; WIDTH]) -> Option<T>,
@@ -138,7 +138,7 @@ impl Layout {
         self.arrange(elements)
     }
 
-    fn arrange<T: AnyElement>(&self, mut elements: Vec<T>) -> Result<Tensor> {
+    fn arrange<T: Element>(&self, mut elements: Vec<T>) -> Result<Tensor> {
         if self.column_major {
             let stored = std::mem::take(&mut elements);
             let view = ArrayViewD::from_shape(self.shape.clone().f(), &stored);
@@ -158,7 +158,7 @@ impl Layout {
 
 /// Writes the elements in the layout [`Layout::plain`].
 pub(super) fn write_elements(array: &Array, writer: &mut dyn Write) -> Result<()> {
-    fn write<T: AnyElement, const WIDTH: usize>(
+    fn write<T: Element, const WIDTH: usize>(
         array: &Array,
         writer: &mut dyn Write,
         encode: impl Fn(T) -> [u8; WIDTH],

@@ -11,7 +11,8 @@
 
 use num_complex::Complex64;
 
-use super::dtype::{DType, Scalar};
+use super::dtype::DType;
+use super::element::Scalar;
 use super::primitive::{Binary, Primitive};
 
 impl Scalar {

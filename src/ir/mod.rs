@@ -1,10 +1,10 @@
 //! The tensor IR as plain data: dtypes, sizes, primitives, and the rule that gives each its result type.
 
 mod absence;
-mod any_element;
 mod complex;
 mod dtype;
 mod effect;
+mod element;
 mod infer;
 mod lists;
 mod primitive;
@@ -13,13 +13,13 @@ mod size_arithmetic;
 mod symbols;
 mod view;
 
-pub use any_element::AnyElement;
-pub use dtype::{DType, Element};
+pub use dtype::DType;
+pub use element::Element;
 pub use size::Size;
 
 pub(crate) use complex::Recipe;
-pub(crate) use dtype::Scalar;
 pub(crate) use effect::Effects;
+pub(crate) use element::Scalar;
 pub(crate) use infer::{Type, TypeRef, Types};
 pub(crate) use lists::{short_list, sort_by, sort_by_key};
 pub(crate) use primitive::{

@@ -6,8 +6,9 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::dtype::{DType, Scalar};
+use super::dtype::DType;
 use super::effect::Effects;
+use super::element::Scalar;
 use super::size::{Dims, Shape, Size};
 use super::view::View;
 

@@ -7,7 +7,7 @@ use super::operand::Value;
 use super::{IntoShape, Operand, operation};
 use crate::cpu::Array;
 use crate::error::{Error, OrRaise, Result, Site, ensure, error};
-use crate::ir::{AnyElement, DType, Primitive, Scalar, Size, Type, element_count, known};
+use crate::ir::{DType, Element, Primitive, Scalar, Size, Type, element_count, known};
 use crate::tensor::{Repr, Tensor, bind};
 
 /// A tensor from nested rows, written as for `ndarray`'s `array!`.
@@ -40,7 +40,7 @@ macro_rules! s {
     }};
 }
 
-impl<T: AnyElement, D: ndarray::Dimension> From<ndarray::Array<T, D>> for Tensor {
+impl<T: Element, D: ndarray::Dimension> From<ndarray::Array<T, D>> for Tensor {
     fn from(array: ndarray::Array<T, D>) -> Self {
         let shape = array.raw_dim();
         let elements = if array.is_standard_layout() {
@@ -68,7 +68,7 @@ impl Tensor {
     /// # Ok::<(), gradstack::Error>(())
     /// ```
     #[track_caller]
-    pub fn from_vec<T: AnyElement>(data: Vec<T>, shape: impl IntoShape) -> Result<Self> {
+    pub fn from_vec<T: Element>(data: Vec<T>, shape: impl IntoShape) -> Result<Self> {
         let location = Site::here().location;
         let build = || {
             let count = Size::new(data.len())?;
@@ -112,8 +112,8 @@ impl Tensor {
     /// assert_eq!(Tensor::full([2], 0.5_f32), tensor![0.5_f32, 0.5]);
     /// ```
     #[track_caller]
-    pub fn full<T: AnyElement>(shape: impl IntoShape, value: T) -> Self {
-        Self::filled("full", shape, value.to_scalar())
+    pub fn full<T: Element>(shape: impl IntoShape, value: T) -> Self {
+        Self::filled("full", shape, value.into_scalar())
     }
 
     #[track_caller]

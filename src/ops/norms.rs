@@ -36,6 +36,12 @@ pub(super) fn is_moderate(dtype: DType) -> impl Fn(f64) -> bool {
     move |value| (1.0 / limit..limit).contains(&value)
 }
 
+/// The root of a sum of squares whose largest term is about `peak`². `squares` sums them after multiplying by a factor.
+fn rescaled_root(peak: Tensor, squares: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
+    let scale = peak.equal(0.0).if_else(1.0, peak).nearby_power_of_two();
+    bind(Primitive::Unary(Unary::Root), [squares(&(1.0 / &scale))]) * scale
+}
+
 impl Tensor {
     /// (Σ |x|ᵖ)^(1/p) over all elements. `p` may be ∞ (the largest magnitude), -∞ (the smallest) or 0 (the
     /// count of what is not 0). The slope is 0 at an element that is 0, and where the norm is 0.
@@ -74,12 +80,26 @@ impl Tensor {
 
     /// The root of `squares(self)`, a weighted sum of squares over `dims`, even where that sum is out of range.
     pub(super) fn root_of(&self, dims: &[usize], squares: impl Fn(&Self) -> Self) -> Self {
-        if let Some(total) = self.shortcut(|| squares(self), is_moderate(self.dtype())) {
+        match self.shortcut(|| squares(self), is_moderate(self.dtype())) {
+            Some(total) => total.sqrt(),
+            None => rescaled_root(self.peak(dims), |factor| squares(&(self * factor))),
+        }
+    }
+
+    /// The Euclidean norm of the elements of all these tensors, which have one dtype.
+    pub(crate) fn norm_of_all(tensors: &[Self]) -> Self {
+        let parts: Vec<Self> = match tensors[0].dtype().is_complex() {
+            true => tensors.iter().flat_map(Self::to_parts).collect(),
+            false => tensors.into(),
+        };
+        if let Some(total) =
+            parts[0].shortcut(|| parts.iter().map(Self::norm_squared).sum(), is_moderate(parts[0].dtype()))
+        {
             return total.sqrt();
         }
-        let peak = self.peak(dims);
-        let scale = peak.equal(0.0).if_else(1.0, peak).nearby_power_of_two();
-        bind(Primitive::Unary(Unary::Root), [squares(&(self * (1.0 / &scale)))]) * scale
+        let peaks = parts.iter().map(|x| x.peak(&Vec::from_iter(0..x.ndim())).reshape([0_usize; 0]));
+        let peak = peaks.reduce(|a, b| a.maximum(b)).expect("there is a tensor");
+        rescaled_root(peak, |factor| parts.iter().map(|x| (x * factor).norm_squared()).sum())
     }
 
     fn p_length(&self, p: f64, dims: &[usize]) -> Self {

@@ -1,7 +1,7 @@
 //! Optimisers, as pure functions of a model, its gradient and a state.
 //!
 //! The state is a tree, so a whole training loop can be compiled, mapped over settings, and differentiated. Only
-//! [trainable](crate::trees::TreeExt) leaves move.
+//! [trainable](Tree::trainable_leaves) leaves move.
 //!
 //! ```
 //! use gradstack::optim::{Adam, Optimizer};
@@ -26,9 +26,8 @@ pub use sgd::{Sgd, SgdState};
 use crate::ops::Operand;
 use crate::tensor::Tensor;
 use crate::tree::Tree;
-use crate::tree::trees::TreeExt;
 
-/// `gradient`, scaled down as a whole if its [norm](TreeExt::norm) is more than `max_norm`, a number or a scalar.
+/// `gradient`, scaled down as a whole if its [norm](Tree::norm) is more than `max_norm`, a number or a scalar.
 /// If the norm is NaN, so is every trainable element.
 ///
 /// ```

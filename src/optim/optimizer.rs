@@ -3,8 +3,7 @@
 use crate::error::{OrRaise, require};
 use crate::ops::Operand;
 use crate::tensor::Tensor;
-use crate::tree::trees::{TreeExt, check_trainable, trainable};
-use crate::tree::{self, Tree};
+use crate::tree::{self, Tree, check_trainable, trainable};
 
 /// A rule for moving parameters against their gradient.
 pub trait Optimizer {

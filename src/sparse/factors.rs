@@ -47,7 +47,7 @@ fn singular() -> Error {
 }
 
 fn too_large(cause: FaerError) -> Error {
-    error!(Shape, "the factors of the matrix are too large: {cause}")
+    error!(Memory, "the factors of the matrix are too large: {cause}")
 }
 
 fn workspace(needs: StackReq) -> Result<MemBuffer> {

@@ -31,7 +31,7 @@ use smallvec::SmallVec;
 
 use crate::cpu::Array;
 use crate::error::raise;
-use crate::ir::{self, AnyElement, DType, Scalar, Size, Type, TypeRef};
+use crate::ir::{self, DType, Element, Scalar, Size, Type, TypeRef};
 use crate::recent::{Footprint, Tally};
 
 /// An n-dimensional array of `bool`, `i64`, floats or complex numbers, and the one type that transforms act on.
@@ -104,8 +104,8 @@ impl Tensor {
     }
 
     /// A tensor without dimensions.
-    pub fn scalar<T: AnyElement>(value: T) -> Self {
-        Self::from_scalar(value.to_scalar())
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::from_scalar(value.into_scalar())
     }
 
     /// A scalar zero that also means "no derivative", whatever the shape expected.

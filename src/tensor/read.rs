@@ -10,7 +10,7 @@ use num_complex::{Complex32, Complex64};
 use super::{Boxed, Payload, Repr, Tensor};
 use crate::cpu::Array;
 use crate::error::{OrRaise, Result, ensure, error};
-use crate::ir::{AnyElement, DType};
+use crate::ir::{DType, Element};
 
 impl Tensor {
     /// The data, seen through any `grad` and `jvp`.
@@ -47,22 +47,22 @@ impl Tensor {
         Ok(data)
     }
 
-    fn check_readable_as<T: AnyElement>(&self) -> Result<()> {
-        let (from, to) = (self.dtype(), T::STORED_AS);
+    fn check_readable_as<T: Element>(&self) -> Result<()> {
+        let (from, to) = (self.dtype(), T::DTYPE);
         let converts =
             from == to || (from.is_float() && to.is_differentiable()) || (from.is_complex() && to.is_complex());
         ensure!(converts, DType, "cannot read {} as {to}; {}", self.ty(), self.ty().way_out());
         Ok(())
     }
 
-    fn try_item<T: AnyElement>(&self) -> Result<T> {
+    fn try_item<T: Element>(&self) -> Result<T> {
         self.check_readable_as::<T>()?;
         let data = self.data()?;
         ensure!(data.shape().iter().all(|&size| size == 1), Shape, "{} does not have one element", self.ty());
-        Ok(T::of_scalar(data.first()))
+        Ok(T::from_scalar(data.first()))
     }
 
-    fn try_to_vec<T: AnyElement>(&self) -> Result<Vec<T>> {
+    fn try_to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.check_readable_as::<T>()?;
         self.export()?.to_vec()
     }
@@ -78,7 +78,7 @@ impl Tensor {
     /// assert_eq!(tensor![1.0, 2.0].sum().item::<f64>(), 3.0);
     /// ```
     #[track_caller]
-    pub fn item<T: AnyElement>(&self) -> T {
+    pub fn item<T: Element>(&self) -> T {
         self.try_item().map_err(|error| error.within("item")).or_raise()
     }
 
@@ -88,7 +88,7 @@ impl Tensor {
     /// As [`item`](Self::item) does, and for a tensor that is being differentiated, which would lose its
     /// derivative: [`detach`](Self::detach) it first.
     #[track_caller]
-    pub fn to_vec<T: AnyElement>(&self) -> Vec<T> {
+    pub fn to_vec<T: Element>(&self) -> Vec<T> {
         self.try_to_vec().map_err(|error| error.within("to_vec")).or_raise()
     }
 
@@ -97,7 +97,7 @@ impl Tensor {
     /// # Panics
     /// As [`to_vec`](Self::to_vec) does.
     #[track_caller]
-    pub fn to_array<T: AnyElement>(&self) -> ArrayD<T> {
+    pub fn to_array<T: Element>(&self) -> ArrayD<T> {
         let elements = self.try_to_vec().map_err(|error| error.within("to_array")).or_raise();
         ArrayD::from_shape_vec(self.shape(), elements).expect("there is an element for each place")
     }
@@ -119,7 +119,7 @@ impl Tensor {
 
     /// Whether the types are equal and `test` holds for each pair of elements.
     #[track_caller]
-    fn all_pairs<T: AnyElement>(&self, other: &Self, test: impl Fn(&T, &T) -> bool) -> bool {
+    fn all_pairs<T: Element>(&self, other: &Self, test: impl Fn(&T, &T) -> bool) -> bool {
         let read = |x: &Self| x.data().and_then(|data| data.to_vec::<T>()).map_err(|error| error.within("comparing"));
         self.ty() == other.ty() && read(self).or_raise().iter().zip(&read(other).or_raise()).all(|(a, b)| test(a, b))
     }
@@ -170,11 +170,11 @@ impl RelativeEq for Tensor {
     }
 }
 
-fn elements<T: AnyElement>(data: &Array) -> Option<ArrayD<T>> {
+fn elements<T: Element>(data: &Array) -> Option<ArrayD<T>> {
     ArrayD::from_shape_vec(data.shape(), data.to_vec().ok()?).ok()
 }
 
-fn print<T: AnyElement>(data: &Array, f: &mut fmt::Formatter) -> fmt::Result {
+fn print<T: Element>(data: &Array, f: &mut fmt::Formatter) -> fmt::Result {
     match elements::<T>(data) {
         Some(array) => fmt::Display::fmt(&array, f),
         None => f.write_str("<too large to print>"),
@@ -208,7 +208,7 @@ impl fmt::Display for Tensor {
 /// Prints floats in scientific notation.
 impl fmt::LowerExp for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fn scientific<T: AnyElement + fmt::LowerExp>(x: &Tensor, f: &mut fmt::Formatter) -> fmt::Result {
+        fn scientific<T: Element + fmt::LowerExp>(x: &Tensor, f: &mut fmt::Formatter) -> fmt::Result {
             match x.data().ok().as_deref().and_then(elements::<T>) {
                 Some(array) => fmt::LowerExp::fmt(&array, f),
                 None => fmt::Display::fmt(x, f),

@@ -141,7 +141,7 @@ macro_rules! transform {
     (@wrt $Name:ident $W:ident { $($option:ident)* }) => {
         impl<F, Args, W> $Name<F, Args, W> {
             /// Chooses what to differentiate by: `Arg::<1>`, `(Arg::<0>, Arg::<2>)` or `All`.
-            pub fn wrt<V: $crate::Wrt<Args>>(self, _which: V) -> $Name<F, Args, V> {
+            pub fn wrt<V: $crate::transforms::Wrt<Args>>(self, _which: V) -> $Name<F, Args, V> {
                 $Name::new(self.f $(, self.$option)*)
             }
         }

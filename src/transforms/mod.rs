@@ -1,4 +1,6 @@
-//! The user's transforms. Each flattens trees, pushes a level, calls the function, and unwraps.
+//! The transforms, the types that they return, and the traits of their options.
+//!
+//! Each flattens trees, pushes a level, calls the function, and unwraps.
 
 mod batch_dims;
 mod checkpoint;

@@ -1,4 +1,4 @@
-//! Leaves as one vector, and back.
+//! Leaves as one vector: joined, split again, and multiplied.
 
 use crate::error::{OrRaise, require};
 use crate::ir::{DType, Size, element_count};
@@ -12,13 +12,30 @@ fn count(leaf: &Tensor) -> Size {
 #[track_caller]
 pub(crate) fn ravel(leaves: &[Tensor]) -> Tensor {
     operation("ravel", &[], || {
-        let Some(first) = leaves.first() else { return Tensor::zeros([0], DType::F64) };
-        let is_mixed = leaves.iter().any(|leaf| leaf.dtype() != first.dtype());
-        let widest = if leaves.iter().any(|leaf| leaf.dtype().is_complex()) { DType::C128 } else { DType::F64 };
-        let dtype = if is_mixed { widest } else { first.dtype() };
-        let parts: Vec<_> = leaves.iter().map(|leaf| leaf.to_dtype(dtype).reshape([count(leaf)])).collect();
+        let parts: Vec<_> = in_one_dtype(leaves).iter().map(|leaf| leaf.reshape([count(leaf)])).collect();
         Tensor::cat(&parts, 0)
     })
+}
+
+/// Leaves of different dtypes meet in the widest. There is at least one, which may be empty.
+fn in_one_dtype(leaves: &[Tensor]) -> Vec<Tensor> {
+    let Some(first) = leaves.first() else { return vec![Tensor::zeros([0], DType::F64)] };
+    let is_mixed = leaves.iter().any(|leaf| leaf.dtype() != first.dtype());
+    let widest = if leaves.iter().any(|leaf| leaf.dtype().is_complex()) { DType::C128 } else { DType::F64 };
+    leaves.iter().map(|leaf| leaf.to_dtype(if is_mixed { widest } else { first.dtype() })).collect()
+}
+
+// These two go leaf by leaf. Joined, the per-example gradients of a layer would have to be stored, where the compiler
+// can otherwise work on their two factors.
+
+#[track_caller]
+pub(super) fn dot(a: &[Tensor], b: &[Tensor]) -> Tensor {
+    operation("dot", &[], || in_one_dtype(a).iter().zip(in_one_dtype(b)).map(|(a, b)| (a.conj() * b).sum()).sum())
+}
+
+#[track_caller]
+pub(super) fn norm(leaves: &[Tensor]) -> Tensor {
+    operation("norm", &[], || Tensor::norm_of_all(&in_one_dtype(leaves)))
 }
 
 #[track_caller]

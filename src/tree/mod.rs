@@ -10,7 +10,6 @@ mod places;
 mod statics;
 #[cfg(test)]
 mod tests;
-pub mod trees;
 mod visit;
 
 pub use gradstack_derive::Tree;
@@ -31,7 +30,7 @@ pub mod __derive {
 
 use std::any::Any;
 
-use crate::error::OrRaise;
+use crate::error::{OrRaise, Result, require};
 use crate::tensor::Tensor;
 use discrete::is_spoiled;
 
@@ -45,7 +44,7 @@ use discrete::is_spoiled;
 /// field must be `Clone + PartialEq + Debug + Send + Sync + 'static`.
 ///
 /// A `#[tree(frozen)]` field (a step counter, a fixed embedding) has leaves that are mapped and traced,
-/// but whose derivative is zeros. [`TreeExt`](trees::TreeExt) has more methods: paths, `dot`, `norm` and selection.
+/// but whose derivative is zeros.
 ///
 /// ```
 /// use gradstack::prelude::*;
@@ -163,6 +162,94 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     fn unravel(&self, flat: &Tensor) -> Self {
         with_leaves(self, unravel(&self.leaves(), flat))
     }
+
+    /// The leaves in order, each with its path, as in `layers[1].bias`. That of a bare tensor is empty.
+    fn named_leaves(&self) -> Vec<(String, Tensor)> {
+        paths(self).into_iter().zip(self.leaves()).collect()
+    }
+
+    /// The trainable leaves, in order: all but frozen ones, integers, masks and random keys.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let model = (tensor![3.0], vec![tensor![4.0], tensor![7]]);
+    /// assert_eq!(model.trainable_leaves(), [tensor![3.0], tensor![4.0]]);
+    /// assert_eq!(model.norm().item::<f64>(), 5.0);
+    /// assert_eq!(model.map_trainable(|leaf| leaf * 2.0).leaves(), [tensor![6.0], tensor![8.0], tensor![7]]);
+    /// assert_eq!(model.named_leaves()[1], ("1[0]".into(), tensor![4.0]));
+    /// ```
+    fn trainable_leaves(&self) -> Vec<Tensor> {
+        self.leaves().into_iter().zip(trainable(self)).filter_map(|(leaf, is_kept)| is_kept.then_some(leaf)).collect()
+    }
+
+    /// The same structure, with `f` applied to each trainable leaf in order. The others stay as they are.
+    fn map_trainable(&self, mut f: impl FnMut(&Tensor) -> Tensor) -> Self {
+        let mut is_trainable = trainable(self).into_iter();
+        self.rebuild(&mut |leaf| if is_trainable.next() == Some(true) { f(leaf) } else { leaf.clone() })
+    }
+
+    /// As [`zip_leaves`](Self::zip_leaves), for three trees. A frozen integer, mask or key that `f` turns to floats
+    /// stays this tree's.
+    ///
+    /// # Panics
+    /// If they differ in structure. The error names the place.
+    #[track_caller]
+    fn zip3_leaves(&self, second: &Self, third: &Self, mut f: impl FnMut(&Tensor, &Tensor, &Tensor) -> Tensor) -> Self {
+        let same = check_structure(self, second).and_then(|()| check_structure(self, third));
+        same.map_err(|error| error.within("zip3_leaves")).or_raise();
+        let (second, third) = (second.leaves(), third.leaves());
+        let leaves = self.leaves().into_iter().enumerate().map(|(at, leaf)| {
+            let new = f(&leaf, &second[at], &third[at]);
+            if is_spoiled(self, at, &leaf, &new) { leaf } else { new }
+        });
+        with_leaves(self, leaves)
+    }
+
+    /// The sum of the products of all trainable elements. Leaves of different dtypes meet in `f64`. Complex
+    /// elements of `self` are conjugated.
+    ///
+    /// # Panics
+    /// If the two differ in structure, shapes or dtypes.
+    #[track_caller]
+    fn dot(&self, other: &Self) -> Tensor {
+        check_types(self, other).map_err(|error| error.within("dot")).or_raise();
+        flat::dot(&self.trainable_leaves(), &other.trainable_leaves())
+    }
+
+    /// The Euclidean norm of all trainable elements together, as [`Tensor::norm`] gives it.
+    #[track_caller]
+    fn norm(&self) -> Tensor {
+        flat::norm(&self.trainable_leaves())
+    }
+
+    /// This tree where `mask` is true, and `otherwise` elsewhere, in every leaf. The mask is a scalar, or has the
+    /// leading dimensions of each leaf, as for a batch of states.
+    ///
+    /// # Panics
+    /// If the two differ in structure, shapes or dtypes, or the mask is not bool or does not lead a leaf's shape.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let (proposed, old) = (vec![tensor![[1, 2], [3, 4]]], vec![tensor![[0, 0], [0, 0]]]);
+    /// assert_eq!(proposed.select_leaves(&tensor![true, false], &old), [tensor![[1, 2], [0, 0]]]);
+    /// ```
+    #[track_caller]
+    fn select_leaves(&self, mask: &Tensor, otherwise: &Self) -> Self {
+        check_types(self, otherwise).map_err(|error| error.within("select_leaves")).or_raise();
+        let mut selected = Vec::new();
+        for (at, (leaf, other)) in self.leaves().into_iter().zip(otherwise.leaves()).enumerate() {
+            require!(
+                leaf.sizes().starts_with(mask.sizes()),
+                Shape,
+                "select_leaves: the mask is {}, which does not lead the shape of `{}`, {}",
+                mask.ty(),
+                paths(self)[at],
+                leaf.ty()
+            );
+            selected.push(mask.with_trailing(leaf.ndim() - mask.ndim()).if_else(leaf, other));
+        }
+        with_leaves(self, selected)
+    }
 }
 
 /// The structure of `template` around other leaves, of which there must be enough.
@@ -177,8 +264,25 @@ pub(crate) fn skeleton<T: Tree>(tree: &T) -> T {
 }
 
 /// As `check_types`, for a tangent or gradient of `primal`, any leaf of which may be the symbolic zero.
-pub(crate) fn check_derivative<T: Tree>(primal: &T, derivative: &T) -> crate::error::Result<()> {
+pub(crate) fn check_derivative<T: Tree>(primal: &T, derivative: &T) -> Result<()> {
     check_structure(primal, derivative)?;
     let pairs = primal.leaves().into_iter().zip(derivative.leaves());
     check_types(primal, &with_leaves(primal, pairs.map(|(x, d)| if d.is_symbolic_zero() { x } else { d })))
+}
+
+/// For each leaf, whether it is trainable.
+pub(crate) fn trainable(tree: &impl Tree) -> Vec<bool> {
+    tree.leaves()
+        .iter()
+        .zip(frozen(tree))
+        .map(|(leaf, is_frozen)| !is_frozen && leaf.dtype().is_differentiable())
+        .collect()
+}
+
+/// As `check_derivative`, but a leaf of `gradient` may have any type where that of `parameters` is not trainable.
+pub(crate) fn check_trainable<T: Tree>(parameters: &T, gradient: &T) -> Result<()> {
+    check_structure(parameters, gradient)?;
+    let slopes = gradient.leaves().into_iter().zip(trainable(parameters));
+    let read = slopes.map(|(slope, is_trainable)| if is_trainable { slope } else { Tensor::symbolic_zero() });
+    check_derivative(parameters, &with_leaves(parameters, read))
 }

@@ -1,12 +1,10 @@
 //! Failures that depend on data can be matched by type.
 
-use std::error::Error as _;
-
 use gradstack::prelude::*;
 use gradstack::{Cause, Result, io};
 
 fn cause_of<T>(outcome: Result<T>) -> Cause {
-    outcome.err().unwrap().source().unwrap().downcast_ref::<Cause>().unwrap().clone()
+    outcome.err().unwrap().cause().unwrap().clone()
 }
 
 #[test]

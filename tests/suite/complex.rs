@@ -11,7 +11,7 @@ use gradstack::num_complex::{Complex32, Complex64, c32, c64};
 use gradstack::optim::{Adam, Optimizer};
 use gradstack::prelude::*;
 use gradstack::random::Key;
-use gradstack::{Context, Element, ErrorKind, Fft, FftNorm, Graph, Result, Setup, callback, check, io, lift, ndarray};
+use gradstack::{Context, ErrorKind, Fft, FftNorm, Graph, Result, Setup, callback, check, io, lift, ndarray};
 
 use crate::common::{assert_close, assert_fails, assert_raises};
 
@@ -93,15 +93,6 @@ fn a_complex_graph_is_saved_and_loaded() {
     let graph = trace(|x: &Tensor| x.fft(0) * Complex64::I).call(&x);
     let loaded = Graph::from_bytes(&graph.to_bytes().unwrap()).unwrap();
     assert_parts(&loaded.run(&[x]).unwrap()[0], tensor![0.0, -2.0, 0.0, 2.0], tensor![10.0, -2.0, -2.0, -2.0]);
-}
-
-#[test]
-fn code_that_is_generic_over_ordered_elements_still_compiles() {
-    fn larger<T: Element>(a: T, b: T) -> (DType, Vec<T>) {
-        (T::DTYPE, Tensor::from_vec(vec![if a < b { b } else { a }], [1]).unwrap().to_vec())
-    }
-    assert_eq!(larger(1, 2), (<i64 as Element>::DTYPE, vec![2]));
-    assert_eq!(larger(1.0, 2.0), (f64::DTYPE, vec![2.0]));
 }
 
 #[test]

@@ -466,7 +466,7 @@ fn an_order_past_the_limit_is_refused() {
 fn a_laplacian_that_does_not_fit_in_memory_is_an_error() {
     let huge = [1_usize << 50];
     let of_many = || laplacian(|x: &Tensor| x.sin().sum()).call(&Tensor::scalar(0.5).expand(huge));
-    assert_raises(ErrorKind::Shape, &["cannot allocate"], of_many);
+    assert_raises(ErrorKind::Memory, &["cannot allocate"], of_many);
     let of_sum = || laplacian(|x: &Tensor| x.unsqueeze(1).expand([8, huge[0]]).sin().sum()).call(&normal(1, &[8]));
     assert_raises(ErrorKind::Shape, &["limit"], of_sum);
 }

@@ -2,7 +2,6 @@
 
 use gradstack::optim::{Adam, Optimizer, Sgd, clip_by_global_norm};
 use gradstack::random::Key;
-use gradstack::trees::TreeExt;
 use gradstack::{ErrorKind, Result, check, prelude::*};
 
 use crate::common::{assert_close, assert_raises};
@@ -161,26 +160,4 @@ fn adam_steps_where_the_square_of_the_gradient_overflows_and_its_state_does_not(
     let step = |slope: &Tensor| adam.step(&x, slope, &adam.init(&x)).0;
     assert_gives(step, &Tensor::scalar(1e20_f32), &[0.9], 1e-5);
     assert_gives(|slope| step(slope).isnan(), &Tensor::scalar(1e30_f32), &[1.0], 0.0);
-}
-
-mod without_the_extension {
-    use gradstack::*;
-
-    trait Own {
-        fn norm(&self) -> usize;
-    }
-
-    impl Own for Vec<Tensor> {
-        fn norm(&self) -> usize {
-            self.len()
-        }
-    }
-
-    #[test]
-    fn a_norm_of_ones_own_is_not_ambiguous() {
-        assert_eq!(vec![tensor![3.0]].norm(), 1);
-        let boxed = Box::new(tensor![1, 2]);
-        assert_eq!(boxed.dot(&tensor![3, 4]), Tensor::scalar(11_i64));
-        assert_eq!(vec![tensor![3.0]].leaves().len(), 1);
-    }
 }

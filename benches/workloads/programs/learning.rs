@@ -30,8 +30,7 @@ pub fn transformer(input: &Named) -> Named {
     let mut params = input.clone();
     let tokens = params.shift_remove("tokens").expect("the input has tokens");
     let grads = vmap(grad(next_token_loss)).in_dims((None, 0)).call(&params, &tokens);
-    let squares = grads.values().map(|g| vmap(|g: &Tensor| g.square().sum()).call(g));
-    let norms = squares.reduce(|sum, term| sum + term).expect("there are parameters").sqrt();
+    let norms = vmap(Named::norm).call(&grads);
     let weights = CLIP / norms.maximum(CLIP);
     let sums = grads.iter().map(|(name, g)| (format!("grad_{name}"), weights.tensordot(g, 0, 0)));
     sums.chain(named([("norms", norms)])).collect()

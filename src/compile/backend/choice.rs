@@ -26,10 +26,10 @@ pub enum Backend {
     Avx512,
     /// Machine code for x86-64 with AVX2 and FMA.
     Avx2,
-    /// An interpreter over tiles of elements. It runs anywhere, and needs no executable memory.
-    Interpreter,
     /// Machine code for 64-bit ARM.
     Neon,
+    /// An interpreter over blocks of elements. It runs anywhere, and needs no executable memory.
+    Interpreter,
 }
 
 const ALL: [Backend; 4] = [Backend::Avx512, Backend::Avx2, Backend::Neon, Backend::Interpreter];

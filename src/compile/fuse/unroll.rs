@@ -13,7 +13,10 @@ fn wanted(program: &Program, node: &Node, target: &Target) -> Dims {
     let is_trailing = |shape: &[usize], dim: usize| {
         shape[dim] <= target.tiny || shape[dim..].iter().all(|&size| size <= target.longest_unrolled)
     };
-    let is_short_row = |shape: &[usize], dim: usize| matches!((shape, dim), (&[rows, length], 1) if length <= target.longest_unrolled_row && rows > target.most_entries);
+    let is_one_of_many_rows = |shape: &[usize], dim: usize| {
+        let rows: usize = shape[..dim].iter().product();
+        dim + 1 == shape.len() && shape[dim] <= target.longest_unrolled_row && rows > target.most_entries
+    };
     let mut wanted = Dims::new();
     for (position, arg) in node.args.iter().enumerate().skip(node.is_indexed().into()) {
         let (source, shape) = (&program.nodes[arg.node], arg.shape());
@@ -23,7 +26,7 @@ fn wanted(program: &Program, node: &Node, target: &Target) -> Dims {
                 true if is_reduced => {
                     axis.size <= target.tiny
                         || is_trailing(&source.shape, axis.dim)
-                        || is_short_row(&source.shape, axis.dim)
+                        || is_one_of_many_rows(&source.shape, axis.dim)
                 }
                 true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
                 false => source.fuses() && is_trailing(&shape, at),

@@ -50,10 +50,46 @@ impl Builder {
             (Reduction::Min | Reduction::ArgMin, DType::Bool) => Fold::All,
             (Reduction::Max | Reduction::ArgMax, DType::I64) => Fold::IntegerMax,
             (Reduction::Min | Reduction::ArgMin, DType::I64) => Fold::IntegerMin,
+            (Reduction::Max, _) if let Some(peak) = self.peak_of_outer_product(&x, kept) => return peak,
             (Reduction::Max | Reduction::ArgMax, _) => Fold::Max,
             (Reduction::Min | Reduction::ArgMin, _) => Fold::Min,
         };
         self.folded_along(fold, &[&x], kept)
+    }
+
+    /// max |a[i] b[j]| = max |a[i]| max |b[j]|, if no reduced axis is in two factors. It assumes that the result is
+    /// finite, since the right side misses the NaN of 0 · ∞.
+    fn peak_of_outer_product(&mut self, x: &Access, kept: usize) -> Option<Access> {
+        let node = &self.program.nodes[x.node];
+        let is_magnitude = node.kind == Kind::Map(Elementwise::Unary(Unary::Abs));
+        if !is_magnitude || self.trust < Trust::Numbers || (x.count() as f64) < self.target.least_reordered {
+            return None;
+        }
+        let factors = self.exact_factors(&x.through(&node.args[0]))?;
+        let shared_axes = moving(&factors[0]) & moving(&factors[1]);
+        if shared_axes & !first(kept) != 0 {
+            return None;
+        }
+        Event::PeakOfProduct.count();
+        let [a, b] = factors.map(|factor| {
+            let magnitudes = self.unary(Unary::Abs, &factor);
+            self.folded_along(Fold::Max, &[&magnitudes], kept)
+        });
+        let peak = self.binary(Binary::Mul, &a, &b);
+        Some(self.assume_in_range(&peak, None))
+    }
+
+    /// The two factors whose rounded product this is. A maximum has to equal one of its entries to the last bit.
+    fn exact_factors(&self, product: &Access) -> Option<[Access; 2]> {
+        let node = &self.program.nodes[product.node];
+        let Kind::Map(function) = node.kind else { return None };
+        match (function, &node.args[..]) {
+            (Elementwise::CheckedValue, [x]) => self.exact_factors(&product.through(x)),
+            (Elementwise::TIMES | Elementwise::Weak(Binary::Scale | Binary::ScaleBoth), [a, b]) => {
+                Some([product.through(a), product.through(b)])
+            }
+            _ => None,
+        }
     }
 
     /// A product of floats. Another order than eager code's could leave the range on the way, so it assumes that the

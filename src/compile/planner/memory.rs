@@ -65,7 +65,7 @@ pub fn scope(steps: Vec<Step>, mut temporaries: Vec<BufferId>, buffers: &mut Buf
             scratch.give_back(ranges[at].0, ranges[at].1);
         } else {
             let range = padded(buffer.bytes()).and_then(|bytes| Some((scratch.take(bytes)?, bytes)));
-            ranges[at] = range.ok_or_else(|| error!(Shape, "cannot allocate {} elements", buffer.span.len()))?;
+            ranges[at] = range.ok_or_else(|| error!(Memory, "cannot allocate {} elements", buffer.span.len()))?;
         }
     }
     let offsets = temporaries.into_iter().zip(ranges.into_iter().map(|(start, _)| start));

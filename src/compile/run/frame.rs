@@ -176,7 +176,7 @@ impl<'a> Frame<'a> {
         let (buffers, mut steps) = (&self.plan.buffers, 0_usize);
         let bytes: usize = saved.iter().map(|&buffer| buffers[buffer].bytes()).sum();
         while self.is_true(flag) {
-            self.history.try_reserve(bytes).map_err(|_| error!(Shape, "cannot keep the carries of {steps} steps"))?;
+            self.history.try_reserve(bytes).map_err(|_| error!(Memory, "cannot keep the carries of {steps} steps"))?;
             for &buffer in saved {
                 // SAFETY: a carry fills its buffer, which is alive.
                 let carry =

@@ -1,6 +1,6 @@
 //! Transforms of several short lines at once, one in each lane of a vector, for lengths that are powers of two.
 //!
-//! `rustfft` takes one line at a time with its parts interleaved, and for short lines the copies to and from that
+//! `rustfft` takes one line at a time with its parts interleaved, and for short columns the copies to and from that
 //! form cost more than the transform. Here the parts stay apart, and columns that lie side by side load as they are.
 
 use std::f64::consts::TAU;

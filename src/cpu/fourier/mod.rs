@@ -51,9 +51,10 @@ pub(super) fn run(kind: Fourier, dim: usize, operands: &[Cow<Array>], types: &[T
         let targets: SmallVec<[_; 2]> = results.iter_mut().map(|y| Lines::new(y.as_mut_ptr(), y, dim)).collect();
         let length = if let Fourier::ToReal(length) = kind { length } else { sources[0].len };
         let count = shape.iter().product::<usize>() / shape[dim];
+        let are_adjacent = sources.iter().chain(&targets).all(|lines| lines.step == 1);
         // SAFETY: each array has this many lines and stays in place, and the results are new.
         unsafe {
-            match lanes::Plan::suits(length, count) {
+            match !are_adjacent && lanes::Plan::suits(length, count) {
                 true => plan(&IN_LANES, kind, length, lanes::Plan::new).run(&sources, &targets, count),
                 false => plan(&GENERAL, kind, length, general::Plan::new).run(&sources, &targets, count),
             }

@@ -20,15 +20,11 @@ pub(super) fn cofactor(a: MatRef<f64>, directions: &[MatRef<f64>]) -> Result<Mat
     {
         return Ok(cofactors);
     }
-    by_elimination(a, directions, |factors| Product::of(factors).value())
+    by_elimination(a, directions)
 }
 
-/// As `cofactor`. `product` multiplies without leaving the range on the way.
-pub(super) fn by_elimination<T: Entry>(
-    a: MatRef<T>,
-    directions: &[MatRef<T>],
-    product: fn(&mut dyn Iterator<Item = T>) -> T,
-) -> Result<Dense<T>> {
+/// As `cofactor`.
+pub(super) fn by_elimination<T: Entry>(a: MatRef<T>, directions: &[MatRef<T>]) -> Result<Dense<T>> {
     let Diagonalized { left, diagonal, right, sign } = Diagonalized::of(a)?;
     let (left, right) = (left.view(), right.view());
     let between = |l, e, r| Dense::product(Dense::product(l, e)?.view(), r);
@@ -36,8 +32,8 @@ pub(super) fn by_elimination<T: Entry>(
 
     let mut gradient = Dense::zeros(a.nrows(), a.nrows())?;
     for_each_subset(&mut Indices::new(), directions.len() + 1, a.nrows(), &mut |minor| {
-        let mut outside = (0..a.nrows()).filter(|at| !minor.contains(at)).map(|at| diagonal[(at, at)]);
-        expand(minor, minor, &directions, sign * product(&mut outside), &mut gradient);
+        let outside = (0..a.nrows()).filter(|at| !minor.contains(at)).map(|at| diagonal[(at, at)]);
+        expand(minor, minor, &directions, sign * Product::of(outside).value(), &mut gradient);
     });
     Dense::product(Dense::product(left, gradient.view())?.view(), right.transpose())
 }

@@ -2,8 +2,6 @@
 //!
 //! The phases of eigenvectors and singular vectors are arbitrary here.
 
-use std::f64::consts::LN_2;
-
 use faer::dyn_stack::MemStack;
 use faer::linalg::evd::{self, ComputeEigenvectors, SelfAdjointEvdParams};
 use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
@@ -11,12 +9,11 @@ use faer::{Auto, MatMut, MatRef, Par};
 use num_complex::Complex64;
 
 use super::cofactor::by_elimination;
-use super::decompose::fill;
+use super::decompose::{fill, qr};
 use super::eig::{self, Eigenpairs};
-use super::householder::Reflections;
-use super::matrix::{
-    ComplexMatrix as Matrix, Entry, is_finite, largest, magnitude, no_convergence, normalized, workspace,
-};
+use super::lu::Lu;
+
+use super::matrix::{ComplexMatrix as Matrix, is_finite, no_convergence, normalized, workspace};
 use super::resolvent::{self, Side};
 use super::symmetry::require_symmetric;
 use crate::error::{Result, error};
@@ -47,21 +44,29 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
     let others: Vec<_> = others.iter().map(Matrix::view).collect();
     match operation {
         Linalg::Det => {
-            let value = determinant(a).value();
+            let value = Lu::by_columns(a).determinant().value();
             fill_parts(outputs, &|_, _| value);
         }
         Linalg::Slogdet => {
-            let Product { fraction, exponent } = determinant(a);
-            let size = fraction.norm();
-            fill_parts(outputs, &|_, _| if size == 0.0 { Complex64::ZERO } else { fraction / size });
-            outputs[2].fill(size.ln() + f64::from(exponent) * LN_2);
+            let (phase, logarithm) = Lu::by_columns(a).determinant().signed_log();
+            fill_parts(outputs, &|_, _| phase);
+            outputs[2].fill(logarithm);
         }
         Linalg::Cofactor => {
-            let cofactors = by_elimination(a.view(), &others, |factors| Product::of(factors).value())?;
+            let cofactors = by_elimination(a.view(), &others)?;
             fill_parts(outputs, &|i, j| cofactors[(i, j)]);
         }
-        Linalg::PivotedLu => lu(a, outputs),
-        Linalg::Qr => qr(a.view(), outputs)?,
+        Linalg::PivotedLu => {
+            let lu = Lu::by_columns(a);
+            fill_parts(outputs, &|i, j| lu.factors[(i, j)]);
+            lu.store_rows(&mut outputs[2]);
+        }
+        Linalg::Qr => {
+            let mut q = Matrix::zeros(outputs[0].nrows(), outputs[0].ncols())?;
+            let r = qr(a.view(), q.view_mut())?;
+            fill_parts(outputs, &|i, j| q[(i, j)]);
+            fill_parts(&mut outputs[2..], &|i, j| r[(i, j)]);
+        }
         Linalg::Svd => singular_values(a.view(), outputs)?,
         Linalg::Eigh => eigh(a.view(), outputs)?,
         Linalg::Eig => eig(a.view(), outputs)?,
@@ -83,77 +88,6 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
         }
         _ => return Err(error!(Value, "no kernel takes complex numbers")),
     }
-    Ok(())
-}
-
-/// A product as `fraction` times 2^`exponent`, so that no step of it overflows or underflows.
-struct Product {
-    fraction: Complex64,
-    exponent: i32,
-}
-
-impl Product {
-    fn of(factors: impl Iterator<Item = Complex64>) -> Self {
-        let (mut fraction, mut exponent) = (Complex64::ONE, 0_i32);
-        let mut moderated = |z: Complex64| {
-            let power = if (1e-100..1e100).contains(&z.size()) { 0 } else { libm::frexp(z.size()).1 };
-            exponent = exponent.saturating_add(power);
-            Self { fraction: z, exponent: -power }.value()
-        };
-        for factor in factors {
-            fraction = moderated(fraction) * moderated(factor);
-        }
-        Self { fraction, exponent }
-    }
-
-    fn value(&self) -> Complex64 {
-        Complex64::new(libm::scalbn(self.fraction.re, self.exponent), libm::scalbn(self.fraction.im, self.exponent))
-    }
-}
-
-/// Factors `a` in place, by partial pivoting. It gives the row that each step swapped in.
-fn eliminate(a: &mut Matrix) -> Vec<usize> {
-    let order = a.view().nrows();
-    let step = |k: usize| {
-        let row = (k..order).fold(k, |best, i| if a[(i, k)].size() > a[(best, k)].size() { i } else { best });
-        a.swap_rows(row, k);
-        let pivot = a[(k, k)];
-        if pivot != Complex64::ZERO {
-            (k + 1..order).for_each(|i| a[(i, k)] = a[(i, k)].over(pivot));
-            (k + 1..order).for_each(|j| a.subtract_column(j, a[(k, j)], k, k + 1));
-        }
-        row
-    };
-    (0..order).map(step).collect()
-}
-
-fn determinant(mut a: Matrix) -> Product {
-    let swaps = eliminate(&mut a);
-    Product::of(swaps.into_iter().enumerate().map(|(k, row)| if row == k { a[(k, k)] } else { -a[(k, k)] }))
-}
-
-fn lu(mut a: Matrix, outputs: &mut [MatMut<f64>]) {
-    let swaps = eliminate(&mut a);
-    let mut rows: Vec<usize> = (0..swaps.len()).collect();
-    swaps.into_iter().enumerate().for_each(|(k, row)| rows.swap(k, row));
-    fill_parts(outputs, &|i, j| a[(i, j)]);
-    fill(&mut outputs[2], |i, _| rows[i] as f64);
-}
-
-fn qr(a: MatRef<Complex64>, outputs: &mut [MatMut<f64>]) -> Result<()> {
-    // Scaling a column scales that column of r, and changes nothing else.
-    let scales: Vec<f64> = (0..a.ncols()).map(|j| magnitude(largest(a.subcols(j, 1)))).collect();
-    let reflections = Reflections::of(Matrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scales[j])?)?;
-    let pivots = (0..outputs[0].ncols()).map(|k| reflections.r(k, k));
-    let phases: Vec<_> = pivots.map(|z| if z == Complex64::ZERO { Complex64::ONE } else { z / z.norm() }).collect();
-    let mut q = Matrix::from_fn(a.nrows(), phases.len(), |i, j| if i == j { phases[j] } else { Complex64::ZERO })?;
-    reflections.apply(q.view_mut())?;
-    fill_parts(outputs, &|i, j| q[(i, j)]);
-    fill_parts(&mut outputs[2..], &|i, j| match i.cmp(&j) {
-        std::cmp::Ordering::Less => phases[i].conj() * reflections.r(i, j) * scales[j],
-        std::cmp::Ordering::Equal => (reflections.r(i, j).norm() * scales[j]).into(),
-        std::cmp::Ordering::Greater => Complex64::ZERO,
-    });
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! Cholesky, QR, singular values and eigenvalues of one matrix.
 
+use std::cmp::Ordering;
+
 use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
 use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch};
@@ -8,7 +10,7 @@ use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
 use faer::{Auto, ColRef, MatMut, MatRef, Par};
 
 use super::householder::Reflections;
-use super::matrix::{self, Matrix, no_convergence, workspace};
+use super::matrix::{self, Dense, Entry, Matrix, largest, no_convergence, workspace};
 use super::pivots::not_definite;
 use crate::error::Result;
 use crate::ir::sort_by;
@@ -44,14 +46,22 @@ pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>, must_exist: bool) ->
     Ok(())
 }
 
-pub(super) fn qr(a: MatRef<f64>, q: &mut MatMut<f64>, r: &mut MatMut<f64>) -> Result<()> {
+/// Writes q, and gives r. The diagonal of r is real, and never negative.
+pub(super) fn qr<T: Entry>(a: MatRef<T>, mut q: MatMut<T>) -> Result<Dense<T>> {
     // Scaling a column scales that column of r, and changes nothing else.
-    let scales: Vec<f64> = (0..a.ncols()).map(|j| magnitude(a.subcols(j, 1))).collect();
-    let reflections = Reflections::of(Matrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scales[j])?)?;
-    let sign = |k: usize| reflections.r(k, k).signum();
-    fill(r, |i, j| if i > j { 0.0 } else { sign(i) * reflections.r(i, j) * scales[j] });
-    fill(q, |i, j| if i == j { sign(j) } else { 0.0 });
-    reflections.apply(q.as_mut())
+    let scales: Vec<f64> = (0..a.ncols()).map(|j| matrix::magnitude(largest(a.subcols(j, 1)))).collect();
+    let reflections = Reflections::of(Dense::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)].unscaled(scales[j]))?)?;
+    let phases: Vec<T> = (0..q.ncols()).map(|k| reflections.r(k, k).phase()).collect();
+    q.fill(T::from(0.0));
+    for (k, &phase) in phases.iter().enumerate() {
+        q[(k, k)] = phase;
+    }
+    reflections.apply(q)?;
+    Dense::from_fn(phases.len(), a.ncols(), |i, j| match i.cmp(&j) {
+        Ordering::Less => (phases[i].conjugate() * reflections.r(i, j)).unscaled(1.0 / scales[j]),
+        Ordering::Equal => T::from(reflections.r(i, j).modulus() * scales[j]),
+        Ordering::Greater => T::from(0.0),
+    })
 }
 
 /// Singular values or eigenvalues, with a `right` = `left` diag(`values`). Eigenvectors are both.

@@ -5,62 +5,78 @@ use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratc
 use faer::{MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
-use super::matrix::{Matrix, TINY, is_finite, workspace};
+use super::matrix::{Dense, Entry, Matrix, TINY, is_finite, workspace};
 use super::pivots::{Product, singular};
 use super::triangular::{self, Triangle};
 use crate::error::Result;
 
 /// Row `rows[i]` of the matrix is row `i` of l u.
-pub(super) struct Lu {
+pub(super) struct Lu<T = f64> {
     /// u, and below the diagonal l, whose own diagonal is ones.
-    factors: Matrix,
+    pub factors: Dense<T>,
     rows: SmallVec<[usize; TINY]>,
     swaps: usize,
 }
 
+impl<T: Entry> Lu<T> {
+    pub fn by_columns(mut a: Dense<T>) -> Self {
+        let order = a.view().nrows();
+        let (mut rows, mut swaps): (SmallVec<_>, _) = ((0..order).collect(), 0);
+        for k in 0..order {
+            let row = (k..order).fold(k, |best, i| if a[(i, k)].size() > a[(best, k)].size() { i } else { best });
+            if row != k {
+                a.swap_rows(row, k);
+                rows.swap(row, k);
+                swaps += 1;
+            }
+            let pivot = a[(k, k)];
+            if !pivot.is_zero() {
+                for i in k + 1..order {
+                    a[(i, k)] = a[(i, k)].over(pivot);
+                }
+                for j in k + 1..order {
+                    a.subtract_column(j, a[(k, j)], k, k + 1);
+                }
+            }
+        }
+        Self { factors: a, rows, swaps }
+    }
+
+    fn pivots(&self) -> impl Iterator<Item = T> {
+        (0..self.rows.len()).map(|k| self.factors[(k, k)])
+    }
+
+    pub fn store_rows(&self, rows: &mut MatMut<f64>) {
+        for (i, &row) in self.rows.iter().enumerate() {
+            rows[(i, 0)] = row as f64;
+        }
+    }
+
+    pub fn determinant(&self) -> Product<T> {
+        Product::of(self.pivots()).negated_times(self.swaps)
+    }
+}
+
 impl Lu {
     pub fn of(a: MatRef<f64>) -> Result<Self> {
-        let unfactored = || -> Result<Self> {
-            Ok(Self { factors: Matrix::scaled(a, 1.0)?, rows: (0..a.nrows()).collect(), swaps: 0 })
-        };
         if a.nrows() > TINY {
             // The blocked algorithm takes the reciprocal of each pivot, which may be 0 or overflow.
-            let lu = unfactored()?.factor_in_blocks()?;
+            let lu = Self::in_blocks(Matrix::scaled(a, 1.0)?)?;
             if is_finite(lu.factors.view()) {
                 return Ok(lu);
             }
         }
-        Ok(unfactored()?.factor_by_columns())
+        Ok(Self::by_columns(Matrix::scaled(a, 1.0)?))
     }
 
-    fn factor_in_blocks(mut self) -> Result<Self> {
-        let (order, mut inverse) = (self.rows.len(), self.rows.clone());
+    fn in_blocks(mut factors: Matrix) -> Result<Self> {
+        let order = factors.view().nrows();
+        let [mut rows, mut inverse] = [(); 2].map(|()| SmallVec::from_elem(0, order));
         let mut memory = workspace(lu_in_place_scratch::<usize, f64>(order, order, Par::Seq, Default::default()))?;
-        let (factors, stack) = (self.factors.view_mut(), MemStack::new(&mut memory));
-        let (info, _) = lu_in_place(factors, &mut self.rows, &mut inverse, Par::Seq, stack, Default::default());
-        Ok(Self { swaps: info.transposition_count, ..self })
-    }
-
-    fn factor_by_columns(mut self) -> Self {
-        let (order, a) = (self.rows.len(), &mut self.factors);
-        for k in 0..order {
-            let row = (k..order).fold(k, |best, i| if a[(i, k)].abs() > a[(best, k)].abs() { i } else { best });
-            if row != k {
-                a.swap_rows(row, k);
-                self.rows.swap(row, k);
-                self.swaps += 1;
-            }
-            let pivot = a[(k, k)];
-            if pivot != 0.0 {
-                (k + 1..order).for_each(|i| a[(i, k)] /= pivot);
-                (k + 1..order).for_each(|j| a.subtract_column(j, a[(k, j)], k, k + 1));
-            }
-        }
-        self
-    }
-
-    fn pivots(&self) -> impl Iterator<Item = f64> {
-        (0..self.rows.len()).map(|k| self.factors[(k, k)])
+        let stack = MemStack::new(&mut memory);
+        let (info, _) =
+            lu_in_place(factors.view_mut(), &mut rows[..], &mut inverse[..], Par::Seq, stack, Default::default());
+        Ok(Self { factors, rows, swaps: info.transposition_count })
     }
 
     pub fn solve(&self, b: MatRef<f64>, x: MatMut<f64>) -> Result<()> {
@@ -69,14 +85,5 @@ impl Lu {
         }
         triangular::solve(self.factors.view(), &[Triangle::UnitLower, Triangle::Upper], &|i| self.rows[i], b, x);
         Ok(())
-    }
-
-    pub fn store(&self, factors: &mut MatMut<f64>, rows: &mut MatMut<f64>) {
-        factors.copy_from(self.factors.view());
-        self.rows.iter().enumerate().for_each(|(i, &row)| rows[(i, 0)] = row as f64);
-    }
-
-    pub fn determinant(&self) -> Product {
-        Product::of(self.pivots()).negated_times(self.swaps)
     }
 }

@@ -29,6 +29,10 @@ pub(super) trait Entry:
     fn over(self, divisor: Self) -> Self;
     fn unscaled(self, divisor: f64) -> Self;
     fn conjugate(self) -> Self;
+    fn modulus(self) -> f64;
+    /// The number of modulus 1 in its direction, also for 0.
+    fn phase(self) -> Self;
+    fn times_two_to(self, exponent: i32) -> Self;
     fn to_complex(self) -> Complex64;
 }
 
@@ -47,6 +51,18 @@ impl Entry for f64 {
 
     fn conjugate(self) -> Self {
         self
+    }
+
+    fn modulus(self) -> f64 {
+        self.abs()
+    }
+
+    fn phase(self) -> Self {
+        self.signum()
+    }
+
+    fn times_two_to(self, exponent: i32) -> Self {
+        libm::scalbn(self, exponent)
     }
 
     fn to_complex(self) -> Complex64 {
@@ -73,6 +89,18 @@ impl Entry for Complex64 {
 
     fn conjugate(self) -> Self {
         self.conj()
+    }
+
+    fn modulus(self) -> f64 {
+        self.norm()
+    }
+
+    fn phase(self) -> Self {
+        if self == Self::ZERO { Self::ONE } else { self / self.norm() }
+    }
+
+    fn times_two_to(self, exponent: i32) -> Self {
+        Self::new(self.re.times_two_to(exponent), self.im.times_two_to(exponent))
     }
 
     fn to_complex(self) -> Complex64 {

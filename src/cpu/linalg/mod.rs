@@ -97,7 +97,11 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
     }
     match (operation, outputs) {
         (Cholesky | TryCholesky, [l]) => decompose::cholesky(a, l, operation == Cholesky)?,
-        (PivotedLu, [factors, rows]) => Lu::of(a)?.store(factors, rows),
+        (PivotedLu, [factors, rows]) => {
+            let lu = Lu::of(a)?;
+            factors.copy_from(lu.factors.view());
+            lu.store_rows(rows);
+        }
         (Converged, [one]) => {
             let [residual, tolerance, steps] = [0, 1, 2].map(|at| inputs[at][(0, 0)]);
             ensure!(
@@ -117,7 +121,7 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         (Det, [det]) => det[(0, 0)] = Lu::of(a)?.determinant().value(),
         (Slogdet, [sign, log]) => (sign[(0, 0)], log[(0, 0)]) = Lu::of(a)?.determinant().signed_log(),
         (Cofactor, [out]) => out.copy_from(cofactor::cofactor(a, &inputs[1..])?.view()),
-        (Qr, [q, r]) => decompose::qr(a, q, r)?,
+        (Qr, [q, r]) => r.copy_from(decompose::qr(a, q.as_mut())?.view()),
         (Svd, [u, s, vh]) => decompose::svd(a, u, s, vh)?,
         (Eigh, [values, vectors]) => decompose::eigh(a, values, vectors)?,
         (MatrixExp, [out]) => out.copy_from(exponential::exponential(a)?.view()),

@@ -2,6 +2,7 @@
 
 use std::f64::consts::LN_2;
 
+use super::matrix::Entry;
 use crate::error::{Cause, Error};
 
 pub(super) fn singular() -> Error {
@@ -14,27 +15,26 @@ pub(super) fn not_definite() -> Error {
 
 /// A product as `fraction` times 2^`exponent`, so that no step of it overflows or underflows.
 #[derive(Clone, Copy)]
-pub(super) struct Product {
-    fraction: f64,
+pub(super) struct Product<T = f64> {
+    fraction: T,
     exponent: i32,
 }
 
-impl Product {
-    const ZERO: Self = Self { fraction: 0.0, exponent: 0 };
-
+impl<T: Entry> Product<T> {
     /// It is 0 as soon as a factor is, since what an elimination finds after such a pivot means nothing.
     #[inline]
-    pub fn of(factors: impl Iterator<Item = f64>) -> Self {
-        let (mut fraction, mut exponent) = (1.0, 0_i32);
+    pub fn of(factors: impl Iterator<Item = T>) -> Self {
+        let (mut fraction, mut exponent) = (T::from(1.0), 0_i32);
         for factor in factors {
-            let plain: f64 = fraction * factor;
-            if plain.is_normal() {
+            let plain = fraction * factor;
+            if plain.modulus().is_normal() {
                 fraction = plain;
-            } else if factor == 0.0 {
-                return Self::ZERO;
+            } else if factor.is_zero() {
+                return Self { fraction: T::from(0.0), exponent: 0 };
             } else {
-                let ((a, m), (b, n)) = (libm::frexp(fraction), libm::frexp(factor));
-                (fraction, exponent) = (a * b, exponent.saturating_add(m + n));
+                let [m, n] = [fraction, factor].map(|x| libm::frexp(x.size()).1);
+                fraction = fraction.times_two_to(-m) * factor.times_two_to(-n);
+                exponent = exponent.saturating_add(m + n);
             }
         }
         Self { fraction, exponent }
@@ -42,21 +42,21 @@ impl Product {
 
     #[inline]
     pub fn negated_times(self, count: usize) -> Self {
-        let flips = !count.is_multiple_of(2) && self.fraction != 0.0;
+        let flips = !count.is_multiple_of(2) && !self.fraction.is_zero();
         Self { fraction: if flips { -self.fraction } else { self.fraction }, ..self }
     }
 
     #[inline]
-    pub fn value(self) -> f64 {
-        if self.exponent == 0 { self.fraction } else { libm::scalbn(self.fraction, self.exponent) }
+    pub fn value(self) -> T {
+        if self.exponent == 0 { self.fraction } else { self.fraction.times_two_to(self.exponent) }
     }
 
-    /// The sign, and the logarithm of the magnitude.
-    pub fn signed_log(self) -> (f64, f64) {
-        let sign = if self.fraction == 0.0 { 0.0 } else { self.fraction.signum() };
-        let value = self.value();
+    /// The sign or phase, and the logarithm of the modulus.
+    pub fn signed_log(self) -> (T, f64) {
+        let sign = if self.fraction.is_zero() { T::from(0.0) } else { self.fraction.phase() };
+        let whole = self.value().modulus();
         // Where the value is in range, the two terms could cancel.
-        let (fraction, exponent) = if value.is_normal() { (value, 0) } else { (self.fraction, self.exponent) };
-        (sign, fraction.abs().ln() + f64::from(exponent) * LN_2)
+        let (modulus, exponent) = if whole.is_normal() { (whole, 0) } else { (self.fraction.modulus(), self.exponent) };
+        (sign, modulus.ln() + f64::from(exponent) * LN_2)
     }
 }

@@ -14,7 +14,8 @@ use std::cell::RefCell;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::dtype::{DType, Scalar};
+use super::dtype::DType;
+use super::element::Scalar;
 use super::infer::Type;
 use super::primitive::{Binary, Comparison, Cumulative, Part, Primitive, Reduction, Unary};
 use super::size::Size;

@@ -6,7 +6,8 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 use smallvec::{SmallVec, smallvec};
 
 use crate::error::Result;
-use crate::ir::dtype::{DType, Scalar};
+use crate::ir::dtype::DType;
+use crate::ir::element::Scalar;
 use crate::ir::infer::{Type, TypeRef, Types};
 use crate::ir::primitive::{Binary, Comparison, Primitive, Unary};
 
