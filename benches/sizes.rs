@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gradstack::random::Key;
 use gradstack::{callback, prelude::*};
 
-const LARGEST: usize = 64;
+const MAX_SIZE: usize = 64;
 const BATCH: usize = 256;
 /// A sweep is repeated whole, so that a slow spell of the machine does not pass for a cliff.
 const ROUNDS: usize = 4;
@@ -56,12 +56,12 @@ fn sweeps() {
         "| sweep | 1, µs | 8 | 16 | 32 | 64 | steepest step | to size |\n| --- | --- | --- | --- | --- | --- | --- | --- |"
     );
     for (name, time, power) in sweeps {
-        let mut times = [f64::INFINITY; LARGEST];
-        for n in (0..ROUNDS).flat_map(|_| 1..=LARGEST) {
+        let mut times = [f64::INFINITY; MAX_SIZE];
+        for n in (0..ROUNDS).flat_map(|_| 1..=MAX_SIZE) {
             times[n - 1] = times[n - 1].min(time(n));
         }
         let step = |n: usize| times[n - 1] / times[n - 2] / (n as f64 / (n - 1) as f64).powi(power);
-        let steepest = (2..=LARGEST).max_by(|&a, &b| step(a).total_cmp(&step(b))).unwrap_or(2);
+        let steepest = (2..=MAX_SIZE).max_by(|&a, &b| step(a).total_cmp(&step(b))).unwrap_or(2);
         let shown = [1, 8, 16, 32, 64].map(|n| format!("{:.1}", times[n - 1])).join(" | ");
         println!("| {name} | {shown} | {:.2} | {steepest} |", step(steepest));
         eprintln!("{name}: {times:.0?}");

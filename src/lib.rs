@@ -72,7 +72,7 @@ extern crate self as gradstack;
 // Floor 1
 mod error;
 mod ir;
-mod recent;
+mod lru;
 
 // Floor 2
 mod cpu;

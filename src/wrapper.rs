@@ -122,7 +122,7 @@ impl<W: Wrapper> Wrapped for Erased<W> {
             Some(Primitive::Unary(Unary::AsValue)) => Some(vec![marked(false).into_tensor()]),
             Some(Primitive::IsAbsent) => Some(vec![Tensor::zeros(&self.ty().shape, DType::Bool)]),
             // A handler knows nothing of absent entries, and its arithmetic may give -0.
-            primitive if self.is_derivative || primitive.is_some_and(|primitive| primitive.weakened().is_some()) => {
+            primitive if self.is_derivative || primitive.is_some_and(|primitive| primitive.unmasked().is_some()) => {
                 self.value.dispatch(op, args)?.map(|results| results.into_iter().map(Tensor::into_derivative).collect())
             }
             _ => self.value.dispatch(op, args)?,
@@ -144,7 +144,7 @@ impl Tensor {
         Box::new(Erased { value, is_derivative: false }).into_tensor()
     }
 
-    /// The value behind this tensor, if it is a wrapper of this type that no transform has boxed.
+    /// The value behind this tensor, if it is a wrapper of this type that no transform has wrapped.
     pub fn as_wrapper<W: Wrapper>(&self) -> Option<&W> {
         (self.wrapped()? as &dyn Any).downcast_ref().map(|Erased { value, .. }| value)
     }

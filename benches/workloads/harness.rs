@@ -13,7 +13,7 @@ use crate::inner_jit::{self, Call};
 use crate::programs::Named;
 
 const TIMED_FOR: Duration = Duration::from_millis(500);
-const FEWEST_RUNS: usize = 3;
+const MIN_RUNS: usize = 3;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -85,7 +85,7 @@ fn forms<X: Tree + 'static, Y: Tree + 'static>(
     };
     let profile = move |inputs| {
         let (compiled, arguments) = (jit(function), (pack_too(inputs),));
-        (0..2 * FEWEST_RUNS).map(|_| compiled.profile(&arguments)).min_by_key(Profile::total).expect("it has run")
+        (0..2 * MIN_RUNS).map(|_| compiled.profile(&arguments)).min_by_key(Profile::total).expect("it has run")
     };
     Forms { prepare: Box::new(prepare), profile: Box::new(profile) }
 }
@@ -172,7 +172,7 @@ fn check(output: &Tensor, reference: &Tensor) -> Result<(), String> {
 fn time(call: &Call) -> Vec<Duration> {
     call();
     let (mut times, start) = (Vec::new(), Instant::now());
-    while times.len() < FEWEST_RUNS || start.elapsed() < TIMED_FOR {
+    while times.len() < MIN_RUNS || start.elapsed() < TIMED_FOR {
         let before = Instant::now();
         drop(black_box(call()));
         times.push(before.elapsed());

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use gradstack::collective::Parcel;
+use gradstack::collective::Message;
 use gradstack::{Error, ErrorKind, Result};
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
@@ -26,9 +26,9 @@ impl Call {
         Self(operation.into())
     }
 
-    pub fn on(mut self, parcels: &[Parcel]) -> Self {
-        for parcel in parcels {
-            write!(self.0, "\n{}{:?}", parcel.dtype(), parcel.shape()).expect("a string takes any text");
+    pub fn on(mut self, messages: &[Message]) -> Self {
+        for message in messages {
+            write!(self.0, "\n{}{:?}", message.dtype(), message.shape()).expect("a string takes any text");
         }
         self
     }

@@ -4,7 +4,7 @@ use gradstack::{DType, ErrorKind, Tensor, Tree, collective, is_tracing};
 
 use crate::agreement::{self, Call};
 use crate::keys::with_own_keys;
-use crate::operation::{LARGEST_MESSAGE, Operation};
+use crate::operation::{MAX_MESSAGE, Operation};
 use crate::pattern::Pattern;
 use crate::session::{self, Group, error};
 
@@ -29,7 +29,7 @@ pub struct Communicator {
 
 impl Communicator {
     pub(crate) fn new(group: Group) -> Self {
-        Self { group, largest_message: LARGEST_MESSAGE }
+        Self { group, largest_message: MAX_MESSAGE }
     }
 
     /// The number of this rank, from 0.
@@ -226,7 +226,7 @@ impl Communicator {
     /// more. The default, which is also the most, is 256 MiB. Packing a message takes up to twice its size in memory.
     #[must_use]
     pub fn with_largest_message(self, bytes: usize) -> Self {
-        Self { largest_message: bytes.min(LARGEST_MESSAGE), ..self }
+        Self { largest_message: bytes.min(MAX_MESSAGE), ..self }
     }
 
     /// How many messages of data this rank has taken part in so far, on any communicator.

@@ -1,6 +1,6 @@
 //! A pattern on a group of ranks, as gradstack's collective.
 
-use gradstack::collective::{self, Collective, Parcel, Rule};
+use gradstack::collective::{self, Collective, Message, Rule};
 use gradstack::{DType, Element, ErrorKind, Result, Tensor};
 use mpi::traits::Equivalence;
 
@@ -11,7 +11,7 @@ use crate::session::{Group, error};
 use crate::transfer::Transfer;
 
 /// In bytes. It keeps each count well within MPI's `i32`, and bounds the room for packing.
-pub const LARGEST_MESSAGE: usize = 1 << 28;
+pub const MAX_MESSAGE: usize = 1 << 28;
 
 #[derive(Clone, Copy)]
 pub struct Operation {
@@ -29,15 +29,15 @@ impl Collective for Operation {
         self.pattern.has_blocks().map(|has_blocks| has_blocks.then_some(self.group.size))
     }
 
-    fn exchange(&self, parcels: &mut [Parcel]) -> Result<()> {
+    fn exchange(&self, messages: &mut [Message]) -> Result<()> {
         self.group.with_handle(|ranks| {
-            let call = self.call(parcels);
+            let call = self.call(messages);
             let (neighbours, verdict) = match self.pattern.neighbours(self.group) {
                 Some(neighbours) => agreement::with_neighbours(ranks, neighbours, &call),
                 None => (Neighbours::default(), Ok(agreement::among_all(ranks, &call)?)),
             };
-            self.send(&Transfer { waiter: call.waiter(ranks), pattern: self.pattern, neighbours }, parcels)?;
-            self.fill_unreceived(neighbours, parcels);
+            self.send(&Transfer { waiter: call.waiter(ranks), pattern: self.pattern, neighbours }, messages)?;
+            self.fill_unreceived(neighbours, messages);
             verdict
         })
     }
@@ -52,24 +52,24 @@ impl Collective for Operation {
 }
 
 impl Operation {
-    fn call(&self, parcels: &[Parcel]) -> Call {
-        let role = if parcels.iter().any(Parcel::is_derivative) { " of derivatives" } else { "" };
+    fn call(&self, messages: &[Message]) -> Call {
+        let role = if messages.iter().any(Message::is_derivative) { " of derivatives" } else { "" };
         let limit = match self.largest_message {
-            LARGEST_MESSAGE => String::new(),
+            MAX_MESSAGE => String::new(),
             bytes => format!(" in messages of {bytes} bytes"),
         };
-        Call::new(format!("{}{role}{limit}", self.pattern)).on(parcels)
+        Call::new(format!("{}{role}{limit}", self.pattern)).on(messages)
     }
 
     /// The leaves of one dtype travel together.
-    fn send(&self, transfer: &Transfer, parcels: &mut [Parcel]) -> Result<()> {
+    fn send(&self, transfer: &Transfer, messages: &mut [Message]) -> Result<()> {
         let mut sent = vec![];
-        while let Some(dtype) = parcels.iter().map(Parcel::dtype).find(|dtype| !sent.contains(dtype)) {
+        while let Some(dtype) = messages.iter().map(Message::dtype).find(|dtype| !sent.contains(dtype)) {
             match dtype {
-                DType::Bool => self.send_as::<bool>(transfer, parcels),
-                DType::I64 => self.send_as::<i64>(transfer, parcels),
-                DType::F32 => self.send_as::<f32>(transfer, parcels),
-                DType::F64 => self.send_as::<f64>(transfer, parcels),
+                DType::Bool => self.send_as::<bool>(transfer, messages),
+                DType::I64 => self.send_as::<i64>(transfer, messages),
+                DType::F32 => self.send_as::<f32>(transfer, messages),
+                DType::F64 => self.send_as::<f64>(transfer, messages),
                 _ => return Err(error(ErrorKind::DType, format!("cannot send {dtype}"))),
             }
             sent.push(dtype);
@@ -77,21 +77,21 @@ impl Operation {
         Ok(())
     }
 
-    fn send_as<T: Element + Equivalence>(&self, transfer: &Transfer, parcels: &mut [Parcel]) {
-        let leaves = parcels.iter_mut().filter(|parcel| parcel.dtype() == T::DTYPE).map(Parcel::slices::<T>);
+    fn send_as<T: Element + Equivalence>(&self, transfer: &Transfer, messages: &mut [Message]) {
+        let leaves = messages.iter_mut().filter(|message| message.dtype() == T::DTYPE).map(Message::slices::<T>);
         let blocks = self.blocks().map(|blocks| blocks.unwrap_or(1));
         in_pieces(leaves.collect(), blocks, self.largest_message, |sent, received| transfer.run(sent, received));
     }
 
     /// Gives their results to the ranks to which MPI gives none.
-    fn fill_unreceived(&self, neighbours: Neighbours, parcels: &mut [Parcel]) {
+    fn fill_unreceived(&self, neighbours: Neighbours, messages: &mut [Message]) {
         let fill = match self.pattern {
-            Pattern::Broadcast { root } if root == self.group.rank => Parcel::keep,
-            Pattern::SumTo { root } if root != self.group.rank => Parcel::clear,
-            Pattern::Shift { .. } if neighbours.source.is_none() => Parcel::clear,
+            Pattern::Broadcast { root } if root == self.group.rank => Message::keep,
+            Pattern::SumTo { root } if root != self.group.rank => Message::clear,
+            Pattern::Shift { .. } if neighbours.source.is_none() => Message::clear,
             _ => return,
         };
-        parcels.iter_mut().for_each(fill);
+        messages.iter_mut().for_each(fill);
     }
 
     /// A maximum has the derivatives of the mean over the ranks that attain it. A NaN is the maximum.

@@ -98,7 +98,7 @@ mod tests {
     #[test]
     fn no_count_is_beyond_i32() {
         let length = 5 << 31;
-        let messages = plan(&[length], crate::operation::LARGEST_MESSAGE, SENT_ALONE);
+        let messages = plan(&[length], crate::operation::MAX_MESSAGE, SENT_ALONE);
         let counts: Vec<_> = messages.iter().flatten().map(|part| part.places.len()).collect();
         assert!(counts.iter().all(|&count| i32::try_from(count).is_ok()));
         assert_eq!(counts.iter().sum::<usize>(), length);

@@ -32,8 +32,8 @@ impl Ranks {
 
     /// What a message adds to a call on this communicator, to tell it from one on another.
     pub fn qualifier(&self) -> String {
-        const MOST_SHOWN: usize = 8;
-        let (shown, rest) = self.members.split_at(self.members.len().min(MOST_SHOWN));
+        const MAX_SHOWN: usize = 8;
+        let (shown, rest) = self.members.split_at(self.members.len().min(MAX_SHOWN));
         let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
         self.parent.map_or_else(String::new, |_| format!(" on a split with the ranks {shown:?}{more}"))
     }

@@ -42,6 +42,6 @@ impl Audit {
 
     pub(crate) fn applied_to(self, real: Target) -> Target {
         let target = self.shrink.map_or(real, |seed| real.shrunk(seed));
-        if self.replays_loops { Target { least_compiled_steps: usize::MAX, ..target } } else { target }
+        if self.replays_loops { Target { min_compiled_steps: usize::MAX, ..target } } else { target }
     }
 }

@@ -49,9 +49,9 @@ use crate::cpu::Array;
 use crate::error::Result;
 use crate::graph::{Control, Graph};
 use crate::ir::{Effects, known};
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 use crate::tensor::{GeneratorState, Level, Takes, Tensor};
-use import::Trust;
+use import::Speculation;
 use inspect::Inspector;
 use plan::Plan;
 use run::{Journal, Stop, Timings};
@@ -62,15 +62,15 @@ fn compile(
     graph: &Graph,
     backend: Backend,
     target: &Target,
-    trust: Trust,
+    speculation: Speculation,
     inspector: &mut Inspector,
 ) -> Result<(Plan, Backend)> {
     inspector.check("graph", graph, || Ok(()));
 
-    let program = import::import(graph, target, trust)?;
+    let program = import::import(graph, target, speculation)?;
     inspector.check("imported", &program, || program.verify());
 
-    let program = rewrite::rewrite(program, target, trust);
+    let program = rewrite::rewrite(program, target, speculation);
     inspector.check("program", &program, || program.verify());
 
     let groups = fuse::fuse(&program, target);
@@ -87,9 +87,9 @@ fn compile(
 }
 
 /// From how many steps on an eager loop is compiled.
-pub(crate) fn least_compiled_steps() -> usize {
+pub(crate) fn min_compiled_steps() -> usize {
     // It is the same for every back end.
-    Audit::current().applied_to(Backend::Interpreter.target()).least_compiled_steps
+    Audit::current().applied_to(Backend::Interpreter.target()).min_compiled_steps
 }
 
 /// A compiled graph.
@@ -97,13 +97,13 @@ pub(crate) struct Executable {
     graph: Arc<Graph>,
     backend: Backend,
     target: Target,
-    /// A run that refutes one plan starts again with the next, which is compiled when that first happens. The last
+    /// A run that deoptimises starts again with the next, which is compiled when that first happens. The last
     /// assumes nothing, and fails as eager code does.
     plans: Vec<LazyPlan>,
 }
 
 struct LazyPlan {
-    trust: Trust,
+    speculation: Speculation,
     plan: OnceLock<Plan>,
     /// Whether an audit has held its passes against the evaluator.
     is_checked: AtomicBool,
@@ -126,7 +126,7 @@ impl Graph {
     }
 
     /// Whether a run could start again. It would have to keep all that its callbacks gave, and in a loop there
-    /// is no bound on that. Nor can it take back from other processes a weak derivative, or a branch that it took.
+    /// is no bound on that. Nor can it take back from other processes an unmasked derivative, or a branch that it took.
     fn can_start_again(&self, is_repeated: bool) -> bool {
         self.nodes.iter().filter(|node| !node.op.effects().can_be_repeated()).all(|node| match node.op.control() {
             _ if node.op.effects().contains(Effects::SENDS_DERIVATIVES) => false,
@@ -147,33 +147,34 @@ impl Executable {
         Self::for_target(graph, backend, Audit::current().applied_to(backend.target()))
     }
 
-    /// For a graph that may run under a guard of eager code. Tiles spare the examples that a guard has switched off, but
+    /// For a graph that may run under a guard of eager code. Shards spare the examples that a guard has switched off, but
     /// the eager code that goes on with their results counts on these being the donor's.
-    pub fn without_tiles(graph: Arc<Graph>) -> Result<Self> {
+    pub fn without_shards(graph: Arc<Graph>) -> Result<Self> {
         let backend = Backend::resolve(None)?;
         Self::for_target(
             graph,
             backend,
-            Target { most_tried_batches: 0, ..Audit::current().applied_to(backend.target()) },
+            Target { max_tried_batches: 0, ..Audit::current().applied_to(backend.target()) },
         )
     }
 
     fn for_target(graph: Arc<Graph>, backend: Backend, target: Target) -> Result<Self> {
-        let trusts = [Trust::Numbers, Trust::NoErrors, Trust::Nothing];
-        let trusts = &trusts[if graph.can_start_again(false) { target.skipped_plans } else { 2 }..];
-        let (plan, backend) = compile(&graph, backend, &target, trusts[0], &mut Inspector::from_environment())?;
-        let lazy = |&trust| LazyPlan { trust, plan: OnceLock::new(), is_checked: AtomicBool::new(false) };
-        let mut plans: Vec<_> = trusts.iter().map(lazy).collect();
+        let speculations = [Speculation::Numbers, Speculation::NoErrors, Speculation::Nothing];
+        let speculations = &speculations[if graph.can_start_again(false) { target.skipped_plans } else { 2 }..];
+        let (plan, backend) = compile(&graph, backend, &target, speculations[0], &mut Inspector::from_environment())?;
+        let lazy = |&speculation| LazyPlan { speculation, plan: OnceLock::new(), is_checked: AtomicBool::new(false) };
+        let mut plans: Vec<_> = speculations.iter().map(lazy).collect();
         plans[0].plan = plan.into();
         Ok(Self { graph, backend, target, plans })
     }
 
     fn plan(&self, at: usize) -> Result<&Plan> {
-        let LazyPlan { trust, plan: slot, .. } = &self.plans[at];
+        let LazyPlan { speculation, plan: slot, .. } = &self.plans[at];
         if let Some(plan) = slot.get() {
             return Ok(plan);
         }
-        let (plan, _) = compile(&self.graph, self.backend, &self.target, *trust, &mut Inspector::from_environment())?;
+        let (plan, _) =
+            compile(&self.graph, self.backend, &self.target, *speculation, &mut Inspector::from_environment())?;
         Ok(slot.get_or_init(|| plan))
     }
 
@@ -181,15 +182,15 @@ impl Executable {
     ///
     /// # Panics
     /// If a pass changes what the program gives, which is a fault of the compiler.
-    fn audit(&self, audit: Audit, LazyPlan { trust, is_checked, .. }: &LazyPlan, inputs: &[&Array]) {
-        match trust {
-            Trust::Numbers => Event::FirstPlan.count(),
-            Trust::NoErrors => Event::SecondPlan.count(),
-            Trust::Nothing => Event::ThirdPlan.count(),
+    fn audit(&self, audit: Audit, LazyPlan { speculation, is_checked, .. }: &LazyPlan, inputs: &[&Array]) {
+        match speculation {
+            Speculation::Numbers => Event::FirstPlan.count(),
+            Speculation::NoErrors => Event::SecondPlan.count(),
+            Speculation::Nothing => Event::ThirdPlan.count(),
         }
         if audit.evaluate
             && !is_checked.swap(true, Relaxed)
-            && let Err(fault) = check::check_passes(&self.graph, &self.target, *trust, inputs, &rewrite::PASSES)
+            && let Err(fault) = check::check_passes(&self.graph, &self.target, *speculation, inputs, &rewrite::PASSES)
         {
             panic!("{fault}");
         }
@@ -211,7 +212,7 @@ impl Executable {
         })
     }
 
-    /// Tries each plan in turn, until one is not refuted.
+    /// Tries each plan in turn, until one does not deoptimise.
     fn attempt<T>(
         &self,
         inputs: &[Tensor],
@@ -230,8 +231,8 @@ impl Executable {
             match run(self.plan(at)?, &arrays, &mut journal) {
                 Ok(results) => return Ok(results),
                 Err(Stop::Failed(error)) => return Err(error),
-                Err(Stop::Refuted) => {
-                    Event::Refuted.count();
+                Err(Stop::Deopt) => {
+                    Event::Deopt.count();
                     generator.restore();
                 }
             }

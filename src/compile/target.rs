@@ -52,96 +52,96 @@ target! {
     // Import.
 
     /// Constants up to this many elements are computed while compiling, which takes microseconds.
-    largest_folded: usize = 4096, or [0, 4, 40];
+    max_folded: usize = 4096, or [0, 4, 40];
     /// From this many elements on, an integer function's own vectorised loop beats a call for each vector.
-    largest_called_on_integers: usize = 1024, or [0, 16];
+    max_called_on_integers: usize = 1024, or [0, 16];
     /// Sums with fewer terms than this in all take a microsecond, and stay in the order in which they were written.
-    least_reordered: f64 = 4096.0, or [0.0, 16.0, 100.0];
+    min_reordered: f64 = 4096.0, or [0.0, 16.0, 100.0];
     /// The search for an order is quadratic in the number of factors.
-    most_factors: usize = 8, or [2, 4];
+    max_factors: usize = 8, or [2, 4];
     /// A product whose sides are all longer than this is left to the library, which blocks for each cache.
-    widest_product: usize = 256, or [2, 6, 12];
+    max_fused_product_side: usize = 256, or [2, 6, 12];
     /// Factorisations up to this order are written out. Their code grows as its cube.
-    largest_written_order: usize = 12, or [0, 2, 3];
+    max_written_order: usize = 12, or [0, 2, 3];
     /// A batch of this many matrices repays a longer compilation.
     large_batch: usize = 64, or [2, 8];
-    largest_written_order_in_batch: usize = 16, or [2, 4];
-    most_written_columns: usize = 16, or [1, 4];
+    max_written_order_in_batch: usize = 16, or [2, 4];
+    max_written_columns: usize = 16, or [1, 4];
     /// A scatter of at most this many entries becomes selections, each of which reads all of the base.
-    most_selected_entries: usize = 4, or [0, 2];
+    max_selected_entries: usize = 4, or [0, 2];
     /// An `f32` scatter that may add more terms than this to one place adds them in `f64`.
-    longest_single_scatter: usize = 1024, or [2, 16];
+    max_narrow_scatter: usize = 1024, or [2, 16];
     /// A part of an array is small if it is at most one in this many of its elements.
     small_part: usize = 8, or [2, 4];
     /// A sum of fewer products than this gains more from fusing than from a matrix product's loops,
-    least_product_depth: usize = 8, or [2, 4];
+    min_product_depth: usize = 8, or [2, 4];
     /// and so does a product with fewer rows or columns than this.
-    least_product_width: usize = 4, or [2, 3];
+    min_product_width: usize = 4, or [2, 3];
 
     // Sums, whose error grows with the terms that are added one after another.
 
     /// The most terms that one lane adds up in a row. Longer sums are trees of such chunks.
-    longest_sum: usize = 64, or [2, 3, 8];
-    longest_sum_in_product: usize = 256, or [2, 5, 16];
-    longest_sum_beside_scatter: usize = 512, or [2, 16];
+    max_sum: usize = 64, or [2, 3, 8];
+    max_sum_in_product: usize = 256, or [2, 5, 16];
+    max_sum_beside_scatter: usize = 512, or [2, 16];
     /// Chunks cut one axis. The other summed axes may have this many entries together.
-    most_unchunked: usize = 64, or [1, 3, 8];
-    most_unchunked_in_product: usize = 512, or [4, 16, 64];
+    max_unchunked: usize = 64, or [1, 3, 8];
+    max_unchunked_in_product: usize = 512, or [4, 16, 64];
 
     // Fusion.
 
     /// A longer dimension is a loop,
-    longest_unrolled: usize = 16, or [1, 2, 4, 8];
+    max_unrolled: usize = 16, or [1, 2, 4, 8];
     /// but for the rows of a tall matrix that are summed. As loops, each would end by folding the lanes of a vector.
-    longest_unrolled_row: usize = 24, or [4, 9];
+    max_unrolled_row: usize = 24, or [4, 9];
     /// A dimension this short is worth unrolling even outside a long one, along which vectors could run.
     tiny: usize = 4, or [1, 2];
     /// The most registers that one node takes, and the most terms of its unrolled sums.
-    most_entries: usize = 256, or [4, 16, 64];
-    most_terms: usize = 1024, or [8, 64];
-    /// The same for a tile of a batch, whose values are in the first cache anyway.
-    most_entries_in_tile: usize = 32, or [2, 8];
-    most_terms_in_tile: usize = 128, or [4, 16];
+    max_entries: usize = 256, or [4, 16, 64];
+    max_terms: usize = 1024, or [8, 64];
+    /// The same for a shard of a batch, whose values are in the first cache anyway.
+    max_entries_in_shard: usize = 32, or [2, 8];
+    max_terms_in_shard: usize = 128, or [4, 16];
     /// A larger group gains nothing more, and the tables that compile it would outgrow the caches.
-    largest_group: usize = 4096, or [1, 3, 12];
+    max_group: usize = 4096, or [1, 3, 12];
     /// A value is computed again by each reader if it has this many times the elements of what it is made from.
-    least_recomputed_growth: usize = 4, or [1, 2];
+    min_recomputed_growth: usize = 4, or [1, 2];
 
-    // Arrays in pieces. Each box of a kernel is code of its own.
+    // Concatenations that are never copied. Each segment of a kernel is code of its own.
 
-    /// A smaller array is copied in about the time that another box takes.
-    least_piecewise: usize = 512, or [2, 8, 32];
-    most_pieces: usize = 16, or [2, 4];
-    /// Pieces of pieces, to this depth, need more boxes than a kernel may have.
-    deepest_pieces: usize = 8, or [1, 2];
+    /// A smaller array is copied in about the time that another segment takes.
+    min_concat: usize = 512, or [2, 8, 32];
+    max_concat_parts: usize = 16, or [2, 4];
+    /// Concatenations of concatenations, to this depth, need more segments than a kernel may have.
+    max_concat_depth: usize = 8, or [1, 2];
     /// Enough for a stencil that wraps around in three dimensions.
-    most_boxes: usize = 27, or [2, 4, 9];
+    max_segments: usize = 27, or [2, 4, 9];
 
-    // Tiles of a batch, each of which runs a loop or branch by itself.
+    // Shards of a batch, each of which runs a loop or branch by itself.
 
-    /// Vectors in a tile that waits for its slowest example, and in one that need not.
-    widest_waiting_tile: usize = 4, or [1, 2];
-    widest_tile: usize = 64, or [1, 2, 3];
+    /// Vectors in a shard that waits for its slowest example, and in one that need not.
+    max_waiting_shard: usize = 4, or [1, 2];
+    max_shard: usize = 64, or [1, 2, 3];
     /// One that need not wait reads and writes stacks, in runs that must be long enough for the prefetcher.
-    narrowest_streaming_tile: usize = 16, or [1, 2];
-    /// A batch is cut into this many tiles before they get wider than one vector.
-    wanted_tiles: usize = 8, or [2, 3];
+    min_streaming_shard: usize = 16, or [1, 2];
+    /// A batch is cut into this many shards before they get wider than one vector.
+    wanted_shards: usize = 8, or [2, 3];
     /// With more operations than this for one example in one step, each kernel is worth threads of its own.
-    most_work_in_tile: usize = 100_000, or [1000];
+    max_work_in_shard: usize = 100_000, or [1000];
     /// Each dimension that is tried as the batch costs a walk through the whole loop.
-    most_tried_batches: usize = 8, or [1, 3];
+    max_tried_batches: usize = 8, or [1, 3];
 
     // Schedules. Costs are in cycles, for two vector units, two loads and one store a cycle.
 
     element_cost: f64 = 0.8, or [0.01, 10.0];
     across_lanes_cost: f64 = 8.0, or [0.0, 100.0];
     /// Kernels with fewer passes than this run on one thread.
-    least_divided: f64 = 10_000.0, or [0.0, 50.0];
+    min_divided: f64 = 10_000.0, or [0.0, 50.0];
     /// How much of an operand stays in the second-level cache while others pass through.
     cached_vectors: usize = 8192, or [4, 64];
     /// An operand is copied into a better layout only if each element is read this often.
-    least_reuse: f64 = 3.0, or [0.0, 1.0];
-    most_interleaved: usize = 4, or [1, 2, 3];
+    min_reuse: f64 = 3.0, or [0.0, 1.0];
+    max_interleaved: usize = 4, or [1, 2, 3];
 
     // Threads. Waking one takes some microseconds.
 
@@ -153,7 +153,7 @@ target! {
     // Plans.
 
     /// Compiling the body of an eager loop takes about as long as replaying it this many times.
-    least_compiled_steps: usize = 64, or [1, 2, 3];
+    min_compiled_steps: usize = 64, or [1, 2, 3];
     /// How many of the plans that assume the most are never tried.
     skipped_plans: usize = 0, or [0, 0, 0, 1, 2];
 }
@@ -183,17 +183,17 @@ impl Target {
 pub const CACHE_LINE: usize = 64;
 pub const PAGE: usize = 4096;
 /// The processor's own prefetcher follows strides below this.
-pub const LONGEST_FOLLOWED_STRIDE: usize = 512;
+pub const MAX_FOLLOWED_STRIDE: usize = 512;
 /// How many passes ahead a line is asked for, and how many lines a pass may ask for: there are ten fill buffers.
 pub const PREFETCH_DISTANCE: usize = 6;
-pub const MOST_PREFETCHED: usize = 8;
+pub const MAX_PREFETCHED: usize = 8;
 
 // Sums, whose error grows with the terms that are added one after another.
 
 /// Unrolled sums of more terms than this are split in halves.
-pub const LONGEST_CHAIN: usize = 16;
+pub const MAX_CHAIN: usize = 16;
 
-// Tiles of a batch, each of which runs a loop or branch by itself.
+// Shards of a batch, each of which runs a loop or branch by itself.
 
 /// The steps that a loop of unknown length is taken to have.
 pub const EXPECTED_STEPS: usize = 10;
@@ -212,8 +212,8 @@ pub const WANTED_IN_FLIGHT: usize = 10;
 /// A pass with fewer instructions than this is interleaved whatever its chains, to spread the loop's own cost.
 pub const SHORT_PASS: usize = 40;
 /// A longer loop body would fall out of the processor's cache of decoded instructions.
-pub const LONGEST_PASS: usize = 2000;
-pub const LONGEST_TRANSPOSING_PASS: usize = 200;
+pub const MAX_PASS: usize = 2000;
+pub const MAX_TRANSPOSING_PASS: usize = 200;
 /// A value in memory is worth a free register if it is read again within this many instructions.
 pub const SOON: usize = 12;
 

@@ -3,14 +3,14 @@
 use super::backend::{Backend, Library, Move, Repeat};
 use super::check::check_passes;
 use super::fuse::{Groups, fuse};
-use super::import::{Trust, import};
+use super::import::{Speculation, import};
 use super::inspect::Inspector;
 use super::kernel::{Inst, Opcode, Rounding, lower, true_bits};
 use super::plan::{Action, Plan, Step};
 use super::program::{Access, Axis, Elementwise, Fold, Kind, Program, points};
 use super::rewrite::{PASSES, Pass, rewrite};
 use super::run::{Journal, execute};
-use super::schedule::{About, Addressed, Division, Element, Loop, Nest, Place, Split, Stream, is_apart_along};
+use super::schedule::{Addressed, Division, Element, Loop, LoopInfo, Nest, Place, Split, Stream, is_apart_along};
 use super::{compile, planner};
 use crate::error::Result;
 use crate::graph::Graph;
@@ -34,7 +34,7 @@ fn example() -> Graph {
 
 fn program_of(graph: &Graph) -> Program {
     let target = &Backend::Avx2.target();
-    rewrite(import(graph, target, Trust::Numbers).unwrap(), target, Trust::Numbers)
+    rewrite(import(graph, target, Speculation::Numbers).unwrap(), target, Speculation::Numbers)
 }
 
 fn plan_of(graph: &Graph) -> Plan {
@@ -59,7 +59,7 @@ fn the_book_shows_every_stage_as_it_is_printed() {
         &example(),
         Backend::Interpreter,
         &Backend::Interpreter.target(),
-        Trust::Numbers,
+        Speculation::Numbers,
         &mut Inspector::new("all", |stage| text += &stage),
     )
     .unwrap();
@@ -131,7 +131,7 @@ fn a_plan_that_leaves_its_buffers_is_rejected() {
     assert_rejects(make, Plan::verify, |plan| plan.outputs[0].layout.offset += 1, "lie outside");
 }
 
-/// A loop along the rows of a matrix, which is cut into tiles if the rows are long.
+/// A loop along the rows of a matrix, which is cut into shards if the rows are long.
 fn running_sum(columns: usize) -> Graph {
     let total = |x: &[Tensor]| vec![scan(&x[0].at(0), &x[0], |sum, row| (sum * row, sum + row)).1];
     traced(&[Tensor::fake([5, columns], DType::F64)], total)
@@ -152,21 +152,21 @@ fn a_cursor_that_leaves_its_buffer_is_rejected() {
         |plan: &mut Plan| plan.scope.steps.retain(|step| !matches!(step.action, Action::Move(Move::Point(..))));
     assert_rejects(make, Plan::verify, never_point, "not pointed");
 
-    let add_tile = |plan: &mut Plan| {
+    let add_shard = |plan: &mut Plan| {
         for Step { action, .. } in &mut plan.scope.steps {
-            if let Action::Tiles(tiles) = action {
-                tiles.count += 1;
+            if let Action::Shards(shards) = action {
+                shards.count += 1;
             }
         }
     };
-    assert_rejects(|| plan_of(&running_sum(100)), Plan::verify, add_tile, "lie outside");
+    assert_rejects(|| plan_of(&running_sum(100)), Plan::verify, add_shard, "lie outside");
 }
 
 #[test]
 fn a_faulty_rewrite_is_named() {
     let x = Tensor::linspace(0.0, 1.0, 101);
     let check = |passes: &[Pass]| {
-        check_passes(&example(), &Backend::Avx2.target(), Trust::Numbers, &[x.as_array().unwrap()], passes)
+        check_passes(&example(), &Backend::Avx2.target(), Speculation::Numbers, &[x.as_array().unwrap()], passes)
     };
     check(&PASSES).unwrap();
     let add = |program: &mut Program, _: &_, _| program.nodes[3].kind = Kind::Map(Elementwise::Binary(Binary::Add));
@@ -198,12 +198,12 @@ fn tasks_whose_additions_could_meet_are_rejected() {
     let make = || Addressed {
         nest: nest_of(vec![Inst::Const(0), add], 64, true),
         bases: vec![],
-        about: vec![About::default()],
+        info: vec![LoopInfo::default()],
     };
     let halves = Some(Split { along: 0, length: 32, count: 2 });
-    for (tiles, chunks) in [(halves, None), (None, halves)] {
-        let division = Division { tiles, chunks, partials: vec![], is_parallel: true };
-        assert_rejects(make, |nest| division.verify(nest), |nest| nest.about[0].overlaps = true, "the same memory");
+    for (blocks, chunks) in [(halves, None), (None, halves)] {
+        let division = Division { blocks, chunks, partials: vec![], is_parallel: true };
+        assert_rejects(make, |nest| division.verify(nest), |nest| nest.info[0].overlaps = true, "the same memory");
     }
 }
 
@@ -235,8 +235,8 @@ fn places_that_are_proved_apart_are() {
 fn applied(backend: Backend, opcode: Opcode, is_wide: bool, args: [&[u64]; 3]) -> Vec<u64> {
     let mut insts: Vec<Inst> = (0..3).map(|place| Inst::Load { place, index: None }).collect();
     insts.extend([Inst::Apply(opcode, [0, 1, 2]), Inst::Store { place: 3, index: None, value: 3, fold: None }]);
-    let routine = Library::default().routine(nest_of(insts, args[0].len(), is_wide));
-    assert_eq!(backend.emit(&[&routine], &[]), backend);
+    let compiled = Library::default().compiled(nest_of(insts, args[0].len(), is_wide));
+    assert_eq!(backend.emit(&[&compiled], &[]), backend);
     let width = if is_wide { 8 } else { 4 };
     let packed = |lanes: &[u64]| -> Vec<u64> {
         lanes
@@ -246,7 +246,7 @@ fn applied(backend: Backend, opcode: Opcode, is_wide: bool, args: [&[u64]; 3]) -
     };
     let mut memory = [args[0], args[1], args[2], args[0]].map(packed);
     // SAFETY: each stream has a lane for each entry of the loop.
-    assert!(unsafe { routine.run(memory.iter_mut().map(|words| words.as_mut_ptr().cast())) });
+    assert!(unsafe { compiled.run(memory.iter_mut().map(|words| words.as_mut_ptr().cast())) });
     let lane = |at: usize| if is_wide { memory[3][at] } else { memory[3][at / 2] >> (at % 2 * 32) & 0xFFFF_FFFF };
     (0..args[0].len()).map(lane).collect()
 }
@@ -286,7 +286,7 @@ fn each_opcode_means_the_same_on_every_back_end() {
 /// More than two vectors of any width, and then a tail.
 const SIZE: usize = 37;
 
-/// Takes each way to load, store and reduce, a call, a requirement, more values than registers, and loops in tiles.
+/// Takes each way to load, store and reduce, a call, a requirement, more values than registers, and loops in shards.
 fn trial(inputs: &[Tensor]) -> Vec<Tensor> {
     let [x, mask, index] = inputs else { unreachable!("there are three inputs") };
     let (row, column, flags) = (x.at(1), x.select(1, 2), mask.select(1, 3));
@@ -320,7 +320,7 @@ fn emitted_code_gives_the_interpreters_very_numbers() {
         let (graph, arrays) = (traced(&inputs, trial), inputs.each_ref().map(|input| input.as_array().unwrap()));
         let results = |backend: Backend| {
             let (plan, used) =
-                compile(&graph, backend, &backend.target(), Trust::Numbers, &mut Inspector::from_environment())
+                compile(&graph, backend, &backend.target(), Speculation::Numbers, &mut Inspector::from_environment())
                     .unwrap();
             assert_eq!(used, backend);
             let Ok(results) = execute(&plan, &arrays, &mut Journal::default(), None) else {

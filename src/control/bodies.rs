@@ -197,7 +197,7 @@ impl Graph {
         accumulate(tape.pull_back_onto(cotangents, in_place.collect()), sums)
     }
 
-    /// Without the callbacks that have no results. They have seen these values on the way forward.
+    /// Without the callbacks that have no results. They have seen these values in the forward pass.
     pub(super) fn without_observers(&self) -> Cow<'_, Self> {
         if !self.nodes.iter().any(Node::has_observer) {
             return Cow::Borrowed(self);

@@ -10,10 +10,10 @@ use crate::compile::{Audit, Event, Executable};
 use crate::error::{OrRaise, Site};
 use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::ir::{DType, Effects, Element, Primitive, Scalar, Type};
-use crate::recent::{Footprint, Recent, Tally};
+use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{ModeStack, Op, Tensor};
 
-static COMPILED: Recent<Structure, Arc<Executable>, 32, { 32 << 20 }> = Recent::new();
+static COMPILED: LruCache<Structure, Arc<Executable>, 32, { 32 << 20 }> = LruCache::new();
 
 /// Runs a loop compiled, unless a mode or a transform has to see its operations.
 #[track_caller]
@@ -31,7 +31,7 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
     let compile = || {
         Event::EagerLoop.count();
         let compiled = match graph.may_be_guarded() {
-            true => Executable::without_tiles(graph.clone()),
+            true => Executable::without_shards(graph.clone()),
             false => Executable::new(graph.clone(), None),
         };
         Arc::new(compiled.or_raise())

@@ -4,14 +4,14 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::readings::Recorder;
-use super::{Backward, Construct, Flow, Forward, Optional, checkpoint, cond, operation};
+use super::{Backward, Construct, ControlOp, Forward, Optional, checkpoint, cond, operation};
 use crate::error::{OrRaise, Result};
 use crate::graph::{Control, Graph};
 use crate::interpreters::{Purpose, functionalize, trace};
 use crate::ir::{Effects, Size, Type, Types};
 use crate::tensor::{Batch, HigherOrder, Op, PullBack, Repeatable, Repr, Reversed, TakeSum, Tensor, types_of};
 
-/// The way back through a construct. It takes the sums of those operands of which it reads small parts.
+/// The backward pass through a construct. It takes the sums of those operands of which it reads small parts.
 struct Accumulating {
     backward: Backward,
     read_in_parts: Vec<bool>,
@@ -35,7 +35,7 @@ impl Control {
         }
     }
 
-    /// Reverse mode: the results, which of them have a derivative, and the way back.
+    /// Reverse mode: the results, which of them have a derivative, and the backward pass.
     fn reverse(&self, primals: Vec<Tensor>, tracked: Vec<bool>) -> (Vec<Tensor>, Vec<bool>, Backward) {
         self.with_construct(|construct| {
             let forward = construct.forward(&primals, tracked.clone());
@@ -43,7 +43,7 @@ impl Control {
         })
     }
 
-    /// The same for a construct with readings. The way forward records them, and the way back recalls them.
+    /// The same for a construct with readings. The forward pass records them, and the backward pass recalls them.
     fn reverse_with(
         &self,
         recorder: &Recorder,
@@ -69,7 +69,7 @@ impl Control {
     }
 }
 
-impl HigherOrder for Flow {
+impl HigherOrder for ControlOp {
     fn name(&self) -> &str {
         self.0.name()
     }

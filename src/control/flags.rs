@@ -7,8 +7,8 @@
 use std::ops::Range;
 
 use super::bodies::front;
-use crate::graph::{Graph, Question, Var, either};
-use crate::interpreters::{self, Body, rehearsal};
+use crate::graph::{Graph, Query, Var, either};
+use crate::interpreters::{self, Body, abstract_evaluation};
 use crate::ir::Type;
 use crate::tensor::{Batch, OpKind, Tensor};
 
@@ -16,8 +16,8 @@ pub(crate) fn present<T>(list: &[Option<T>]) -> Vec<bool> {
     list.iter().map(Option::is_some).collect()
 }
 
-/// What the way back through a body does.
-pub(super) struct WayBack {
+/// What the backward pass through a body does.
+pub(super) struct BackwardPass {
     /// Which operands get a cotangent.
     pub reached: Vec<bool>,
     /// Which values it reads: of the operands, and then of the variables that it may recall.
@@ -31,11 +31,11 @@ fn unknown_where<'a>(types: impl Iterator<Item = &'a Type>, flags: &[bool]) -> V
 
 impl Graph {
     /// What `f` finds out on stand-ins for the operands. Nothing runs.
-    fn rehearse(&self, question: Question, mut f: impl FnMut(Vec<Tensor>) -> Vec<bool>) -> Vec<bool> {
-        self.answers.get_or_insert_with(question, || {
+    fn evaluate_abstractly(&self, query: Query, mut f: impl FnMut(Vec<Tensor>) -> Vec<bool>) -> Vec<bool> {
+        self.answers.get_or_insert_with(query, || {
             let mut found = vec![];
             Body::trace(self.input_types().cloned().collect(), &mut |args| {
-                found = rehearsal(|| f(args));
+                found = abstract_evaluation(|| f(args));
                 vec![]
             });
             found
@@ -43,47 +43,48 @@ impl Graph {
     }
 
     pub(crate) fn with_tangents(&self, operands: &[bool]) -> Vec<bool> {
-        self.rehearse(Question::Tangents { inputs: operands.into() }, |args| {
+        self.evaluate_abstractly(Query::Tangents { inputs: operands.into() }, |args| {
             let tangents = unknown_where(self.input_types(), operands);
             present(&interpreters::jvp(args, tangents, &mut |args| self.replay(args)).1)
         })
     }
 
     pub(super) fn tracked_results(&self, operands: &[bool]) -> Vec<bool> {
-        let question = Question::Tracked { inputs: operands.into() };
-        self.rehearse(question, |args| self.vjp(args, operands).1.tracked_outputs())
+        let query = Query::Tracked { inputs: operands.into() };
+        self.evaluate_abstractly(query, |args| self.vjp(args, operands).1.tracked_outputs())
     }
 
     pub(super) fn batched_results(&self, batch: &Batch, operands: &[bool]) -> Vec<bool> {
-        let question = Question::Batched { inputs: operands.into(), size: batch.size, randomness: batch.randomness };
-        self.rehearse(question, |args| {
+        let query = Query::Batched { inputs: operands.into(), size: batch.size, randomness: batch.randomness };
+        self.evaluate_abstractly(query, |args| {
             let args = args.into_iter().zip(operands).map(|(arg, &batched)| arg.into_batch(!batched, batch.size));
             interpreters::vmap(batch, args.collect(), operands, &mut |args| self.replay(args)).1
         })
     }
 
-    /// The way back from these `results`, when it is given the values of the `recalled` variables.
-    pub(super) fn way_back(&self, tracked: &[bool], results: &[bool], recalled: &[Var]) -> WayBack {
-        let question = Question::WayBack {
+    /// The backward pass from these `results`, when it is given the values of the `recalled` variables.
+    pub(super) fn backward_pass(&self, tracked: &[bool], results: &[bool], recalled: &[Var]) -> BackwardPass {
+        let query = Query::Backward {
             tracked: tracked.into(),
             outputs: results.into(),
             recalled: recalled.into(),
             active_hooks: self.active_hooks(),
         };
-        let mut answer = self.answers.get_or_insert_with(question, || {
+        let mut answer = self.answers.get_or_insert_with(query, || {
             let (vars, mut reached) = ([&self.inputs, recalled].concat(), vec![]);
             let traced = Body::trace(vars.iter().map(|&var| self.types[var].clone()).collect(), &mut |mut values| {
                 let primals = front(&mut values, self.inputs.len());
                 let recalled: Vec<_> = recalled.iter().copied().zip(values).collect();
                 let given = unknown_where(self.output_types(), results);
-                let cotangents = rehearsal(|| self.pull_back_recalling(&recalled, primals, tracked, given, vec![]));
+                let cotangents =
+                    abstract_evaluation(|| self.pull_back_recalling(&recalled, primals, tracked, given, vec![]));
                 reached = present(&cotangents);
                 cotangents.into_iter().flatten().collect()
             });
             let read = traced.graph.needed_inputs(&traced.graph.all_outputs());
             [&reached, &read[traced.captures.len()..]].concat()
         });
-        WayBack { reached: front(&mut answer, self.inputs.len()), read: answer }
+        BackwardPass { reached: front(&mut answer, self.inputs.len()), read: answer }
     }
 
     /// A hook can be removed but not put back, so their number tells which are left.
@@ -98,7 +99,7 @@ impl Graph {
 
 /// Raises the flags of a loop's carries until a step keeps them, and gives the flags that the step gives.
 /// The carries are `given[from]` going in, and as many from `to` coming out.
-pub(crate) fn settle(
+pub(crate) fn fixed_point(
     given: &mut [bool],
     from: Range<usize>,
     to: usize,

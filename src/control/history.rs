@@ -1,4 +1,4 @@
-//! What reverse mode keeps of each step of a scan: the least from which the way back can run the step again.
+//! What reverse mode keeps of each step of a scan: the least from which the backward pass can run the step again.
 
 use crate::error::catch;
 use crate::graph::{Graph, Scan, Var, chosen};
@@ -13,22 +13,22 @@ pub(super) struct Kept {
 }
 
 impl Scan {
-    /// What the way back reads, at most, when these `results` are tracked.
+    /// What the backward pass reads, at most, when these `results` are tracked.
     pub(super) fn worth_keeping(&self, tracked: &[bool], results: &[bool]) -> Kept {
         let everything = Kept { parts: vec![], flags: vec![true; self.carries] };
         // The user's rules must not run for a cotangent that never comes, nor may one process alone run the loop again.
         if self.body.nodes.iter().any(|node| node.op.has_user_rules() || node.op.effects().is_collective()) {
             return everything;
         }
-        let reading = |parts: Vec<Var>| self.read_on_way_back(tracked, results, parts);
+        let reading = |parts: Vec<Var>| self.read_by_backward_pass(tracked, results, parts);
         let choices = catch(|| [reading(vec![]), reading(self.small_parts())]);
-        // A missing rule is an error only if the way back reaches it.
+        // A missing rule is an error only if the backward pass reaches it.
         let Ok([carries, parts]) = choices else { return everything };
         if self.elements_of(&parts) < self.elements_of(&carries) / 2 { parts } else { carries }
     }
 
-    pub(super) fn read_on_way_back(&self, tracked: &[bool], results: &[bool], parts: Vec<Var>) -> Kept {
-        let read = self.body.way_back(tracked, results, &parts).read;
+    pub(super) fn read_by_backward_pass(&self, tracked: &[bool], results: &[bool], parts: Vec<Var>) -> Kept {
+        let read = self.body.backward_pass(tracked, results, &parts).read;
         let flags = [&read[self.captures..][..self.carries], &read[self.body.inputs.len()..]].concat();
         Kept { parts, flags }
     }

@@ -25,7 +25,7 @@ pub use switch::switch;
 pub use while_loop::while_loop;
 
 pub(crate) use checkpoint::checkpointed;
-pub(crate) use flags::{present, settle};
+pub(crate) use flags::{fixed_point, present};
 pub(crate) use readings::Recorder;
 pub(crate) use reruns::{Readings, repeatable};
 
@@ -42,12 +42,12 @@ type Optional = Vec<Option<Tensor>>;
 pub(crate) fn operation(control: Control) -> Op {
     match control {
         Control::Call { name, forward } => loaded_function(name, forward),
-        control => Op::higher_order(Arc::new(Flow(control))),
+        control => Op::higher_order(Arc::new(ControlOp(control))),
     }
 }
 
 /// Any `Control` but a call.
-struct Flow(Control);
+struct ControlOp(Control);
 
 /// The rules of one construct.
 trait Construct {
@@ -61,7 +61,7 @@ trait Construct {
 /// Takes the cotangents of the results to those of the operands, and adds them to the sums of the first operands.
 type Backward = Box<dyn Fn(Optional, Optional) -> Optional + Send + Sync>;
 
-/// The way forward of reverse mode.
+/// The forward pass of reverse mode.
 struct Forward {
     results: Vec<Tensor>,
     /// Which results have a derivative.

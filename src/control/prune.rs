@@ -1,7 +1,7 @@
 //! Removing dead code, from inside branches and loops too.
 //!
-//! A way back runs its body again, but needs only some of what that computes. Whatever could fail in the rest has
-//! had its turn on the way forward.
+//! A backward pass runs its body again, but needs only some of what that computes. Whatever could fail in the rest has
+//! had its turn in the forward pass.
 
 use std::sync::Arc;
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::bodies::{fill, front, require_same_carry, spread};
 use super::compiled::run_compiled;
-use super::flags::{present, settle};
+use super::flags::{fixed_point, present};
 use super::history::Kept;
 use super::prune::without_dead_code;
 use super::unchanged::Unchanged;
 use super::{Backward, Construct, Forward, History, Optional, operation};
-use crate::compile::least_compiled_steps;
+use crate::compile::min_compiled_steps;
 use crate::error::{Site, raise, require};
 use crate::function::Generator;
 use crate::graph::{Control, Scan, Var, chosen, either};
@@ -142,8 +142,8 @@ impl Scan {
         (front(&mut results, self.carries), results)
     }
 
-    fn settle(&self, operands: &mut [bool], step: impl Fn(&[bool]) -> Vec<bool>) -> Vec<bool> {
-        settle(operands, self.captures..self.captures + self.carries, 0, step)
+    fn fixed_point(&self, operands: &mut [bool], step: impl Fn(&[bool]) -> Vec<bool>) -> Vec<bool> {
+        fixed_point(operands, self.captures..self.captures + self.carries, 0, step)
     }
 
     /// The results, and the history: for each carry and each part, its values at all steps if it is `kept`.
@@ -168,10 +168,10 @@ struct Recorded {
 }
 
 impl Recorded {
-    /// The history that the way back from these results reads. What was not foreseen is computed again.
+    /// The history that the backward pass from these results reads. What was not foreseen is computed again.
     fn history_for(&self, results: &[bool]) -> Optional {
         let Self { scan, primals, tracked, parts, history } = self;
-        let read = scan.read_on_way_back(tracked, results, parts.clone());
+        let read = scan.read_by_backward_pass(tracked, results, parts.clone());
         let is_kept = chosen(history, &read.flags).all(Option::is_some);
         if is_kept { history.clone() } else { scan.run_keeping(primals, tracked, &read).1 }
     }
@@ -180,8 +180,8 @@ impl Recorded {
     fn pull_back(&self, cotangents: Optional, sums: Optional) -> Optional {
         let Self { scan, primals, tracked, parts, .. } = self;
         let mut given = present(&cotangents);
-        let reached = settle(&mut given, 0..scan.carries, scan.captures, |given| {
-            scan.body.way_back(tracked, given, parts).reached
+        let reached = fixed_point(&mut given, 0..scan.carries, scan.captures, |given| {
+            scan.body.backward_pass(tracked, given, parts).reached
         });
         let ((captures, init, xs), reached) = (scan.parts(primals.clone()), scan.parts(reached));
         let (history, summed) = (self.history_for(&given), either(&reached.0, &present(&sums)));
@@ -215,7 +215,7 @@ impl Recorded {
 impl Construct for Scan {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
         let length = self.length.get().expect("a loop that runs has a known length");
-        if length >= least_compiled_steps()
+        if length >= min_compiled_steps()
             && let Some(results) = run_compiled(operation(Control::Scan(self.clone())), &args)
         {
             return results;
@@ -240,7 +240,7 @@ impl Construct for Scan {
 
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
         let mut given = present(&tangents);
-        let wanted = self.settle(&mut given, |given| self.body.with_tangents(given));
+        let wanted = self.fixed_point(&mut given, |given| self.body.with_tangents(given));
         let (d_captures, d_init, d_xs) = self.parts(fill(tangents, &primals, &given));
         let (captures, init, xs) = self.parts(primals);
         let ((last, d_last), (ys, d_ys)) =
@@ -255,14 +255,14 @@ impl Construct for Scan {
     }
 
     fn forward(&self, primals: &[Tensor], mut tracked: Vec<bool>) -> Forward {
-        let tracked_results = self.settle(&mut tracked, |tracked| self.body.tracked_results(tracked));
+        let tracked_results = self.fixed_point(&mut tracked, |tracked| self.body.tracked_results(tracked));
         let kept = self.worth_keeping(&tracked, &tracked_results);
         let (results, values) = self.run_keeping(primals, &tracked, &kept);
         Forward { results, tracked: tracked_results, history: History { has_parts: !kept.parts.is_empty(), values } }
     }
 
     fn backward(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>, history: History) -> Backward {
-        self.settle(&mut tracked, |tracked| self.body.tracked_results(tracked));
+        self.fixed_point(&mut tracked, |tracked| self.body.tracked_results(tracked));
         let parts = if history.has_parts { self.small_parts() } else { vec![] };
         let recorded = Recorded { scan: self.clone(), primals, tracked, parts, history: history.values };
         Box::new(move |cotangents, sums| recorded.pull_back(cotangents, sums))
@@ -270,7 +270,7 @@ impl Construct for Scan {
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, given: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         let mut batched = given.clone();
-        let wanted = self.settle(&mut batched, |batched| self.body.batched_results(batch, batched));
+        let wanted = self.fixed_point(&mut batched, |batched| self.body.batched_results(batch, batched));
         let (captures, init, xs) = self.parts(spread(batch, args, &given, &batched));
         // A loop goes along dimension 0, where the batch is too.
         let swap = |tensors: Vec<Tensor>, batched: &[bool]| -> Vec<Tensor> {

@@ -1,18 +1,18 @@
 //! Loops whose length depends on the data.
 //!
 //! Reverse mode is one more operation of the same kind, which reruns the loop and keeps the growing store
-//! of carries inside itself. So each rule here transforms a loop together with its way back, if it has one.
+//! of carries inside itself. So each rule here transforms a loop together with its backward pass, if it has one.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::bodies::{accumulate, fill, front, guard, require_predicate, require_same_carry, share_captures, spread};
 use super::compiled::run_compiled;
-use super::flags::{present, settle};
+use super::flags::{fixed_point, present};
 use super::prune::without_dead_code;
 use super::unchanged::Unchanged;
 use super::{Backward, Construct, Forward, History, Optional, operation};
-use crate::compile::least_compiled_steps;
+use crate::compile::min_compiled_steps;
 use crate::error::Site;
 use crate::function::Generator;
 use crate::graph::{Control, Graph, While, chosen, either};
@@ -41,15 +41,15 @@ pub fn while_loop<C: Tree>(init: &C, go_on: impl Fn(&C) -> Tensor, step: impl Fn
 }
 
 /// The adjoints at the end of the loop, and one step back for them, given the carry that the step started from.
-type WayBack<'a, C, A> = Option<(&'a A, &'a dyn Fn(&C, &A) -> A)>;
+type BackwardPass<'a, C, A> = Option<(&'a A, &'a dyn Fn(&C, &A) -> A)>;
 
-/// Without a way back, this gives the last carry. With one it gives the adjoints, beside the first carry.
+/// Without a backward pass, this gives the last carry. With one it gives the adjoints, beside the first carry.
 #[track_caller]
 fn run<C: Tree, A: Tree>(
     init: &C,
     test: &dyn Fn(&C) -> Tensor,
     step: &dyn Fn(&C) -> C,
-    back: WayBack<C, A>,
+    back: BackwardPass<C, A>,
 ) -> (C, Option<A>) {
     let (site, carries) = (Site::here(), init.leaves());
     let test = Body::trace(types_of(&carries), &mut |carry| {
@@ -74,7 +74,7 @@ fn run<C: Tree, A: Tree>(
     (tree::with_leaves(init, carries), Some(tree::with_leaves(adjoints, results)))
 }
 
-/// `bodies` are the test, the step and perhaps the way back.
+/// `bodies` are the test, the step and perhaps the backward pass.
 fn bind_while(init: Vec<Tensor>, adjoints: Vec<Tensor>, bodies: Vec<Body>) -> Vec<Tensor> {
     if bodies.iter().any(|body| Generator::draws_of(&body.graph) != 0) {
         return bind_seeded(init, adjoints, &bodies);
@@ -122,16 +122,16 @@ impl While {
         self.step.inputs.len()
     }
 
-    /// Settles the flags of the carries, and then those of the adjoints.
-    fn settle(&self, operands: &mut [bool], through: impl Fn(&Graph, &[bool]) -> Vec<bool>) {
+    /// Finds the fixed point of the flags of the carries, and then those of the adjoints.
+    fn fixed_point(&self, operands: &mut [bool], through: impl Fn(&Graph, &[bool]) -> Vec<bool>) {
         let (state, all) = (self.state(), operands.len());
-        settle(&mut operands[..state], self.captures..state, 0, |flags| through(&self.step, flags));
+        fixed_point(&mut operands[..state], self.captures..state, 0, |flags| through(&self.step, flags));
         if let Some(back) = &self.back {
-            settle(operands, state..all, 0, |flags| through(back, flags));
+            fixed_point(operands, state..all, 0, |flags| through(back, flags));
         }
     }
 
-    /// The same loop over other state. `back` is used if this loop has a way back.
+    /// The same loop over other state. `back` is used if this loop has a backward pass.
     fn rebuilt<C: Tree, A: Tree>(
         &self,
         (init, adjoints): (&C, &A),
@@ -145,7 +145,7 @@ impl While {
         }
     }
 
-    /// The way forward of reverse mode, which gives the loop's own results.
+    /// The forward pass of reverse mode, which gives the loop's own results.
     fn run_tracked(&self, primals: Vec<Tensor>, tracked: &[bool]) -> Vec<Tensor> {
         let (captures, init, adjoints) = self.parts(primals);
         let (last, adjoints) = self.rebuilt(
@@ -157,7 +157,7 @@ impl While {
         adjoints.unwrap_or(last)
     }
 
-    /// The loop as a way back runs it again.
+    /// The loop as a backward pass runs it again.
     fn quiet(&self) -> Self {
         let quiet = |body: &Arc<Graph>| match body.without_observers() {
             Cow::Borrowed(_) => body.clone(),
@@ -170,8 +170,8 @@ impl While {
     fn reached(&self, tracked: &[bool], given: &[bool]) -> Vec<bool> {
         let mut carries = given[self.captures..].to_vec();
         let all = 0..carries.len();
-        let through_step = |carries: &[bool]| self.step.way_back(&tracked[..self.state()], carries, &[]).reached;
-        either(&settle(&mut carries, all, self.captures, through_step), given)
+        let through_step = |carries: &[bool]| self.step.backward_pass(&tracked[..self.state()], carries, &[]).reached;
+        either(&fixed_point(&mut carries, all, self.captures, through_step), given)
     }
 
     /// One step back for the cotangents of the `state`: the sums for the captures, and then those of the carries.
@@ -181,7 +181,7 @@ impl While {
         fill(found, state, &present(cotangents))
     }
 
-    /// The way back through a loop that has none of its own.
+    /// The backward pass through a loop that has none of its own.
     fn pull_back(&self, primals: &[Tensor], tracked: &[bool], cotangents: Optional, sums: Optional) -> Optional {
         let given = [sums, cotangents].concat();
         let reached = self.reached(tracked, &present(&given));
@@ -190,17 +190,17 @@ impl While {
         let test = |carry: &_| self.test.replay(with(carry)).remove(0);
         let step = |carry: &_| self.step.vjp(with(carry), tracked).0;
         let back = |carry: &_, of_state: &Optional| self.step_back(&with(carry), tracked, of_state);
-        run(&init, &test, &step, Some((&fill(given, primals, &reached), &back))).1.expect("there is a way back")
+        run(&init, &test, &step, Some((&fill(given, primals, &reached), &back))).1.expect("there is a backward pass")
     }
 
-    /// The way back through a loop whose own way back is `back`.
+    /// The backward pass through a loop whose own backward pass is `back`.
     ///
     /// The adjoints went from the last step to the first, so their cotangents go from the first to the last, as more
     /// carries. At each step they give to the captures and the carries, whose cotangents go back again.
     fn pull_back_twice(&self, back: &Graph, primals: &[Tensor], tracked: &[bool], cotangents: Optional) -> Optional {
         let (state, mut carried) = (self.state(), present(&cotangents));
         let all = 0..carried.len();
-        let by_back = settle(&mut carried, all, state, |given| back.way_back(tracked, given, &[]).reached);
+        let by_back = fixed_point(&mut carried, all, state, |given| back.backward_pass(tracked, given, &[]).reached);
         let reached = self.reached(tracked, &by_back[..state]);
         let (captures, init, at_end) = self.parts(primals.into());
         let through_back = |carry: &[Tensor], adjoints: &[Tensor], of_adjoints: &Optional| {
@@ -222,7 +222,7 @@ impl While {
         };
         let start = (init, fill(cotangents, &at_end, &carried));
         let end = (at_end.clone(), fill(vec![None; state], primals, &reached));
-        let (_, of_state) = run(&start, &test, &step, Some((&end, &step_back))).1.expect("there is a way back");
+        let (_, of_state) = run(&start, &test, &step, Some((&end, &step_back))).1.expect("there is a backward pass");
         let (_, of_adjoints) = while_loop(&start, test, step);
         [of_state, of_adjoints].concat()
     }
@@ -262,7 +262,7 @@ impl Construct for While {
         let with = |state: Vec<Tensor>| captures.iter().cloned().chain(state).collect::<Vec<_>>();
         let back = self.back.as_ref().map(|back| back.pruned());
         let mut history: Vec<Vec<Tensor>> = vec![];
-        let compiled_from = least_compiled_steps();
+        let compiled_from = min_compiled_steps();
         for step in 0.. {
             // A loop that has gone on this long hands the rest of its work to compiled code.
             if step == compiled_from
@@ -287,7 +287,7 @@ impl Construct for While {
 
     fn jvp(&self, primals: Vec<Tensor>, tangents: Optional) -> (Vec<Tensor>, Optional) {
         let mut given = present(&tangents);
-        self.settle(&mut given, Graph::with_tangents);
+        self.fixed_point(&mut given, Graph::with_tangents);
         let (d_captures, d_init, d_adjoints) = self.parts(fill(tangents, &primals, &given));
         let ((captures, init, adjoints), wanted) = (self.parts(primals), self.parts(given));
         let (last, adjoints) = self.rebuilt(
@@ -308,14 +308,14 @@ impl Construct for While {
     }
 
     fn forward(&self, primals: &[Tensor], mut tracked: Vec<bool>) -> Forward {
-        self.settle(&mut tracked, Graph::tracked_results);
+        self.fixed_point(&mut tracked, Graph::tracked_results);
         let results = self.run_tracked(primals.into(), &tracked);
         let tracked = tracked.split_off(tracked.len() - results.len());
         Forward { results, tracked, history: History::default() }
     }
 
     fn backward(&self, primals: Vec<Tensor>, mut tracked: Vec<bool>, _: History) -> Backward {
-        self.settle(&mut tracked, Graph::tracked_results);
+        self.fixed_point(&mut tracked, Graph::tracked_results);
         let this = self.quiet();
         Box::new(move |cotangents, sums| {
             without_dead_code(|| match &this.back {
@@ -327,7 +327,7 @@ impl Construct for While {
 
     fn vmap(&self, batch: &Batch, args: Vec<Tensor>, given: Vec<bool>) -> (Vec<Tensor>, Vec<bool>) {
         let mut batched = given.clone();
-        self.settle(&mut batched, |body, batched| body.batched_results(batch, batched));
+        self.fixed_point(&mut batched, |body, batched| body.batched_results(batch, batched));
         let state = &batched[..self.state()];
         if self.test.batched_results(batch, state)[0] {
             let results = self.vmap_until_all_stop(batch, args, &given);

@@ -12,7 +12,7 @@ use super::number::with_element;
 use super::parallel::Address;
 use crate::error::Result;
 use crate::ir::{DType, Element, Scalar};
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 
 /// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`. A complex array is
 /// only a pair of real ones, and its own layout gives nothing but the shape.

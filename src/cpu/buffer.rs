@@ -8,10 +8,10 @@ use std::sync::{Mutex, MutexGuard};
 
 use crate::error::{Cause, Result, lock};
 use crate::ir::Element;
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 
 /// The system's allocator is quick below this size.
-const SMALLEST_POOLED: usize = 4 << 10;
+const MIN_POOLED: usize = 4 << 10;
 const POOL_BYTES: usize = 512 << 20;
 const POOL_BLOCKS: usize = 512;
 const CACHE_LINE: usize = 64;
@@ -34,7 +34,7 @@ impl Block {
         let layout = Layout::from_size_align(bytes.max(1), align_of::<u64>()).ok()?;
         // SAFETY: the size is not 0, and the bytes that are written were just allocated.
         let start = unsafe {
-            if bytes >= SMALLEST_POOLED {
+            if bytes >= MIN_POOLED {
                 NonNull::new(alloc::alloc_zeroed(layout))?
             } else {
                 // Hidden, or the compiler would call `calloc`, which passes by the thread's cache.
@@ -133,7 +133,7 @@ impl Buffer {
     #[inline]
     pub fn new(count: usize, size: usize) -> Result<Self> {
         let allocate = |len| {
-            let is_pooled = len >= SMALLEST_POOLED;
+            let is_pooled = len >= MIN_POOLED;
             let block = if is_pooled { pooled_block(len) } else { Block::zeroed(len) }?;
             Some(Self { block, len, is_pooled, is_all_present: false.into() })
         };
@@ -194,11 +194,11 @@ mod tests {
     fn the_pool_is_bounded_and_gives_back_the_newest_block() {
         let mut pool = Pool::EMPTY;
         for _ in 0..2 * POOL_BLOCKS {
-            pool.put(Block::zeroed(SMALLEST_POOLED).unwrap());
+            pool.put(Block::zeroed(MIN_POOLED).unwrap());
         }
-        assert_eq!((pool.blocks.len(), pool.bytes), (POOL_BLOCKS, POOL_BLOCKS * SMALLEST_POOLED));
+        assert_eq!((pool.blocks.len(), pool.bytes), (POOL_BLOCKS, POOL_BLOCKS * MIN_POOLED));
         let newest = pool.blocks.back().unwrap().start;
-        assert_eq!(pool.take(SMALLEST_POOLED).unwrap().start, newest);
+        assert_eq!(pool.take(MIN_POOLED).unwrap().start, newest);
 
         for _ in 0..5 {
             pool.put(Block::zeroed(POOL_BYTES / 3).unwrap());

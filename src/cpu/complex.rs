@@ -10,12 +10,12 @@ use super::elementwise::converted;
 use super::math::{is_absent, unless_absent};
 use super::parallel::parallel_rows;
 use crate::error::Result;
-use crate::ir::{DType, Part, Primitive, Recipe, Type, sizes};
+use crate::ir::{DType, Decomposition, Part, Primitive, Type, sizes};
 
 type Arrays = SmallVec<[Array; 1]>;
 type Run = fn(&Primitive, &mut [Cow<Array>], &[Type]) -> Result<Arrays>;
 
-/// Follows the primitive's recipe, with `run_real` for each step.
+/// Follows the primitive's decomposition, with `run_real` for each step.
 #[inline(never)]
 pub(super) fn run(
     primitive: &Primitive,
@@ -33,7 +33,7 @@ pub(super) fn run(
         Cow::Owned(array) => array.take().into_parts(),
         Cow::Borrowed(array) => array.parts().into(),
     });
-    let parts = Recipe::of(primitive, &types, results).follow(inputs, |step, args, types| {
+    let parts = Decomposition::of(primitive, &types, results).follow(inputs, |step, args, types| {
         run_real(step, &mut args.into_iter().map(Cow::Owned).collect::<SmallVec<[_; 3]>>(), types)
     })?;
     Ok(Array::joined(parts, results.iter().map(|ty| ty.dtype)).collect())

@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::slice;
 
 use super::array::Array;
+use super::blocks::{Axes, Tile, Tiles, axes_of, quickest, steps};
 use super::layout::Layout;
 use super::number::{Number, with_element};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
-use super::tiles::{Axes, Tile, Tiles, axes_of, quickest, steps};
 use crate::error::{Result, ensure, with_room};
 use crate::ir::{Combine, DType, Element, Scalar, View};
 
-/// A transposed tile moves in squares of this side, so that both arrays use whole cache lines.
+/// A transposed block moves in squares of this side, so that both arrays use whole cache lines.
 const SQUARE: usize = 16;
 
 /// A slice of at most one part in this many is copied. Were it to pin its base, the next write to the
@@ -73,34 +73,34 @@ impl Array {
     }
 }
 
-/// Puts a tile of array 1, which starts at the second pointer, into array 0, at the first.
+/// Puts a block of array 1, which starts at the second pointer, into array 0, at the first.
 ///
 /// # Safety
-/// The tile lies within both arrays, which are of the mover's dtype and apart.
+/// The block lies within both arrays, which are of the mover's dtype and apart.
 pub(super) type Mover = unsafe fn(*mut u8, *const u8, &Tile<2>);
 
 pub(super) fn mover(dtype: DType, combine: Combine) -> Mover {
     with_element!(dtype, T => match combine {
-        Combine::Set => move_tile::<T, false>,
-        Combine::Add => move_tile::<T, true>,
+        Combine::Set => move_block::<T, false>,
+        Combine::Add => move_block::<T, true>,
     })
 }
 
-unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, tile: &Tile<2>) {
+unsafe fn move_block<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, block: &Tile<2>) {
     let put = |place: &mut T, value: T| *place = if ADDS { place.plus(value) } else { value };
-    let (len, tile) = (tile.columns.len, *tile);
+    let (len, block) = (block.columns.len, *block);
     let is_transposed =
-        tile.columns.strides[0] == 1 && tile.columns.strides[1].unsigned_abs() > SQUARE && tile.rows.strides[1] == 1;
-    if is_transposed && len.min(tile.rows.len) >= SQUARE {
-        // SAFETY: the caller vouches for the tile.
-        return unsafe { move_squares::<T, ADDS>(target, source, tile) };
+        block.columns.strides[0] == 1 && block.columns.strides[1].unsigned_abs() > SQUARE && block.rows.strides[1] == 1;
+    if is_transposed && len.min(block.rows.len) >= SQUARE {
+        // SAFETY: the caller vouches for the block.
+        return unsafe { move_squares::<T, ADDS>(target, source, block) };
     }
-    let rows = tile
+    let rows = block
         .row_offsets()
         .map(|[to, from]| (target.cast::<T>().wrapping_offset(to), source.cast::<T>().wrapping_offset(from)));
     // SAFETY: every row lies within the arrays, which are apart.
     unsafe {
-        match tile.columns.strides {
+        match block.columns.strides {
             [1, 1] => vectorized(
                 #[inline(always)]
                 || {
@@ -128,32 +128,32 @@ unsafe fn move_tile<T: Number, const ADDS: bool>(target: *mut u8, source: *const
     }
 }
 
-/// For a tile whose rows are adjacent elements in the target, and whose columns are in the source.
-unsafe fn move_squares<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, tile: Tile<2>) {
+/// For a block whose rows are adjacent elements in the target, and whose columns are in the source.
+unsafe fn move_squares<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, block: Tile<2>) {
     let mut square = [[T::ZERO; SQUARE]; SQUARE];
-    for (row, column) in (0..tile.rows.len)
+    for (row, column) in (0..block.rows.len)
         .step_by(SQUARE)
-        .flat_map(|row| (0..tile.columns.len).step_by(SQUARE).map(move |column| (row, column)))
+        .flat_map(|row| (0..block.columns.len).step_by(SQUARE).map(move |column| (row, column)))
     {
-        let mut part = tile;
-        tile.rows.advance(&mut part.offsets, row);
-        tile.columns.advance(&mut part.offsets, column);
-        part.rows.len = SQUARE.min(tile.rows.len - row);
-        part.columns.len = SQUARE.min(tile.columns.len - column);
+        let mut part = block;
+        block.rows.advance(&mut part.offsets, row);
+        block.columns.advance(&mut part.offsets, column);
+        part.rows.len = SQUARE.min(block.rows.len - row);
+        part.columns.len = SQUARE.min(block.columns.len - column);
         let mut source = source;
-        // SAFETY: the part lies within the tile, and a whole one has the size of the square.
+        // SAFETY: the part lies within the block, and a whole one has the size of the square.
         unsafe {
             if part.rows.len == SQUARE && part.columns.len == SQUARE {
                 for (i, line) in (0..).zip(&mut square) {
                     *line = source
                         .cast::<T>()
-                        .offset(part.offsets[1] + i * tile.columns.strides[1])
+                        .offset(part.offsets[1] + i * block.columns.strides[1])
                         .cast::<[T; SQUARE]>()
                         .read();
                 }
                 (source, part.offsets[1], part.columns.strides[1]) = (square.as_ptr().cast(), 0, SQUARE as isize);
             }
-            move_tile::<T, ADDS>(target, source, &part);
+            move_block::<T, ADDS>(target, source, &part);
         }
     }
 }
@@ -168,9 +168,9 @@ pub(super) fn transfer(target: &mut Array, part: &Layout, source: &Array, combin
     let to = Address::new(target.as_mut_ptr().wrapping_offset((part.offset - target.layout().offset) * size));
     let from = Address::new(source.as_ptr());
     let walk = |axes: Axes<2>, [to_offset, from_offset]: [isize; 2]| {
-        for tile in Tiles::new(axes, usize::MAX).iter() {
+        for block in Tiles::new(axes, usize::MAX).iter() {
             // SAFETY: the axes follow the arrays' layouts, and `target` shares its storage with no other.
-            unsafe { mover(to.at(to_offset * size), from.at(from_offset * size), &tile) };
+            unsafe { mover(to.at(to_offset * size), from.at(from_offset * size), &block) };
         }
     };
 

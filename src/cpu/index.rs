@@ -6,20 +6,20 @@ use std::slice;
 use rustc_hash::FxHashMap;
 
 use super::array::Array;
+use super::blocks::{Tile, Tiles, axes_of, quickest};
 use super::elementwise::converted;
 use super::layout::{Layout, Strides};
 use super::number::{Number, with_element};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
-use super::tiles::{Tile, Tiles, axes_of, quickest};
 use crate::error::{Cause, Result};
 use crate::ir::{Combine, DType};
 
-const TILE: usize = 2048;
+const BLOCK: usize = 2048;
 /// How many terms one f32 may gain with a rounding after each.
-const LONGEST_RUN: usize = 16;
+const MAX_RUN: usize = 16;
 /// Threads that share out adjacent elements each take at least this many.
-const LEAST_WIDTH: usize = 64;
+const MIN_WIDTH: usize = 64;
 
 /// The first entry of an `i64` array for which `test` holds.
 pub(super) fn find_entry(integers: &Array, test: impl Fn(i64) -> bool) -> Result<Option<i64>> {
@@ -36,7 +36,7 @@ fn check(index: &Array, dim: usize, size: usize) -> Result<()> {
 
 /// A walk over an index, the array of its shape, and the array that it points into, in that order.
 struct Walk {
-    tiles: Tiles<3>,
+    blocks: Tiles<3>,
     index: Address<i64>,
     /// How far the array that is pointed into moves for each unit of the index.
     step: isize,
@@ -48,24 +48,24 @@ impl Walk {
         let mut strides = Strides::from_slice(&indexed.strides);
         let step = std::mem::take(&mut strides[dim]);
         let axes = axes_of(&of_index.shape, [&of_index.strides, &alongside.strides, &strides]);
-        Self { tiles: Tiles::new(quickest(axes), TILE), index: Address::new(index), step }
+        Self { blocks: Tiles::new(quickest(axes), BLOCK), index: Address::new(index), step }
     }
 
-    /// Calls `visit` with the offsets in the two arrays and a length, for each run of entries of a tile that are
+    /// Calls `visit` with the offsets in the two arrays and a length, for each run of entries of a block that are
     /// adjacent in both, in ascending order.
     ///
     /// # Safety
-    /// The tile is one of this walk's, and the index is still in place.
+    /// The block is one of this walk's, and the index is still in place.
     #[inline(always)]
-    unsafe fn visit(&self, tile: Tile<3>, visit: impl Fn(isize, isize, usize)) {
-        // SAFETY: the tile follows the layout of the index.
+    unsafe fn visit(&self, block: Tile<3>, visit: impl Fn(isize, isize, usize)) {
+        // SAFETY: the block follows the layout of the index.
         let pointed = |offset| unsafe { *self.index.at(offset) } as isize * self.step;
-        for [entry, alongside, indexed] in tile.row_offsets() {
-            match tile.columns.strides {
+        for [entry, alongside, indexed] in block.row_offsets() {
+            match block.columns.strides {
                 // One entry moves a whole row, as in `index_select`.
-                [0, 1, 1] => visit(alongside, indexed + pointed(entry), tile.columns.len),
+                [0, 1, 1] => visit(alongside, indexed + pointed(entry), block.columns.len),
                 [a, b, c] => {
-                    for i in 0..tile.columns.len as isize {
+                    for i in 0..block.columns.len as isize {
                         visit(alongside + i * b, indexed + i * c + pointed(entry + i * a), 1);
                     }
                 }
@@ -83,12 +83,12 @@ pub(super) fn gather(x: &Array, index: &Array, dim: usize) -> Result<Array> {
     let walk = Walk::new(index.as_ptr().cast(), [index.layout(), result.layout(), x.layout()], dim);
     with_element!(x.dtype(), T => {
         let (to, from) = (Address::new(result.as_mut_ptr().cast::<T>()), Address::new(x.as_ptr().cast::<T>()));
-        parallel_ranges(walk.tiles.count(), 2 * walk.tiles.size(), &|range| {
+        parallel_ranges(walk.blocks.count(), 2 * walk.blocks.size(), &|range| {
             let (to, from) = (to.get(), from.get());
-            for tile in range {
-                // SAFETY: the index is in range, and each place of the result is in one tile.
+            for block in range {
+                // SAFETY: the index is in range, and each place of the result is in one block.
                 unsafe {
-                    walk.visit(walk.tiles.get(tile), |place, entry, len| {
+                    walk.visit(walk.blocks.get(block), |place, entry, len| {
                         to.offset(place).copy_from_nonoverlapping(from.offset(entry), len);
                     });
                 }
@@ -124,17 +124,17 @@ pub(super) fn scatter(
     Ok(result)
 }
 
-/// Whether some place may get more than `LONGEST_RUN` terms. It counts only where that costs little beside adding.
+/// Whether some place may get more than `MAX_RUN` terms. It counts only where that costs little beside adding.
 fn may_repeat_often(index: &Array, dim: usize) -> Result<bool> {
     let (layout, len) = (index.layout(), index.shape()[dim]);
-    if len <= LONGEST_RUN || layout.strides[dim] == 0 || layout.distinct_count() > layout.count() / LONGEST_RUN {
-        return Ok(len > LONGEST_RUN);
+    if len <= MAX_RUN || layout.strides[dim] == 0 || layout.distinct_count() > layout.count() / MAX_RUN {
+        return Ok(len > MAX_RUN);
     }
     let (distinct, mut counts) = (index.with_layout(layout.without_repeats()), FxHashMap::<i64, usize>::default());
     Ok(distinct.row_major()?.as_slice().iter().any(|&entry| {
         let count = counts.entry(entry).or_default();
         *count += 1;
-        *count > LONGEST_RUN
+        *count > MAX_RUN
     }))
 }
 
@@ -172,11 +172,11 @@ unsafe fn place<S: Number, T: Number, const ADDS: bool>(target: &mut Array, inde
         vectorized(
             #[inline(always)]
             || {
-                for tile in walk.tiles.iter() {
+                for block in walk.blocks.iter() {
                     // SAFETY: the caller vouches for the index, and the target's storage is no other array's.
                     unsafe {
                         walk.visit(
-                            tile,
+                            block,
                             #[inline(always)]
                             |place, entry, len| {
                                 let olds = slice::from_raw_parts_mut(to.offset(entry), len);
@@ -195,7 +195,7 @@ unsafe fn place<S: Number, T: Number, const ADDS: bool>(target: &mut Array, inde
 /// Gives `task` walks that cover the index and write apart, each with its offsets in the other two arrays.
 fn share_out(arrays @ [index, _, target]: [&Array; 3], dim: usize, task: &(dyn Fn(Walk, [isize; 2]) + Sync)) {
     let (shape, layouts) = (index.shape(), arrays.map(Array::layout));
-    let shares = |at: usize| shape[at] / LEAST_WIDTH.div_ceil(target.layout().strides[at].unsigned_abs().max(1));
+    let shares = |at: usize| shape[at] / MIN_WIDTH.div_ceil(target.layout().strides[at].unsigned_abs().max(1));
     let split = (0..shape.len()).filter(|&at| at != dim).max_by_key(|&at| shares(at)).filter(|&at| shares(at) > 1);
     let Some(split) = split else { return task(Walk::new(index.as_ptr().cast(), layouts, dim), [0; 2]) };
     let (count, start) =

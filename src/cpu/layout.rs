@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, error};
-use crate::ir::{Cut, Dims, Size, View, Window, short_list, sort_by};
+use crate::ir::{Dims, Size, SliceDim, View, Window, short_list, sort_by};
 
 pub(crate) type Strides = SmallVec<[isize; 4]>;
 
@@ -189,13 +189,13 @@ impl Layout {
         self.strides.push(if len > 1 { stride * step } else { 0 });
     }
 
-    fn slice(&self, cuts: &[Cut]) -> Result<Self> {
+    fn slice(&self, cuts: &[SliceDim]) -> Result<Self> {
         let mut part = Self { offset: self.offset, ..Self::default() };
         for (cut, (size, stride)) in cuts.iter().zip(self.dims()) {
             match *cut {
-                Cut::All => part.push(size, stride, 1),
-                Cut::Index(index) => part.offset += length(index)? as isize * stride,
-                Cut::Range { start, len, step } => {
+                SliceDim::All => part.push(size, stride, 1),
+                SliceDim::Index(index) => part.offset += length(index)? as isize * stride,
+                SliceDim::Range { start, len, step } => {
                     part.push(length(len)?, stride, step);
                     if len != 0 {
                         part.offset += length(start)? as isize * stride;

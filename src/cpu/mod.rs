@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod array;
+mod blocks;
 mod buffer;
 mod complex;
 mod contract;
@@ -24,7 +25,6 @@ mod step;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod tiles;
 
 pub(crate) use array::Array;
 pub(crate) use buffer::Buffer;
@@ -131,9 +131,9 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
 
 /// A broadcast operand takes no memory, so nothing else would stop a kernel from reading it for hours.
 fn check_readable(operand: &Array) -> Result<()> {
-    const MOST_ELEMENTS: u64 = 1 << 38;
+    const MAX_ELEMENTS: u64 = 1 << 38;
     let count = operand.layout().count();
-    ensure!(count as u64 <= MOST_ELEMENTS, Shape, "it would read {count} elements, past the limit of {MOST_ELEMENTS}");
+    ensure!(count as u64 <= MAX_ELEMENTS, Shape, "it would read {count} elements, past the limit of {MAX_ELEMENTS}");
     Ok(())
 }
 

@@ -20,10 +20,10 @@ use crate::error::lock;
 /// How long an idle helper waits for the next job before it goes back to rayon.
 const LINGER: Duration = Duration::from_micros(200);
 /// After this long a helper goes back anyway, since the user's own jobs may be waiting for its thread.
-const LONGEST_STAY: Duration = Duration::from_millis(10);
+const MAX_STAY: Duration = Duration::from_millis(10);
 /// The least work that is worth a task, in additions of elements: a few microseconds.
 const TASK_WORK: usize = 1 << 14;
-const MOST_TASKS: usize = 256;
+const MAX_TASKS: usize = 256;
 
 /// Where jobs are posted, for the helpers that were sent for.
 #[derive(Default)]
@@ -142,7 +142,7 @@ impl Board {
             }
             let idle_since = Instant::now();
             let is_ready = || self.jobs_posted.load(Acquire) != seen;
-            if idle_since - arrival > LONGEST_STAY || !wait(is_ready, || idle_since.elapsed() > LINGER) {
+            if idle_since - arrival > MAX_STAY || !wait(is_ready, || idle_since.elapsed() > LINGER) {
                 return;
             }
         }
@@ -193,7 +193,7 @@ pub(crate) fn parallel_for(count: usize, task: &Task) {
 /// The ranges do not depend on the number of threads.
 #[inline]
 pub(crate) fn parallel_ranges(count: usize, work: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
-    let tasks = (count.saturating_mul(work) / TASK_WORK).min(count).min(MOST_TASKS);
+    let tasks = (count.saturating_mul(work) / TASK_WORK).min(count).min(MAX_TASKS);
     if tasks < 2 {
         return task(0..count);
     }

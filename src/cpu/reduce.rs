@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::slice;
 
 use super::array::Array;
+use super::blocks::{Axis, SHORT, Tile, Tiles, axes_of, quickest};
 use super::layout::Layout;
 use super::number::{Number, with_element};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use super::sort::arg_extreme;
-use super::tiles::{Axis, SHORT, Tile, Tiles, axes_of, quickest};
 use crate::error::Result;
 use crate::ir::{DType, Dims, Reduction, Scalar, sort_by_key};
 
@@ -23,10 +23,10 @@ const PART: usize = 1 << 14;
 /// Reduces `dims` to length 1, which gives this shape.
 pub(super) fn reduce(reduction: Reduction, x: &Array, dims: &[usize], shape: &[usize]) -> Result<Array> {
     let (fold, of_nothing): (Fold, fn(DType) -> Scalar) = with_element!(x.dtype(), T => match reduction {
-        Reduction::Sum => (fold_tile::<T, Sum>, Scalar::zero),
-        Reduction::Prod => (fold_tile::<T, Prod>, Scalar::one),
-        Reduction::Max => (fold_tile::<T, Max>, Scalar::zero),
-        Reduction::Min => (fold_tile::<T, Min>, Scalar::one),
+        Reduction::Sum => (fold_block::<T, Sum>, Scalar::zero),
+        Reduction::Prod => (fold_block::<T, Prod>, Scalar::one),
+        Reduction::Max => (fold_block::<T, Max>, Scalar::zero),
+        Reduction::Min => (fold_block::<T, Min>, Scalar::one),
         Reduction::ArgMax => return arg_extreme(x, dims[0], true, shape),
         Reduction::ArgMin => return arg_extreme(x, dims[0], false, shape),
     });
@@ -71,20 +71,20 @@ fn reduce_dim(fold: Fold, x: &Array, dim: usize) -> Result<Array> {
     let mut kept = result.layout().without_repeats();
     kept.shape[dim] = 1;
     let width = if step == 1 { (PART / len).clamp(1, WIDTH) } else { WIDTH };
-    let tiles = Tiles::new(quickest(axes_of(&kept.shape, [&kept.strides, strides])), width);
+    let blocks = Tiles::new(quickest(axes_of(&kept.shape, [&kept.strides, strides])), width);
     let (to, from) = (Address::new(result.as_mut_ptr()), Address::new(x.as_ptr()));
-    parallel_ranges(parts * tiles.count(), tiles.size() * len.min(PART), &|range| {
+    parallel_ranges(parts * blocks.count(), blocks.size() * len.min(PART), &|range| {
         for task in range {
-            let (part, mut tile) = (task / tiles.count(), tiles.get(task % tiles.count()));
-            Axis { len: parts, strides: [kept.strides[dim], step * PART as isize] }.advance(&mut tile.offsets, part);
-            // SAFETY: the tile and its terms follow the layouts, and each result is in one task.
-            unsafe { fold(to.get(), from.get(), &tile, PART.min(len - part * PART), step) };
+            let (part, mut block) = (task / blocks.count(), blocks.get(task % blocks.count()));
+            Axis { len: parts, strides: [kept.strides[dim], step * PART as isize] }.advance(&mut block.offsets, part);
+            // SAFETY: the block and its terms follow the layouts, and each result is in one task.
+            unsafe { fold(to.get(), from.get(), &block, PART.min(len - part * PART), step) };
         }
     });
     Ok(result)
 }
 
-/// `(result, operand, tile, count, step)`: for each place of the tile, combines `count` terms, `step` apart.
+/// `(result, operand, block, count, step)`: for each place of the block, combines `count` terms, `step` apart.
 type Fold = unsafe fn(*mut u8, *const u8, &Tile<2>, usize, isize);
 
 trait Combiner {
@@ -105,12 +105,12 @@ macro_rules! combiners {
 }
 combiners!(Sum plus, Prod times, Max larger, Min smaller);
 
-unsafe fn fold_tile<T: Number, C: Combiner>(to: *mut u8, from: *const u8, tile: &Tile<2>, count: usize, step: isize) {
-    let Axis { len, strides: [to_step, from_step] } = tile.columns;
+unsafe fn fold_block<T: Number, C: Combiner>(to: *mut u8, from: *const u8, block: &Tile<2>, count: usize, step: isize) {
+    let Axis { len, strides: [to_step, from_step] } = block.columns;
     let is_along = count >= SHORT && (step == 1 || len == 1);
     let totals = &mut [T::ZERO; WIDTH][..len];
-    for [to_offset, from_offset] in tile.row_offsets() {
-        // SAFETY: the caller vouches that the tile and its terms lie within the arrays.
+    for [to_offset, from_offset] in block.row_offsets() {
+        // SAFETY: the caller vouches that the block and its terms lie within the arrays.
         unsafe {
             let (to, from) = (to.cast::<T>().offset(to_offset), from.cast::<T>().offset(from_offset));
             if is_along {

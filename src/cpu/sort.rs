@@ -1,9 +1,9 @@
 //! Kernels that order elements. NaN is the largest value.
 
 use super::array::Array;
+use super::blocks::{axes_of, offsets_at};
 use super::number::{Number, with_element};
 use super::parallel::parallel_rows;
-use super::tiles::{axes_of, offsets_at};
 use crate::error::Result;
 use crate::ir::{Dims, Scalar};
 

@@ -5,13 +5,13 @@ use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::array::Array;
+use super::blocks::{Tiles, axes_of, quickest};
 use super::math::{Float, is_absent};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
-use super::tiles::{Tiles, axes_of, quickest};
 use crate::ir::{DType, Primitive};
 
-const TILE: usize = 4096;
+const BLOCK: usize = 4096;
 
 /// Declares functions that tell whether any element of an array passes a test. An array of integers has none.
 macro_rules! surveys {
@@ -42,32 +42,32 @@ pub(super) fn has_absent(array: &Array) -> bool {
 /// That spares a look at all of an outer product, such as a batch of gradients.
 #[inline]
 pub(super) fn gives_all_present(primitive: &Primitive, operands: &[Cow<Array>], shape: &[usize]) -> bool {
-    const LEAST_GROWTH: usize = 8;
+    const MIN_GROWTH: usize = 8;
     let derivatives = primitive.derivative_operands();
     let count = || shape.iter().fold(1, |count, &size| size.saturating_mul(count));
     let is_small_and_whole =
-        |factor: &Array| factor.layout().distinct_count() <= count() / LEAST_GROWTH && !has_absent(factor);
-    !derivatives.is_empty() && count() > TILE && derivatives.iter().all(|&at| is_small_and_whole(&operands[at]))
+        |factor: &Array| factor.layout().distinct_count() <= count() / MIN_GROWTH && !has_absent(factor);
+    !derivatives.is_empty() && count() > BLOCK && derivatives.iter().all(|&at| is_small_and_whole(&operands[at]))
 }
 
 fn any<T: Float>(array: &Array, test: impl Fn(T) -> bool + Copy + Sync) -> bool {
-    if array.layout().is_row_major() && array.layout().count() <= TILE {
+    if array.layout().is_row_major() && array.layout().count() <= BLOCK {
         return any_adjacent(array.as_slice(), test);
     }
     let distinct = array.layout().without_repeats();
-    let tiles = Tiles::new(quickest(axes_of(&distinct.shape, [&distinct.strides])), TILE);
+    let blocks = Tiles::new(quickest(axes_of(&distinct.shape, [&distinct.strides])), BLOCK);
     let (start, is_found) = (Address::new(array.as_ptr().cast::<T>()), AtomicBool::new(false));
-    parallel_ranges(tiles.count(), tiles.size(), &|range| {
-        for tile in range.map(|index| tiles.get(index)).take_while(|_| !is_found.load(Ordering::Relaxed)) {
-            let (len, [step]) = (tile.columns.len, tile.columns.strides);
-            // SAFETY: the tile follows the layout of the array, which is borrowed.
+    parallel_ranges(blocks.count(), blocks.size(), &|range| {
+        for block in range.map(|index| blocks.get(index)).take_while(|_| !is_found.load(Ordering::Relaxed)) {
+            let (len, [step]) = (block.columns.len, block.columns.strides);
+            // SAFETY: the block follows the layout of the array, which is borrowed.
             let in_row = |[row]: [isize; 1]| unsafe {
                 match step {
                     1 => any_adjacent(slice::from_raw_parts(start.at(row), len), test),
                     _ => (0..len as isize).any(|at| test(*start.at(row + at * step))),
                 }
             };
-            if tile.row_offsets().any(in_row) {
+            if block.row_offsets().any(in_row) {
                 is_found.store(true, Ordering::Relaxed);
             }
         }

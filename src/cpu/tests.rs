@@ -10,8 +10,8 @@ use super::math::integer::threefry;
 use crate::ErrorKind;
 use crate::error::Result;
 use crate::ir::{
-    Binary, Combine, Contraction, Cumulative, Cut, DType, Dims, Labels, Primitive, Reduction, Scalar, Size, TypeRef,
-    Unary, View, Window, sizes,
+    Binary, Combine, Contraction, Cumulative, DType, Dims, Labels, Primitive, Reduction, Scalar, Size, SliceDim,
+    TypeRef, Unary, View, Window, sizes,
 };
 
 const CASES: i64 = 150;
@@ -81,7 +81,7 @@ impl Random {
         items
     }
 
-    /// Lengths on both sides of the vector, tile and task sizes.
+    /// Lengths on both sides of the vector, block and task sizes.
     fn shape(&mut self, rank: usize, mut room: usize) -> Vec<usize> {
         const LENGTHS: [usize; 13] = [1, 2, 3, 3, 5, 11, 13, 33, 64, 150, 1025, 4500, 17000];
         let lengths: Vec<_> = (0..rank)
@@ -265,7 +265,7 @@ fn adding_through_windows_is_the_transpose_of_reading_them() {
 
 #[test]
 fn an_update_reaches_through_a_reshape_that_needs_a_copy() {
-    let range = Cut::Range { start: Size::ONE, len: 2.into(), step: 1 };
+    let range = SliceDim::Range { start: Size::ONE, len: 2.into(), step: 1 };
     let path =
         vec![View::Permute([1, 0][..].into()), View::Reshape(sizes(&[6]).into()), View::Slice([range][..].into())];
     let (base, value) = (Array::from_vec((0..6_i64).collect(), &[2, 3]), Array::from_vec(vec![10_i64, 20], &[2]));
@@ -278,7 +278,7 @@ fn an_update_reaches_through_a_reshape_that_needs_a_copy() {
 #[test]
 fn a_small_selection_leaves_its_base_writable_in_place() {
     let base = Array::from_vec(vec![1.0; 1000], &[100, 10]);
-    let (address, row) = (base.as_ptr(), View::Slice([Cut::Index(3.into()), Cut::All].into()));
+    let (address, row) = (base.as_ptr(), View::Slice([SliceDim::Index(3.into()), SliceDim::All].into()));
     let value = base.view(&row).unwrap();
     let write = Primitive::Update { path: vec![row], combine: Combine::Add, in_place: true };
     let written = try_run(write, vec![Cow::Owned(base), Cow::Borrowed(&value)]).unwrap();

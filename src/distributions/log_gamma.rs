@@ -79,8 +79,8 @@ impl Function for AtFixedQuantile {
 /// Since P(a, x) stays, d ln x / da = -(∂P / ∂a) / (x ∂P / ∂x).
 fn slope((log_x, a): &(Tensor, Tensor)) -> Tensor {
     // Below this P is xᵃ / a! to the last bit, so the slope is linear in ln x.
-    const LEAST_LOG: f64 = -100.0;
-    let bounded = log_x.lt(LEAST_LOG).if_else(LEAST_LOG, log_x);
+    const MIN_LOG: f64 = -100.0;
+    let bounded = log_x.lt(MIN_LOG).if_else(MIN_LOG, log_x);
     let x = bounded.exp();
     let is_large = a.ge(NEARLY_NORMAL_FROM);
     let implicit = {

@@ -9,7 +9,7 @@ use crate::tensor::Tensor;
 /// An element's counters are its position plus multiples of this, so its draw does not depend on the others.
 const NEXT_ATTEMPT: i64 = 1 << 52;
 /// Each sampler accepts more than half of what it proposes. An element that fails this often is NaN.
-const MOST_ATTEMPTS: i64 = 200;
+const MAX_ATTEMPTS: i64 = 200;
 
 /// `propose` takes two uniform numbers inside (0, 1) to a candidate in f64, and whether it is accepted.
 /// The result is 0 where it is not wanted.
@@ -24,7 +24,7 @@ pub(super) fn first_accepted(
     let [_, accepted] = iterate(
         shape,
         [positions, is_wanted.if_else(f64::NAN, 0.0)],
-        &|[counter, draw]| draw.isnan() & counter.lt(MOST_ATTEMPTS * NEXT_ATTEMPT),
+        &|[counter, draw]| draw.isnan() & counter.lt(MAX_ATTEMPTS * NEXT_ATTEMPT),
         &|[counter, _]| {
             let (candidate, is_accepted) = propose(&keys.each_ref().map(|key| key.inside_unit_at(counter)));
             [counter + NEXT_ATTEMPT, is_accepted.if_else(candidate, f64::NAN)]

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::level::{Expanded, Expansion};
-use crate::control::{operation, present, settle};
+use crate::control::{fixed_point, operation, present};
 use crate::error::{OrRaise, require};
 use crate::function::Generator;
 use crate::graph::{Control, Graph, Scan, While, either};
@@ -24,7 +24,7 @@ pub(super) trait Listed: Expansion {
 
 pub(super) fn through<E: Listed>(expansion: &E, control: &Control, operands: Expanded<E::Terms>) -> Expanded<E::Terms> {
     let mut given = present(&operands.1);
-    let wanted = settle_results(control, &mut given);
+    let wanted = fixed_point_of_results(control, &mut given);
     let (first_x, first_y) = match control {
         Control::Scan(scan) => (scan.captures + scan.carries, scan.carries),
         _ => (given.len(), wanted.len()),
@@ -55,19 +55,19 @@ pub(super) fn through<E: Listed>(expansion: &E, control: &Control, operands: Exp
 }
 
 /// Which results vary. It raises the flags of the carries that come to vary after some steps.
-fn settle_results(control: &Control, given: &mut [bool]) -> Vec<bool> {
+fn fixed_point_of_results(control: &Control, given: &mut [bool]) -> Vec<bool> {
     match control {
         Control::Cond { then, otherwise } => {
             either(&then.with_tangents(&given[1..]), &otherwise.with_tangents(&given[1..]))
         }
         Control::Checkpoint(body) => body.with_tangents(given),
         Control::Scan(Scan { body, captures, carries, .. }) => {
-            settle(given, *captures..captures + carries, 0, |given| body.with_tangents(given))
+            fixed_point(given, *captures..captures + carries, 0, |given| body.with_tangents(given))
         }
         Control::While(While { step, back, captures, .. }) => {
             let (state, all) = (step.inputs.len(), given.len());
-            let carries = settle(&mut given[..state], *captures..state, 0, |given| step.with_tangents(given));
-            back.as_ref().map_or(carries, |back| settle(given, state..all, 0, |given| back.with_tangents(given)))
+            let carries = fixed_point(&mut given[..state], *captures..state, 0, |given| step.with_tangents(given));
+            back.as_ref().map_or(carries, |back| fixed_point(given, state..all, 0, |given| back.with_tangents(given)))
         }
         Control::Call { .. } => unreachable!("a custom function is no construct"),
     }

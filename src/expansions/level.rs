@@ -26,15 +26,15 @@ pub(super) trait Expansion: Clone + Send + Sync + 'static {
 struct Expanding<E>(E);
 
 fn pair<T: Send + Sync + 'static>(level: &Arc<Level>, (primals, terms): Expanded<T>) -> Vec<Tensor> {
-    let boxed = primals.into_iter().zip(terms).map(|(primal, terms)| match terms {
+    let tracers = primals.into_iter().zip(terms).map(|(primal, terms)| match terms {
         Some(terms) => level.wrap(primal.ty().owned(), Payload::Expanded(primal, Arc::new(terms))),
         None => primal,
     });
-    boxed.collect()
+    tracers.collect()
 }
 
 fn split<T: Clone + Send + Sync + 'static>(level: &Level, tensors: Vec<Tensor>) -> Expanded<T> {
-    let opened = tensors.into_iter().map(|tensor| match level.unbox(tensor) {
+    let opened = tensors.into_iter().map(|tensor| match level.unwrap(tensor) {
         Ok(Payload::Expanded(primal, terms)) => {
             (primal, Some(Arc::unwrap_or_clone(terms.downcast().expect("a level has one kind of terms"))))
         }

@@ -33,9 +33,9 @@ pub(super) enum Bilinear {
 impl Bilinear {
     pub fn of(primitive: &Primitive) -> Option<Self> {
         Some(match primitive {
-            Primitive::Binary(Binary::Mul | Binary::Scale | Binary::ScaleBoth) => Self::Product,
+            Primitive::Binary(Binary::Mul | Binary::StrongMul | Binary::StrongMulBoth) => Self::Product,
             Primitive::Contract(_) | Primitive::StrongContract(..) => Self::Product,
-            Primitive::Binary(Binary::Div | Binary::Unscale) => Self::Inverse { factor: 1 },
+            Primitive::Binary(Binary::Div | Binary::StrongDiv) => Self::Inverse { factor: 1 },
             Primitive::Linalg(Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper) => Self::Inverse { factor: 0 },
             Primitive::Recurrence(_) | Primitive::StrongRecurrence(_) => Self::Inverse { factor: 0 },
             _ => return None,

@@ -41,8 +41,8 @@ impl Call {
     /// A tensor that `forward` got past the call would silently lose its batch or derivative.
     fn refuse_captured(&self, tensors: &[Tensor]) {
         for tensor in tensors {
-            if let Repr::Boxed(boxed) = tensor.clone().without_ended_levels().repr() {
-                boxed.out_of_reach().within(format_args!("{}::forward", self.name())).raise();
+            if let Repr::Tracer(tracer) = tensor.clone().without_ended_levels().repr() {
+                tracer.out_of_reach().within(format_args!("{}::forward", self.name())).raise();
             }
         }
     }

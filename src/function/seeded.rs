@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::{Binary, Effects, Primitive, Size};
 use crate::tensor::{
-    Batch, Interpreter, Level, Op, OpKind, Randomness, Shelter, Takes, Tensor, Tensors, bind, bind_all, lock,
+    Batch, Interpreter, Level, Op, OpKind, Randomness, StealGuard, Takes, Tensor, Tensors, bind, bind_all, lock,
 };
 
 /// A stretch of the generator's stream, as data.
@@ -37,7 +37,7 @@ impl Generator {
 
     /// Runs `f` with this as its generator.
     pub fn supply<T>(self, f: impl FnOnce() -> T) -> T {
-        let _shelter = Shelter::new();
+        let _steal_guard = StealGuard::new();
         Level::scope(Supplier { generator: self, used: Mutex::new(Size::ZERO) }, |_, _| f())
     }
 

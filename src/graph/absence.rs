@@ -1,9 +1,9 @@
-//! Whether the weak form of a graph can stand in for it: see `ir::absence`.
+//! Whether the unmasked form of a graph can stand in for it: see `ir::absence`.
 //!
-//! A weak derivative may be NaN where it should be absent, and the sign of its zeros means nothing. `AsValue` mends
+//! An unmasked derivative may be NaN where it should be absent, and the sign of its zeros means nothing. `AsValue` mends
 //! the sign and can check for NaN. So a derivative is *unchecked* until it has passed one.
 
-use super::{Control, Graph, Node, Question, Scan, Var, While, chosen, either};
+use super::{Control, Graph, Node, Query, Scan, Var, While, chosen, either};
 use crate::ir::{Primitive, Unary};
 
 impl Graph {
@@ -15,7 +15,7 @@ impl Graph {
 
     /// A flag for each output, given those of the inputs. `None` if an unchecked derivative gets out in another way.
     fn unchecked_outputs(&self, inputs: &[bool]) -> Option<Vec<bool>> {
-        let mut answer = self.answers.get_or_insert_with(Question::Unchecked { inputs: inputs.into() }, || {
+        let mut answer = self.answers.get_or_insert_with(Query::Unchecked { inputs: inputs.into() }, || {
             let flags = |vars: &[Var], unchecked: &[bool]| vars.iter().map(|&var| unchecked[var]).collect::<Vec<_>>();
             let mut unchecked = self.marking(chosen(self.inputs.iter().copied(), inputs));
             for node in &self.nodes {
@@ -53,7 +53,7 @@ impl Node {
         let is_unchecked = match self.op.primitive() {
             Some(Primitive::Unary(Unary::AsValue)) => false,
             Some(Primitive::Unary(Unary::AsDerivative) | Primitive::IsAbsent) => true,
-            Some(primitive) => takes_one || primitive.weakened().is_some(),
+            Some(primitive) => takes_one || primitive.unmasked().is_some(),
             None if takes_one && self.op.effects().must_run() => return None,
             None => takes_one,
         };

@@ -1,7 +1,7 @@
 //! The memory that a graph keeps alive.
 
 use super::{Control, Graph};
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 
 impl Footprint for Graph {
     fn add_to(&self, tally: &mut Tally) {

@@ -1,6 +1,6 @@
 //! Which values a graph needs for some of its outputs, and for its effects.
 
-use super::{Control, Graph, Node, Question, Scan, Var, While, chosen, either};
+use super::{Control, Graph, Node, Query, Scan, Var, While, chosen, either};
 
 /// What a node must take and give, for some of its results to be right. A loop gives each carry that it needs.
 pub(crate) struct Needs {
@@ -28,7 +28,7 @@ impl Graph {
     }
 
     pub(crate) fn needed_inputs(&self, outputs: &[bool]) -> Vec<bool> {
-        self.answers.get_or_insert_with(Question::NeededInputs { outputs: outputs.into() }, || {
+        self.answers.get_or_insert_with(Query::NeededInputs { outputs: outputs.into() }, || {
             let needed = self.needed_variables(outputs);
             self.inputs.iter().map(|&var| needed[var]).collect()
         })

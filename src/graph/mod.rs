@@ -5,13 +5,13 @@ mod control;
 mod footprint;
 mod liveness;
 mod print;
-mod question;
+mod query;
 mod replay;
 mod uses;
 
 pub(crate) use control::{Control, Scan, While};
 pub(crate) use liveness::Needs;
-pub(crate) use question::{Question, chosen, either};
+pub(crate) use query::{Query, chosen, either};
 
 use std::sync::{Arc, OnceLock};
 
@@ -49,7 +49,7 @@ pub struct Graph {
     pub(crate) wrappings: [Wrapping; 2],
     /// For each variable, the last node that reads it. Filled by the first run.
     pub(crate) last_uses: OnceLock<Vec<usize>>,
-    pub(crate) answers: question::Answers,
+    pub(crate) answers: query::Answers,
 }
 
 // A run, even one that fails, changes nothing in a graph.

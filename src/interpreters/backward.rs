@@ -1,4 +1,4 @@
-//! Reverse mode, on the way back. The tape is flat, so neither reading nor dropping it recurses.
+//! Reverse mode, in the backward pass. The tape is flat, so neither reading nor dropping it recurses.
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};

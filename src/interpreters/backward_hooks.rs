@@ -97,7 +97,7 @@ thread_local! {
 
 /// Runs one backward pass of a user's transform, and then the callbacks that it queued.
 pub(crate) fn backward_pass<T>(pass: impl FnOnce() -> T) -> T {
-    rehearsal(|| {
+    abstract_evaluation(|| {
         let result = pass();
         while let Some(callback) = QUEUES.with_borrow_mut(|queues| queues.last_mut()?.pop_front()) {
             callback();
@@ -107,7 +107,7 @@ pub(crate) fn backward_pass<T>(pass: impl FnOnce() -> T) -> T {
 }
 
 /// Runs a backward pass, and drops the callbacks that it leaves queued.
-pub(crate) fn rehearsal<T>(pass: impl FnOnce() -> T) -> T {
+pub(crate) fn abstract_evaluation<T>(pass: impl FnOnce() -> T) -> T {
     struct Close;
     impl Drop for Close {
         fn drop(&mut self) {

@@ -1,6 +1,6 @@
 //! Turns writes into pure operations, and on request views into copies.
 //!
-//! Tensors are values, so a write has no alias to update, and this level needs to box nothing.
+//! Tensors are values, so a write has no alias to update, and this level needs no tracers.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Reverse mode, on the way forward: operations on tracked tensors are written to a tape.
+//! Reverse mode, in the forward pass: operations on tracked tensors are written to a tape.
 
 use std::sync::{Arc, Mutex};
 
@@ -27,7 +27,7 @@ pub(crate) fn vjp(mut primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec<T
     })
 }
 
-/// Boxes a float or complex tensor that is `tracked`, and gives its slot.
+/// Wraps a float or complex tensor that is `tracked`, and gives its slot.
 #[inline(always)]
 fn track(level: &Arc<Level>, types: &mut Vec<Type>, primal: &mut Tensor, tracked: bool) -> Option<usize> {
     let (slot, ty) = (types.len(), primal.ty());
@@ -39,7 +39,7 @@ fn track(level: &Arc<Level>, types: &mut Vec<Type>, primal: &mut Tensor, tracked
     Some(slot)
 }
 
-/// Unboxes a tensor of this level, and gives its slot.
+/// Unwraps a tensor of this level, and gives its slot.
 #[inline(always)]
 fn untrack(level: &Level, tensor: &mut Tensor) -> Option<usize> {
     level.uncover(tensor);

@@ -42,7 +42,7 @@ fn pair(level: &Arc<Level>, primal: Tensor, tangent: Option<Tensor>) -> Tensor {
 }
 
 fn split(level: &Level, tensor: Tensor) -> (Tensor, Option<Tensor>) {
-    match level.unbox(tensor) {
+    match level.unwrap(tensor) {
         Ok(Payload::Dual(primal, tangent)) => (primal, Some(tangent)),
         Ok(_) => unreachable!("a level has one kind of payload"),
         Err(constant) => (constant, None),

@@ -17,7 +17,7 @@ pub use backward_hooks::queue_callback;
 pub use trace::is_tracing;
 
 pub(crate) use backward::Tape;
-pub(crate) use backward_hooks::{backward_pass, rehearsal};
+pub(crate) use backward_hooks::{abstract_evaluation, backward_pass};
 pub(crate) use functionalize::functionalize;
 pub(crate) use grad::vjp;
 pub(crate) use jvp::{jvp, linearize};

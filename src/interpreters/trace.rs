@@ -7,7 +7,7 @@ use super::Flat;
 use crate::error::{OrRaise, Site};
 use crate::graph::{Graph, Node, Var};
 use crate::ir::Type;
-use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Repr, Shelter, Takes, Tensor, Tensors, lock};
+use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Repr, StealGuard, Takes, Tensor, Tensors, lock};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -40,7 +40,7 @@ pub(crate) fn trace(purpose: Purpose, inputs: Vec<Type>, f: Flat) -> Graph {
 type WithLevel<'a> = &'a mut dyn FnMut(&Arc<Level>, Vec<Tensor>) -> Vec<Tensor>;
 
 pub(super) fn trace_with_level(purpose: Purpose, inputs: Vec<Type>, f: WithLevel) -> Graph {
-    let _shelter = Shelter::new();
+    let _steal_guard = StealGuard::new();
     Level::scope(Trace { purpose, builder: Mutex::default() }, |level, trace| {
         let (inputs, args) = inputs.into_iter().map(|ty| lock(&trace.builder).define(level, ty)).unzip();
         let results: Vec<_> = f(level, args).into_iter().map(Tensor::into_dense).collect();
@@ -66,19 +66,19 @@ pub fn is_tracing() -> bool {
 impl Builder {
     fn define(&mut self, level: &Arc<Level>, ty: Type) -> (Var, Tensor) {
         let var = self.graph.add_variable(ty.clone());
-        (var, level.wrap(ty, Payload::Traced(var)))
+        (var, level.wrap(ty, Payload::Var(var)))
     }
 
     fn variable(&mut self, level: &Level, tensor: Tensor) -> Var {
-        let constant = match level.unbox(tensor) {
-            Ok(Payload::Traced(var)) => return var,
+        let constant = match level.unwrap(tensor) {
+            Ok(Payload::Var(var)) => return var,
             Ok(_) => unreachable!("a level has one kind of payload"),
             Err(constant) => constant,
         };
-        if let Repr::Boxed(boxed) = constant.repr()
-            && !boxed.level.is_alive()
+        if let Repr::Tracer(tracer) = constant.repr()
+            && !tracer.level.is_alive()
         {
-            boxed.out_of_reach().raise();
+            tracer.out_of_reach().raise();
         }
         *self.constants.entry(constant.address()).or_insert_with(|| {
             let var = self.graph.add_variable(constant.ty().owned());

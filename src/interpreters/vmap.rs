@@ -7,8 +7,8 @@ use crate::error::{OrRaise, Site, raise};
 use crate::ir::{Binary, Effects, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
-    Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, Shelter, Takes, Tensor, Tensors, bind,
-    bind_all, lock,
+    Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, StealGuard, Takes, Tensor, Tensors,
+    bind, bind_all, lock,
 };
 
 struct Vmap {
@@ -85,7 +85,7 @@ pub(crate) fn vmap_in_chunks(
 
 fn run(batch: Batch, draws: &mut Draws, args: Vec<Tensor>, batched: &[bool], f: Flat) -> (Vec<Tensor>, Vec<bool>) {
     (draws.reserved.next, draws.before_calls.next) = (0, 0);
-    let _shelter = Shelter::new();
+    let _steal_guard = StealGuard::new();
     Level::scope(Vmap { batch, draws: Mutex::new(std::mem::take(draws)) }, |level, vmap| {
         let args = args.into_iter().zip(batched).map(|(arg, &batched)| wrap(level, arg, batched));
         let mut results = f(args.collect());
@@ -100,7 +100,7 @@ fn wrap(level: &Arc<Level>, tensor: Tensor, batched: bool) -> Tensor {
     if batched { level.wrap(tensor.example_ty().owned(), Payload::Batched(tensor)) } else { tensor }
 }
 
-/// Unboxes a tensor of this level, and tells whether it was one.
+/// Unwraps a tensor of this level, and tells whether it was one.
 #[inline(always)]
 fn unwrap(level: &Level, tensor: &mut Tensor) -> bool {
     level.uncover(tensor);

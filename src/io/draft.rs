@@ -61,9 +61,9 @@ impl Draft {
 /// Where symbolic links lead, whether or not a file is there yet. Replacing that leaves the links as they are.
 fn behind_links(path: &Path) -> Result<PathBuf> {
     /// Linux's own limit.
-    const MOST_LINKS: usize = 40;
+    const MAX_LINKS: usize = 40;
     let mut path = std::path::absolute(path)?;
-    for _ in 0..=MOST_LINKS {
+    for _ in 0..=MAX_LINKS {
         if !path.is_symlink() {
             return Ok(path);
         }

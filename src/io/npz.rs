@@ -21,7 +21,7 @@ use crate::tensor::Tensor;
 use crate::tree::Tree;
 
 /// In bytes, for the name of a member and for the archive's comment.
-const LONGEST_TEXT: usize = u16::MAX as usize;
+const MAX_TEXT: usize = u16::MAX as usize;
 /// A tree's [`Structure`] follows this in the comment, which NumPy does not show. One that is too long for that is
 /// the last member, under this name.
 const STRUCTURE: &str = "gradstack.structure";
@@ -166,7 +166,7 @@ fn write_archive(arrays: &IndexMap<String, Array>, structure: &Structure, writer
         write_array(array, &mut archive)?;
     }
     match structure.to_json() {
-        Some(json) if STRUCTURE.len() + json.len() <= LONGEST_TEXT => archive.set_comment([STRUCTURE, &json].concat()),
+        Some(json) if STRUCTURE.len() + json.len() <= MAX_TEXT => archive.set_comment([STRUCTURE, &json].concat()),
         Some(json) => {
             archive.start_file(STRUCTURE, options).map_err(io::Error::from)?;
             archive.write_all(json.as_bytes())?;
@@ -180,7 +180,7 @@ fn write_archive(arrays: &IndexMap<String, Array>, structure: &Structure, writer
 /// `zip` panics at a name that is too long, and Python ends one at a NUL.
 fn member_name(path: &str) -> Result<String> {
     let name = format!("{path}.npy");
-    ensure!(name.len() <= LONGEST_TEXT, Value, "the path `{path:.40}..` is too long for the format; rename a key");
+    ensure!(name.len() <= MAX_TEXT, Value, "the path `{path:.40}..` is too long for the format; rename a key");
     ensure!(!name.contains('\0'), Value, "the path {path:?} has a NUL, at which NumPy would end it; rename a key");
     Ok(name)
 }

@@ -7,7 +7,7 @@ use crate::ir::{DType, sort_by};
 use crate::tree::Fixed;
 
 /// In bytes. A longer description is cut off, and ends in a checksum of the whole.
-const LONGEST_DESCRIPTION: usize = 200;
+const MAX_DESCRIPTION: usize = 200;
 
 /// A text that is the same for equal parts, in any process.
 pub(super) fn describe(part: Fixed) -> String {
@@ -78,9 +78,9 @@ fn without_address(line: &str) -> String {
 }
 
 fn shortened(text: String) -> String {
-    if text.len() <= LONGEST_DESCRIPTION {
+    if text.len() <= MAX_DESCRIPTION {
         return text;
     }
-    let start = &text[..text.floor_char_boundary(LONGEST_DESCRIPTION)];
+    let start = &text[..text.floor_char_boundary(MAX_DESCRIPTION)];
     format!("{start}.. ({} bytes, checksum {:08x})", text.len(), crc32fast::hash(text.as_bytes()))
 }

@@ -13,7 +13,7 @@ bitflags::bitflags! {
         /// It runs the user's code, as a callback does: exactly once, and in program order.
         const ORDERED = 1 << 2;
         /// Other processes run it too, and wait for this one. Whether it has a derivative must not depend on what one
-        /// of them sees: each `grad` and `jvp` takes it, and its way back runs even with no cotangent.
+        /// of them sees: each `grad` and `jvp` takes it, and its backward pass runs even with no cotangent.
         const COLLECTIVE = 1 << 3;
         /// It is a collective on tangents or cotangents. Each `vmap` takes it, and it needs their absent entries exact.
         const SENDS_DERIVATIVES = 1 << 4;

@@ -134,7 +134,7 @@ impl Binary {
         match self {
             Self::Add | Self::Sub | Self::Mul | Self::Pow => ALL_NUMBERS,
             Self::Remainder | Self::Maximum | Self::Minimum => NUMBERS,
-            Self::Div | Self::Scale | Self::Unscale | Self::ScaleBoth => FRACTIONS,
+            Self::Div | Self::StrongMul | Self::StrongDiv | Self::StrongMulBoth => FRACTIONS,
             Self::Atan2 | Self::Hypot | Self::LogAddExp | Self::Xlogy | Self::TanhSlope => FLOATS,
             Self::And | Self::Or | Self::Xor => BOOL,
             Self::ShiftRight | Self::Threefry | Self::BitAnd => INTEGER,

@@ -17,7 +17,7 @@ pub use dtype::DType;
 pub use element::Element;
 pub use size::Size;
 
-pub(crate) use complex::Recipe;
+pub(crate) use complex::Decomposition;
 pub(crate) use effect::Effects;
 pub(crate) use element::Scalar;
 pub(crate) use infer::{Type, TypeRef, Types};
@@ -28,4 +28,4 @@ pub(crate) use primitive::{
 };
 pub(crate) use size::{Dims, Shape, broadcast, element_count, known, sizes};
 pub(crate) use symbols::{Polynomial, Symbols};
-pub(crate) use view::{Cut, View, Window};
+pub(crate) use view::{SliceDim, View, Window};

@@ -75,7 +75,7 @@ pub(crate) enum Primitive {
     Cumulative(Cumulative, usize),
     /// `(a, b) -> y`, of one shape: `y[i] = a[i] * y[i - 1] + b[i]` along a dimension, and `y[0] = b[0]`.
     Recurrence(usize),
-    /// `Recurrence` where `b` and `y` are derivatives, so that its product is `Binary::Scale`.
+    /// `Recurrence` where `b` and `y` are derivatives, so that its product is `Binary::StrongMul`.
     StrongRecurrence(usize),
     /// `x -> i64`: the stable order along a dimension. NaN is the largest value.
     Argsort {
@@ -100,7 +100,7 @@ pub(crate) enum Primitive {
     /// A Fourier transform along a dimension, with no factor. A complex operand or result is two floats: its parts.
     Fourier(Fourier, usize),
     /// A primitive on complex numbers that has a kernel of its own, with each of them as two floats. It occurs only
-    /// in a `Recipe`, and never in a graph.
+    /// in a `Decomposition`, and never in a graph.
     OnParts(Box<Primitive>),
 }
 
@@ -175,7 +175,7 @@ named! {
         /// `Sign` as the slope of `Abs`: its own slope at 0 is NaN.
         AbsSlope "abs_slope",
         /// The greatest power of two that is at most |x|: 0 below the normal numbers, and ∞ for NaN.
-        Binade "binade",
+        FloorPow2 "binade",
         /// 0, as the limit of eˣ at -∞. It is flatter than any slope after it is steep, but not than one before.
         Vanish "vanish",
         /// `x + 0`, where a value becomes a derivative: none of its entries is absent.
@@ -211,11 +211,11 @@ named! {
         /// `a * log(b)`, but 0 where `a` is 0, unless `b` is NaN.
         Xlogy "xlogy",
         /// `(t, s)`: a derivative times a slope. It is absent where `t` is, and `t * s + 0` elsewhere.
-        Scale "scale",
-        /// As `Scale`, for `t / s`.
-        Unscale "unscale",
-        /// As `Scale`, for two derivatives. It is absent where either is.
-        ScaleBoth "scale_both",
+        StrongMul "scale",
+        /// As `StrongMul`, for `t / s`.
+        StrongDiv "unscale",
+        /// As `StrongMul`, for two derivatives. It is absent where either is.
+        StrongMulBoth "scale_both",
         /// `(y, x)`, where y = tanh x: 1 - y². `x` only supplies the digits that this loses in the tails.
         TanhSlope "tanh_slope",
         And "logical_and", Or "logical_or", Xor "logical_xor",

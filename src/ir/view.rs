@@ -16,7 +16,7 @@ pub(crate) enum View {
     /// Dimension `i` of the result is dimension `dims[i]` of the operand.
     Permute(Dims),
     /// One cut for each dimension.
-    Slice(SmallVec<[Cut; 2]>),
+    Slice(SmallVec<[SliceDim; 2]>),
     /// `[.., n, n]` to `[.., n]`.
     Diagonal,
     /// Sliding windows over the last k dimensions: `[.., n1..nk]` to `[.., count1..countk, size1..sizek]`.
@@ -25,7 +25,7 @@ pub(crate) enum View {
 
 /// What a slice takes of one dimension.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Cut {
+pub(crate) enum SliceDim {
     All,
     /// One entry; the dimension goes.
     Index(Size),
@@ -103,13 +103,13 @@ impl View {
     pub fn sizes_mut(&mut self) -> Vec<&mut Size> {
         match self {
             Self::Reshape(shape) | Self::Expand(shape) => shape.iter_mut().collect(),
-            Self::Slice(cuts) => cuts.iter_mut().flat_map(Cut::sizes_mut).collect(),
+            Self::Slice(cuts) => cuts.iter_mut().flat_map(SliceDim::sizes_mut).collect(),
             Self::Permute(_) | Self::Diagonal | Self::Windows(_) => vec![],
         }
     }
 }
 
-impl Cut {
+impl SliceDim {
     /// The length of what this takes of a dimension of length `size`, if the dimension stays.
     fn size(&self, size: Size) -> Result<Option<Size>> {
         match *self {
@@ -140,7 +140,7 @@ impl Cut {
     }
 }
 
-impl fmt::Debug for Cut {
+impl fmt::Debug for SliceDim {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::All => f.write_str(".."),

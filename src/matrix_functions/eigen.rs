@@ -62,7 +62,7 @@ impl Eigen {
         self.vectors.adjoint().matmul(x).matmul(&self.vectors)
     }
 
-    /// The way back, for an `x` that was made from `sources`. It is exactly symmetric if they all are, so that steps
+    /// The backward pass, for an `x` that was made from `sources`. It is exactly symmetric if they all are, so that steps
     /// along a gradient keep a matrix symmetric.
     pub fn outward<'a>(&self, x: &Tensor, sources: impl IntoIterator<Item = &'a Tensor>) -> Tensor {
         let result = self.vectors.matmul(x).matmul(&self.vectors.adjoint());

@@ -18,7 +18,7 @@ use crate::transforms::{Call1, jacfwd, jvp, vmap};
 use crate::tree::Tree;
 
 /// The work doubles with each order, even for a matrix of one entry.
-const HIGHEST_ORDER: usize = 12;
+const MAX_ORDER: usize = 12;
 
 type Formula = dyn Fn(&[Tensor], &Tensor) -> Tensor + Send + Sync;
 
@@ -71,9 +71,9 @@ pub(super) fn apply(f: &ScalarFunction, parameters: &[Tensor], a: &Tensor, eigen
 
 fn require_order(order: usize) {
     require!(
-        order <= HIGHEST_ORDER,
+        order <= MAX_ORDER,
         Value,
-        "a function of the eigenvalues has derivatives up to order {HIGHEST_ORDER}, not {order}; `matrix_exp`, \
+        "a function of the eigenvalues has derivatives up to order {MAX_ORDER}, not {order}; `matrix_exp`, \
          `matrix_sqrt` and `matrix_power` have no such limit"
     );
 }

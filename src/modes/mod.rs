@@ -24,7 +24,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use crate::error::{Site, require};
-use crate::tensor::{ModeStack, Shelter};
+use crate::tensor::{ModeStack, StealGuard};
 
 /// Runs `f` with `mode` on top of the calling thread's stack of modes. The newest sees an operation first.
 ///
@@ -32,7 +32,7 @@ use crate::tensor::{ModeStack, Shelter};
 /// `trace`, what it does is recorded. `jit` runs its function uncompiled meanwhile, unless
 /// [`Mode::ignores_compiled_code`]. The stack is restored after a panic too.
 pub fn with_mode<T>(mode: impl Mode, f: impl FnOnce() -> T) -> T {
-    let _entered = (Shelter::new(), ModeStack::enter(Arc::new(mode)));
+    let _entered = (StealGuard::new(), ModeStack::enter(Arc::new(mode)));
     f()
 }
 

@@ -5,7 +5,7 @@ use super::operand::Value;
 use super::viewing::{Cuts, Viewable, run};
 use super::{Dim, IntoShape, Operand, operation};
 use crate::error::{OrRaise, raise, require, with_room};
-use crate::ir::{Combine, Cut, Primitive, Shape, Size, View};
+use crate::ir::{Combine, Primitive, Shape, Size, SliceDim, View};
 use crate::tensor::{Tensor, bind};
 
 fn first_of(tensors: &[Tensor]) -> &Tensor {
@@ -165,7 +165,8 @@ impl Tensor {
         let (pairs, unpaired) = widths.as_chunks();
         require!(unpaired.is_empty(), Value, "the widths {widths:?} are not in pairs");
         require!(pairs.len() <= self.ndim(), Shape, "the widths {widths:?} are for more dimensions than there are");
-        let (mut kept, mut place) = (Cuts::from_elem(Cut::All, self.ndim()), Cuts::from_elem(Cut::All, self.ndim()));
+        let (mut kept, mut place) =
+            (Cuts::from_elem(SliceDim::All, self.ndim()), Cuts::from_elem(SliceDim::All, self.ndim()));
         let mut shape = Shape::from_slice(self.sizes());
         let added = |width: isize| Size::from(width.max(0).unsigned_abs());
         let cropped = |width: isize| added(width.saturating_neg());
@@ -220,7 +221,7 @@ impl Tensor {
         let side = len + skipped;
         if offset != 0 {
             let (top, left) = if offset > 0 { (Size::ZERO, skipped) } else { (skipped, Size::ZERO) };
-            let cuts = batch.iter().map(|_| Cut::All).chain([run(top, len, side), run(left, len, side)]);
+            let cuts = batch.iter().map(|_| SliceDim::All).chain([run(top, len, side), run(left, len, side)]);
             path.insert(0, View::Slice(cuts.collect()));
         }
         Self::zeros([batch, &[side, side]].concat(), self.dtype()).updated(path, self.clone())

@@ -25,14 +25,14 @@ pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
 #[inline(never)]
 #[track_caller]
 fn complex_binary(function: Binary, a: Value, b: Value, dtype: DType) -> Tensor {
-    use Binary::{Div, Mul, Scale, ScaleBoth, Unscale};
+    use Binary::{Div, Mul, StrongDiv, StrongMul, StrongMulBoth};
     let apply = Primitive::Binary(function);
     match (function, a.is_complex(), b.is_complex()) {
-        (Mul | Scale | ScaleBoth | Div | Unscale, true, false) => {
+        (Mul | StrongMul | StrongMulBoth | Div | StrongDiv, true, false) => {
             let ([re, im], b) = (a.into_tensor(dtype).to_parts(), b.into_tensor(dtype.to_real()));
             Tensor::from_parts([bind(apply.clone(), [re, b.clone()]), bind(apply, [im, b])])
         }
-        (Mul | Scale | ScaleBoth, false, true) => {
+        (Mul | StrongMul | StrongMulBoth, false, true) => {
             let (a, [re, im]) = (a.into_tensor(dtype.to_real()), b.into_tensor(dtype).to_parts());
             Tensor::from_parts([bind(apply.clone(), [a.clone(), re]), bind(apply, [a, im])])
         }

@@ -63,22 +63,22 @@ impl Tensor {
     }
 
     /// This derivative times a slope.
-    pub(crate) fn scale(self, slope: impl Operand) -> Self {
-        binary(Binary::Scale, Value::of(self), Value::of(slope))
+    pub(crate) fn strong_mul(self, slope: impl Operand) -> Self {
+        binary(Binary::StrongMul, Value::of(self), Value::of(slope))
     }
 
     /// This derivative over a divisor.
-    pub(crate) fn unscale(self, divisor: impl Operand) -> Self {
-        binary(Binary::Unscale, Value::of(self), Value::of(divisor))
+    pub(crate) fn strong_div(self, divisor: impl Operand) -> Self {
+        binary(Binary::StrongDiv, Value::of(self), Value::of(divisor))
     }
 
     /// This derivative times another.
-    pub(crate) fn scale_both(self, other: impl Operand) -> Self {
-        binary(Binary::ScaleBoth, Value::of(self), Value::of(other))
+    pub(crate) fn strong_mul_both(self, other: impl Operand) -> Self {
+        binary(Binary::StrongMulBoth, Value::of(self), Value::of(other))
     }
 
     pub(crate) fn negated(self) -> Self {
-        self.scale(-1.0)
+        self.strong_mul(-1.0)
     }
 
     /// The conjugate of this derivative.

@@ -310,7 +310,7 @@ impl Tensor {
         })
     }
 
-    /// Cut, or padded with zeros, at the end of `dim`.
+    /// SliceDim, or padded with zeros, at the end of `dim`.
     fn resized(self, dim: usize, length: Size) -> Self {
         let size = self.sizes()[dim];
         if size == length {

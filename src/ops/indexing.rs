@@ -3,7 +3,7 @@
 use super::viewing::{Cuts, Viewable, run};
 use super::{Dim, operation};
 use crate::error::{OrRaise, require};
-use crate::ir::{Combine, Cut, DType, Primitive, Shape, View, element_count};
+use crate::ir::{Combine, DType, Primitive, Shape, SliceDim, View, element_count};
 use crate::tensor::{Tensor, bind};
 
 impl Tensor {
@@ -65,7 +65,7 @@ impl Tensor {
         require!(index.ndim() == self.ndim(), Shape, "the index must have as many dimensions as the tensor");
         let cuts = self.sizes().iter().zip(index.sizes()).enumerate().map(|(at, (&size, &len))| {
             require!(at == dim || !len.exceeds(size), Shape, "the index is larger than the tensor in dimension {at}");
-            if at == dim { Cut::All } else { run(0.into(), len, size) }
+            if at == dim { SliceDim::All } else { run(0.into(), len, size) }
         });
         cuts.collect()
     }

@@ -144,6 +144,6 @@ impl Tensor {
     /// dtype's range, to leave room for the cotangent that it multiplies.
     pub(crate) fn nearby_power_of_two(&self) -> Self {
         let limit = if self.dtype() == DType::F32 { 110 } else { 900 };
-        bind(Primitive::Unary(Unary::Binade), [self.clone()]).clamp(2_f64.powi(-limit), 2_f64.powi(limit))
+        bind(Primitive::Unary(Unary::FloorPow2), [self.clone()]).clamp(2_f64.powi(-limit), 2_f64.powi(limit))
     }
 }

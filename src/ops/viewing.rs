@@ -5,10 +5,10 @@ use smallvec::SmallVec;
 
 use super::args::{Length, Lengths, resolve_dim};
 use crate::error::{OrRaise, raise, require};
-use crate::ir::{Cut, Dims, Primitive, Shape, Size, View, element_count};
+use crate::ir::{Dims, Primitive, Shape, Size, SliceDim, View, element_count};
 use crate::tensor::{Tensor, bind};
 
-pub(super) type Cuts = SmallVec<[Cut; 2]>;
+pub(super) type Cuts = SmallVec<[SliceDim; 2]>;
 
 /// Something of which views can be taken. A view that would change nothing is left out.
 pub(super) trait Viewable: Sized {
@@ -46,11 +46,11 @@ pub(super) trait Viewable: Sized {
     }
 
     fn with_cuts(self, cuts: Cuts) -> Self {
-        if cuts.iter().all(|&cut| cut == Cut::All) { self } else { self.viewed(View::Slice(cuts)) }
+        if cuts.iter().all(|&cut| cut == SliceDim::All) { self } else { self.viewed(View::Slice(cuts)) }
     }
 
-    fn with_cut(self, dim: usize, cut: Cut) -> Self {
-        let mut cuts = Cuts::from_elem(Cut::All, self.extents().len());
+    fn with_cut(self, dim: usize, cut: SliceDim) -> Self {
+        let mut cuts = Cuts::from_elem(SliceDim::All, self.extents().len());
         cuts[dim] = cut;
         self.with_cuts(cuts)
     }
@@ -69,7 +69,7 @@ pub(super) trait Viewable: Sized {
     fn sliced(self, elements: &[SliceInfoElem]) -> Self {
         let (ndim, named) = (self.extents().len(), elements.iter().filter(|e| !e.is_new_axis()).count());
         require!(named <= ndim, Dim, "the slice has entries for {named} dimensions, but there are {ndim}");
-        let (mut cuts, mut new_dims) = (Cuts::from_elem(Cut::All, ndim), Dims::new());
+        let (mut cuts, mut new_dims) = (Cuts::from_elem(SliceDim::All, ndim), Dims::new());
         let (mut from, mut to) = (0, 0);
         for element in elements {
             match *element {
@@ -99,7 +99,7 @@ pub(super) trait Viewable: Sized {
         };
         let (top, left) = (skipped(rows, offset.saturating_neg()), skipped(columns, offset));
         let len = shorter(rows - top, columns - left);
-        let mut cuts = Cuts::from_elem(Cut::All, batch.len());
+        let mut cuts = Cuts::from_elem(SliceDim::All, batch.len());
         cuts.extend([run(top, len, rows), run(left, len, columns)]);
         self.with_cuts(cuts).viewed(View::Diagonal)
     }
@@ -129,19 +129,19 @@ fn place(index: isize, size: Size) -> Size {
     Length::Number(index as i128).place_in(size).or_raise()
 }
 
-fn entry(index: isize, size: Size) -> Cut {
+fn entry(index: isize, size: Size) -> SliceDim {
     let place = place(index, size);
     require!(place != size, Index, "index {index} is out of range for size {size}");
-    Cut::Index(place)
+    SliceDim::Index(place)
 }
 
 /// `len` neighbours, out of `size`.
-pub(super) fn run(start: Size, len: Size, size: Size) -> Cut {
-    if start == 0 && len == size { Cut::All } else { Cut::Range { start, len, step: 1 } }
+pub(super) fn run(start: Size, len: Size, size: Size) -> SliceDim {
+    if start == 0 && len == size { SliceDim::All } else { SliceDim::Range { start, len, step: 1 } }
 }
 
 /// `ndarray`'s `start..end;step`, where a negative step walks the range from its end.
-pub(super) fn range(start: isize, end: Option<isize>, step: isize, size: Size) -> Cut {
+pub(super) fn range(start: isize, end: Option<isize>, step: isize, size: Size) -> SliceDim {
     require!(step != 0, Value, "the step of a slice cannot be 0");
     let (start, end) = (place(start, size), end.map_or(size, |end| place(end, size)));
     let (span, stride) = (if start.exceeds(end) { Size::ZERO } else { end - start }, step.unsigned_abs());
@@ -151,7 +151,7 @@ pub(super) fn range(start: isize, end: Option<isize>, step: isize, size: Size) -
     };
     match step {
         1 => run(start, len, size),
-        _ if step < 0 && len != 0 => Cut::Range { start: end - 1, len, step },
-        _ => Cut::Range { start, len, step },
+        _ if step < 0 && len != 0 => SliceDim::Range { start: end - 1, len, step },
+        _ => SliceDim::Range { start, len, step },
     }
 }

@@ -8,7 +8,7 @@ use super::args::{AxisList, Lengths, resolve_dim};
 use super::viewing::{Viewable, range};
 use super::{Axes, Dim, Extent, IntoShape, Position, operation};
 use crate::error::{OrRaise, require};
-use crate::ir::{Cut, Dims, Shape, Size, View, Window, element_count};
+use crate::ir::{Dims, Shape, Size, SliceDim, View, Window, element_count};
 use crate::tensor::Tensor;
 
 impl Tensor {
@@ -270,7 +270,7 @@ impl Tensor {
     pub fn flip(&self, dims: impl Axes) -> Self {
         operation("flip", &[self], || {
             let dims = dims.list().plain_positions(self.ndim());
-            let cut = |(dim, &size)| if dims.contains(&dim) { range(0, None, -1, size) } else { Cut::All };
+            let cut = |(dim, &size)| if dims.contains(&dim) { range(0, None, -1, size) } else { SliceDim::All };
             self.clone().with_cuts(self.sizes().iter().enumerate().map(cut).collect())
         })
     }

@@ -10,7 +10,7 @@ use super::operand::Value;
 use super::viewing::Viewable;
 use super::{Axes, Dim, IntoShape, Operand, operation};
 use crate::error::{OrRaise, require};
-use crate::ir::{Combine, Cut, Primitive, Shape, Size, View};
+use crate::ir::{Combine, Primitive, Shape, Size, SliceDim, View};
 use crate::tensor::Tensor;
 
 /// A window onto a tensor. Writes reach the tensor; views chain.
@@ -307,7 +307,7 @@ impl Tensor {
         let reach = self.reach(dim, index);
         require_broadcast(&value, index.sizes());
         let source = value.expand(index.sizes());
-        if reach.iter().any(|&cut| cut != Cut::All) {
+        if reach.iter().any(|&cut| cut != SliceDim::All) {
             let mut part = self.view_mut().with_cuts(reach);
             let written = part.read().scattered(dim.cast_signed(), index, &source, combine);
             return part.store(written, Combine::Set);

@@ -13,7 +13,7 @@ use crate::tensor::{Tensor, Tensors, bind};
 pub(super) fn unary_reads(function: Unary) -> Option<Reads> {
     use Unary::*;
     Some(match function {
-        Sign | Not | Floor | Ceil | Trunc | Round | Binade => return None,
+        Sign | Not | Floor | Ceil | Trunc | Round | FloorPow2 => return None,
         Neg | Vanish | AsDerivative | AsValue => Reads::NOTHING,
         Relu | Sqrt | Root | Exp | Exp2 | Erfinv => Reads::NOTHING.and_results(),
         Sigmoid | Tan | Tanh => Reads::EVERYTHING,
@@ -30,56 +30,58 @@ fn unary(function: Unary, primals: &Primals, t: Tensor) -> Tensor {
     let one_minus_square = || (1.0 - x()) * (1.0 + x());
     let is_complex = t.dtype().is_complex();
     match function {
-        Tan if is_complex => t.scale(complex::sech_squared(&x().times_i())),
-        Tanh if is_complex => t.scale(complex::sech_squared(x())),
-        Asin if is_complex => t.unscale(complex::root_of_one_minus_square(x())),
-        Acos if is_complex => t.unscale(-complex::root_of_one_minus_square(x())),
+        Tan if is_complex => t.strong_mul(complex::sech_squared(&x().times_i())),
+        Tanh if is_complex => t.strong_mul(complex::sech_squared(x())),
+        Asin if is_complex => t.strong_div(complex::root_of_one_minus_square(x())),
+        Acos if is_complex => t.strong_div(-complex::root_of_one_minus_square(x())),
         // By factors, since z² may overflow.
-        Atan if is_complex => t.unscale(1.0 + x().times_i()).unscale(1.0 - x().times_i()),
-        Atanh if is_complex => t.unscale(1.0 + x()).unscale(1.0 - x()),
-        Asinh if is_complex => t.unscale(complex::root_of_one_minus_square(&x().times_i())),
-        Acosh if is_complex => t.unscale(complex::root_of_square_minus_one(x())),
+        Atan if is_complex => t.strong_div(1.0 + x().times_i()).strong_div(1.0 - x().times_i()),
+        Atanh if is_complex => t.strong_div(1.0 + x()).strong_div(1.0 - x()),
+        Asinh if is_complex => t.strong_div(complex::root_of_one_minus_square(&x().times_i())),
+        Acosh if is_complex => t.strong_div(complex::root_of_square_minus_one(x())),
 
-        Sign | Not | Floor | Ceil | Trunc | Round | Binade | Vanish => unreachable!("{} has no slope", function.name()),
+        Sign | Not | Floor | Ceil | Trunc | Round | FloorPow2 | Vanish => {
+            unreachable!("{} has no slope", function.name())
+        }
         AsDerivative | AsValue => t,
         Neg => t.negated(),
-        Abs => t.scale(bind(Primitive::Unary(AbsSlope), [x().clone()])),
+        Abs => t.strong_mul(bind(Primitive::Unary(AbsSlope), [x().clone()])),
         // A curvature of 0 at the kink would be a plausible wrong number for what is smooth there, as |x|² is.
         AbsSlope => {
             let at_kink = x().equal(0.0);
-            t.scale(at_kink.if_else(f64::NAN, Tensor::zeros([], x().dtype()))).only_where(&at_kink)
+            t.strong_mul(at_kink.if_else(f64::NAN, Tensor::zeros([], x().dtype()))).only_where(&at_kink)
         }
-        Square => t.scale(2.0 * x()),
+        Square => t.strong_mul(2.0 * x()),
         Relu => t.except_where(&y().le(0.0)),
-        Sqrt => t.unscale(2.0 * y()),
-        Root => t.unscale(2.0 * as_divisor(y())),
-        Exp => t.scale(y()),
-        Exp2 => t.scale(LN_2 * y()),
+        Sqrt => t.strong_div(2.0 * y()),
+        Root => t.strong_div(2.0 * as_divisor(y())),
+        Exp => t.strong_mul(y()),
+        Exp2 => t.strong_mul(LN_2 * y()),
         // Not y + 1, which cancels for negative x.
-        Expm1 => t.scale(x().exp()),
-        Log => t.unscale(x()),
-        Log2 => t.unscale(x()).unscale(LN_2),
-        Log10 => t.unscale(x()).unscale(LN_10),
-        Log1p => t.unscale(1.0 + x()),
-        Sin => t.scale(x().cos()),
-        Cos => t.scale(-x().sin()),
-        Tan => t.scale(1.0 + y().square()),
-        Asin => t.unscale(one_minus_square().sqrt()),
-        Acos => t.unscale(-one_minus_square().sqrt()),
-        Atan => t.unscale(1.0 + x().square()),
-        Sinh => t.scale(x().cosh()),
-        Cosh => t.scale(x().sinh()),
-        Tanh => t.scale(bind(Primitive::Binary(Binary::TanhSlope), [y().clone(), x().clone()])),
-        Asinh => t.unscale(x().hypot(1.0)),
-        Acosh => t.unscale((x() - 1.0).sqrt() * (x() + 1.0).sqrt()),
-        Atanh => t.unscale(one_minus_square()),
-        Erf => t.scale(FRAC_2_SQRT_PI * (-x().square()).exp()),
-        Erfc => t.scale(-FRAC_2_SQRT_PI * (-x().square()).exp()),
-        Erfinv => t.scale(y().square().exp() / FRAC_2_SQRT_PI),
-        Lgamma => t.scale(member(Family::Polygamma, 0, x())),
+        Expm1 => t.strong_mul(x().exp()),
+        Log => t.strong_div(x()),
+        Log2 => t.strong_div(x()).strong_div(LN_2),
+        Log10 => t.strong_div(x()).strong_div(LN_10),
+        Log1p => t.strong_div(1.0 + x()),
+        Sin => t.strong_mul(x().cos()),
+        Cos => t.strong_mul(-x().sin()),
+        Tan => t.strong_mul(1.0 + y().square()),
+        Asin => t.strong_div(one_minus_square().sqrt()),
+        Acos => t.strong_div(-one_minus_square().sqrt()),
+        Atan => t.strong_div(1.0 + x().square()),
+        Sinh => t.strong_mul(x().cosh()),
+        Cosh => t.strong_mul(x().sinh()),
+        Tanh => t.strong_mul(bind(Primitive::Binary(Binary::TanhSlope), [y().clone(), x().clone()])),
+        Asinh => t.strong_div(x().hypot(1.0)),
+        Acosh => t.strong_div((x() - 1.0).sqrt() * (x() + 1.0).sqrt()),
+        Atanh => t.strong_div(one_minus_square()),
+        Erf => t.strong_mul(FRAC_2_SQRT_PI * (-x().square()).exp()),
+        Erfc => t.strong_mul(-FRAC_2_SQRT_PI * (-x().square()).exp()),
+        Erfinv => t.strong_mul(y().square().exp() / FRAC_2_SQRT_PI),
+        Lgamma => t.strong_mul(member(Family::Polygamma, 0, x())),
         // Not y (1 - y), which cancels for large x.
-        Sigmoid => t.scale(y() * (-x()).sigmoid()),
-        Softplus => t.scale(x().sigmoid()),
+        Sigmoid => t.strong_mul(y() * (-x()).sigmoid()),
+        Softplus => t.strong_mul(x().sigmoid()),
     }
 }
 
@@ -92,7 +94,7 @@ fn as_divisor(norm: &Tensor) -> Tensor {
 /// A finite tangent leaves no trace, whatever follows. Any other may be what brought x to -∞.
 pub(super) fn vanish_jvp(t: Tensor) -> Tensor {
     let is_finite = t.isfinite();
-    t.scale(0.0).except_where(&is_finite)
+    t.strong_mul(0.0).except_where(&is_finite)
 }
 
 /// An ordinary zero, even for an infinite cotangent. An infinite slope further back still makes it NaN.
@@ -109,9 +111,9 @@ pub(super) fn binary_reads(function: Binary, tracked: &[bool]) -> Option<Reads> 
     Some(match function {
         And | Or | Xor | ShiftRight | Threefry | BitAnd => return None,
         Add | Sub => Reads::NOTHING,
-        Mul | Scale | ScaleBoth => Reads::other_factor(tracked),
-        Div | Unscale if tracked[1] => Reads::operand(1).and_results(),
-        Div | Unscale => Reads::operand(1),
+        Mul | StrongMul | StrongMulBoth => Reads::other_factor(tracked),
+        Div | StrongDiv if tracked[1] => Reads::operand(1).and_results(),
+        Div | StrongDiv => Reads::operand(1),
         TanhSlope => Reads::operand(0),
         Maximum | Minimum | Atan2 | Xlogy => Reads::OPERANDS,
         Pow | Remainder | Hypot | LogAddExp => Reads::EVERYTHING,
@@ -129,30 +131,30 @@ fn binary(function: Binary, by: usize, primals: &Primals, t: Tensor) -> Tensor {
         (And | Or | Xor | ShiftRight | Threefry | BitAnd, _) | (TanhSlope, 1) => unreachable!("it has no slope"),
         (Add, _) | (Sub | Remainder, 0) => t,
         (Sub, _) => t.negated(),
-        (Mul, _) | (Scale, 0) => t.scale(other()),
-        (Scale | ScaleBoth, _) => t.scale_both(other()),
-        (Div | Unscale, 0) => t.unscale(b()),
+        (Mul, _) | (StrongMul, 0) => t.strong_mul(other()),
+        (StrongMul | StrongMulBoth, _) => t.strong_mul_both(other()),
+        (Div | StrongDiv, 0) => t.strong_div(b()),
         // Not a / b², which overflows first.
-        (Div, _) => t.scale(-(y() / b())),
-        (Unscale, _) => t.scale_both(y().clone().unscale(-b())),
-        (Remainder, _) => t.scale(-((a() - y()) / b()).round()),
-        (Pow, 0) => t.scale(power::slope_by_base(a(), b())),
-        (Pow, _) => t.scale(power::slope_by_exponent(a(), b(), y())),
-        (Maximum, _) => t.scale(share()).except_where(&this().lt(other())),
-        (Minimum, _) => t.scale(share()).except_where(&this().gt(other())),
+        (Div, _) => t.strong_mul(-(y() / b())),
+        (StrongDiv, _) => t.strong_mul_both(y().clone().strong_div(-b())),
+        (Remainder, _) => t.strong_mul(-((a() - y()) / b()).round()),
+        (Pow, 0) => t.strong_mul(power::slope_by_base(a(), b())),
+        (Pow, _) => t.strong_mul(power::slope_by_exponent(a(), b(), y())),
+        (Maximum, _) => t.strong_mul(share()).except_where(&this().lt(other())),
+        (Minimum, _) => t.strong_mul(share()).except_where(&this().gt(other())),
         (Atan2, _) => {
             let radius = a().hypot(b());
-            t.scale(if by == 0 { b() / &radius } else { -a() / &radius } / radius)
+            t.strong_mul(if by == 0 { b() / &radius } else { -a() / &radius } / radius)
         }
-        (Hypot, _) => t.scale(this() / as_divisor(y())),
+        (Hypot, _) => t.strong_mul(this() / as_divisor(y())),
         // The slope is 0 where both are -∞, as for `logsumexp`.
-        (LogAddExp, _) => t.scale((this() - y().equal(f64::NEG_INFINITY).if_else(0.0, other())).sigmoid()),
-        (Xlogy, 0) => t.scale(b().log()),
+        (LogAddExp, _) => t.strong_mul((this() - y().equal(f64::NEG_INFINITY).if_else(0.0, other())).sigmoid()),
+        (Xlogy, 0) => t.strong_mul(b().log()),
         (Xlogy, _) => {
             let at_origin = a().equal(0.0) & b().equal(0.0);
-            t.scale(a() / at_origin.if_else(1.0, b()) + power::steep_zero(&at_origin, a()))
+            t.strong_mul(a() / at_origin.if_else(1.0, b()) + power::steep_zero(&at_origin, a()))
         }
-        (TanhSlope, _) => t.scale(-2.0 * a()),
+        (TanhSlope, _) => t.strong_mul(-2.0 * a()),
     }
 }
 
@@ -163,7 +165,7 @@ fn scaled(primitive: &Primitive, by: usize, primals: &Primals, t: Tensor) -> Opt
         Primitive::Binary(Binary::TanhSlope) if by == 1 => return None,
         Primitive::Binary(function) => binary(function, by, primals, t),
         Primitive::Derivative(family, order) => match order.checked_add(1) {
-            Some(next) => t.scale(member(family, next, primals.operand(0))),
+            Some(next) => t.strong_mul(member(family, next, primals.operand(0))),
             None => raise!(MissingRule, "{} has no derivative past order {order}", family.name()),
         },
         _ => unreachable!("{} has no table of slopes", primitive.name()),

@@ -36,12 +36,12 @@ pub(super) fn vjp(kind: Fourier, dim: usize, primals: &Primals, cotangents: Cota
             let length = primals.ty(0).shape[dim];
             let shares = multiplicities(length, dim, &parts[0]).reciprocal();
             let kind = Fourier::ToReal(length.get().expect("the shape rule has halved it"));
-            transformed(kind, dim, parts.into_iter().map(|g| g.scale(&shares)).collect()).collect()
+            transformed(kind, dim, parts.into_iter().map(|g| g.strong_mul(&shares)).collect()).collect()
         }
         Fourier::ToReal(length) => {
             let bins: Tensors = transformed(Fourier::FromReal, dim, parts).collect();
             let counts = multiplicities(length.into(), dim, &bins[0]);
-            bins.into_iter().map(|g| g.scale(&counts)).collect()
+            bins.into_iter().map(|g| g.strong_mul(&counts)).collect()
         }
     };
     adjoint.into_iter().enumerate().map(|(at, g)| primals.is_tracked(at).then(|| g.into())).collect()

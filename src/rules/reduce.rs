@@ -50,10 +50,10 @@ fn zero_beats_overflow(rows: &Tensor, others: Tensor) -> Tensor {
 pub(super) fn jvp(reduction: Reduction, dims: &Dims, primals: &Primals, tangent: Tensor) -> Tensor {
     match reduction {
         Reduction::Sum => sum(dims, tangent),
-        Reduction::Prod => sum(dims, tangent.scale(product_of_others(dims, primals.operand(0)))),
+        Reduction::Prod => sum(dims, tangent.strong_mul(product_of_others(dims, primals.operand(0)))),
         Reduction::Max | Reduction::Min => {
             let (attains, count) = ties(dims, primals);
-            sum(dims, tangent.only_where(&attains)).unscale(count)
+            sum(dims, tangent.only_where(&attains)).strong_div(count)
         }
         Reduction::ArgMax | Reduction::ArgMin => unreachable!("an index has no derivative"),
     }
@@ -62,10 +62,10 @@ pub(super) fn jvp(reduction: Reduction, dims: &Dims, primals: &Primals, tangent:
 pub(super) fn vjp(reduction: Reduction, dims: &Dims, primals: &Primals, cotangent: Tensor) -> Tensor {
     match reduction {
         Reduction::Sum => cotangent.expand(&primals.ty(0).shape),
-        Reduction::Prod => cotangent.scale(product_of_others(dims, primals.operand(0))),
+        Reduction::Prod => cotangent.strong_mul(product_of_others(dims, primals.operand(0))),
         Reduction::Max | Reduction::Min => {
             let (attains, count) = ties(dims, primals);
-            cotangent.unscale(count).only_where(&attains)
+            cotangent.strong_div(count).only_where(&attains)
         }
         Reduction::ArgMax | Reduction::ArgMin => unreachable!("an index has no derivative"),
     }

@@ -30,7 +30,7 @@ pub(super) fn cumulative_jvp(kind: Cumulative, dim: usize, primals: &Primals, ta
         Cumulative::Sum => tangent.cumsum(dim),
         // dy[i] = x[i] dy[i - 1] + y[i - 1] dx[i]
         Cumulative::Prod => {
-            recurrence(dim, primals.operand(0), tangent.scale(delayed(dim, primals.result(0), Scalar::one)))
+            recurrence(dim, primals.operand(0), tangent.strong_mul(delayed(dim, primals.result(0), Scalar::one)))
         }
     }
 }
@@ -38,9 +38,11 @@ pub(super) fn cumulative_jvp(kind: Cumulative, dim: usize, primals: &Primals, ta
 pub(super) fn cumulative_vjp(kind: Cumulative, dim: usize, primals: &Primals, cotangent: &Tensor) -> Tensor {
     match kind {
         Cumulative::Sum => cotangent.flip(dim).cumsum(dim).flip(dim),
-        Cumulative::Prod => {
-            reversed_recurrence(dim, primals.operand(0), cotangent).scale(delayed(dim, primals.result(0), Scalar::one))
-        }
+        Cumulative::Prod => reversed_recurrence(dim, primals.operand(0), cotangent).strong_mul(delayed(
+            dim,
+            primals.result(0),
+            Scalar::one,
+        )),
     }
 }
 
@@ -48,7 +50,7 @@ pub(super) fn cumulative_vjp(kind: Cumulative, dim: usize, primals: &Primals, co
 fn times_previous(primitive: &Primitive, dim: usize, primals: &Primals, t: Tensor) -> Tensor {
     let y = primals.result(0).clone();
     let y = if primitive.derivative_operands().is_empty() { y.into_derivative() } else { y };
-    t.scale_both(delayed(dim, &y, Scalar::absent))
+    t.strong_mul_both(delayed(dim, &y, Scalar::absent))
 }
 
 /// dy[i] = a[i] dy[i - 1] + (y[i - 1] da[i] + db[i])

@@ -4,7 +4,7 @@
 use approx::relative_eq;
 use smallvec::smallvec;
 
-use crate::ir::{Binary, Combine, Comparison, Contraction, Cumulative, Cut, Family, Linalg, Primitive, Reduction};
+use crate::ir::{Binary, Combine, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, SliceDim};
 use crate::ir::{Scalar, Unary, View, Window, sizes};
 use crate::prelude::*;
 use crate::random::Key;
@@ -64,14 +64,14 @@ fn elementwise_cases() -> Vec<Case> {
 }
 
 fn moving_cases() -> Vec<Case> {
-    let backwards = Cut::Range { start: 2.into(), len: 2.into(), step: -2 };
+    let backwards = SliceDim::Range { start: 2.into(), len: 2.into(), step: -2 };
     let views: [(View, &[usize]); 10] = [
         (View::Reshape(sizes(&[3, 2]).into()), &[2, 3]),
         (View::Reshape(sizes(&[1]).into()), &[]),
         (View::Permute(smallvec![2, 0, 1]), &[2, 3, 2]),
         (View::Permute(smallvec![1, 0]), &[0, 2]),
-        (View::Slice(smallvec![Cut::Index(1.into()), backwards]), &[2, 3]),
-        (View::Slice(smallvec![Cut::All, backwards]), &[0, 3]),
+        (View::Slice(smallvec![SliceDim::Index(1.into()), backwards]), &[2, 3]),
+        (View::Slice(smallvec![SliceDim::All, backwards]), &[0, 3]),
         (View::Diagonal, &[2, 2, 2]),
         (View::Expand(sizes(&[2, 3, 2]).into()), &[3, 1]),
         (View::Expand(sizes(&[0]).into()), &[]),

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::cotangent::sum_to;
 use super::{Contribution, Contributions, Primals};
 use crate::error::OrRaise;
-use crate::ir::{Combine, Cut, Dims, Primitive, Shape, Size, View};
+use crate::ir::{Combine, Dims, Primitive, Shape, Size, SliceDim, View};
 use crate::tensor::{Tensor, Tensors, bind};
 
 /// The part of `x` that a chain of views shows.
@@ -70,7 +70,7 @@ pub(super) fn batch_path(path: &[View], size: Size, example: &[Size]) -> Vec<Vie
             View::Reshape(to) => View::Reshape(prefixed(size, to)),
             View::Expand(to) => View::Expand(prefixed(size, to)),
             View::Permute(dims) => View::Permute([0].into_iter().chain(dims.iter().map(|dim| dim + 1)).collect()),
-            View::Slice(cuts) => View::Slice([Cut::All].into_iter().chain(cuts.iter().copied()).collect()),
+            View::Slice(cuts) => View::Slice([SliceDim::All].into_iter().chain(cuts.iter().copied()).collect()),
             View::Diagonal | View::Windows(_) => view.clone(),
         });
         example = view.shape(&example).or_raise();

@@ -2,7 +2,7 @@
 
 use crate::control::{cond, scan};
 use crate::error::{Caller, OrRaise, require};
-use crate::ir::{Combine, Cut, Primitive, Size, View};
+use crate::ir::{Combine, Primitive, Size, SliceDim, View};
 use crate::tensor::{Tensor, bind};
 use crate::transforms::{Call2, vmap};
 use crate::tree::{self, Tree};
@@ -80,8 +80,8 @@ fn by_halves(xs: Vec<Tensor>, length: usize, combine: Combination) -> Vec<Tensor
 }
 
 fn every_other(x: &Tensor, start: usize, len: Size) -> View {
-    let others = (1..x.ndim()).map(|_| Cut::All);
-    View::Slice([Cut::Range { start: start.into(), len, step: 2 }].into_iter().chain(others).collect())
+    let others = (1..x.ndim()).map(|_| SliceDim::All);
+    View::Slice([SliceDim::Range { start: start.into(), len, step: 2 }].into_iter().chain(others).collect())
 }
 
 fn read(xs: &[Tensor], start: usize, len: usize) -> Vec<Tensor> {

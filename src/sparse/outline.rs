@@ -4,7 +4,7 @@ use crate::cpu::Array;
 use crate::error::OrRaise;
 use crate::graph::{Control, Graph, Scan, Var, Vars};
 use crate::ir::{DType, Element, Primitive, Size, Type};
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 use crate::tensor::Tensor;
 
 /// Graphs with equal outlines have equal patterns. It keeps none of the user's closures.

@@ -15,11 +15,11 @@ use crate::error::{ErrorKind, OrRaise, Result, catch, require};
 use crate::graph::Graph;
 use crate::interpreters::{self, Body};
 use crate::ir::{DType, Element, Type};
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 use crate::tensor::{Batch, Randomness, Tensor, types_of};
 
 /// The most numbers that the directions and the results of all products may hold together.
-const MOST_COMPRESSED: usize = 1 << 31;
+const MAX_COMPRESSED: usize = 1 << 31;
 /// About how many indices the search for a pattern and its colours holds, for each row, column and entry.
 const INDICES_PER_ITEM: usize = 4;
 
@@ -199,7 +199,7 @@ impl Plan {
             modes.map_or_else(|| Compression::of_hessian(&pattern), |modes| Compression::of_jacobian(&pattern, modes));
         let (name, products) = (order.name(), compression.products());
         require!(
-            products.saturating_mul(shape[0] + shape[1]) <= MOST_COMPRESSED,
+            products.saturating_mul(shape[0] + shape[1]) <= MAX_COMPRESSED,
             Shape,
             "{name}: the matrix is {pattern:?} and needs {products} products, which would hold more than 2³¹ numbers"
         );

@@ -129,7 +129,7 @@ impl HigherOrder for Solve {
         let (x, [rows, columns]) = (self.bind(&primals[0], &primals[1]), self.indices());
         let db = tangents[1].clone().unwrap_or_else(|| Type::absent(&x.ty().owned()));
         let rhs = match &tangents[0] {
-            Some(da) => db.index_add(-2, rows, &da.unsqueeze(-1).scale(-x.index_select(-2, columns))),
+            Some(da) => db.index_add(-2, rows, &da.unsqueeze(-1).strong_mul(-x.index_select(-2, columns))),
             None => db,
         };
         (vec![x], vec![Some(self.of_derivative(&primals[0], &rhs))])
@@ -143,7 +143,7 @@ impl HigherOrder for Solve {
             let g = cotangents[0].as_ref().expect("the one result has a cotangent");
             let for_b = Self { is_transposed: !self.is_transposed, ..(*self).clone() }.of_derivative(&values, g);
             let [rows, columns] = self.indices();
-            let for_a = || for_b.index_select(-2, rows).scale(-x.index_select(-2, columns)).sum_dim(-1);
+            let for_a = || for_b.index_select(-2, rows).strong_mul(-x.index_select(-2, columns)).sum_dim(-1);
             vec![tracked[0].then(for_a), tracked[1].then_some(for_b)]
         });
         Reversed { results, tracked: vec![true], pullback }

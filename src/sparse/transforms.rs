@@ -9,7 +9,7 @@ use super::plan::{Order, Plan, Traced};
 use crate::error::{Caller, require};
 use crate::graph::chosen;
 use crate::interpreters::signature;
-use crate::recent::{Footprint, Recent, Tally};
+use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{Tensor, types_of};
 use crate::transforms::{Func, Wrt, transform};
 use crate::tree::{self, Tree};
@@ -37,7 +37,7 @@ impl<Args: Tree> Footprint for Signature<Args> {
     }
 }
 
-type Plans<Args> = Arc<Recent<Signature<Args>, Arc<(Outline, Plan)>, CAPACITY>>;
+type Plans<Args> = Arc<LruCache<Signature<Args>, Arc<(Outline, Plan)>, CAPACITY>>;
 
 #[track_caller]
 fn variables<Args: Tree, W: Wrt<Args>>(name: &str, args: &Args) -> Vec<Variable> {

@@ -1,6 +1,6 @@
 //! Three ways to a tail of the gamma or the beta distribution, in f64.
 //!
-//! Derivatives go through the steps, so a loop runs until those have converged too, up to [`HIGHEST_ORDER`].
+//! Derivatives go through the steps, so a loop runs until those have converged too, up to [`MAX_ORDER`].
 
 use super::lanes::{iterate, joint_shape, polynomial};
 use crate::tensor::Tensor;
@@ -8,7 +8,7 @@ use crate::tensor::Tensor;
 const NEGLIGIBLE: f64 = 1e-18;
 
 /// A loop cannot tell how often it will be differentiated. It takes enough steps for this order.
-const HIGHEST_ORDER: f64 = 8.0;
+const MAX_ORDER: f64 = 8.0;
 
 /// The mass on one side of a point. It is never so near 1 that the other side would lose digits.
 pub(crate) struct Tail {
@@ -25,10 +25,10 @@ impl Tail {
         self.is_upper.if_else(&self.mass, 1.0 - &self.mass)
     }
 
-    /// This tail, with NaN for the derivatives by `arguments` that would be wrong: those past [`HIGHEST_ORDER`], and
+    /// This tail, with NaN for the derivatives by `arguments` that would be wrong: those past [`MAX_ORDER`], and
     /// fewer if the smallest `shape` is large, since near the mean the derivatives of a fraction then cancel.
     pub fn with_limited_order(self, shape: &Tensor, arguments: &[&Tensor]) -> Self {
-        let order = shape.gt(300.0).if_else(5.0, HIGHEST_ORDER);
+        let order = shape.gt(300.0).if_else(5.0, MAX_ORDER);
         let motion: Tensor = arguments.iter().map(|&x| x.isfinite().if_else(x - x.detach(), 0.0)).sum();
         // At 0, the derivatives of a power are 0 below its exponent and infinite above.
         Self { mass: self.mass + 0.0 * motion.pow(order + 0.5), ..self }
@@ -48,7 +48,7 @@ impl Tail {
 /// tₙ = tₙ₋₁ (`limit` - `decay` / n).
 pub(super) fn by_series(a: &Tensor, base: &Tensor, log_factor: &Tensor, limit: &Tensor, decay: &Tensor) -> Tail {
     // At 0 each term is 0, but the n-th gives a derivative of order n + a.
-    const LEAST_TERMS: f64 = 12.0;
+    const MIN_TERMS: f64 = 12.0;
     const NEGLIGIBLE_IN_DERIVATIVE: f64 = 1e-10;
     let [zero, one] = [0.0, 1.0].map(Tensor::scalar);
     // A term may vanish where its derivatives do not, so a bound on the highest of them decides when to stop.
@@ -56,11 +56,11 @@ pub(super) fn by_series(a: &Tensor, base: &Tensor, log_factor: &Tensor, limit: &
     let [_, _, sum, _] = iterate(
         &joint_shape(&[a, limit, decay]),
         [one.clone(), one.clone(), zero, one],
-        &|[n, _, _, bound]| n.le(LEAST_TERMS) | bound.gt(NEGLIGIBLE_IN_DERIVATIVE),
+        &|[n, _, _, bound]| n.le(MIN_TERMS) | bound.gt(NEGLIGIBLE_IN_DERIVATIVE),
         &|[n, term, sum, bound]| {
             let ratio = limit - decay / n;
             let size = ratio.detach().abs().maximum(limit.detach() / n);
-            let bound = bound * n.gt(HIGHEST_ORDER).if_else(size * (n / (n - HIGHEST_ORDER)), 1.0);
+            let bound = bound * n.gt(MAX_ORDER).if_else(size * (n / (n - MAX_ORDER)), 1.0);
             let term = term * ratio;
             let sum = sum + &term / (a + n);
             [n + 1.0, term, sum, bound]

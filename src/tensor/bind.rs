@@ -9,7 +9,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::level::SavedStack;
-use super::{Aliasing, Boxed, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, generator};
+use super::{Aliasing, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, Tracer, generator};
 use crate::cpu::{self, Array};
 use crate::error::{Error, OrRaise, Result, Site, catch, ensure, error};
 use crate::ir::{Primitive, Scalar, Type, TypeRef, Types, known};
@@ -108,8 +108,8 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
     }
 
     for arg in &args {
-        if let Repr::Boxed(boxed) = arg.repr() {
-            boxed.out_of_reach().in_operation(op.name()).raise();
+        if let Repr::Tracer(tracer) = arg.repr() {
+            tracer.out_of_reach().in_operation(op.name()).raise();
         }
     }
     match &op.0 {
@@ -230,9 +230,9 @@ impl Tensor {
     /// Whether an operation on this tensor would reach a kernel or a graph, and run no user's code.
     fn is_usable_here(&self) -> bool {
         self.layers().all(|layer| match layer.repr() {
-            Repr::Boxed(boxed) => {
+            Repr::Tracer(tracer) => {
                 layer.has_ended_derivative_level().is_some()
-                    || Level::any(|interpreter| std::ptr::addr_eq(interpreter, &boxed.level.interpreter))
+                    || Level::any(|interpreter| std::ptr::addr_eq(interpreter, &tracer.level.interpreter))
             }
             Repr::Wrapper(..) => false,
             Repr::Dense(_) | Repr::Fake(_) => true,
@@ -240,12 +240,12 @@ impl Tensor {
     }
 }
 
-impl Boxed {
+impl Tracer {
     /// Why this tensor cannot be used where its level is not on the stack.
     pub(crate) fn out_of_reach(&self) -> Error {
         let (ty, transform) = (&self.ty, self.level.interpreter.name());
         match self.payload {
-            Payload::Batched(_) | Payload::Traced(_) if !self.level.is_alive() => error!(
+            Payload::Batched(_) | Payload::Var(_) if !self.level.is_alive() => error!(
                 Escaped,
                 "a tensor {ty} was used after the `{transform}` that made it had returned; \
                  return it from the function instead of storing it"

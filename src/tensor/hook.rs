@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Tensor;
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 
 /// The gradients of a hook's inputs and then of its outputs. `None` is one that is absent.
 pub(crate) type Gradients = Vec<Option<Tensor>>;

@@ -1,4 +1,4 @@
-//! The stack of levels. Each call of a transform pushes one, and tensors that it acts on are boxed by it.
+//! The stack of levels. Each call of a transform pushes one, and tensors that it acts on become its tracers.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -55,7 +55,7 @@ pub(crate) struct Level<I: ?Sized = dyn Interpreter> {
     pub interpreter: I,
 }
 
-pub(crate) struct Boxed {
+pub(crate) struct Tracer {
     pub level: Arc<Level>,
     pub ty: Type,
     pub payload: Payload,
@@ -72,7 +72,7 @@ pub(crate) enum Payload {
     /// All examples, along dimension 0.
     Batched(Tensor),
     /// A variable of a graph.
-    Traced(usize),
+    Var(usize),
 }
 
 thread_local!(static TOP: Cell<Option<Arc<Level>>> = const { Cell::new(None) });
@@ -142,7 +142,7 @@ impl Level {
     #[inline]
     pub fn payload<'a>(&self, tensor: &'a Tensor) -> Option<&'a Payload> {
         match tensor.repr() {
-            Repr::Boxed(boxed) if std::ptr::addr_eq(&*boxed.level, self) => Some(&boxed.payload),
+            Repr::Tracer(tracer) if std::ptr::addr_eq(&*tracer.level, self) => Some(&tracer.payload),
             _ => None,
         }
     }
@@ -152,7 +152,7 @@ impl Level {
         self.payload(tensor).is_some()
     }
 
-    /// Takes off `tensor` what could hide a box of this level: the boxes of ended levels, or a wrapper.
+    /// Takes off `tensor` what could hide a tracer of this level: the tracers of ended levels, or a wrapper.
     #[inline(always)]
     pub fn uncover(&self, tensor: &mut Tensor) {
         tensor.shed_ended_levels();
@@ -161,17 +161,17 @@ impl Level {
         }
     }
 
-    /// Opens the box, or gives back a tensor that this level does not own. The box is dropped, so that
+    /// Opens the tracer, or gives back a tensor that this level does not own. The tracer is dropped, so that
     /// a kernel can reuse what it held.
     #[inline(always)]
-    pub fn unbox(&self, mut tensor: Tensor) -> Result<Payload, Tensor> {
+    pub fn unwrap(&self, mut tensor: Tensor) -> Result<Payload, Tensor> {
         self.uncover(&mut tensor);
         self.payload(&tensor).cloned().ok_or(tensor)
     }
 
     #[inline]
     pub fn wrap(self: &Arc<Self>, ty: Type, payload: Payload) -> Tensor {
-        Tensor::new(Repr::Boxed(Boxed { level: self.clone(), ty, payload }))
+        Tensor::new(Repr::Tracer(Tracer { level: self.clone(), ty, payload }))
     }
 }
 
@@ -179,7 +179,7 @@ impl Tensor {
     #[inline]
     pub(super) fn has_ended_derivative_level(&self) -> Option<&Tensor> {
         match self.repr() {
-            Repr::Boxed(Boxed {
+            Repr::Tracer(Tracer {
                 level,
                 payload: Payload::Taped(primal, _) | Payload::Dual(primal, _) | Payload::Expanded(primal, _),
                 ..
@@ -201,10 +201,10 @@ impl Tensor {
         self
     }
 
-    /// This tensor, then the one in its box, and so on down.
+    /// This tensor, then the one that it wraps, and so on down.
     pub(crate) fn layers(&self) -> impl Iterator<Item = &Tensor> {
         std::iter::successors(Some(self), |tensor| match tensor.repr() {
-            Repr::Boxed(Boxed {
+            Repr::Tracer(Tracer {
                 payload: Payload::Taped(x, _) | Payload::Dual(x, _) | Payload::Expanded(x, _) | Payload::Batched(x),
                 ..
             }) => Some(x),
@@ -215,7 +215,7 @@ impl Tensor {
     /// Whether a running `grad` or `jvp` tracks this tensor.
     pub(crate) fn is_differentiated(&self) -> bool {
         self.layers().any(|layer| match layer.repr() {
-            Repr::Boxed(Boxed {
+            Repr::Tracer(Tracer {
                 level,
                 payload: Payload::Taped(..) | Payload::Dual(..) | Payload::Expanded(..),
                 ..
@@ -228,7 +228,7 @@ impl Tensor {
     /// The same place on a tape, if this tensor has one, for a value that is known to be equal.
     pub(crate) fn with_primal(&self, primal: Tensor) -> Self {
         match self.repr() {
-            Repr::Boxed(Boxed { level, ty, payload: Payload::Taped(_, slot) }) => {
+            Repr::Tracer(Tracer { level, ty, payload: Payload::Taped(_, slot) }) => {
                 level.wrap(ty.clone(), Payload::Taped(primal, *slot))
             }
             _ => primal,

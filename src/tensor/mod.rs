@@ -7,7 +7,7 @@ mod level;
 mod mode;
 mod op;
 mod read;
-mod shelter;
+mod steal_guard;
 mod wrapper;
 
 pub use generator::Randomness;
@@ -18,10 +18,10 @@ pub(crate) use crate::error::lock;
 pub(crate) use bind::{bind, bind_all, listed};
 pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
-pub(crate) use level::{Boxed, Interpreter, Level, Payload, Takes};
+pub(crate) use level::{Interpreter, Level, Payload, Takes, Tracer};
 pub(crate) use mode::ModeStack;
 pub(crate) use op::{Batch, HigherOrder, OpKind, PullBack, Pullback, Repeatable, Reversed, TakeSum};
-pub(crate) use shelter::Shelter;
+pub(crate) use steal_guard::StealGuard;
 pub(crate) use wrapper::{Wrapped, Wrapping};
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -32,7 +32,7 @@ use smallvec::SmallVec;
 use crate::cpu::Array;
 use crate::error::raise;
 use crate::ir::{self, DType, Element, Scalar, Size, Type, TypeRef};
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 
 /// An n-dimensional array of `bool`, `i64`, floats or complex numbers, and the one type that transforms act on.
 ///
@@ -60,7 +60,7 @@ pub(crate) enum Repr {
     /// A type without data.
     Fake(Type),
     /// Belongs to a level of the stack.
-    Boxed(Boxed),
+    Tracer(Tracer),
     /// A user's own type.
     Wrapper(Type, Box<dyn Wrapped>),
 }
@@ -144,7 +144,7 @@ impl Tensor {
     pub(crate) fn ty(&self) -> TypeRef<'_> {
         match self.repr() {
             Repr::Dense(array) => TypeRef { dtype: array.dtype(), shape: ir::sizes(array.shape()) },
-            Repr::Fake(ty) | Repr::Boxed(Boxed { ty, .. }) | Repr::Wrapper(ty, _) => ty.by_ref(),
+            Repr::Fake(ty) | Repr::Tracer(Tracer { ty, .. }) | Repr::Wrapper(ty, _) => ty.by_ref(),
         }
     }
 

@@ -7,7 +7,7 @@ use approx::{AbsDiffEq, RelativeEq};
 use ndarray::ArrayD;
 use num_complex::{Complex32, Complex64};
 
-use super::{Boxed, Payload, Repr, Tensor};
+use super::{Payload, Repr, Tensor, Tracer};
 use crate::cpu::Array;
 use crate::error::{OrRaise, Result, ensure, error};
 use crate::ir::{DType, Element};
@@ -19,15 +19,15 @@ impl Tensor {
             Repr::Dense(array) => Ok(Cow::Borrowed(array)),
             Repr::Wrapper(_, wrapper) => Ok(Cow::Owned(wrapper.dense().data()?.into_owned())),
             Repr::Fake(ty) => Err(error!(Transform, "the fake tensor {ty} has no data; it is only for `trace`")),
-            Repr::Boxed(boxed @ Boxed { level, ty, payload }) => match payload {
+            Repr::Tracer(tracer @ Tracer { level, ty, payload }) => match payload {
                 Payload::Taped(primal, _) | Payload::Dual(primal, _) | Payload::Expanded(primal, _) => primal.data(),
-                _ if !level.is_alive() => Err(boxed.out_of_reach()),
+                _ if !level.is_alive() => Err(tracer.out_of_reach()),
                 Payload::Batched(_) => Err(error!(
                     Transform,
                     "under `vmap` this {ty} has a value for each example; branch with `if_else` or `cond`, \
                      or read it in a `callback`"
                 )),
-                Payload::Traced(_) => Err(error!(
+                Payload::Var(_) => Err(error!(
                     Transform,
                     "this {ty} is being traced and has no value yet; branch with `cond`, or read it in a `callback`"
                 )),
@@ -186,7 +186,7 @@ impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Ok(data) = self.data() else {
             let transform = self.layers().find_map(|layer| match layer.repr() {
-                Repr::Boxed(Boxed { level, payload: Payload::Batched(_) | Payload::Traced(_), .. }) => Some(level),
+                Repr::Tracer(Tracer { level, payload: Payload::Batched(_) | Payload::Var(_), .. }) => Some(level),
                 _ => None,
             });
             return match transform {

@@ -9,7 +9,7 @@ transform! {
     Checkpoint<F, Args> {}
 }
 
-/// The same function, of which reverse mode keeps only the inputs, and runs it again on the way back.
+/// The same function, of which reverse mode keeps only the inputs, and runs it again in the backward pass.
 ///
 /// The second run draws the same random numbers. `f` is traced, so it cannot read data.
 ///

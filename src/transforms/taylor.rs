@@ -10,7 +10,7 @@ use crate::tensor::Tensor;
 use crate::tree::{self, Tree};
 
 /// A little beyond this, the binomial coefficients of Leibniz's rule overflow.
-const HIGHEST_ORDER: usize = 1000;
+const MAX_ORDER: usize = 1000;
 
 /// `f(x)`, and its derivatives along a curve through `x`, to the order that the curve is given to.
 ///
@@ -35,7 +35,7 @@ const HIGHEST_ORDER: usize = 1000;
 pub fn taylor<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, series: &[X]) -> (Y, Vec<Y>) {
     let _caller = Caller::enter();
     let order = series.len();
-    require!(order <= HIGHEST_ORDER, Value, "taylor: the order is {order}, past the limit of {HIGHEST_ORDER}");
+    require!(order <= MAX_ORDER, Value, "taylor: the order is {order}, past the limit of {MAX_ORDER}");
     let Variables { primals, tracked } = variables("taylor", x);
     let mut by_order = vec![];
     for (at, derivative) in series.iter().enumerate() {

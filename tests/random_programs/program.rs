@@ -69,7 +69,7 @@ pub enum Layer {
 pub enum Flavour {
     General,
     /// Branches and loops over a long batch of small examples.
-    Tiles,
+    Shards,
     /// Nested loops over plain arrays, whose dimensions and numbers of steps coincide.
     Loops,
     Stencil,

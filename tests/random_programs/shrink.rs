@@ -5,7 +5,7 @@ use gradstack::prelude::*;
 use crate::checks::Difference;
 use crate::program::{Body, Layer, Program, Step};
 
-const MOST_TRIES: usize = 400;
+const MAX_TRIES: usize = 400;
 
 /// `check` runs the check that failed on another program.
 pub fn shrink(
@@ -13,7 +13,7 @@ pub fn shrink(
     mut difference: Difference,
     check: impl Fn(&Program) -> Option<Difference>,
 ) -> (Program, Difference) {
-    let mut tries = 0..MOST_TRIES;
+    let mut tries = 0..MAX_TRIES;
     loop {
         let fails_alike = |other: Program| {
             let found = check(&other).filter(|found| found.is_like(&difference))?;

@@ -75,7 +75,7 @@ fn wrap(layer: Layer, seed: u64, f: Map, xs: Tensors, way: Way) -> (Map, Tensors
                 let shape = |dim| [&x.shape()[..dim], &[batch], &x.shape()[dim..]].concat();
                 let Some(dim) = dims[at] else { return x.clone() };
                 let drawn = draw(at, &shape(dim), x.dtype());
-                // Whole tiles then agree on their way.
+                // Whole shards then agree on their way.
                 let is_sorted = x.dtype() == DType::I64 && x.ndim() == 0 && style == 1;
                 if is_sorted { drawn.remainder(3).sort(0, false).0 } else { drawn }
             };

@@ -1,6 +1,6 @@
 //! What `gradstack::collective` promises, seen from one process. The tests of `mpi/` have several.
 
-use gradstack::collective::{self, Collective, Parcel, Rule};
+use gradstack::collective::{self, Collective, Message, Rule};
 use gradstack::prelude::*;
 use gradstack::{Context, Error, ErrorKind, Result, Setup};
 
@@ -27,13 +27,13 @@ impl Collective for SumWithOnes {
         "sum_with_ones"
     }
 
-    fn exchange(&self, parcels: &mut [Parcel]) -> Result<()> {
-        for parcel in parcels {
-            if parcel.dtype() != DType::F64 {
+    fn exchange(&self, messages: &mut [Message]) -> Result<()> {
+        for message in messages {
+            if message.dtype() != DType::F64 {
                 return Err(Error::custom("it takes only f64").with_kind(ErrorKind::DType));
             }
-            self.0.push(format!("{:?}{}", parcel.shape(), if parcel.is_derivative() { "'" } else { "" }));
-            let (operand, result) = parcel.slices::<f64>();
+            self.0.push(format!("{:?}{}", message.shape(), if message.is_derivative() { "'" } else { "" }));
+            let (operand, result) = message.slices::<f64>();
             result.iter_mut().zip(operand).for_each(|(sum, own)| *sum = own + 1.0);
         }
         Ok(())

@@ -131,7 +131,7 @@ fn reverse_over_reverse_through_a_while_loop_is_that_of_the_unrolled_loop() {
     let step = |p: &Tensor, (u, v): &(Tensor, Tensor), bends: bool| {
         let u = (u * p.at(0) + v).sin();
         if bends {
-            // The way back is then not linear in the cotangents.
+            // The backward pass is then not linear in the cotangents.
             u.register_hook(|gradient| Some(gradient.tanh()));
         }
         (&u * v, v.cos() * p.at(1) + u)

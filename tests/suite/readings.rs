@@ -1,4 +1,4 @@
-//! What a callback gave or a draw made on the way forward is what the way back sees.
+//! What a callback gave or a draw made in the forward pass is what the backward pass sees.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

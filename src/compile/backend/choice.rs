@@ -47,7 +47,7 @@ impl Backend {
         self == Self::Interpreter || self.assembler().is_some_and(can_execute)
     }
 
-    /// The interpreter's tiles are scheduled as vectors of AVX2.
+    /// The interpreter's blocks are scheduled as vectors of AVX2.
     pub(crate) fn target(self) -> Target {
         let (vector_bytes, registers) = match self {
             Self::Avx512 => (64, 32),

@@ -1,4 +1,4 @@
-//! The portable back end. Each instruction is a vectorised loop over a tile of lanes.
+//! The portable back end. Each instruction is a vectorised loop over a block of lanes.
 
 use std::slice;
 
@@ -10,7 +10,7 @@ use crate::cpu::vectorized;
 use crate::ir::Comparison;
 
 /// Lanes in a register: enough to hide the decoding, and few enough for the registers to stay in a cache.
-const TILE: usize = 128;
+const BLOCK: usize = 128;
 
 /// A nest's instructions, each with the register that it writes.
 pub struct Interpreted {
@@ -54,7 +54,7 @@ impl Interpreted {
     }
 
     /// # Safety
-    /// As for `Routine::run`.
+    /// As for `CompiledKernel::run`.
     pub unsafe fn run(&self, nest: &Nest, pointers: Vec<*mut u8>) -> bool {
         if nest.is_wide {
             Machine::<f64>::new(self, nest, pointers).level(0)
@@ -78,7 +78,7 @@ struct Machine<'a, T> {
 
 impl<'a, T: Float> Machine<'a, T> {
     fn new(program: &'a Interpreted, nest: &'a Nest, pointers: Vec<*mut u8>) -> Self {
-        let width = nest.loops[nest.lane].size.min(TILE);
+        let width = nest.loops[nest.lane].size.min(BLOCK);
         let registers = vec![T::ZERO; program.registers * width];
         let mut machine = Self { program, nest, pointers, registers, width, lanes: width };
         program.constants.iter().for_each(|&(bits, register)| machine.fill(register, bits));
@@ -344,9 +344,10 @@ fn apply<T: Float>(opcode: Opcode, out: &mut [T], a: &[T], b: &[T], c: &[T]) {
         Opcode::ShiftRight(count) => each!(|a, _, _| a.shift_right(count.into())),
         Opcode::EqualIntegers => each!(|a, b, _| mask(integer(a) == integer(b))),
         Opcode::GreaterInteger => each!(|a, b, _| mask(integer(a) > integer(b))),
-        Opcode::Mend(..) if !b.iter().any(|lane| lane.has_sign_bit()) => out.copy_from_slice(c),
-        Opcode::Call(..) | Opcode::Mend(..) => {
-            let inputs = [a, if matches!(opcode, Opcode::Mend(..)) { c } else { b }, c].map(|arg| arg.as_ptr().cast());
+        Opcode::SlowPath(..) if !b.iter().any(|lane| lane.has_sign_bit()) => out.copy_from_slice(c),
+        Opcode::Call(..) | Opcode::SlowPath(..) => {
+            let inputs =
+                [a, if matches!(opcode, Opcode::SlowPath(..)) { c } else { b }, c].map(|arg| arg.as_ptr().cast());
             // SAFETY: the registers are equally long, their lanes are as wide as the dtype, and `out` is apart.
             unsafe { opcode.eager_kernel().run(out.len(), out.as_mut_ptr().cast(), inputs) };
         }

@@ -6,10 +6,10 @@
 #[cfg(any(target_arch = "aarch64", test))]
 mod aarch64;
 mod choice;
+mod compiled;
 #[cfg_attr(not(any(target_arch = "aarch64", target_arch = "x86_64")), allow(dead_code, unused_imports))]
 mod emit;
 mod interpret;
-mod routine;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -17,5 +17,5 @@ mod tests;
 mod x86;
 
 pub use choice::Backend;
-pub use routine::{Library, Native, Routine};
+pub use compiled::{CompiledKernel, Library, Native};
 pub use script::{Move, Repeat, Script, Statement};

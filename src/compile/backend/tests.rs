@@ -164,11 +164,11 @@ impl Case {
         let (a, b, c, mask) = (self.number(), self.number(), self.number(), self.mask());
         let compare = Compare(self.pick(Comparison::ALL));
         let opcode =
-            self.pick(&[Add, Sub, Mul, MulAdd, MulAdd, Min, Max, Select, Select, compare, Mend(function, dtype)]);
+            self.pick(&[Add, Sub, Mul, MulAdd, MulAdd, Min, Max, Select, Select, compare, SlowPath(function, dtype)]);
         let args = match opcode {
             MulAdd => [a, b, c],
             Select => [mask, b, c],
-            Mend(..) => [a, mask, self.push(Inst::Apply(Call(function, dtype), [a; 3]))],
+            SlowPath(..) => [a, mask, self.push(Inst::Apply(Call(function, dtype), [a; 3]))],
             _ => [a, b, a],
         };
         let result = self.push(Inst::Apply(opcode, args));
@@ -177,13 +177,13 @@ impl Case {
 
     /// All of its memory after a run, as bits, with any NaN made the same.
     fn run(&self, backend: Backend) -> Vec<u64> {
-        let (routine, mut buffers) = (Library::default().routine(self.nest.clone()), self.buffers.clone());
-        assert_eq!(backend.emit(&[&routine], &[]), backend);
+        let (compiled, mut buffers) = (Library::default().compiled(self.nest.clone()), self.buffers.clone());
+        assert_eq!(backend.emit(&[&compiled], &[]), backend);
         let pointer = |(buffer, place): (&mut Buffer, &Place)| {
             buffer.words.as_mut_ptr().cast::<u8>().wrapping_offset(buffer.start - place.offset)
         };
         // SAFETY: each buffer has room for all rows and entries of its stream, and for a row before them.
-        assert!(unsafe { routine.run(buffers.iter_mut().zip(&self.nest.places).map(pointer)) });
+        assert!(unsafe { compiled.run(buffers.iter_mut().zip(&self.nest.places).map(pointer)) });
         buffers.iter().flat_map(Buffer::numbers).map(|x| if x.is_nan() { f64::NAN } else { x }.to_bits()).collect()
     }
 }

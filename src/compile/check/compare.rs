@@ -9,7 +9,7 @@ pub struct Tolerance {
     relative: f64,
     /// Rounding errors are taken relative to this, or to the largest expected element if that is larger.
     scale: f64,
-    /// Whether a NaN on either side passes, as it does where derivatives are weak.
+    /// Whether a NaN on either side passes, as it does where derivatives are unmasked.
     pub excuses_nan: bool,
 }
 

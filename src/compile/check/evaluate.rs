@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::compile::program::{
-    Access, Callee, Elementwise, Flow, Fold, Form, Kind, Node, Program, Role, Source, Tiling, Write,
+    Access, Callee, Elementwise, Fold, Kind, Node, Program, Region, RegionKind, Role, Sharding, Source, Write,
 };
 use crate::cpu::{self, Array, Layout};
 use crate::error::catch;
@@ -16,7 +16,7 @@ pub type Value = Vec<Scalar>;
 /// The most elements that one evaluation reads, which takes a fraction of a second.
 const BUDGET: usize = 1 << 22;
 
-/// Where it gives `None`, the program failed, was refuted, reached a callback or was too long to evaluate.
+/// Where it gives `None`, the program failed, deoptimised, reached a callback or was too long to evaluate.
 pub struct Evaluator<'a> {
     budget: usize,
     /// Sees a program or body with the values of all its nodes, after each run of it.
@@ -90,7 +90,7 @@ fn map(function: Elementwise, dtype: DType, args: &[Value]) -> Option<Value> {
         Elementwise::Copy | Elementwise::Active => return Some(args[0].clone()),
         Elementwise::Assume => return args[1].iter().copied().all(is_true).then(|| args[0].clone()),
         Elementwise::CheckedValue if args[0].iter().any(|&x| f64::from_scalar(x).is_nan()) => return None,
-        Elementwise::Weak(_) => function.primitive()?.weakened()?,
+        Elementwise::Unmasked(_) => function.primitive()?.unmasked()?,
         _ => function.primitive()?,
     };
     let shape = [args[0].len()];
@@ -170,15 +170,15 @@ impl<'a> Evaluator<'a> {
                 Kind::Scalar(value) => vec![*value],
                 Kind::Constant(at) => to_value(&program.constants[*at])?,
                 Kind::Positions => (0..node.count() as i64).map(|at| Scalar::I64(at).cast(node.dtype)).collect(),
-                Kind::Blank => vec![Scalar::zero(node.dtype); node.count()],
+                Kind::Undef => vec![Scalar::zero(node.dtype); node.count()],
                 Kind::Map(function) => map(*function, node.dtype, &args)?,
                 Kind::Reduce { fold, times } => reduce(*fold, *times, &args, node.count())?,
                 Kind::Product => reduce(Fold::Sum, Elementwise::TIMES, &args, node.count())?,
                 Kind::Gather => gather(&args[0], &args[1])?,
                 Kind::Update(write) => update(node, write, &args)?,
-                Kind::Pieces(pieces) => {
-                    let mut whole = vec![pieces.rest; node.count()];
-                    for (place, piece) in pieces.places.iter().zip(args).rev() {
+                Kind::Concat(concat) => {
+                    let mut whole = vec![concat.rest; node.count()];
+                    for (place, piece) in concat.places.iter().zip(args).rev() {
                         positions(place, &node.shape).into_iter().zip(piece).for_each(|(at, x)| whole[at] = x);
                     }
                     whole
@@ -211,71 +211,71 @@ impl<'a> Evaluator<'a> {
             Callee::Primitive(primitive, results) => run_kernel(primitive, arrays.collect(), results),
             Callee::Effect(op) if op.effects().can_be_repeated() => run_eagerly(op, arrays),
             Callee::Effect(_) => None,
-            Callee::Flow(flow) => match &flow.form {
-                Form::Cond => self.program(&flow.bodies[usize::from(!is_true(args[0][0]))], &args),
-                &Form::Scan { length, reverse } => self.scan(flow, args, length, reverse),
-                Form::While => self.while_loop(flow, args),
-                Form::Tiles(tiling) => self.tiles(flow, call, &args, tiling),
+            Callee::Region(region) => match &region.kind {
+                RegionKind::Cond => self.program(&region.bodies[usize::from(!is_true(args[0][0]))], &args),
+                &RegionKind::Scan { length, reverse } => self.scan(region, args, length, reverse),
+                RegionKind::While => self.while_loop(region, args),
+                RegionKind::Shards(sharding) => self.shards(region, call, &args, sharding),
             },
         }
     }
 
     /// Runs a body, and replaces the arguments that it feeds. Gives its other outputs.
-    fn step(&mut self, flow: &Flow, body: usize, args: &mut [Value]) -> Option<Vec<Value>> {
-        let mut outputs = self.program(&flow.bodies[body], args)?.into_iter();
-        flow.fed_by(body).into_iter().zip(&mut outputs).for_each(|(at, output)| args[at] = output);
+    fn step(&mut self, region: &Region, body: usize, args: &mut [Value]) -> Option<Vec<Value>> {
+        let mut outputs = self.program(&region.bodies[body], args)?.into_iter();
+        region.fed_by(body).into_iter().zip(&mut outputs).for_each(|(at, output)| args[at] = output);
         Some(outputs.collect())
     }
 
-    fn scan(&mut self, flow: &Flow, args: Vec<Value>, length: usize, reverse: bool) -> Option<Vec<Value>> {
+    fn scan(&mut self, region: &Region, args: Vec<Value>, length: usize, reverse: bool) -> Option<Vec<Value>> {
         let (mut state, mut entries) = (args.clone(), vec![vec![]; length]);
         for step in 0..length {
             let at = if reverse { length - 1 - step } else { step };
-            for arg in (0..args.len()).filter(|&arg| flow.roles[arg] == Role::Stacked) {
+            for arg in (0..args.len()).filter(|&arg| region.roles[arg] == Role::Stacked) {
                 state[arg] = args[arg].chunks(args[arg].len() / length).nth(at)?.to_vec();
             }
-            entries[at] = self.step(flow, 0, &mut state)?;
+            entries[at] = self.step(region, 0, &mut state)?;
         }
         let stack = |output: usize| entries.iter().flat_map(|outputs| outputs[output].clone()).collect();
-        let carries = flow.fed_by(0).into_iter().map(|at| state[at].clone());
+        let carries = region.fed_by(0).into_iter().map(|at| state[at].clone());
         Some(carries.chain((0..entries[0].len()).map(stack)).collect())
     }
 
-    fn while_loop(&mut self, flow: &Flow, mut state: Vec<Value>) -> Option<Vec<Value>> {
+    fn while_loop(&mut self, region: &Region, mut state: Vec<Value>) -> Option<Vec<Value>> {
         let mut history = vec![];
         while is_true(state[0][0]) {
             history.push(state.clone());
-            self.step(flow, 0, &mut state)?;
+            self.step(region, 0, &mut state)?;
         }
-        if flow.bodies.len() > 1 {
+        if region.bodies.len() > 1 {
             for earlier in history.into_iter().rev() {
-                flow.fed_by(0).into_iter().for_each(|at| state[at] = earlier[at].clone());
-                self.step(flow, 1, &mut state)?;
+                region.fed_by(0).into_iter().for_each(|at| state[at] = earlier[at].clone());
+                self.step(region, 1, &mut state)?;
             }
         }
-        Some(flow.fed_by(flow.bodies.len() - 1).into_iter().map(|at| state[at].clone()).collect())
+        Some(region.fed_by(region.bodies.len() - 1).into_iter().map(|at| state[at].clone()).collect())
     }
 
-    fn tiles(&mut self, flow: &Flow, call: &Node, args: &[Value], tiling: &Tiling) -> Option<Vec<Value>> {
-        let mut results: Vec<Value> = vec![vec![]; tiling.joins.len()];
-        for tile in 0..tiling.count {
-            let (start, is_last) = (tile * tiling.size, tile + 1 == tiling.count);
+    fn shards(&mut self, region: &Region, call: &Node, args: &[Value], sharding: &Sharding) -> Option<Vec<Value>> {
+        let mut results: Vec<Value> = vec![vec![]; sharding.joins.len()];
+        for shard in 0..sharding.count {
+            let (start, is_last) = (shard * sharding.size, shard + 1 == sharding.count);
             let (body, size) =
-                if is_last { (flow.bodies.last()?, tiling.last_size) } else { (&flow.bodies[0], tiling.size) };
+                if is_last { (region.bodies.last()?, sharding.last_size) } else { (&region.bodies[0], sharding.size) };
             let mut inputs = args.to_vec();
-            for (arg, role) in flow.roles.iter().enumerate() {
+            for (arg, role) in region.roles.iter().enumerate() {
                 if let Role::Split(dim) = *role {
                     let part = positions_of_part(&call.args[arg].shape(), dim, start, size);
                     inputs[arg] = part.into_iter().map(|at| args[arg][at]).collect();
                 }
             }
             for (at, output) in self.program(body, &inputs)?.into_iter().enumerate() {
-                let Some(dim) = tiling.joins[at] else {
+                let Some(dim) = sharding.joins[at] else {
                     results[at].extend(output);
                     continue;
                 };
                 let mut shape = body.outputs[at].shape();
-                shape[dim] = tiling.examples();
+                shape[dim] = sharding.examples();
                 results[at].resize(shape.iter().product(), output[0]);
                 let part = positions_of_part(&shape, dim, start, size);
                 part.into_iter().zip(output).for_each(|(place, element)| results[at][place] = element);

@@ -4,8 +4,8 @@ use super::compare::{Tolerance, largest};
 use super::evaluate::{Evaluator, Value, read, run_eagerly, to_array, to_value};
 use crate::compile::audit::Audit;
 use crate::compile::coverage::Event;
-use crate::compile::import::{Trust, import_with_steps};
-use crate::compile::program::{Access, Elementwise, Form, ImportStep, Kind, Node, Program};
+use crate::compile::import::{Speculation, import_with_steps};
+use crate::compile::program::{Access, Elementwise, ImportStep, Kind, Node, Program, RegionKind};
 use crate::compile::rewrite::Pass;
 use crate::compile::target::Target;
 use crate::cpu::Array;
@@ -15,12 +15,18 @@ use crate::ir::Primitive;
 use crate::tensor::GeneratorState;
 
 /// Fails with the name of the first pass that changes what the graph gives for these inputs, or that breaks the
-/// program. Where an evaluation stops early, as on a refuted assumption, the check ends there.
-pub fn check_passes(graph: &Graph, target: &Target, trust: Trust, inputs: &[&Array], passes: &[Pass]) -> Result<()> {
+/// program. Where an evaluation stops early, as on an assumption that fails, the check ends there.
+pub fn check_passes(
+    graph: &Graph,
+    target: &Target,
+    speculation: Speculation,
+    inputs: &[&Array],
+    passes: &[Pass],
+) -> Result<()> {
     let Some(inputs) = inputs.iter().map(|input| to_value(input)).collect::<Option<Vec<_>>>() else { return Ok(()) };
-    let mut program = import_with_steps(graph, target, trust)?;
+    let mut program = import_with_steps(graph, target, speculation)?;
     program.verify().map_err(|error| error.within("the import broke the program"))?;
-    let (tolerance, is_weak) = (Tolerance::of(&program), trust.takes_weak_form(graph));
+    let (tolerance, is_unmasked) = (Tolerance::of(&program), speculation.takes_unmasked_form(graph));
 
     // A transformed `jit` may hand on all that a guarded branch gave, of which only the active examples are ever read.
     let outputs = std::mem::take(&mut program.outputs);
@@ -30,14 +36,15 @@ pub fn check_passes(graph: &Graph, target: &Target, trust: Trust, inputs: &[&Arr
     let mut expected = evaluate(&program, &inputs, &mut |body, values| {
         // Bodies end before the programs around them, so the first fault is the innermost.
         if fault.is_none() {
-            fault = body.import_steps.iter().find_map(|step| check_step(step, body, values, is_weak, tolerance).err());
+            fault =
+                body.import_steps.iter().find_map(|step| check_step(step, body, values, is_unmasked, tolerance).err());
         }
     });
     fault.map_or(Ok(()), Err)?;
 
     for pass in [&Pass::PRUNE].into_iter().chain(passes) {
         let name = pass.name;
-        (pass.apply)(&mut program, target, trust);
+        (pass.apply)(&mut program, target, speculation);
         program.verify().map_err(|error| error.within(format_args!("the pass `{name}` broke the program")))?;
         let Some(found) = evaluate(&program, &inputs, &mut |_, _| {}) else { return Ok(()) };
         if let Some(difference) = expected.and_then(|expected| tolerance.difference(&found, &expected)) {
@@ -53,7 +60,7 @@ fn is_result_of_guarded_branch(program: &Program, output: &Access) -> bool {
     let source = |node: &Node| node.args.first().map(|arg| &program.nodes[arg.node]);
     let Some(call) = source(&program.nodes[output.node]) else { return false };
     let mask = source(call).and_then(source);
-    program.flow(call).is_some_and(|flow| matches!(flow.form, Form::Cond))
+    program.region(call).is_some_and(|region| matches!(region.kind, RegionKind::Cond))
         && mask.is_some_and(|mask| mask.kind == Kind::Map(Elementwise::Active))
 }
 
@@ -70,11 +77,11 @@ fn check_step(
     step: &ImportStep,
     program: &Program,
     values: &[Value],
-    is_weak: bool,
+    is_unmasked: bool,
     tolerance: Tolerance,
 ) -> Result<()> {
     let primitive = step.op.primitive();
-    if is_weak && primitive == Some(&Primitive::IsAbsent) {
+    if is_unmasked && primitive == Some(&Primitive::IsAbsent) {
         return Ok(());
     }
     let [operands, found] = [&step.operands, &step.results]
@@ -87,7 +94,7 @@ fn check_step(
     let magnitude = operands.iter().map(|operand| largest(operand)).fold(0.0, f64::max);
     let multiplies = matches!(primitive, Some(Primitive::Contract(_) | Primitive::StrongContract(..)));
     let mut tolerance = tolerance.for_terms_of(if multiplies { magnitude * magnitude } else { magnitude });
-    tolerance.excuses_nan = is_weak && primitive.is_none_or(|primitive| primitive.weakened().is_some());
+    tolerance.excuses_nan = is_unmasked && primitive.is_none_or(|primitive| primitive.unmasked().is_some());
     let Some(difference) = tolerance.difference(&found, &expected) else { return Ok(()) };
     let location = step.site.map_or(String::new(), |site| format!(" at {}", site.location));
     Err(error!(

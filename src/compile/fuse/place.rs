@@ -189,7 +189,7 @@ impl Fusion<'_> {
 
     /// Fails if the group is full, or reduces along other loops.
     fn join(&mut self, id: Id, group: usize, placement: &Placement) -> bool {
-        if self.groups[group].joined == self.target.largest_group {
+        if self.groups[group].joined == self.target.max_group {
             Event::FullGroup.count();
             return false;
         }
@@ -242,12 +242,12 @@ impl Fusion<'_> {
         }
     }
 
-    /// Whether it could raise an error or be seen from outside. All else that fails only refutes the run.
+    /// Whether it could raise an error or be seen from outside. All else that fails only deoptimises the run.
     fn is_ordered(&self, callee: &Callee) -> bool {
         let is_ordered_in = |body: &Program| {
             body.nodes.iter().any(|node| node.pinned && body.callee(node).is_some_and(|callee| self.is_ordered(callee)))
         };
-        !matches!(callee, Callee::Flow(_)) || callee.bodies().iter().any(is_ordered_in)
+        !matches!(callee, Callee::Region(_)) || callee.bodies().iter().any(is_ordered_in)
     }
 
     /// Joins the group of the readers at this depth, if they are in one and want the same placement.

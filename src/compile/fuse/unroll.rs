@@ -11,11 +11,11 @@ use crate::ir::{Dims, sort_by_key};
 /// The dimensions of a node's extent that it sums, or along which it reads a constant or repeats a result.
 fn wanted(program: &Program, node: &Node, target: &Target) -> Dims {
     let is_trailing = |shape: &[usize], dim: usize| {
-        shape[dim] <= target.tiny || shape[dim..].iter().all(|&size| size <= target.longest_unrolled)
+        shape[dim] <= target.tiny || shape[dim..].iter().all(|&size| size <= target.max_unrolled)
     };
     let is_one_of_many_rows = |shape: &[usize], dim: usize| {
         let rows: usize = shape[..dim].iter().product();
-        dim + 1 == shape.len() && shape[dim] <= target.longest_unrolled_row && rows > target.most_entries
+        dim + 1 == shape.len() && shape[dim] <= target.max_unrolled_row && rows > target.max_entries
     };
     let mut wanted = Dims::new();
     for (position, arg) in node.args.iter().enumerate().skip(node.is_indexed().into()) {
@@ -43,7 +43,7 @@ pub fn unrolled(program: &Program, target: &Target) -> Vec<Vec<bool>> {
         reader.fuses() && (source.fuses() || matches!(source.kind, Kind::Input(_)))
     });
     let mut is_unrolled = vec![false; classes.count()];
-    for (_, dims) in classes.broken.iter().filter(|(size, _)| *size <= target.longest_unrolled) {
+    for (_, dims) in classes.broken.iter().filter(|(size, _)| *size <= target.max_unrolled) {
         dims.iter().for_each(|&class| is_unrolled[class] = true);
     }
     let fused = || program.nodes.iter().enumerate().filter(|(_, node)| node.fuses());
@@ -51,7 +51,7 @@ pub fn unrolled(program: &Program, target: &Target) -> Vec<Vec<bool>> {
     let mut is_outer = vec![false; classes.count()];
     for (id, node) in fused() {
         let leads = |&dim: &usize| {
-            node.shape[dim] > target.tiny && node.shape[dim + 1..].iter().product::<usize>() > target.most_entries
+            node.shape[dim] > target.tiny && node.shape[dim + 1..].iter().product::<usize>() > target.max_entries
         };
         (0..node.shape.len()).filter(leads).for_each(|dim| is_outer[classes.of_node(id)[dim]] = true);
     }
@@ -67,16 +67,16 @@ pub fn unrolled(program: &Program, target: &Target) -> Vec<Vec<bool>> {
         let (class, extent, rank) = (classes.of_node(id), node.extent(), node.shape.len());
         let summed = if matches!(node.kind, Kind::Reduce { .. }) { 0 } else { rank };
         let (entries, terms) = if node.examples.is_some() {
-            (target.most_entries_in_tile, target.most_terms_in_tile)
+            (target.max_entries_in_shard, target.max_terms_in_shard)
         } else {
-            (target.most_entries, target.most_terms)
+            (target.max_entries, target.max_terms)
         };
         for (dims, most) in [(0..rank, entries), (summed..extent.len(), terms)] {
             let mut dims: Dims = dims.collect();
             sort_by_key(&mut dims, |&dim| (extent[dim], usize::MAX - dim));
             let mut entries = 1;
             for dim in dims {
-                is_unrolled[class[dim]] &= extent[dim] <= target.longest_unrolled_row && entries * extent[dim] <= most;
+                is_unrolled[class[dim]] &= extent[dim] <= target.max_unrolled_row && entries * extent[dim] <= most;
                 entries *= if is_unrolled[class[dim]] { extent[dim] } else { 1 };
             }
         }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, lengths};
-use crate::compile::program::{Access, Callee, Flow, Form, Role};
+use crate::compile::program::{Access, Callee, Region, RegionKind, Role};
 use crate::error::Result;
 use crate::ir::{Dims, Type, sizes};
 
@@ -32,17 +32,22 @@ pub struct Inner {
 }
 
 /// The call of a branch or loop, under construction.
-pub struct FlowCall<'a> {
+pub struct RegionCall<'a> {
     pub outer: &'a mut Builder,
-    pub flow: Flow,
+    pub region: Region,
     args: Vec<Access>,
     /// The position of each capture among the arguments.
     captures: FxHashMap<Access, usize>,
 }
 
-impl<'a> FlowCall<'a> {
-    pub fn new(outer: &'a mut Builder, form: Form) -> Self {
-        Self { outer, flow: Flow { form, roles: vec![], bodies: vec![] }, args: vec![], captures: FxHashMap::default() }
+impl<'a> RegionCall<'a> {
+    pub fn new(outer: &'a mut Builder, kind: RegionKind) -> Self {
+        Self {
+            outer,
+            region: Region { kind, roles: vec![], bodies: vec![] },
+            args: vec![],
+            captures: FxHashMap::default(),
+        }
     }
 
     pub fn body(&self) -> Inner {
@@ -55,7 +60,7 @@ impl<'a> FlowCall<'a> {
         let position = (arg.count() > 0).then_some(self.args.len());
         if position.is_some() {
             self.args.push(arg.squeeze());
-            self.flow.roles.push(role);
+            self.region.roles.push(role);
         }
         Passed { position, ty }
     }
@@ -77,7 +82,7 @@ impl<'a> FlowCall<'a> {
     }
 
     /// Bodies capture whole nodes, so that views of one share its memory. But a view that splits a dimension
-    /// is captured as it is, since only then could one of the parts be a batch to be cut into tiles.
+    /// is captured as it is, since only then could one of the parts be a batch to be cut into shards.
     fn capture(&mut self, body: &mut Inner, value: &Access) -> Result<Access> {
         let node = &self.outer.program.nodes[value.node];
         if value.count() == 0 {
@@ -92,8 +97,8 @@ impl<'a> FlowCall<'a> {
         };
         if !body.captured.contains_key(&captured) {
             let (dtype, shape) = (node.dtype, captured.shape());
-            // Only what is unrolled gains from being known, and a constant cannot be cut into tiles.
-            let is_short = shape.iter().all(|&size| size <= self.outer.target.longest_unrolled);
+            // Only what is unrolled gains from being known, and a constant cannot be cut into shards.
+            let is_short = shape.iter().all(|&size| size <= self.outer.target.max_unrolled);
             let inside = match self.outer.known(&captured).filter(|_| is_short) {
                 Some(array) => body.builder.constant(&array)?,
                 None => {
@@ -115,14 +120,14 @@ impl<'a> FlowCall<'a> {
     pub fn finish(&mut self, mut body: Inner, outputs: Vec<Bound>) -> Result<()> {
         let outputs = self.inside(&mut body, outputs)?;
         let with_elements = outputs.iter().filter(|output| output.count() > 0).map(Access::squeeze);
-        self.flow.bodies.push(body.builder.finish(with_elements.collect()));
+        self.region.bodies.push(body.builder.finish(with_elements.collect()));
         Ok(())
     }
 
     /// Makes the call, and gives its results from position `first` on.
     pub fn results(self, first: usize, types: &[Type]) -> Result<Vec<Access>> {
-        let pinned = self.flow.bodies.iter().any(|body| body.is_pinned());
-        let call = self.outer.call(Callee::Flow(self.flow), &self.args, pinned);
+        let pinned = self.region.bodies.iter().any(|body| body.is_pinned());
+        let call = self.outer.call(Callee::Region(self.region), &self.args, pinned);
         let mut positions = first..;
         let result = |ty: &Type| match lengths(ty).contains(&0) {
             true => self.outer.empty(ty),

@@ -15,9 +15,9 @@ use crate::error::{Result, Site};
 use crate::graph::Graph;
 use crate::ir::{Binary, Comparison, DType, Dims, Primitive, Scalar, Type, Types, Unary, known, sizes, sort_by_key};
 
-/// What a program may assume of its data. It checks that as it runs, and is refuted if it was wrong.
+/// What a program may assume of its data. It checks that as it runs, and deoptimises if it was wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trust {
+pub enum Speculation {
     Nothing,
     /// That no operation fails, as one does for an index that is out of range.
     NoErrors,
@@ -25,8 +25,8 @@ pub enum Trust {
     Numbers,
 }
 
-impl Trust {
-    pub fn takes_weak_form(self, graph: &Graph) -> bool {
+impl Speculation {
+    pub fn takes_unmasked_form(self, graph: &Graph) -> bool {
         self == Self::Numbers && graph.checks_its_derivatives()
     }
 }
@@ -34,11 +34,11 @@ impl Trust {
 pub struct Builder {
     pub program: Program,
     pub target: Target,
-    pub trust: Trust,
+    pub speculation: Speculation,
     pub records_steps: bool,
-    /// Whether strong primitives take their weak form.
-    pub is_weak: bool,
-    /// For each node that has been asked about, and those before it, whether a kernel may know one of its elements.
+    /// Whether strong primitives take their unmasked form.
+    pub is_unmasked: bool,
+    /// For each node that has been asked info, and those before it, whether a kernel may know one of its elements.
     pub may_be_known: Vec<bool>,
     /// Where the operation that is being added came from.
     pub site: Option<Site>,
@@ -62,13 +62,13 @@ pub fn lengths(ty: &Type) -> &[usize] {
 }
 
 impl Builder {
-    pub fn new(target: Target, trust: Trust) -> Self {
+    pub fn new(target: Target, speculation: Speculation) -> Self {
         Self {
             program: Program::default(),
             target,
-            trust,
+            speculation,
             records_steps: false,
-            is_weak: false,
+            is_unmasked: false,
             may_be_known: vec![],
             site: None,
             scope: 0,
@@ -83,8 +83,8 @@ impl Builder {
 
     /// A builder for a body of this program.
     pub fn nested(&self) -> Self {
-        let Self { site, records_steps, is_weak, .. } = *self;
-        Self { site, records_steps, is_weak, ..Self::new(self.target, self.trust) }
+        let Self { site, records_steps, is_unmasked, .. } = *self;
+        Self { site, records_steps, is_unmasked, ..Self::new(self.target, self.speculation) }
     }
 
     pub fn finish(self, outputs: Vec<Access>) -> Program {
@@ -154,7 +154,7 @@ impl Builder {
         if let Some(access) = self.generated.get(primitive) {
             return Ok(access.clone());
         }
-        let access = if shape.iter().product::<usize>() <= self.target.largest_folded {
+        let access = if shape.iter().product::<usize>() <= self.target.max_folded {
             self.constant(&cpu::run(primitive, &mut [], &[Type::new(dtype, sizes(shape))])?[0])?
         } else {
             self.eager_one(primitive, &[], dtype, shape)
@@ -194,7 +194,7 @@ impl Builder {
     }
 
     fn folded(&mut self, function: Elementwise, dtype: DType, shape: &[usize], args: &Args) -> Option<Access> {
-        let arrays = args.iter().map(|arg| self.known(arg).filter(|_| arg.count() <= self.target.largest_folded));
+        let arrays = args.iter().map(|arg| self.known(arg).filter(|_| arg.count() <= self.target.max_folded));
         let values = evaluate(function, dtype, shape, arrays.collect::<Option<_>>()?)?;
         Event::ConstantFolded.count();
         self.constant(&values).ok()

@@ -2,7 +2,7 @@
 //!
 //! The factors of one sum share their axes: first those that the result keeps, then those that are summed.
 
-use super::builder::{Builder, Trust, spanning};
+use super::builder::{Builder, Speculation, spanning};
 use super::order::{Pairing, Set, first, greedy_order, members, take, volume};
 use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Args, Axis, Elementwise, Fold, Kind};
@@ -62,7 +62,7 @@ impl Builder {
     fn peak_of_outer_product(&mut self, x: &Access, kept: usize) -> Option<Access> {
         let node = &self.program.nodes[x.node];
         let is_magnitude = node.kind == Kind::Map(Elementwise::Unary(Unary::Abs));
-        if !is_magnitude || self.trust < Trust::Numbers || (x.count() as f64) < self.target.least_reordered {
+        if !is_magnitude || self.speculation < Speculation::Numbers || (x.count() as f64) < self.target.min_reordered {
             return None;
         }
         let factors = self.exact_factors(&x.through(&node.args[0]))?;
@@ -85,7 +85,7 @@ impl Builder {
         let Kind::Map(function) = node.kind else { return None };
         match (function, &node.args[..]) {
             (Elementwise::CheckedValue, [x]) => self.exact_factors(&product.through(x)),
-            (Elementwise::TIMES | Elementwise::Weak(Binary::Scale | Binary::ScaleBoth), [a, b]) => {
+            (Elementwise::TIMES | Elementwise::Unmasked(Binary::StrongMul | Binary::StrongMulBoth), [a, b]) => {
                 Some([product.through(a), product.through(b)])
             }
             _ => None,
@@ -96,7 +96,7 @@ impl Builder {
     /// result is a normal number, or is 0 because a factor is.
     pub fn product_along(&mut self, x: &Access, dims: &[usize]) -> Option<Access> {
         let has_one_order = dims.iter().map(|&dim| x.axes[dim].size).product::<usize>() <= 2;
-        (has_one_order || self.trust == Trust::Numbers).then_some(())?;
+        (has_one_order || self.speculation == Speculation::Numbers).then_some(())?;
         let product = self.reduce(Reduction::Prod, x, dims);
         if has_one_order {
             return Some(product);
@@ -112,7 +112,7 @@ impl Builder {
 
     /// `times` multiplies the factors, if there are two.
     pub fn sum_of_products(&mut self, factors: &[&Access], kept: usize, times: Elementwise) -> Access {
-        if matches!(times, Elementwise::Weak(_)) && self.is_neutral(factors[0]) {
+        if matches!(times, Elementwise::Unmasked(_)) && self.is_neutral(factors[0]) {
             return factors[0].pick(&(0..kept).collect::<Dims>());
         }
         spanning(factors, kept, |factors, shape| {
@@ -125,7 +125,7 @@ impl Builder {
 
     /// The sum over `k` of `identity[i, k] * x[k]` is `x[i]`.
     fn cancel_identities(&self, factors: &mut Vec<Access>, kept: usize) {
-        while factors.len() > 1 && self.trust == Trust::Numbers {
+        while factors.len() > 1 && self.speculation == Speculation::Numbers {
             let cancels = |(at, factor): (usize, &Access)| {
                 self.bases.contains(&factor.node).then_some(())?;
                 let size = self.program.nodes[factor.node].shape[0];
@@ -156,7 +156,8 @@ impl Builder {
     /// The sum in a much cheaper order, if there is one. With `nested`, factors that are matrix products are opened too.
     fn reordered(&mut self, factors: &[Access], kept: usize, nested: bool) -> Option<Access> {
         let terms = factors[0].axes.iter().map(|axis| axis.size as f64).product::<f64>();
-        if self.trust < Trust::Numbers || factors[0].axes.len() == kept || terms < self.target.least_reordered {
+        if self.speculation < Speculation::Numbers || factors[0].axes.len() == kept || terms < self.target.min_reordered
+        {
             return None;
         }
         let (mut budget, mut opened) = (terms / 2.0, vec![]);
@@ -239,7 +240,7 @@ impl Builder {
     /// The factors of an outer product, each smaller than it or an identity matrix. Anything else is its own.
     fn factorized(&mut self, product: &Access) -> Vec<Access> {
         let (mut pending, mut factors) = (vec![product.clone()], vec![]);
-        let mut patience = 2 * self.target.most_factors;
+        let mut patience = 2 * self.target.max_factors;
         while let Some(factor) = pending.pop() {
             if moving(&factor) != moving(product) || self.bases.contains(&factor.node) {
                 factors.push(factor);
@@ -252,7 +253,7 @@ impl Builder {
         }
         let one = Some(Scalar::one(self.program.dtype(product)));
         factors.retain(|factor| self.program.scalar(factor) != one || factor == product);
-        if factors.len() > self.target.most_factors { vec![product.clone()] } else { factors }
+        if factors.len() > self.target.max_factors { vec![product.clone()] } else { factors }
     }
 
     fn multiplicands(&mut self, product: &Access) -> Option<[Access; 2]> {
@@ -261,11 +262,11 @@ impl Builder {
         let args: Args = node.args.iter().map(|arg| product.through(arg)).collect();
         match (function, &args[..]) {
             (Elementwise::CheckedValue, [x]) => Some([x.clone(), self.number(1.0, x)]),
-            (Elementwise::TIMES | Elementwise::Weak(Binary::Scale | Binary::ScaleBoth), [a, b]) => {
+            (Elementwise::TIMES | Elementwise::Unmasked(Binary::StrongMul | Binary::StrongMulBoth), [a, b]) => {
                 Some([a.clone(), b.clone()])
             }
             (Elementwise::Unary(Unary::Neg), [x]) => Some([x.clone(), self.number(-1.0, x)]),
-            (Elementwise::Binary(Binary::Div) | Elementwise::Weak(Binary::Unscale), [a, b])
+            (Elementwise::Binary(Binary::Div) | Elementwise::Unmasked(Binary::StrongDiv), [a, b])
                 if moving(b) != moving(product) =>
             {
                 let one = self.number(1.0, b);
@@ -278,7 +279,7 @@ impl Builder {
     /// Replaces factors that are matrix products by their operands, and gives the work that these had.
     fn open_products(&self, factors: &mut Vec<Access>) -> Option<f64> {
         let mut work = None;
-        while factors.len() < self.target.most_factors && factors[0].axes.len() < Set::BITS as usize / 2 {
+        while factors.len() < self.target.max_factors && factors[0].axes.len() < Set::BITS as usize / 2 {
             let found = factors.iter().enumerate().find_map(|(at, x)| Some((at, self.products.get(&x.node)?)));
             let Some((at, operands)) = found else { break };
             let product = factors.remove(at);
@@ -302,7 +303,7 @@ impl Builder {
             let others = summed.iter().product::<usize>() / summed.iter().max().unwrap_or(&1);
             let sides = Sides::of(&factors, shape.len()).filter(|sides| sides.is_matrix_product(&self.target));
             let most_others =
-                if sides.is_some() { self.target.most_unchunked_in_product } else { self.target.most_unchunked };
+                if sides.is_some() { self.target.max_unchunked_in_product } else { self.target.max_unchunked };
             match (&factors[..], sides) {
                 ([x], _) if summed.is_empty() => x.clone(),
                 ([a, b], _) if summed.is_empty() => self.map(times, self.program.dtype(a), &[a, b]),
@@ -319,8 +320,8 @@ impl Builder {
 
     fn product(&mut self, factors: Args, shape: &[usize], sides: &Sides) -> Access {
         let dtype = self.program.dtype(&factors[0]);
-        let is_wide =
-            sides.rows.min(sides.columns) > self.target.widest_product && sides.depth > self.target.widest_product;
+        let is_wide = sides.rows.min(sides.columns) > self.target.max_fused_product_side
+            && sides.depth > self.target.max_fused_product_side;
         let depends = |axis: usize| factors.iter().all(|factor| factor.axes[axis].moves());
         let product = if (is_wide || !self.target.emits_products) && (shape.len()..factors[0].axes.len()).all(depends) {
             Event::LibraryProduct.count_if(is_wide);
@@ -361,10 +362,10 @@ impl Sides {
     /// Whether reusing operands from registers gains more than fusing would.
     fn is_matrix_product(&self, target: &Target) -> bool {
         let (short, long) = (self.rows.min(self.columns), self.rows.max(self.columns));
-        let is_wide = match self.depth <= target.longest_unrolled {
-            true => short > target.longest_unrolled,
-            false => short >= target.least_product_width && long >= 2 * target.least_product_width,
+        let is_wide = match self.depth <= target.max_unrolled {
+            true => short > target.max_unrolled,
+            false => short >= target.min_product_width && long >= 2 * target.min_product_width,
         };
-        self.depth >= target.least_product_depth && is_wide
+        self.depth >= target.min_product_depth && is_wide
     }
 }

@@ -14,8 +14,8 @@ impl Builder {
     pub fn elementwise(&mut self, function: Elementwise, dtype: DType, args: &[Access]) -> Option<Access> {
         let (x, last) = (&args[0], &args[args.len() - 1]);
         let constant = self.program.scalar(last);
-        if let Some(weak) = self.weakened(function, dtype, args) {
-            return Some(weak);
+        if let Some(unmasked) = self.unmasked(function, dtype, args) {
+            return Some(unmasked);
         }
         let is_power = |exponent: f64| dtype.is_float() && constant == Some(Scalar::F64(exponent).cast(dtype));
         let fuses = match (function, dtype) {
@@ -33,7 +33,7 @@ impl Builder {
                 return Some(self.power(x, exponent));
             }
             (Elementwise::Binary(Binary::Remainder), DType::I64) => !self.may_divide_by_zero(last),
-            (Elementwise::Binary(Binary::Pow), DType::I64) => x.count() <= self.target.largest_called_on_integers,
+            (Elementwise::Binary(Binary::Pow), DType::I64) => x.count() <= self.target.max_called_on_integers,
             _ => true,
         };
         fuses.then(|| self.map(function, dtype, &args.iter().collect::<Vec<_>>()))

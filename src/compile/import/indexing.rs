@@ -24,7 +24,7 @@ impl Builder {
     pub fn gather(&mut self, x: &Access, index: &Access, dim: usize) -> Access {
         let (size, len) = (x.axes[dim].size, index.axes[dim].size);
         let is_short =
-            size <= self.target.tiny || (size <= self.target.longest_unrolled && !picks_rows(index, &self.target));
+            size <= self.target.tiny || (size <= self.target.max_unrolled && !picks_rows(index, &self.target));
         if self.donors.contains(&index.node) {
             return self.gathered(x, index, dim);
         }
@@ -59,12 +59,12 @@ impl Builder {
 
     pub fn scatter(&mut self, [base, index, value]: [&Access; 3], dim: usize, add: bool) -> Access {
         let (size, len, dtype) = (base.axes[dim].size, index.axes[dim].size, self.program.dtype(base));
-        let is_cheap_to_read = size <= self.target.longest_sum || self.program.scalar(base).is_some();
-        if len <= self.target.most_selected_entries && is_cheap_to_read {
+        let is_cheap_to_read = size <= self.target.max_sum || self.program.scalar(base).is_some();
+        if len <= self.target.max_selected_entries && is_cheap_to_read {
             Event::ScatterSelected.count();
             return self.selected([base, index, value], dim, add);
         }
-        if add && dtype == DType::F32 && len > self.target.longest_single_scatter {
+        if add && dtype == DType::F32 && len > self.target.max_narrow_scatter {
             Event::ScatterWidened.count();
             let [base, value] = [base, value].map(|x| self.cast(x, DType::F64));
             let sums = self.scatter([&base, index, &value], dim, add);

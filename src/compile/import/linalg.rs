@@ -2,7 +2,7 @@
 //!
 //! As in the eager kernels, the arithmetic is in `f64`, with partial pivoting.
 
-use super::builder::{Builder, Trust};
+use super::builder::{Builder, Speculation};
 use crate::compile::coverage::Event;
 use crate::compile::program::Access;
 use crate::ir::{Binary, Comparison, DType, Linalg, Unary};
@@ -22,20 +22,20 @@ impl Builder {
         let width = |matrix: &Access| matrix.axes[matrix.axes.len() - 1].size;
         let matrices = args[0].count() / width(&args[0]).pow(2);
         let largest = if matrices >= self.target.large_batch {
-            self.target.largest_written_order_in_batch
+            self.target.max_written_order_in_batch
         } else {
-            self.target.largest_written_order
+            self.target.max_written_order
         };
         let is_small =
-            width(&args[0]) <= largest && args.iter().all(|arg| width(arg) <= self.target.most_written_columns);
+            width(&args[0]) <= largest && args.iter().all(|arg| width(arg) <= self.target.max_written_columns);
         let is_written = match operation {
             Linalg::SolveLower | Linalg::SolveUpper => true,
             // A bad pivot is an error for these, and an ordinary result for the next.
-            Linalg::Cholesky | Linalg::Solve => self.trust >= Trust::NoErrors,
-            Linalg::TryCholesky | Linalg::Det | Linalg::Slogdet => self.trust == Trust::Numbers,
+            Linalg::Cholesky | Linalg::Solve => self.speculation >= Speculation::NoErrors,
+            Linalg::TryCholesky | Linalg::Det | Linalg::Slogdet => self.speculation == Speculation::Numbers,
             Linalg::PivotedLu | Linalg::Converged => false,
             // Its entries are then differences of two products at most.
-            Linalg::Cofactor => self.trust == Trust::Numbers && width(&args[0]) <= 3,
+            Linalg::Cofactor => self.speculation == Speculation::Numbers && width(&args[0]) <= 3,
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => false,
             Linalg::LeftEig | Linalg::Resolvent | Linalg::Symmetric => false,
         };
@@ -50,7 +50,8 @@ impl Builder {
     fn written_out(&mut self, operation: Linalg, args: &[Access]) -> Vec<Access> {
         let mut a = entries(&args[0]);
         let mut b = args.get(1).map_or(vec![vec![]; a.len()], entries);
-        let expects_nan = self.trust < Trust::Numbers && matches!(operation, Linalg::Cholesky | Linalg::Solve);
+        let expects_nan =
+            self.speculation < Speculation::Numbers && matches!(operation, Linalg::Cholesky | Linalg::Solve);
         let is_finite = expects_nan.then(|| self.identity_unless_finite(&mut a));
         match operation {
             Linalg::SolveLower => self.substitute(&a, &mut b, 0..a.len()),
@@ -78,7 +79,7 @@ impl Builder {
         vec![self.cat(&rows, rank - 2)]
     }
 
-    /// Tells whether all of a matrix is finite. One that is not becomes the identity, whose pivots refute nothing.
+    /// Tells whether all of a matrix is finite. One that is not becomes the identity, whose pivots deoptimise nothing.
     fn identity_unless_finite(&mut self, a: &mut Matrix) -> Access {
         let masks: Vec<_> = a.iter().flatten().map(|entry| self.is_finite(entry)).collect();
         let is_finite = masks.into_iter().reduce(|all, one| self.binary(Binary::And, &all, &one));

@@ -1,9 +1,9 @@
 //! Which nodes stand for each primitive.
 
-use super::builder::{Builder, Trust, lengths};
+use super::builder::{Builder, Speculation, lengths};
 use crate::compile::program::{Access, Elementwise};
 use crate::error::Result;
-use crate::ir::{Binary, Combine, DType, Linalg, Primitive, Recipe, Reduction, Type, Types};
+use crate::ir::{Binary, Combine, DType, Decomposition, Linalg, Primitive, Reduction, Type, Types};
 
 /// Whether some data makes it raise an error.
 pub fn can_fail(primitive: &Primitive, dtype: DType) -> bool {
@@ -25,8 +25,8 @@ impl Builder {
         results: &[Type],
         parts: &[Access],
     ) -> Result<Vec<Access>> {
-        let recipe = Recipe::of(primitive, operands, results);
-        Ok(recipe
+        let decomposition = Decomposition::of(primitive, operands, results);
+        Ok(decomposition
             .follow(parts.iter().cloned(), |step, args, types| self.primitive(step, &args, types.into()))?
             .into_vec())
     }
@@ -39,12 +39,12 @@ impl Builder {
         let has_elements = matches!(primitive, Primitive::Cat(_)) || args.iter().all(|arg| arg.count() > 0);
         let fused = match primitive {
             _ if !has_elements => None,
-            // The weak form must be taken throughout: see `StrongRecurrence` below.
+            // The unmasked form must be taken throughout: see `StrongRecurrence` below.
             Primitive::OnParts(_)
-                if self.is_weak
-                    && let Some(weak) = primitive.weakened() =>
+                if self.is_unmasked
+                    && let Some(unmasked) = primitive.unmasked() =>
             {
-                Some(self.eager(&weak, args, types.clone(), false))
+                Some(self.eager(&unmasked, args, types.clone(), false))
             }
             &Primitive::Linalg(operation) => self.small_linalg(operation, args),
             _ => self.fused(primitive, args, types[0].dtype, lengths(&types[0]))?.map(|result| vec![result]),
@@ -90,7 +90,7 @@ impl Builder {
             }
             Primitive::Cat(dim) => Some(self.cat(args, dim)),
             // Only the eager kernel can tell which index was out of range.
-            Primitive::Gather(_) | Primitive::Scatter { .. } if self.trust == Trust::Nothing => None,
+            Primitive::Gather(_) | Primitive::Scatter { .. } if self.speculation == Speculation::Nothing => None,
             Primitive::Gather(dim) => Some(self.gather(&args[0], &args[1], dim)),
             Primitive::Scatter { dim, combine, .. } => {
                 Some(self.scatter([&args[0], &args[1], &args[2]], dim, combine == Combine::Add))
@@ -111,8 +111,8 @@ impl Builder {
             Primitive::Cumulative(kind, dim) => self.running(kind, &args[0], dim)?,
             Primitive::SearchSorted { right } => Some(self.search_sorted(&args[0], &args[1], right)),
 
-            // The weak form must be taken throughout, or a -0 that it computed would pass for an absent entry.
-            Primitive::StrongRecurrence(dim) if self.is_weak => {
+            // The unmasked form must be taken throughout, or a -0 that it computed would pass for an absent entry.
+            Primitive::StrongRecurrence(dim) if self.is_unmasked => {
                 Some(self.eager_one(&Primitive::Recurrence(dim), args, dtype, shape))
             }
             Primitive::Reserve(_)
@@ -122,7 +122,7 @@ impl Builder {
             | Primitive::Linalg(_)
             | Primitive::Fourier(..)
             | Primitive::OnParts(_) => None,
-            Primitive::Part(_) | Primitive::Complex => unreachable!("its recipe has no step"),
+            Primitive::Part(_) | Primitive::Complex => unreachable!("its decomposition has no step"),
         })
     }
 }

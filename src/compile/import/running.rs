@@ -1,9 +1,9 @@
 //! Running sums and products, as loops. Their terms are joined in order, and those of `f32` in `f64`.
 
-use super::bodies::{Bound, FlowCall};
-use super::builder::{Builder, Trust};
+use super::bodies::{Bound, RegionCall};
+use super::builder::{Builder, Speculation};
 use crate::compile::coverage::Event;
-use crate::compile::program::{Access, Form, Role};
+use crate::compile::program::{Access, RegionKind, Role};
 use crate::error::Result;
 use crate::ir::{Binary, Comparison, Cumulative, DType, Scalar, Type, sizes};
 
@@ -13,7 +13,7 @@ impl Builder {
     pub fn running(&mut self, kind: Cumulative, x: &Access, dim: usize) -> Result<Option<Access>> {
         let (dtype, length) = (self.program.dtype(x), x.axes[dim].size);
         let may_leave_range = kind == Cumulative::Prod && dtype.is_float() && length > 2;
-        if may_leave_range && self.trust < Trust::Numbers {
+        if may_leave_range && self.speculation < Speculation::Numbers {
             return Ok(None);
         }
         let wide = if dtype.is_float() { DType::F64 } else { dtype };
@@ -31,7 +31,7 @@ impl Builder {
             }
             (builder.cast(&entry, dtype), total)
         };
-        if length <= self.target.longest_unrolled {
+        if length <= self.target.max_unrolled {
             let (mut total, mut entries) = (self.full(neutral, &x.narrow(dim, 0, 1).shape()), vec![]);
             for at in 0..length {
                 let entry;
@@ -45,7 +45,7 @@ impl Builder {
         Event::RunningLoop.count();
         let terms = x.with_axis_moved(dim, 0);
         let first = self.full(neutral, &terms.shape()[1..]);
-        let mut call = FlowCall::new(self, Form::Scan { length, reverse: false });
+        let mut call = RegionCall::new(self, RegionKind::Scan { length, reverse: false });
         let passed = [call.pass(&first, Role::Carry), call.pass(&terms, Role::Stacked)];
         let mut body = call.body();
         let inputs = call.inputs(&mut body, &passed)?;

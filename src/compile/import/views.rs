@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::builder::Builder;
 use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Axes, Axis, Elementwise, Fold, Kind, Node, Source, Write};
-use crate::ir::{Cut, Dims, Size, View, Window, known, sizes};
+use crate::ir::{Dims, Size, SliceDim, View, Window, known, sizes};
 
 fn length(size: Size) -> usize {
     size.get().expect("sizes are static")
@@ -29,13 +29,13 @@ fn viewed(x: &Access, view: &View, shape: &[usize]) -> Option<Access> {
     }
 }
 
-fn sliced(x: &Access, cuts: &[Cut]) -> Access {
+fn sliced(x: &Access, cuts: &[SliceDim]) -> Access {
     let mut part = x.with_axes([]);
     for (&cut, &axis) in cuts.iter().zip(&x.axes) {
         match cut {
-            Cut::All => part.axes.push(axis),
-            Cut::Index(index) => part.advance(axis, length(index)),
-            Cut::Range { start, len, step } => {
+            SliceDim::All => part.axes.push(axis),
+            SliceDim::Index(index) => part.advance(axis, length(index)),
+            SliceDim::Range { start, len, step } => {
                 part.advance(axis, length(start));
                 part.axes.push(axis.strided(length(len), step));
             }
@@ -86,7 +86,7 @@ impl Builder {
         let node = &self.program.nodes[seen.node];
         match node.kind {
             // Were a small part to pin its base, the next write to the base would copy all of that.
-            Kind::Update(_) if node.count() > self.target.most_entries.max(self.target.small_part * seen.count()) => {
+            Kind::Update(_) if node.count() > self.target.max_entries.max(self.target.small_part * seen.count()) => {
                 self.node(Kind::Map(Elementwise::Copy), node.dtype, &shape, smallvec![seen.squeeze()])
             }
             Kind::Gather if seen.splits_dimension() && seen.count() == node.count() => self.gathered_as(&seen),
@@ -106,7 +106,7 @@ impl Builder {
     /// The part of an update's value that is all that a view shows, if one of the latest updates has such a part.
     fn written_at(&self, view: &Access) -> Option<Access> {
         let mut older = view.clone();
-        for _ in 0..self.target.longest_unrolled {
+        for _ in 0..self.target.max_unrolled {
             let node = &self.program.nodes[older.node];
             let Some(Write { place, add, source: Source::Value }) = node.write() else { break };
             match older.within(place) {
@@ -140,18 +140,18 @@ impl Builder {
 
     /// A node of this shape with the elements of `x`, whose shape is a splitting of it.
     fn merged(&mut self, x: &Access, shape: &[usize]) -> Access {
-        let blank = self.blank(x, shape);
-        self.put(&blank, &split(&Access::whole(0, shape), &x.shape()), x, false)
+        let undef = self.undef(x, shape);
+        self.put(&undef, &split(&Access::whole(0, shape), &x.shape()), x, false)
     }
 
-    fn blank(&mut self, like: &Access, shape: &[usize]) -> Access {
-        self.push(Kind::Blank, self.program.dtype(like), shape, smallvec![])
+    fn undef(&mut self, like: &Access, shape: &[usize]) -> Access {
+        self.push(Kind::Undef, self.program.dtype(like), shape, smallvec![])
     }
 
     pub fn cat(&mut self, parts: &[Access], dim: usize) -> Access {
         let mut shape = parts[0].shape();
         shape[dim] = parts.iter().map(|part| part.axes[dim].size).sum();
-        let (mut joined, mut start) = (self.blank(&parts[0], &shape), 0);
+        let (mut joined, mut start) = (self.undef(&parts[0], &shape), 0);
         for part in parts.iter().filter(|part| part.count() > 0) {
             let len = part.axes[dim].size;
             joined = self.put(&joined, &Access::whole(0, &shape).narrow(dim, start, len), part, false);
@@ -198,7 +198,7 @@ impl Builder {
             );
         }
         if !add && place.count() == base.count() {
-            base = self.blank(&base, &base.shape());
+            base = self.undef(&base, &base.shape());
         }
         self.node(
             Kind::Update(Box::new(Write { place, add, source: Source::Value })),

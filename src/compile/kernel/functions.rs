@@ -7,7 +7,7 @@ use super::lane::Lane;
 use super::opcode::{Opcode, Rounding};
 use super::recorder::Recorder;
 use crate::compile::program::{Elementwise, Fold, Shortcut, shortcut};
-use crate::compile::target::LONGEST_CHAIN;
+use crate::compile::target::MAX_CHAIN;
 use crate::cpu::math::{self, Real, families};
 use crate::ir::{Binary, Comparison, DType, Family, Unary};
 
@@ -47,8 +47,8 @@ impl Recorder {
             _ if from == DType::Bool => logical(function, a, b),
             _ if from == DType::I64 => integer(function, a, b, self.known(b.reg, from).map(|b| b.to_bits()))?,
             Elementwise::IsAbsent => is_absent(a),
-            Elementwise::Weak(Binary::Unscale) => a / b,
-            Elementwise::Weak(_) => a * b,
+            Elementwise::Unmasked(Binary::StrongDiv) => a / b,
+            Elementwise::Unmasked(_) => a * b,
             Elementwise::Unary(function) => unary(function, a, from)?,
             Elementwise::Binary(function) => binary(function, a, b, from)?,
             Elementwise::Compare(comparison) => a.with(Opcode::Compare(comparison), b),
@@ -63,7 +63,7 @@ impl Recorder {
             Fold::Least => self.apply(Opcode::Min, &[a, b]),
             _ => self.function(Elementwise::Binary(fold.binary()), dtype, &[(a, dtype), (b, dtype)]),
         };
-        if terms.len() > LONGEST_CHAIN {
+        if terms.len() > MAX_CHAIN {
             let (first, second) = terms.split_at(terms.len() / 2);
             return join(self.fold(fold, times, dtype, first), self.fold(fold, times, dtype, second));
         }
@@ -103,7 +103,7 @@ fn cast(x: Lane, from: DType, to: DType) -> Lane {
             let shift = x.lit(1.5 * 2_f64.powi(52));
             let is_large = x.magnitude().is_below(x.lit(2_f64.powi(51))).not();
             let whole = x.with(Opcode::Round(Rounding::ToZero), x);
-            x.with_two(Opcode::Mend(Elementwise::Cast(to), DType::F64), is_large, (whole + shift).sub_bits(shift))
+            x.with_two(Opcode::SlowPath(Elementwise::Cast(to), DType::F64), is_large, (whole + shift).sub_bits(shift))
         }
         _ => x,
     }
@@ -111,8 +111,9 @@ fn cast(x: Lane, from: DType, to: DType) -> Lane {
 
 fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
     let round = |rounding| x.with(Opcode::Round(rounding), x);
-    let mended = |is_rare, usual| x.with_two(Opcode::Mend(Elementwise::Unary(function), dtype), is_rare, usual);
-    let angle = |usual| mended(math::largest_angle(x).is_below(x.magnitude()), usual);
+    let with_slow_path =
+        |is_rare, usual| x.with_two(Opcode::SlowPath(Elementwise::Unary(function), dtype), is_rare, usual);
+    let angle = |usual| with_slow_path(math::largest_angle(x).is_below(x.magnitude()), usual);
     let (zero, one) = (x.lit(0.0), x.lit(1.0));
     Some(match function {
         Unary::Neg => x.xor(x.lit(-0.0)),
@@ -123,7 +124,7 @@ fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
         Unary::Ceil => round(Rounding::Up),
         Unary::Trunc => round(Rounding::ToZero),
         Unary::Round => round(Rounding::ToEven),
-        Unary::Binade => x.and(x.lit(f64::INFINITY)),
+        Unary::FloorPow2 => x.and(x.lit(f64::INFINITY)),
         Unary::Sqrt => x.with(Opcode::Sqrt, x),
         Unary::Exp => math::exp(x),
         Unary::Exp2 => math::exp2(x),
@@ -145,7 +146,7 @@ fn unary(function: Unary, x: Lane, dtype: DType) -> Option<Lane> {
         Unary::Log10 => math::log10(x),
         Unary::Erfc => math::erfc(x),
         Unary::Erfinv => math::erfinv(x),
-        Unary::Lgamma => mended(x.is_below(zero), math::lgamma(x)),
+        Unary::Lgamma => with_slow_path(x.is_below(zero), math::lgamma(x)),
         Unary::AsDerivative | Unary::AsValue => x + zero,
         Unary::Tanh => math::tanh(x),
         Unary::Erf => math::erf(x),
@@ -163,7 +164,7 @@ fn member(family: Family, order: u8, x: Lane) -> Option<Lane> {
     }
     match (family, order) {
         // Here each order is a constant, without a kernel of its own to build.
-        (Family::Polygamma, 1..=families::HIGHEST_POLYGAMMA) => Some(families::polygamma(order, x)),
+        (Family::Polygamma, 1..=families::MAX_POLYGAMMA) => Some(families::polygamma(order, x)),
         _ => families::vectorised_member!(family, order, record),
     }
 }
@@ -171,14 +172,14 @@ fn member(family: Family, order: u8, x: Lane) -> Option<Lane> {
 fn binary<'a>(function: Binary, a: Lane<'a>, b: Lane<'a>, dtype: DType) -> Option<Lane<'a>> {
     let unless = |is_absent, value: Lane<'a>| Lane::select(is_absent, a.lit(-0.0), value + a.lit(0.0));
     Some(match function {
-        Binary::Scale => unless(is_absent(a), a * b),
-        Binary::Unscale => unless(is_absent(a), a / b),
-        Binary::ScaleBoth => unless(is_absent(a).or(is_absent(b)), a * b),
+        Binary::StrongMul => unless(is_absent(a), a * b),
+        Binary::StrongDiv => unless(is_absent(a), a / b),
+        Binary::StrongMulBoth => unless(is_absent(a).or(is_absent(b)), a * b),
         Binary::TanhSlope => math::sech_squared(b),
         Binary::Pow => math::pow(a, b),
         Binary::Remainder => {
             let is_hard = math::is_hard_remainder(a, b);
-            let hard = a.with_two(Opcode::Mend(Elementwise::Binary(function), dtype), is_hard, b);
+            let hard = a.with_two(Opcode::SlowPath(Elementwise::Binary(function), dtype), is_hard, b);
             Lane::select(is_hard, hard, math::remainder(a, b))
         }
         Binary::Atan2 => math::atan2(a, b),

@@ -73,7 +73,7 @@ impl Lowering<'_> {
         }
         match source.kind {
             Kind::Scalar(value) => self.recorder.number(value),
-            Kind::Blank => self.recorder.number(Scalar::zero(source.dtype)),
+            Kind::Undef => self.recorder.number(Scalar::zero(source.dtype)),
             _ if element.axes.iter().any(Axis::moves) => self.recorder.load(element, None),
             Kind::Positions => self.recorder.number(Scalar::I64(element.start[0] as i64).cast(source.dtype)),
             _ => match self.program.known(&element.with_axes([])) {

@@ -46,7 +46,7 @@ pub enum Opcode {
     Call(Elementwise, DType),
     /// `c`, unless the mask `b` is true in some rare lane. Then the eager kernel runs on all lanes of `a`, and of
     /// `c` if it takes two arguments.
-    Mend(Elementwise, DType),
+    SlowPath(Elementwise, DType),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,14 +61,16 @@ impl Opcode {
     pub fn arity(self) -> usize {
         match self {
             Self::Sqrt | Self::Round(_) | Self::ShiftLeft(_) | Self::ShiftRight(_) => 1,
-            Self::MulAdd | Self::Select | Self::Mend(..) => 3,
+            Self::MulAdd | Self::Select | Self::SlowPath(..) => 3,
             _ => 2,
         }
     }
 
-    /// The eager kernel that `Call` and `Mend` name.
+    /// The eager kernel that `Call` and `SlowPath` name.
     pub fn eager_kernel(self) -> cpu::Kernel {
-        let (Self::Call(function, dtype) | Self::Mend(function, dtype)) = self else { unreachable!("it is no call") };
+        let (Self::Call(function, dtype) | Self::SlowPath(function, dtype)) = self else {
+            unreachable!("it is no call")
+        };
         let kernel = function.primitive().and_then(|primitive| cpu::Kernel::of(&primitive, dtype));
         kernel.expect("the shape rule has passed the dtype")
     }

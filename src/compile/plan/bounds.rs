@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Action, Buffers, Home, Launch, Plan, Step, Tiles};
+use super::{Action, Buffers, Launch, Plan, Shards, Step, Storage};
 use crate::compile::backend::{Move, Repeat};
 use crate::compile::schedule::{Base, BufferId, Element, Nest, Strided, span};
 use crate::error::{Result, ensure, error};
@@ -17,7 +17,7 @@ impl Plan {
     pub(super) fn verify_bounds(&self) -> Result<()> {
         let mut walk = Walk { buffers: &self.buffers, cursors: FxHashMap::default() };
         for (id, buffer) in &self.buffers {
-            let has_memory = !matches!(buffer.home, Home::Cursor(_));
+            let has_memory = !matches!(buffer.storage, Storage::Cursor(_));
             ensure!(!has_memory || buffer.span.start == 0, Value, "{id:?} does not start where its memory does");
         }
         for (id, array) in &self.constants {
@@ -27,7 +27,7 @@ impl Plan {
         }
         for output in &self.outputs {
             let buffer = &self.buffers[output.buffer];
-            let is_allocated = buffer.home != Home::Output || output.layout.count() == buffer.span.len();
+            let is_allocated = buffer.storage != Storage::Output || output.layout.count() == buffer.span.len();
             ensure!(is_allocated, Value, "an output does not fill {:?}", output.buffer);
             walk.view(output)?;
         }
@@ -52,7 +52,8 @@ impl Walk<'_> {
     /// Checks that these bytes from a buffer's address are whole elements of it.
     fn holds(&self, buffer: BufferId, used: Range<i128>) -> Result<()> {
         let (own, size) = (self.bytes(buffer), self.buffers[buffer].dtype.size_in_bytes() as isize);
-        let is_placed = !matches!(self.buffers[buffer].home, Home::Cursor(_)) || self.cursors.contains_key(&buffer);
+        let is_placed =
+            !matches!(self.buffers[buffer].storage, Storage::Cursor(_)) || self.cursors.contains_key(&buffer);
         ensure!(is_placed, Value, "the cursor {buffer:?} is used where it points nowhere");
         let is_inside = own.start <= used.start && used.end <= own.end && used.start as isize % size == 0;
         ensure!(used.is_empty() || is_inside, Value, "bytes {used:?} lie outside {buffer:?}, which has {own:?}");
@@ -72,7 +73,7 @@ impl Walk<'_> {
     /// Checks a cursor that starts at `first`, and is then moved `moves` times by `stride` bytes.
     fn cursor(&self, cursor: BufferId, first: Base, moves: usize, stride: isize) -> Result<()> {
         let (part, whole) = (&self.buffers[cursor], &self.buffers[first.buffer]);
-        ensure!(part.home == Home::Cursor(first.buffer), Value, "{cursor:?} is no cursor of {:?}", first.buffer);
+        ensure!(part.storage == Storage::Cursor(first.buffer), Value, "{cursor:?} is no cursor of {:?}", first.buffer);
         ensure!(part.dtype == whole.dtype, Value, "the cursor {cursor:?} shows a buffer of another dtype");
         let (own, first_start) = (self.bytes(cursor), first.offset as i128);
         for start in [first_start, first_start + moves as i128 * stride as i128] {
@@ -86,9 +87,9 @@ impl Walk<'_> {
         for Step { action, .. } in steps {
             match *action {
                 Action::Launch(ref launch) => self.launch(launch)?,
-                Action::Outcall(ref call) => {
+                Action::HostCall(ref call) => {
                     call.operands.iter().try_for_each(|operand| self.view(operand))?;
-                    let is_result = |&buffer: &BufferId| self.buffers[buffer].home == Home::Result;
+                    let is_result = |&buffer: &BufferId| self.buffers[buffer].storage == Storage::Result;
                     ensure!(call.results.iter().flatten().all(is_result), Value, "a call's result replaces a buffer");
                 }
                 Action::Release(_) => {}
@@ -99,8 +100,8 @@ impl Walk<'_> {
                 }
                 Action::Move(Move::Swap(a, b)) => {
                     let [a, b] = [a, b].map(|buffer| &self.buffers[buffer]);
-                    let are_alike = (a.dtype, &a.span, a.home) == (b.dtype, &b.span, b.home);
-                    ensure!(are_alike && a.home == Home::Scratch, Value, "buffers that differ are swapped");
+                    let are_alike = (a.dtype, &a.span, a.storage) == (b.dtype, &b.span, b.storage);
+                    ensure!(are_alike && a.storage == Storage::Scratch, Value, "buffers that differ are swapped");
                 }
                 Action::Branch { flag, ref then, ref otherwise } => {
                     self.flag(flag)?;
@@ -112,14 +113,14 @@ impl Walk<'_> {
                     self.flag(flag)?;
                     self.steps(body)?;
                 }
-                Action::Retrace { flag, ref saved, ref forward, ref back } => {
-                    let is_scratch = |&buffer: &BufferId| self.buffers[buffer].home == Home::Scratch;
+                Action::WhileVjp { flag, ref saved, ref forward, ref back } => {
+                    let is_scratch = |&buffer: &BufferId| self.buffers[buffer].storage == Storage::Scratch;
                     ensure!(saved.iter().all(is_scratch), Value, "a loop restores a buffer that is not its own");
                     self.flag(flag)?;
                     self.steps(forward)?;
                     self.steps(back)?;
                 }
-                Action::Tiles(ref tiles) => self.tiles(tiles)?,
+                Action::Shards(ref shards) => self.shards(shards)?,
             }
         }
         pointed.iter().for_each(|cursor| _ = self.cursors.remove(cursor));
@@ -148,27 +149,27 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn tiles(&mut self, Tiles { count, kinds, .. }: &Tiles) -> Result<()> {
-        for (kind, tile) in kinds.iter().enumerate() {
-            // A second kind is the last tile's alone.
+    fn shards(&mut self, Shards { count, kinds, .. }: &Shards) -> Result<()> {
+        for (kind, shard) in kinds.iter().enumerate() {
+            // A second kind is the last shard's alone.
             let (first, last) = if kind == 0 { (0, count - kinds.len()) } else { (count - 1, count - 1) };
-            for &(cursor, base, stride) in &tile.cursors {
+            for &(cursor, base, stride) in &shard.cursors {
                 let start = Base { offset: base.offset + first as isize * stride, ..base };
                 self.cursor(cursor, start, last - first, stride)?;
                 self.cursors.insert(cursor, start);
             }
-            self.steps(&tile.scope.steps)?;
-            tile.cursors.iter().for_each(|(cursor, ..)| _ = self.cursors.remove(cursor));
+            self.steps(&shard.scope.steps)?;
+            shard.cursors.iter().for_each(|(cursor, ..)| _ = self.cursors.remove(cursor));
         }
         Ok(())
     }
 
     fn launch(&self, launch: &Launch) -> Result<()> {
         for task in launch.outermost_tasks() {
-            let (routine, starts) = launch.task(task);
-            for (stream, (start, reach)) in starts.zip(reaches(&routine.nest)).enumerate() {
+            let (compiled, starts) = launch.task(task);
+            for (stream, (start, reach)) in starts.zip(reaches(&compiled.nest)).enumerate() {
                 let dtype = self.buffers[start.buffer].dtype;
-                let is_of_dtype = match (routine.nest.streams[stream].element, routine.nest.is_wide) {
+                let is_of_dtype = match (compiled.nest.streams[stream].element, compiled.nest.is_wide) {
                     (Element::Bool, _) => dtype == DType::Bool,
                     (Element::Single, _) | (Element::Lane, false) => dtype == DType::F32,
                     (Element::Lane, true) => matches!(dtype, DType::F64 | DType::I64),

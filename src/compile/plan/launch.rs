@@ -3,15 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::compile::backend::{Library, Routine};
+use crate::compile::backend::{CompiledKernel, Library};
 use crate::compile::schedule::{Addressed, Base, BufferId, Division, Split, Stream};
 
 pub struct Launch {
     streams: Vec<Start>,
-    /// The numbers of tiles and of chunks.
+    /// The numbers of blocks and of chunks.
     counts: [usize; 2],
-    /// By whether the tile is the last, and whether the chunk is.
-    routines: [[Arc<Routine>; 2]; 2],
+    /// By whether the block is the last, and whether the chunk is.
+    kernels: [[Arc<CompiledKernel>; 2]; 2],
     pub is_parallel: bool,
     sizes: Vec<usize>,
 }
@@ -19,7 +19,7 @@ pub struct Launch {
 /// Where a stream starts for the first task.
 struct Start {
     base: Base,
-    /// How far that moves from tile to tile, and from chunk to chunk.
+    /// How far that moves from block to block, and from chunk to chunk.
     strides: [isize; 2],
     is_written: bool,
 }
@@ -31,7 +31,7 @@ impl Launch {
     /// If tasks that may run at once would write the same memory.
     pub fn new(addressed: Addressed, division: &Division, rows: &[isize], library: &mut Library) -> Self {
         division.verify(&addressed).expect("tasks write disjoint memory");
-        let (Addressed { nest, bases, .. }, splits) = (addressed, [division.tiles, division.chunks]);
+        let (Addressed { nest, bases, .. }, splits) = (addressed, [division.blocks, division.chunks]);
         let start = |(&base, stream): (&Base, &Stream)| {
             let strides =
                 splits.map(|split| split.map_or(0, |split| stream.strides[split.along] * split.length as isize));
@@ -44,23 +44,23 @@ impl Launch {
         division.partials.iter().zip(rows).for_each(|(partial, row)| streams[partial.stream].strides[1] += row);
 
         let sizes: Vec<usize> = nest.loops.iter().map(|each| each.size).collect();
-        let mut routine = |are_last: [bool; 2]| {
+        let mut compiled = |are_last: [bool; 2]| {
             let mut piece = nest.clone();
             for (split, is_last) in splits.into_iter().zip(are_last) {
                 let Some(Split { along, length, count }) = split else { continue };
                 piece.loops[along].size = if is_last { sizes[along] - (count - 1) * length } else { length };
             }
-            library.routine(piece)
+            library.compiled(piece)
         };
-        let whole = routine([false; 2]);
-        let routines = [false, true].map(|tile| {
+        let whole = compiled([false; 2]);
+        let kernels = [false, true].map(|block| {
             [false, true].map(|chunk| {
-                let are_last = [tile && splits[0].is_some(), chunk && splits[1].is_some()];
-                if are_last == [false; 2] { whole.clone() } else { routine(are_last) }
+                let are_last = [block && splits[0].is_some(), chunk && splits[1].is_some()];
+                if are_last == [false; 2] { whole.clone() } else { compiled(are_last) }
             })
         });
         let counts = splits.map(|split| split.map_or(1, |split| split.count));
-        Self { streams, counts, routines, is_parallel: division.is_parallel && counts != [1; 2], sizes }
+        Self { streams, counts, kernels, is_parallel: division.is_parallel && counts != [1; 2], sizes }
     }
 
     /// Each buffer, with whether it is written.
@@ -68,39 +68,40 @@ impl Launch {
         self.streams.iter().map(|start| (start.base.buffer, start.is_written))
     }
 
-    pub fn routines(&self) -> impl Iterator<Item = &Arc<Routine>> {
-        self.routines.iter().flatten()
+    pub fn kernels(&self) -> impl Iterator<Item = &Arc<CompiledKernel>> {
+        self.kernels.iter().flatten()
     }
 
     pub fn tasks(&self) -> usize {
         self.counts[0] * self.counts[1]
     }
 
-    /// The tasks that reach furthest. Starts move evenly from task to task, and only the last tile and the last chunk
+    /// The tasks that reach furthest. Starts move evenly from task to task, and only the last block and the last chunk
     /// have loops of another length, so these are the first, the last but one and the last of each.
     pub fn outermost_tasks(&self) -> impl Iterator<Item = usize> {
         let ends = |count: usize| (count > 2).then_some(0).into_iter().chain(count.saturating_sub(2)..count);
-        let [tiles, chunks] = self.counts;
-        ends(chunks).flat_map(move |chunk| ends(tiles).map(move |tile| chunk * tiles + tile))
+        let [blocks, chunks] = self.counts;
+        ends(chunks).flat_map(move |chunk| ends(blocks).map(move |block| chunk * blocks + block))
     }
 
-    /// The routine of one task, and where its streams start.
+    /// The kernel of one task, and where its streams start.
     #[inline]
-    pub fn task(&self, index: usize) -> (&Routine, impl Iterator<Item = Base>) {
-        let (tile, chunk) = if index == 0 { (0, 0) } else { (index % self.counts[0], index / self.counts[0]) };
-        let routine = &self.routines[usize::from(tile + 1 == self.counts[0])][usize::from(chunk + 1 == self.counts[1])];
+    pub fn task(&self, index: usize) -> (&CompiledKernel, impl Iterator<Item = Base>) {
+        let (block, chunk) = if index == 0 { (0, 0) } else { (index % self.counts[0], index / self.counts[0]) };
+        let compiled =
+            &self.kernels[usize::from(block + 1 == self.counts[0])][usize::from(chunk + 1 == self.counts[1])];
         let start = move |&Start { base, strides, .. }: &Start| Base {
-            offset: base.offset + tile as isize * strides[0] + chunk as isize * strides[1],
+            offset: base.offset + block as isize * strides[0] + chunk as isize * strides[1],
             ..base
         };
-        (routine, self.streams.iter().map(start))
+        (compiled, self.streams.iter().map(start))
     }
 }
 
 /// The loops, outermost first. That of the lanes is in angle brackets, and a reduced one follows a `+`.
 impl fmt::Display for Launch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let nest = &self.routines[0][0].nest;
+        let nest = &self.kernels[0][0].nest;
         let spell = |(at, size): (usize, &usize)| {
             let sign = if nest.loops[at].is_reduced { "+" } else { "" };
             if at == nest.lane && *size > 1 { format!("{sign}<{size}>") } else { format!("{sign}{size}") }

@@ -5,12 +5,12 @@
 
 mod bounds;
 mod launch;
-mod lives;
+mod liveness;
 mod print;
 mod verify;
 
 pub use launch::Launch;
-pub use lives::Lives;
+pub use liveness::Liveness;
 
 use std::ops::Range;
 use std::panic::Location;
@@ -50,11 +50,11 @@ pub struct Buffer {
     pub dtype: DType,
     /// The offsets of its elements. Only a cursor's can be below 0.
     pub span: Range<isize>,
-    pub home: Home,
+    pub storage: Storage,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Home {
+pub enum Storage {
     Scratch,
     /// An array that is made for the caller.
     Output,
@@ -84,7 +84,7 @@ pub struct Note {
 
 pub enum Action {
     Launch(Launch),
-    Outcall(Box<Outcall>),
+    HostCall(Box<HostCall>),
     /// Frees what a call gave.
     Release(BufferId),
     Move(Move),
@@ -96,17 +96,17 @@ pub enum Action {
     Loop(Repeat, Vec<Step>),
     /// Runs `forward` while the flag is true, and keeps what `saved` held before each run. Then it runs `back`
     /// with each of those, the last first.
-    Retrace {
+    WhileVjp {
         flag: Base,
         saved: Vec<BufferId>,
         forward: Vec<Step>,
         back: Vec<Step>,
     },
-    Tiles(Box<Tiles>),
+    Shards(Box<Shards>),
 }
 
 /// Work that leaves compiled code.
-pub struct Outcall {
+pub struct HostCall {
     pub work: Work,
     pub operands: Vec<Strided>,
     /// Where each result goes, if it is used.
@@ -119,15 +119,15 @@ pub enum Work {
     Effect(Op),
 }
 
-pub struct Tiles {
+pub struct Shards {
     pub count: usize,
-    /// The steps of each tile, and perhaps others for the last.
-    pub kinds: Vec<Tile>,
+    /// The steps of each shard, and perhaps others for the last.
+    pub kinds: Vec<Shard>,
     pub is_parallel: bool,
 }
 
-pub struct Tile {
-    /// Each cursor, with where it is for the first tile, and the bytes from one tile to the next.
+pub struct Shard {
+    /// Each cursor, with where it is for the first shard, and the bytes from one shard to the next.
     pub cursors: Vec<(BufferId, Base, isize)>,
     pub scope: Scope,
 }
@@ -148,25 +148,25 @@ impl Action {
     /// The lists of steps inside it, each with its role.
     pub fn bodies(&self) -> Vec<(&'static str, &Vec<Step>)> {
         match self {
-            Self::Launch(_) | Self::Outcall(_) | Self::Release(_) | Self::Move(_) => vec![],
+            Self::Launch(_) | Self::HostCall(_) | Self::Release(_) | Self::Move(_) => vec![],
             Self::Branch { then, otherwise, .. } => vec![("then", then), ("otherwise", otherwise)],
             Self::Loop(_, body) => vec![("body", body)],
-            Self::Retrace { forward, back, .. } => vec![("body", forward), ("back", back)],
-            Self::Tiles(tiles) => {
-                ["tile", "last tile"].into_iter().zip(tiles.kinds.iter().map(|tile| &tile.scope.steps)).collect()
+            Self::WhileVjp { forward, back, .. } => vec![("body", forward), ("back", back)],
+            Self::Shards(shards) => {
+                ["shard", "last shard"].into_iter().zip(shards.kinds.iter().map(|shard| &shard.scope.steps)).collect()
             }
         }
     }
 
     pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Step>> {
         match self {
-            Self::Launch(_) | Self::Outcall(_) | Self::Release(_) | Self::Move(_) => vec![],
+            Self::Launch(_) | Self::HostCall(_) | Self::Release(_) | Self::Move(_) => vec![],
             Self::Branch { then: first, otherwise: second, .. }
-            | Self::Retrace { forward: first, back: second, .. } => {
+            | Self::WhileVjp { forward: first, back: second, .. } => {
                 vec![first, second]
             }
             Self::Loop(_, body) => vec![body],
-            Self::Tiles(tiles) => tiles.kinds.iter_mut().map(|tile| &mut tile.scope.steps).collect(),
+            Self::Shards(shards) => shards.kinds.iter_mut().map(|shard| &mut shard.scope.steps).collect(),
         }
     }
 
@@ -174,15 +174,15 @@ impl Action {
     pub fn uses(&self) -> Vec<(BufferId, bool)> {
         match self {
             Self::Launch(launch) => launch.uses().collect(),
-            Self::Outcall(call) => {
+            Self::HostCall(call) => {
                 let results = call.results.iter().flatten().map(|&result| (result, true));
                 call.operands.iter().map(|operand| (operand.buffer, false)).chain(results).collect()
             }
             Self::Branch { flag, .. } | Self::Loop(Repeat::While(flag), _) => vec![(flag.buffer, false)],
-            Self::Retrace { flag, saved, .. } => {
+            Self::WhileVjp { flag, saved, .. } => {
                 saved.iter().chain([&flag.buffer]).map(|&buffer| (buffer, false)).collect()
             }
-            Self::Release(_) | Self::Move(_) | Self::Loop(Repeat::Times(_), _) | Self::Tiles(_) => vec![],
+            Self::Release(_) | Self::Move(_) | Self::Loop(Repeat::Times(_), _) | Self::Shards(_) => vec![],
         }
     }
 }

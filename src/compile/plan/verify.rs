@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::{Action, Home, Lives, Plan, Scope, Step};
+use super::{Action, Liveness, Plan, Scope, Step, Storage};
 use crate::compile::schedule::BufferId;
 use crate::error::{Result, ensure};
 use crate::ir::sort_by_key;
@@ -12,11 +12,11 @@ use crate::ir::sort_by_key;
 impl Plan {
     pub fn verify(&self) -> Result<()> {
         let mut filled =
-            self.buffers.iter().filter(|(_, buffer)| buffer.home == Home::Given).map(|(id, _)| id).collect();
+            self.buffers.iter().filter(|(_, buffer)| buffer.storage == Storage::Given).map(|(id, _)| id).collect();
         self.verify_bounds()?;
         self.verify_scratch(&self.scope)?;
         self.verify_steps(&self.scope.steps, &mut filled)?;
-        let is_there = |buffer| filled.contains(&buffer) && self.buffers[buffer].home != Home::Scratch;
+        let is_there = |buffer| filled.contains(&buffer) && self.buffers[buffer].storage != Storage::Scratch;
         ensure!(self.outputs.iter().all(|output| is_there(output.buffer)), Value, "an output does not outlast the run");
         Ok(())
     }
@@ -25,14 +25,20 @@ impl Plan {
     fn verify_steps(&self, steps: &[Step], filled: &mut FxHashSet<BufferId>) -> Result<()> {
         for Step { action, .. } in steps {
             for (buffer, is_written) in action.uses() {
-                let owner = Lives::owner(&self.buffers, buffer);
-                ensure!(!is_written || self.buffers[owner].home != Home::Given, Value, "a step writes to an argument");
+                let owner = Liveness::owner(&self.buffers, buffer);
+                ensure!(
+                    !is_written || self.buffers[owner].storage != Storage::Given,
+                    Value,
+                    "a step writes to an argument"
+                );
                 ensure!(is_written || filled.contains(&owner), Value, "a step reads {buffer:?}, which holds nothing");
                 filled.insert(owner);
             }
             match action {
                 Action::Release(buffer) => _ = filled.remove(buffer),
-                Action::Tiles(tiles) => tiles.kinds.iter().try_for_each(|tile| self.verify_scratch(&tile.scope))?,
+                Action::Shards(shards) => {
+                    shards.kinds.iter().try_for_each(|shard| self.verify_scratch(&shard.scope))?
+                }
                 _ => {}
             }
             action.bodies().into_iter().try_for_each(|(_, body)| self.verify_steps(body, filled))?;
@@ -42,7 +48,7 @@ impl Plan {
 
     /// Buffers that are alive together share no scratch memory.
     fn verify_scratch(&self, scope: &Scope) -> Result<()> {
-        let lives = Lives::of(&scope.steps, &self.buffers).spans;
+        let lives = Liveness::of(&scope.steps, &self.buffers).spans;
         let mut placed = scope.scratch.clone();
         sort_by_key(&mut placed, |&(buffer, _)| lives[buffer].0);
         // The latest buffers in each stretch of memory, by their start: where they end, and until when they live.

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::compile::backend::Library;
 use crate::compile::fuse::Groups;
 use crate::compile::kernel::Kernels;
-use crate::compile::plan::{Buffer, Home, Plan, Step};
+use crate::compile::plan::{Buffer, Plan, Step, Storage};
 use crate::compile::program::{Access, Id, Kind, Node, Program, Role};
 use crate::compile::schedule::{BufferId, Strided, Value, span, weights};
 use crate::compile::target::Target;
@@ -32,8 +32,8 @@ pub struct Draft {
     pub scratch: Vec<BufferId>,
     /// The buffers that are to hold 0, 1, 2 and so on.
     pub positions: Vec<BufferId>,
-    /// A tile has one thread.
-    pub is_in_tile: bool,
+    /// A shard has one thread.
+    pub is_in_shard: bool,
 }
 
 pub struct Planner<'a> {
@@ -79,21 +79,21 @@ impl Draft {
             target,
             scratch: vec![],
             positions: vec![],
-            is_in_tile: false,
+            is_in_shard: false,
         }
     }
 
-    pub fn buffer(&mut self, dtype: DType, layout: Layout, home: Home) -> Strided {
-        let buffer = self.plan.buffers.insert(Buffer { dtype, span: span(&layout), home });
-        self.scratch.extend((home == Home::Scratch).then_some(buffer));
+    pub fn buffer(&mut self, dtype: DType, layout: Layout, storage: Storage) -> Strided {
+        let buffer = self.plan.buffers.insert(Buffer { dtype, span: span(&layout), storage });
+        self.scratch.extend((storage == Storage::Scratch).then_some(buffer));
         Strided { buffer, layout }
     }
 
-    /// A layout for what passes between the runs of a body: lanes run along a tile's examples, or else along what
+    /// A layout for what passes between the runs of a body: lanes run along a shard's examples, or else along what
     /// is too long to be unrolled.
     pub fn preferred(&self, shape: &[usize], examples: Option<usize>) -> Layout {
         let mut order: Dims = (0..shape.len()).collect();
-        sort_by_key(&mut order, |&dim| (Some(dim) == examples, shape[dim] > self.target.longest_unrolled));
+        sort_by_key(&mut order, |&dim| (Some(dim) == examples, shape[dim] > self.target.max_unrolled));
         Layout::packed(shape, order.into_iter())
     }
 
@@ -154,8 +154,8 @@ impl Draft {
         for (at, (group, kernel)) in groups.groups.iter().zip(&kernels.of_group).enumerate() {
             match kernel {
                 Some(kernel) => planner.group(at, kernel),
-                None if matches!(program.nodes[group.nodes[0]].kind, Kind::Pieces(_)) => {
-                    planner.hold_pieces(group.nodes[0])
+                None if matches!(program.nodes[group.nodes[0]].kind, Kind::Concat(_)) => {
+                    planner.hold_parts(group.nodes[0])
                 }
                 None => planner.call(group.nodes[0])?,
             }
@@ -167,7 +167,7 @@ impl Draft {
 fn last_readers(program: &Program, groups: &Groups) -> Vec<usize> {
     let mut last = vec![0; program.nodes.len()];
     for (id, node) in program.nodes.iter().enumerate().rev() {
-        let read_at = if matches!(node.kind, Kind::Pieces(_)) { last[id] } else { groups.group_of[id].unwrap_or(0) };
+        let read_at = if matches!(node.kind, Kind::Concat(_)) { last[id] } else { groups.group_of[id].unwrap_or(0) };
         for arg in &node.args {
             last[arg.node] = last[arg.node].max(read_at);
         }
@@ -192,9 +192,9 @@ impl Planner<'_> {
             }
         }
         self.pass_demands_to_bases();
-        for (call, flow) in program.nodes.iter().filter_map(|node| Some((node, program.flow(node)?))) {
+        for (call, region) in program.nodes.iter().filter_map(|node| Some((node, program.region(node)?))) {
             let carries =
-                call.args.iter().zip(&flow.roles).filter(|(_, role)| matches!(role, Role::Carry | Role::Adjoint));
+                call.args.iter().zip(&region.roles).filter(|(_, role)| matches!(role, Role::Carry | Role::Adjoint));
             for (first, _) in carries {
                 let node = &program.nodes[first.node];
                 let storage = self.own_buffer(node.dtype, self.draft.preferred(&node.shape, node.examples));
@@ -204,7 +204,7 @@ impl Planner<'_> {
     }
 
     pub fn own_buffer(&mut self, dtype: DType, layout: Layout) -> Strided {
-        let storage = self.draft.buffer(dtype, layout, Home::Scratch);
+        let storage = self.draft.buffer(dtype, layout, Storage::Scratch);
         self.owned.insert(storage.buffer);
         storage
     }
@@ -240,12 +240,12 @@ impl Planner<'_> {
         if self.values[access.node].storage.is_none() {
             let node = &self.program.nodes[access.node];
             let layout =
-                if node.kind == Kind::Blank { Layout::uniform(&node.shape) } else { Layout::row_major(&node.shape) };
-            let storage = self.draft.buffer(node.dtype, layout, Home::Given);
+                if node.kind == Kind::Undef { Layout::uniform(&node.shape) } else { Layout::row_major(&node.shape) };
+            let storage = self.draft.buffer(node.dtype, layout, Storage::Given);
             let (buffer, constants) = (storage.buffer, &mut self.draft.plan.constants);
             match node.kind {
                 Kind::Scalar(value) => constants.push((buffer, Array::scalar(value))),
-                Kind::Blank => constants.push((buffer, Array::full(Scalar::zero(node.dtype), &node.shape))),
+                Kind::Undef => constants.push((buffer, Array::full(Scalar::zero(node.dtype), &node.shape))),
                 Kind::Constant(at) => constants.push((buffer, self.program.constants[at].clone())),
                 Kind::Positions => self.draft.positions.push(buffer),
                 _ => unreachable!("groups come after their operands"),

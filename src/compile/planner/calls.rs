@@ -2,7 +2,7 @@
 
 use super::body::Planner;
 use super::notes::note_of;
-use crate::compile::plan::{Action, Home, Note, Outcall, Work};
+use crate::compile::plan::{Action, HostCall, Note, Storage, Work};
 use crate::compile::program::{Callee, Id, Kind};
 use crate::cpu::Layout;
 use crate::error::Result;
@@ -12,7 +12,7 @@ impl Planner<'_> {
         let (program, note) = (self.program, note_of(self.program, &[id]));
         let Kind::Call(callee) = program.nodes[id].kind else { unreachable!("a group without a kernel is a call") };
         let (work, label) = match &program.callees[callee] {
-            Callee::Flow(flow) => return self.flow(id, callee, flow, Note { label: flow.name(), ..note }),
+            Callee::Region(region) => return self.region(id, callee, region, Note { label: region.name(), ..note }),
             Callee::Primitive(primitive, types) => {
                 (Work::Primitive(primitive.clone(), types.clone()), format!("eager {} -> {types:?}", primitive.name()))
             }
@@ -22,14 +22,14 @@ impl Planner<'_> {
         let (mut results, mut bytes_written) = (vec![], 0);
         for (at, result) in self.results_of(id) {
             let node = &program.nodes[result];
-            let storage = self.draft.buffer(node.dtype, Layout::row_major(&node.shape), Home::Result);
+            let storage = self.draft.buffer(node.dtype, Layout::row_major(&node.shape), Storage::Result);
             results.resize(results.len().max(at + 1), None);
             results[at] = Some(storage.buffer);
             bytes_written += node.bytes();
             self.keep(result, storage);
         }
-        let call = Outcall { work, operands, results, site: program.nodes[id].site };
-        self.step(Action::Outcall(Box::new(call)), Note { label, bytes_written, ..note });
+        let call = HostCall { work, operands, results, site: program.nodes[id].site };
+        self.step(Action::HostCall(Box::new(call)), Note { label, bytes_written, ..note });
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::compile::backend::{Backend, Native, Routine, Script, Statement};
+use crate::compile::backend::{Backend, CompiledKernel, Native, Script, Statement};
 use crate::compile::coverage::Event;
 use crate::compile::plan::{Action, Plan, Step};
 use crate::compile::target::TASKS_PER_THREAD;
@@ -22,19 +22,19 @@ pub fn emit_each_kernel(plan: &Plan, backend: Backend) {
 }
 
 fn emit_steps(steps: &Vec<Step>, backend: Backend, takes_scripts: bool) -> Backend {
-    let (mut routines, mut natives, mut pending) = (IndexMap::new(), vec![], vec![steps]);
+    let (mut kernels, mut natives, mut pending) = (IndexMap::new(), vec![], vec![steps]);
     while let Some(steps) = pending.pop() {
         for Step { action, native, .. } in steps {
             match (native, action) {
                 (Some(native), _) if takes_scripts => natives.push(&**native),
                 (_, Action::Launch(launch)) => {
-                    routines.extend(launch.routines().map(|routine| (&raw const **routine, &**routine)))
+                    kernels.extend(launch.kernels().map(|compiled| (&raw const **compiled, &**compiled)))
                 }
                 _ => pending.extend(action.bodies().into_iter().map(|(_, body)| body)),
             }
         }
     }
-    backend.emit(&routines.into_values().collect::<Vec<&Routine>>(), &natives)
+    backend.emit(&kernels.into_values().collect::<Vec<&CompiledKernel>>(), &natives)
 }
 
 fn write_scripts(steps: &mut [Step]) {
@@ -55,7 +55,7 @@ fn statements(steps: &[Step]) -> Option<Vec<Statement>> {
         match step.action {
             Action::Launch(ref launch) if !launch.is_parallel && launch.tasks() <= TASKS_PER_THREAD => {
                 let tasks = (0..launch.tasks()).map(|index| launch.task(index));
-                all.extend(tasks.map(|(routine, starts)| Statement::Run(routine.nest.clone(), starts.collect())));
+                all.extend(tasks.map(|(compiled, starts)| Statement::Run(compiled.nest.clone(), starts.collect())));
             }
             Action::Move(change) => all.push(Statement::Move(change)),
             Action::Branch { flag, ref then, ref otherwise } => {

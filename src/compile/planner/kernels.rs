@@ -8,7 +8,7 @@ use crate::compile::coverage::Event;
 use crate::compile::kernel::{Kernel, Recorder};
 use crate::compile::plan::{Action, Launch, Note, Step};
 use crate::compile::program::{Access, Axis, Elementwise, Fold, Id};
-use crate::compile::schedule::{Addressed, Division, Partial, Strided, Survey, interleave, packed_like, span};
+use crate::compile::schedule::{Addressed, CostModel, Division, Partial, Strided, interleave, packed_like, span};
 use crate::compile::target::CACHE_LINE;
 use crate::cpu::Layout;
 use crate::ir::{DType, Dims, Scalar};
@@ -17,7 +17,7 @@ use crate::ir::{DType, Dims, Scalar};
 struct Copies {
     /// With the chunk as its first axis.
     rows: Access,
-    /// The part of the node that the kernel writes. That of one box is not all of it.
+    /// The part of the node that the kernel writes. That of one segment is not all of it.
     total: Access,
     fold: Fold,
     accumulates: bool,
@@ -64,9 +64,9 @@ impl Planner<'_> {
         }
         kernel.accesses().filter(|(inst, _)| !inst.writes()).for_each(|(_, place)| _ = self.located(place));
         let target = self.draft.target;
-        let survey = Survey::new(&kernel, &self.values, &target, may_pack);
-        let lane = survey.lane(is_product);
-        for (node, dim) in survey.packs(lane) {
+        let costs = CostModel::new(&kernel, &self.values, &target, may_pack);
+        let lane = costs.lane(is_product);
+        for (node, dim) in costs.packs(lane) {
             Event::PackedOperand.count();
             let packed = self.packed(node, dim);
             let is_served = |place: &&mut Access| {
@@ -74,18 +74,18 @@ impl Planner<'_> {
             };
             kernel.places.iter_mut().filter(is_served).for_each(|place| place.node = packed);
         }
-        let survey = Survey::new(&kernel, &self.values, &target, false);
-        let (order, about) = (survey.order(lane, is_product), survey.loops);
-        Event::LanesAlongSum.count_if(about[lane].is_reduced);
+        let costs = CostModel::new(&kernel, &self.values, &target, false);
+        let (order, info) = (costs.order(lane, is_product), costs.loops);
+        Event::LanesAlongSum.count_if(info[lane].is_reduced);
         kernel.places.iter().for_each(|place| self.lay_out(place, &order, lane));
 
         let located: Vec<_> =
             kernel.places.iter().map(|place| (self.values[place.node].dtype, self.located(place))).collect();
-        let mut addressed = Addressed::new(&kernel, &located, &order, &about, lane);
+        let mut addressed = Addressed::new(&kernel, &located, &order, &info, lane);
         interleave(&mut addressed.nest, is_product, &target);
         let sizes: Vec<usize> =
             kernel.places.iter().map(|place| self.values[place.node].shape.iter().product()).collect();
-        let division = Division::of(&addressed, &sizes, is_product, !self.draft.is_in_tile, &target);
+        let division = Division::of(&addressed, &sizes, is_product, !self.draft.is_in_shard, &target);
 
         let (copies, rows) = self.divert_to_copies(&kernel, &mut addressed, &division);
         let written: FxHashSet<Id> =
@@ -176,7 +176,7 @@ impl Planner<'_> {
     }
 
     fn fold_copies(&mut self, &Copies { ref rows, ref total, fold, accumulates }: &Copies) {
-        Event::ChunksOfBox.count_if(total.shape() != self.values[total.node].shape);
+        Event::ChunksOfSegment.count_if(total.shape() != self.values[total.node].shape);
         let narrowed = |rows: Access, dim: usize| rows.narrow(dim + 1, total.start[dim], total.axes[dim].size);
         let (mut recorder, rows) = (self.recorder(rows), (0..total.axes.len()).fold(rows.clone(), narrowed));
         if accumulates {
@@ -192,7 +192,7 @@ impl Planner<'_> {
     }
 }
 
-/// The box around all that a kernel writes of a node, given as a view of the whole.
+/// The range around all that a kernel writes of a node, given as a view of the whole.
 fn written_part(kernel: &Kernel, mut part: Access) -> Access {
     let places = kernel.accesses().filter(|(inst, _)| inst.writes()).map(|(_, place)| place);
     let places: Vec<&Access> = places.filter(|place| place.node == part.node).collect();

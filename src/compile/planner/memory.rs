@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use crate::compile::plan::{Action, Buffers, Lives, Plan, Scope, Step};
+use crate::compile::plan::{Action, Buffers, Liveness, Plan, Scope, Step};
 use crate::compile::schedule::BufferId;
 use crate::compile::target::{CACHE_LINE, PAGE};
 use crate::error::{Result, error};
@@ -48,7 +48,7 @@ fn padded(bytes: usize) -> Option<usize> {
 /// Packs temporaries into one block, in which those that are never alive together share memory. Those that no step
 /// turned out to need are removed.
 pub fn scope(steps: Vec<Step>, mut temporaries: Vec<BufferId>, buffers: &mut Buffers) -> Result<Scope> {
-    let lives = Lives::of(&steps, buffers).spans;
+    let lives = Liveness::of(&steps, buffers).spans;
     temporaries.retain(|&buffer| lives.contains_key(buffer) || buffers.remove(buffer).is_none());
     // At one moment, buffers start before others end.
     let changes = temporaries
@@ -72,18 +72,18 @@ pub fn scope(steps: Vec<Step>, mut temporaries: Vec<BufferId>, buffers: &mut Buf
     Ok(Scope { steps, scratch: offsets.collect(), scratch_bytes: scratch.end })
 }
 
-/// Frees what each call gave after the last step that uses it. Tiles have seen to their own.
+/// Frees what each call gave after the last step that uses it. Shards have seen to their own.
 pub fn release_results(steps: &mut Vec<Step>, plan: &Plan) {
     let calls =
-        steps.iter().filter_map(|step| if let Action::Outcall(call) = &step.action { Some(call) } else { None });
+        steps.iter().filter_map(|step| if let Action::HostCall(call) = &step.action { Some(call) } else { None });
     let mut held: FxHashSet<BufferId> = calls.flat_map(|call| call.results.iter().flatten().copied()).collect();
     plan.outputs.iter().for_each(|output| _ = held.remove(&output.buffer));
     for mut step in std::mem::take(steps).into_iter().rev() {
         if !held.is_empty() {
-            let used = Lives::of(std::slice::from_ref(&step), &plan.buffers).spans;
+            let used = Liveness::of(std::slice::from_ref(&step), &plan.buffers).spans;
             steps.extend(used.keys().filter(|buffer| held.remove(buffer)).map(|buffer| Action::Release(buffer).into()));
         }
-        if !matches!(step.action, Action::Tiles(_)) {
+        if !matches!(step.action, Action::Shards(_)) {
             step.action.bodies_mut().into_iter().for_each(|body| release_results(body, plan));
         }
         steps.push(step);

@@ -2,12 +2,12 @@
 
 mod body;
 mod calls;
+mod concat;
 mod emit;
-mod flows;
 mod kernels;
 mod memory;
 mod notes;
-mod pieces;
+mod regions;
 mod updates;
 
 pub use emit::{emit, emit_each_kernel};
@@ -15,7 +15,7 @@ pub use emit::{emit, emit_each_kernel};
 use super::fuse::Groups;
 use super::import::lengths;
 use super::kernel::Kernels;
-use super::plan::{Home, Plan};
+use super::plan::{Plan, Storage};
 use super::program::{Access, Program};
 use super::target::Target;
 use crate::cpu::Layout;
@@ -30,11 +30,11 @@ pub fn plan(graph: &Graph, program: &Program, groups: &Groups, kernels: &Kernels
     let inputs: Vec<_> = graph
         .input_types()
         .flat_map(Type::parts)
-        .map(|ty| draft.buffer(ty.dtype, Layout::row_major(lengths(&ty)), Home::Given))
+        .map(|ty| draft.buffer(ty.dtype, Layout::row_major(lengths(&ty)), Storage::Given))
         .collect();
     let destination = |output: &Access| {
-        let is_made = program.nodes[output.node].is_computed() || program.is_result_of_flow(output);
-        is_made.then(|| draft.buffer(program.dtype(output), Layout::row_major(&output.shape()), Home::Output))
+        let is_made = program.nodes[output.node].is_computed() || program.is_result_of_region(output);
+        is_made.then(|| draft.buffer(program.dtype(output), Layout::row_major(&output.shape()), Storage::Output))
     };
     let destinations: Vec<_> = program.outputs.iter().map(destination).collect();
     let mut body = draft.body(Stages { program, groups, kernels }, &inputs, &[], &destinations)?;

@@ -60,8 +60,8 @@ impl Planner<'_> {
             }
             unfilled.extend((preparation == Preparation::Fill).then_some(id));
         }
-        let (boxes, first) = (self.boxes(kernel), self.steps.len());
-        for (at, part) in boxes.into_iter().enumerate() {
+        let (segments, first) = (self.segments(kernel), self.steps.len());
+        for (at, part) in segments.into_iter().enumerate() {
             let note = if at == 0 {
                 note_of(program, &nodes)
             } else {
@@ -80,8 +80,8 @@ impl Planner<'_> {
     fn prepare(&mut self, group: usize, id: Id, write: &Write, demand: Option<Strided>) -> Preparation {
         let node = &self.program.nodes[id];
         let (base, value) = (&node.args[0], &node.args[1]);
-        let is_blank = self.program.nodes[base.node].kind == Kind::Blank;
-        let only_merges = is_blank && !write.add && write.source == Source::Value && demand.is_none();
+        let is_undef = self.program.nodes[base.node].kind == Kind::Undef;
+        let only_merges = is_undef && !write.add && write.source == Source::Value && demand.is_none();
         if let Some(alias) = self.merged_in_place(&write.place, value, &node.shape).filter(|_| only_merges) {
             Event::MergedInPlace.count();
             self.keep(id, alias);
@@ -92,17 +92,17 @@ impl Planner<'_> {
             self.keep(id, storage);
             return Preparation::Ready;
         }
-        let is_uniform = is_blank || self.program.scalar(base).is_some();
+        let is_uniform = is_undef || self.program.scalar(base).is_some();
         match (demand, &self.values[base.node].storage) {
             (Some(storage), _) => self.keep(id, storage),
             (None, _) if is_uniform && 2 * value.count() >= node.count() => {
-                return if is_blank { Preparation::Ready } else { Preparation::Fill };
+                return if is_undef { Preparation::Ready } else { Preparation::Fill };
             }
             (None, Some(storage)) if !is_uniform => self.store(id, packed_like(&storage.view(base).layout, None)),
             (None, _) if node.examples.is_some() => self.store(id, self.draft.preferred(&node.shape, node.examples)),
             (None, _) => self.store(id, Layout::row_major(&node.shape)),
         }
-        if !is_blank {
+        if !is_undef {
             self.copy(base, &Access::whole(id, &node.shape));
         }
         Preparation::Ready

@@ -2,15 +2,15 @@
 
 mod access;
 mod classes;
-mod flow;
 mod print;
 mod prune;
+mod region;
 mod simplify;
 mod verify;
 
 pub use access::{Access, Axes, Axis, Id, points, squeezed};
 pub use classes::{Classes, DisjointSets};
-pub use flow::{Flow, Form, Role, Tiling};
+pub use region::{Region, RegionKind, Role, Sharding};
 pub use simplify::{Shortcut, evaluate, shortcut};
 
 use smallvec::SmallVec;
@@ -54,7 +54,7 @@ pub struct Node {
     pub args: Args,
     /// It runs even if nothing reads it, since it has an effect or can fail.
     pub pinned: bool,
-    /// In a tile of a batch, the dimension of its extent along which the examples lie.
+    /// In a shard of a batch, the dimension of its extent along which the examples lie.
     pub examples: Option<usize>,
     pub site: Option<Site>,
 }
@@ -66,10 +66,10 @@ pub enum Kind {
     Scalar(Scalar),
     /// An index into `Program::constants`.
     Constant(usize),
-    /// 0, 1, 2 and so on along its one dimension, however long a tile makes that.
+    /// 0, 1, 2 and so on along its one dimension, however long a shard makes that.
     Positions,
     /// Memory that updates will fill.
-    Blank,
+    Undef,
     /// A function of arguments that have the node's shape.
     Map(Elementwise),
     /// Folds one argument, or what `times` makes of two, along the axes that follow the node's own.
@@ -80,12 +80,12 @@ pub enum Kind {
     /// A sum of products of two arguments that is large enough for a matrix product's loops.
     Product,
     /// `(source, index)`. The source has one more axis than the node, and the index chooses along it.
-    /// An index that is out of range refutes the run.
+    /// An index that is out of range deoptimises the run.
     Gather,
     /// The first argument, with a part of it written to.
     Update(Box<Write>),
     /// An array that is never put together: each argument stands at its place.
-    Pieces(Box<Pieces>),
+    Concat(Box<Concat>),
     /// An index into `Program::callees`. Its values are the `Result` nodes that read it.
     Call(usize),
     Result(usize),
@@ -101,7 +101,7 @@ pub struct Write {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Pieces {
+pub struct Concat {
     /// Views of the node itself, with the axes of each argument. Where they meet, the first counts.
     pub places: Vec<Access>,
     /// What stands everywhere else.
@@ -129,14 +129,14 @@ pub enum Elementwise {
     Select,
     /// Between numbers.
     Cast(DType),
-    /// `(x, holds) -> x`. Where `holds` is false, the run is refuted, and given up for one that assumes less.
+    /// `(x, holds) -> x`. Where `holds` is false, the run deoptimises: it is given up for one that assumes less.
     Assume,
     /// A copy that makes the promise of `Primitive::Active`.
     Active,
     IsAbsent,
     /// A strong function of derivatives as the ordinary one, but for the entries that are known to be absent.
-    Weak(Binary),
-    /// `Unary::AsValue`, for what weak functions gave. A NaN refutes the run.
+    Unmasked(Binary),
+    /// `Unary::AsValue`, for what unmasked functions gave. A NaN deoptimises the run.
     CheckedValue,
 }
 
@@ -166,7 +166,7 @@ pub enum Callee {
     Primitive(Primitive, Types),
     /// A draw or a callback.
     Effect(Op),
-    Flow(Flow),
+    Region(Region),
 }
 
 impl Node {
@@ -206,7 +206,7 @@ impl Node {
 
     /// Whether it has a turn in the order of groups.
     pub fn is_grouped(&self) -> bool {
-        self.is_computed() || matches!(self.kind, Kind::Call(_) | Kind::Pieces(_))
+        self.is_computed() || matches!(self.kind, Kind::Call(_) | Kind::Concat(_))
     }
 
     pub fn fuses(&self) -> bool {
@@ -273,7 +273,7 @@ impl Program {
         }
     }
 
-    /// The axis of a view along which the examples of a tile lie.
+    /// The axis of a view along which the examples of a shard lie.
     pub fn examples(&self, access: &Access) -> Option<usize> {
         let node = &self.nodes[access.node];
         access.aligned_axis(node.examples?, *node.shape.get(node.examples?)?)
@@ -283,13 +283,13 @@ impl Program {
         if let Kind::Call(at) = node.kind { Some(&self.callees[at]) } else { None }
     }
 
-    pub fn flow(&self, node: &Node) -> Option<&Flow> {
-        if let Some(Callee::Flow(flow)) = self.callee(node) { Some(flow) } else { None }
+    pub fn region(&self, node: &Node) -> Option<&Region> {
+        if let Some(Callee::Region(region)) = self.callee(node) { Some(region) } else { None }
     }
 
-    pub fn is_result_of_flow(&self, access: &Access) -> bool {
+    pub fn is_result_of_region(&self, access: &Access) -> bool {
         let node = &self.nodes[access.node];
-        matches!(node.kind, Kind::Result(_)) && self.flow(&self.nodes[node.args[0].node]).is_some()
+        matches!(node.kind, Kind::Result(_)) && self.region(&self.nodes[node.args[0].node]).is_some()
     }
 
     /// Whether it must run even if nothing reads its outputs.
@@ -323,11 +323,11 @@ impl Program {
 
 impl Callee {
     pub fn bodies(&self) -> &[Program] {
-        if let Self::Flow(flow) = self { &flow.bodies } else { &[] }
+        if let Self::Region(region) = self { &region.bodies } else { &[] }
     }
 
     pub fn bodies_mut(&mut self) -> &mut [Program] {
-        if let Self::Flow(flow) = self { &mut flow.bodies } else { &mut [] }
+        if let Self::Region(region) = self { &mut region.bodies } else { &mut [] }
     }
 }
 
@@ -340,7 +340,7 @@ impl Elementwise {
             Self::Unary(function) => Primitive::Unary(function),
             Self::IsAbsent => Primitive::IsAbsent,
             Self::CheckedValue => Primitive::Unary(Unary::AsValue),
-            Self::Binary(function) | Self::Weak(function) => Primitive::Binary(function),
+            Self::Binary(function) | Self::Unmasked(function) => Primitive::Binary(function),
             Self::Derivative(family, order) => Primitive::Derivative(family, order),
             Self::Compare(comparison) => Primitive::Compare(comparison),
             Self::Select => Primitive::Select,

@@ -28,8 +28,8 @@ impl Elementwise {
     pub fn name(self) -> &'static str {
         match self {
             Self::Assume | Self::CheckedValue => "check",
-            Self::Weak(Binary::Unscale) => "div",
-            Self::Weak(_) => "mul",
+            Self::Unmasked(Binary::StrongDiv) => "div",
+            Self::Unmasked(_) => "mul",
             Self::Active => "active",
             _ => self.primitive().map_or("copy", |primitive| primitive.name()),
         }
@@ -57,11 +57,11 @@ impl Node {
             Kind::Input(_) => "input",
             Kind::Scalar(_) | Kind::Constant(_) => "constant",
             Kind::Positions => "positions",
-            Kind::Blank => "blank",
+            Kind::Undef => "undef",
             Kind::Map(function) => function.name(),
             Kind::Reduce { .. } if self.args.len() == 2 => "dot",
             Kind::Reduce { fold, .. } => fold.name(),
-            Kind::Pieces(_) => "pieces",
+            Kind::Concat(_) => "concat",
             Kind::Gather => "gather",
             Kind::Update(_) if self.is_indexed() => "scatter",
             Kind::Update(_) | Kind::Product => "update",
@@ -83,7 +83,7 @@ impl Program {
                 }
                 (_, Some(Callee::Primitive(primitive, _))) => format!(" {}", primitive.name()),
                 (_, Some(Callee::Effect(op))) => format!(" {}", op.name()),
-                (_, Some(Callee::Flow(flow))) => format!(" {}", flow.name()),
+                (_, Some(Callee::Region(region))) => format!(" {}", region.name()),
                 _ => String::new(),
             };
             let ty =

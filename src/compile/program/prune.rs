@@ -1,6 +1,6 @@
 //! Removes what no output depends on: nodes, and the results, carries and captures of branches and loops.
 
-use super::{Axis, Callee, Flow, Form, Id, Kind, Node, Program, Role};
+use super::{Axis, Callee, Id, Kind, Node, Program, Region, RegionKind, Role};
 use crate::ir::DType;
 
 /// For each entry, how many before it are kept.
@@ -55,8 +55,8 @@ impl Program {
     }
 
     fn prune_call(&mut self, id: Id, callee: usize, results: &[(Id, usize)]) {
-        let Callee::Flow(flow) = &mut self.callees[callee] else { return };
-        let (kept_args, kept_results) = flow.prune(&results.iter().map(|&(_, at)| at).collect::<Vec<_>>());
+        let Callee::Region(region) = &mut self.callees[callee] else { return };
+        let (kept_args, kept_results) = region.prune(&results.iter().map(|&(_, at)| at).collect::<Vec<_>>());
         let mut flags = kept_args.into_iter();
         self.nodes[id].args.retain(|_| flags.next() == Some(true));
         let positions = renumbering(&kept_results);
@@ -94,7 +94,7 @@ impl Program {
     }
 }
 
-impl Flow {
+impl Region {
     /// Keeps what the `wanted` results need. Tells which arguments and which results remain.
     fn prune(&mut self, wanted: &[usize]) -> (Vec<bool>, Vec<bool>) {
         let mut outputs: Vec<Vec<bool>> = self.bodies.iter().map(|body| vec![false; body.outputs.len()]).collect();
@@ -131,9 +131,9 @@ impl Flow {
             }
         }
         retain::<Role>(&mut self.roles, &args);
-        let results = outputs.pop().expect("a flow has a body");
-        if let Form::Tiles(tiling) = &mut self.form {
-            retain(&mut tiling.joins, &results);
+        let results = outputs.pop().expect("a region has a body");
+        if let RegionKind::Shards(sharding) = &mut self.kind {
+            retain(&mut sharding.joins, &results);
         }
         (args, results)
     }

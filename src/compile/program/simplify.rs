@@ -28,14 +28,17 @@ pub fn shortcut(function: Elementwise, dtype: DType, args: &[Option<Scalar>]) ->
         Elementwise::Assume if is(1, 1.0) => Arg(0),
         Elementwise::Select if args[0].is_some() => Arg(if is(0, 0.0) { 2 } else { 1 }),
         Elementwise::Select if args[1].is_some() && args[1] == args[2] => Arg(1),
-        Elementwise::Weak(_) | Elementwise::Binary(Binary::Scale | Binary::Unscale | Binary::ScaleBoth)
+        Elementwise::Unmasked(_)
+        | Elementwise::Binary(Binary::StrongMul | Binary::StrongDiv | Binary::StrongMulBoth)
             if is(0, -0.0) =>
         {
             Arg(0)
         }
-        Elementwise::Weak(Binary::ScaleBoth) | Elementwise::Binary(Binary::ScaleBoth) if is(1, -0.0) => Arg(1),
-        Elementwise::Weak(_) if is(1, 1.0) => Arg(0),
-        Elementwise::Weak(Binary::Scale | Binary::ScaleBoth) if is(0, 1.0) => Arg(1),
+        Elementwise::Unmasked(Binary::StrongMulBoth) | Elementwise::Binary(Binary::StrongMulBoth) if is(1, -0.0) => {
+            Arg(1)
+        }
+        Elementwise::Unmasked(_) if is(1, 1.0) => Arg(0),
+        Elementwise::Unmasked(Binary::StrongMul | Binary::StrongMulBoth) if is(0, 1.0) => Arg(1),
         Elementwise::Binary(binary) => match binary {
             Binary::Add | Binary::Or | Binary::Xor if is(0, -0.0) => Arg(1),
             Binary::Add | Binary::Or | Binary::Xor if is(1, -0.0) => Arg(0),

@@ -1,6 +1,6 @@
 //! What every program must satisfy.
 
-use super::{Access, Callee, Elementwise, Flow, Form, Kind, Node, Program, Role, Source, squeezed};
+use super::{Access, Callee, Elementwise, Kind, Node, Program, Region, RegionKind, Role, Source, squeezed};
 use crate::error::{Result, ensure};
 use crate::ir::{DType, Dims, known};
 
@@ -26,7 +26,7 @@ impl Program {
         let all_span = |args: &[Access], shape: &[usize]| args.iter().all(|arg| *arg.shape() == *shape);
         let keeps_dtype = |arg: &Access| self.dtype(arg) == node.dtype;
         let fits = match (&node.kind, &node.args[..]) {
-            (Kind::Input(_) | Kind::Scalar(_) | Kind::Constant(_) | Kind::Positions | Kind::Blank, args) => {
+            (Kind::Input(_) | Kind::Scalar(_) | Kind::Constant(_) | Kind::Positions | Kind::Undef, args) => {
                 args.is_empty()
             }
             (Kind::Map(Elementwise::Compare(_) | Elementwise::IsAbsent | Elementwise::Cast(_)), args) => {
@@ -54,16 +54,16 @@ impl Program {
                 let args_fit = base.shape() == node.shape && rest.len() == count && all_span(rest, of_value);
                 place_fits && args_fit && write.place.lies_in(&node.shape) && keeps_dtype(base) && keeps_dtype(&rest[0])
             }
-            (Kind::Pieces(pieces), args) => {
+            (Kind::Concat(concat), args) => {
                 let fits = |(place, arg): (&Access, &Access)| {
                     place.shape() == arg.shape() && place.lies_in(&node.shape) && keeps_dtype(arg)
                 };
-                pieces.places.len() == args.len() && pieces.places.iter().zip(args).all(fits)
+                concat.places.len() == args.len() && concat.places.iter().zip(args).all(fits)
             }
-            (Kind::Call(_), args) => self.flow(node).is_none_or(|flow| {
-                flow.roles.len() == args.len()
-                    && self.inputs_fit(flow, args)
-                    && self.carries_keep_their_types(flow, args)
+            (Kind::Call(_), args) => self.region(node).is_none_or(|region| {
+                region.roles.len() == args.len()
+                    && self.inputs_fit(region, args)
+                    && self.carries_keep_their_types(region, args)
             }),
             (&Kind::Result(at), [call]) => self.result_fits(node, at, &self.nodes[call.node]),
             _ => false,
@@ -72,31 +72,31 @@ impl Program {
         Ok(())
     }
 
-    fn carries_keep_their_types(&self, flow: &Flow, args: &[Access]) -> bool {
+    fn carries_keep_their_types(&self, region: &Region, args: &[Access]) -> bool {
         let body_keeps = |(at, body): (usize, &Program)| {
-            let mut carries = flow.fed_by(at).into_iter().map(|arg| &args[arg]).zip(&body.outputs);
+            let mut carries = region.fed_by(at).into_iter().map(|arg| &args[arg]).zip(&body.outputs);
             carries.all(|(first, next)| first.shape() == next.shape() && self.dtype(first) == body.dtype(next))
         };
-        flow.bodies.iter().enumerate().all(body_keeps)
+        region.bodies.iter().enumerate().all(body_keeps)
     }
 
     /// Whether each input of a body has the type of what it sees of its argument.
-    fn inputs_fit(&self, flow: &Flow, args: &[Access]) -> bool {
+    fn inputs_fit(&self, region: &Region, args: &[Access]) -> bool {
         let fits = |body: usize, input: &Node| {
             let Kind::Input(at) = input.kind else { return true };
             let Some(arg) = args.get(at) else { return false };
             let mut shape = arg.shape();
-            let is_whole = match (flow.roles[at], &flow.form) {
-                (Role::Stacked, &Form::Scan { length, .. }) => shape.remove(0) == length,
-                (Role::Split(dim), Form::Tiles(tiling)) => {
-                    let size = if body == 0 { tiling.size } else { tiling.last_size };
-                    std::mem::replace(&mut shape[dim], size) == tiling.examples()
+            let is_whole = match (region.roles[at], &region.kind) {
+                (Role::Stacked, &RegionKind::Scan { length, .. }) => shape.remove(0) == length,
+                (Role::Split(dim), RegionKind::Shards(sharding)) => {
+                    let size = if body == 0 { sharding.size } else { sharding.last_size };
+                    std::mem::replace(&mut shape[dim], size) == sharding.examples()
                 }
                 (role, _) => !matches!(role, Role::Stacked | Role::Split(_)),
             };
             is_whole && (self.dtype(arg), shape) == (input.dtype, input.shape.clone())
         };
-        flow.bodies.iter().enumerate().all(|(at, body)| body.nodes.iter().all(|node| fits(at, node)))
+        region.bodies.iter().enumerate().all(|(at, body)| body.nodes.iter().all(|node| fits(at, node)))
     }
 
     /// Whether a result has the type that its call gives at its position.
@@ -108,22 +108,24 @@ impl Program {
             Some(Callee::Primitive(_, types)) => {
                 types.get(at).is_some_and(|ty| known(&ty.shape).is_some_and(|shape| is_of(ty.dtype, shape)))
             }
-            Some(Callee::Flow(flow)) => (0..flow.bodies.len()).filter(|&body| flow.gives_results(body)).all(|body| {
-                let Some(output) = flow.bodies[body].outputs.get(at) else { return false };
-                is_of(flow.bodies[body].dtype(output), &shape_of_result(flow, body, at, output.shape()))
-            }),
+            Some(Callee::Region(region)) => {
+                (0..region.bodies.len()).filter(|&body| region.gives_results(body)).all(|body| {
+                    let Some(output) = region.bodies[body].outputs.get(at) else { return false };
+                    is_of(region.bodies[body].dtype(output), &shape_of_result(region, body, at, output.shape()))
+                })
+            }
         }
     }
 }
 
-/// What a flow makes of the outputs that a body gives at this position.
-fn shape_of_result(flow: &Flow, body: usize, at: usize, mut shape: Dims) -> Dims {
-    match &flow.form {
-        &Form::Scan { length, .. } if flow.is_stacked(at) => shape.insert(0, length),
-        Form::Tiles(tiling) => match tiling.joins[at] {
-            Some(dim) if body == 0 => shape[dim] += tiling.examples() - tiling.size,
-            Some(dim) => shape[dim] += tiling.examples() - tiling.last_size,
-            None => shape.insert(0, tiling.count),
+/// What a region makes of the outputs that a body gives at this position.
+fn shape_of_result(region: &Region, body: usize, at: usize, mut shape: Dims) -> Dims {
+    match &region.kind {
+        &RegionKind::Scan { length, .. } if region.is_stacked(at) => shape.insert(0, length),
+        RegionKind::Shards(sharding) => match sharding.joins[at] {
+            Some(dim) if body == 0 => shape[dim] += sharding.examples() - sharding.size,
+            Some(dim) => shape[dim] += sharding.examples() - sharding.last_size,
+            None => shape.insert(0, sharding.count),
         },
         _ => {}
     }

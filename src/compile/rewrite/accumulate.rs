@@ -19,7 +19,7 @@ pub fn accumulate_products(program: &mut Program, target: &Target) {
             continue;
         }
         // A longer sum would need chunks, which have no place to put their partial results.
-        if product.args[0].count() / product.count() <= target.most_unchunked_in_product {
+        if product.args[0].count() / product.count() <= target.max_unchunked_in_product {
             Event::ProductAccumulated.count();
             let factor = |factor: &Access| value.through_product(factor);
             let args = smallvec![base.clone(), factor(&product.args[0]), factor(&product.args[1])];

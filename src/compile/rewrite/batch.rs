@@ -1,6 +1,6 @@
 //! Follows dimensions through a program and all its bodies, to find every place where a batch lies.
 
-use crate::compile::program::{Access, Callee, DisjointSets, Flow, Id, Kind, Node, Program, Role};
+use crate::compile::program::{Access, Callee, DisjointSets, Id, Kind, Node, Program, Region, Role};
 use crate::ir::{Dims, Primitive};
 
 /// The number of the first dimension of everything in one program that has dimensions.
@@ -69,7 +69,7 @@ impl Numbering {
             }
             Kind::Update(write) => sets.relate(&node.shape, first, &write.place, first + node.shape.len()),
             &Kind::Call(callee) => match &program.callees[callee] {
-                Callee::Flow(flow) => self.relate_bodies(flow, node, &self.args[id], &self.bodies[callee], sets),
+                Callee::Region(region) => self.relate_bodies(region, node, &self.args[id], &self.bodies[callee], sets),
                 Callee::Primitive(Primitive::Linalg(_), _) => {
                     let leading = node.args[0].axes.len() - 2;
                     self.args[id].iter().for_each(|&arg| join(sets, arg, self.args[id][0], leading));
@@ -80,10 +80,10 @@ impl Numbering {
                 let call = node.args[0].node;
                 let Kind::Call(callee) = program.nodes[call].kind else { return };
                 match &program.callees[callee] {
-                    Callee::Flow(flow) => {
-                        let skipped = usize::from(flow.is_stacked(at));
+                    Callee::Region(region) => {
+                        let skipped = usize::from(region.is_stacked(at));
                         for (_, body) in
-                            self.bodies[callee].iter().enumerate().filter(|&(at, _)| flow.gives_results(at))
+                            self.bodies[callee].iter().enumerate().filter(|&(at, _)| region.gives_results(at))
                         {
                             join(sets, first + skipped, body.outputs[at], node.shape.len() - skipped);
                         }
@@ -100,14 +100,14 @@ impl Numbering {
         }
     }
 
-    fn relate_bodies(&self, flow: &Flow, call: &Node, args: &[usize], bodies: &[Self], sets: &mut DisjointSets) {
-        for (at, (body, numbering)) in flow.bodies.iter().zip(bodies).enumerate() {
+    fn relate_bodies(&self, region: &Region, call: &Node, args: &[usize], bodies: &[Self], sets: &mut DisjointSets) {
+        for (at, (body, numbering)) in region.bodies.iter().zip(bodies).enumerate() {
             for (node, &first) in body.nodes.iter().zip(&numbering.nodes) {
                 if let Kind::Input(arg) = node.kind {
-                    join(sets, first, args[arg] + usize::from(flow.roles[arg] == Role::Stacked), node.shape.len());
+                    join(sets, first, args[arg] + usize::from(region.roles[arg] == Role::Stacked), node.shape.len());
                 }
             }
-            for (arg, &output) in flow.fed_by(at).into_iter().zip(&numbering.outputs) {
+            for (arg, &output) in region.fed_by(at).into_iter().zip(&numbering.outputs) {
                 join(sets, args[arg], output, call.args[arg].axes.len());
             }
         }

@@ -9,7 +9,7 @@ use crate::compile::program::{Access, Callee, Kind, Program, Role};
 pub fn copy_at_boundaries(program: &mut Program) {
     // A function may return a view of what it was given.
     let may_stay = |program: &Program, _, output: &Access| {
-        !program.nodes[output.node].is_computed() && !program.is_result_of_flow(output)
+        !program.nodes[output.node].is_computed() && !program.is_result_of_region(output)
     };
     copy_in(program, &may_stay);
 }
@@ -17,9 +17,9 @@ pub fn copy_at_boundaries(program: &mut Program) {
 type MayStay<'a> = &'a dyn Fn(&Program, usize, &Access) -> bool;
 
 fn copy_in(program: &mut Program, may_stay: MayStay) {
-    if program.callees.iter().any(|callee| matches!(callee, Callee::Flow(_))) {
+    if program.callees.iter().any(|callee| matches!(callee, Callee::Region(_))) {
         program.replace_nodes(|program, _, mut node| {
-            let roles = program.flow(&node).map_or(vec![], |flow| flow.roles.clone());
+            let roles = program.region(&node).map_or(vec![], |region| region.roles.clone());
             for (arg, _) in
                 node.args.iter_mut().zip(roles).filter(|(_, role)| matches!(role, Role::Carry | Role::Adjoint))
             {
@@ -43,15 +43,15 @@ fn copy_in(program: &mut Program, may_stay: MayStay) {
     }
 
     for callee in &mut program.callees {
-        let Callee::Flow(flow) = callee else { continue };
-        for body in 0..flow.bodies.len() {
-            let carries = flow.fed_by(body);
+        let Callee::Region(region) = callee else { continue };
+        for body in 0..region.bodies.len() {
+            let carries = region.fed_by(body);
             let is_unchanged = |body: &Program, at: usize, output: &Access| {
                 let node = &body.nodes[output.node];
                 carries.get(at).is_some_and(|&carry| node.kind == Kind::Input(carry))
                     && *output == Access::whole(output.node, &node.shape)
             };
-            copy_in(&mut flow.bodies[body], &is_unchanged);
+            copy_in(&mut region.bodies[body], &is_unchanged);
         }
     }
 }

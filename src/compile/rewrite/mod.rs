@@ -3,12 +3,12 @@
 mod accumulate;
 mod batch;
 mod boundaries;
-mod pieces;
+mod concat;
 mod recompute;
 mod separate;
-mod tiles;
+mod shards;
 
-use super::import::Trust;
+use super::import::Speculation;
 use super::program::{Callee, Program};
 use super::target::Target;
 
@@ -16,7 +16,7 @@ use super::target::Target;
 #[derive(Clone, Copy)]
 pub struct Pass {
     pub name: &'static str,
-    pub apply: fn(&mut Program, &Target, Trust),
+    pub apply: fn(&mut Program, &Target, Speculation),
 }
 
 impl Pass {
@@ -25,12 +25,12 @@ impl Pass {
 
 /// In the order in which they run.
 pub const PASSES: [Pass; 6] = [
-    Pass { name: "tiles", apply: tiles::cut_batches },
+    Pass { name: "shards", apply: shards::cut_batches },
     Pass {
         name: "accumulate",
         apply: |program, target, _| in_each_body(program, target, accumulate::accumulate_products),
     },
-    Pass { name: "pieces", apply: |program, target, _| in_each_body(program, target, pieces::leave_in_pieces) },
+    Pass { name: "concat", apply: |program, target, _| in_each_body(program, target, concat::leave_uncopied) },
     Pass {
         name: "recompute",
         apply: |program, target, _| in_each_body(program, target, recompute::recompute_broadcasts),
@@ -39,9 +39,9 @@ pub const PASSES: [Pass; 6] = [
     Pass { name: "boundaries", apply: |program, _, _| boundaries::copy_at_boundaries(program) },
 ];
 
-pub fn rewrite(mut program: Program, target: &Target, trust: Trust) -> Program {
+pub fn rewrite(mut program: Program, target: &Target, speculation: Speculation) -> Program {
     for pass in PASSES {
-        (pass.apply)(&mut program, target, trust);
+        (pass.apply)(&mut program, target, speculation);
     }
     program
 }

@@ -10,18 +10,18 @@ use crate::compile::target::Target;
 use crate::ir::Binary;
 
 fn is_cheaper_than_memory(program: &Program, node: &Node, target: &Target) -> bool {
-    use Binary::{Add, Mul, Scale, ScaleBoth, Sub};
+    use Binary::{Add, Mul, StrongMul, StrongMulBoth, Sub};
     let is_one_instruction = matches!(
         node.kind,
         Kind::Map(
             Elementwise::Copy
                 | Elementwise::CheckedValue
                 | Elementwise::Binary(Add | Sub | Mul)
-                | Elementwise::Weak(Scale | ScaleBoth)
+                | Elementwise::Unmasked(StrongMul | StrongMulBoth)
         )
     );
     let is_small = |arg: &Access| {
-        arg.distinct_count().min(program.nodes[arg.node].count()) * target.least_recomputed_growth <= node.count()
+        arg.distinct_count().min(program.nodes[arg.node].count()) * target.min_recomputed_growth <= node.count()
     };
     let is_in_memory = |arg: &Access| !program.nodes[arg.node].fuses() || program.nodes[arg.node].write().is_some();
     let mut large = node.args.iter().filter(|arg| !is_small(arg));

@@ -1,27 +1,27 @@
 //! Proves that each part of a batch can run a program by itself.
 
 use super::batch::{Batch, Numbering};
-use crate::compile::program::{Access, Callee, Elementwise, Flow, Fold, Form, Id, Kind, Node, Program, Role};
+use crate::compile::program::{Access, Callee, Elementwise, Fold, Id, Kind, Node, Program, Region, RegionKind, Role};
 use crate::ir::{Binary, DType, Primitive, Scalar, Unary};
 
-/// How a value, as one tile computes it, relates to that of the whole batch.
+/// How a value, as one shard computes it, relates to that of the whole batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     /// Nothing but zeros, which can stand for either of the next two.
     Zero,
     /// It is the same.
     Shared,
-    /// The tiles' values add up to it.
+    /// The shards' values add up to it.
     Sum,
-    /// It is the tile's own examples of it.
+    /// It is the shard's own examples of it.
     Split,
     /// As `Split`, for the mask of a guard.
     Guard,
-    /// Positions along the batch, which count within the tile.
+    /// Positions along the batch, which count within the shard.
     Counted,
     /// Such positions where a guard is true, of which the least is the donor's.
     Candidates,
-    /// It depends on the tile, but only guards: whether any example is active, and which is the donor.
+    /// It depends on the shard, but only guards: whether any example is active, and which is the donor.
     Local,
 }
 
@@ -55,7 +55,7 @@ pub fn is_zero(value: Scalar) -> bool {
     value.cast(DType::Bool) == Scalar::Bool(false)
 }
 
-/// What tiles may do to their shares of a sum.
+/// What shards may do to their shares of a sum.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shares {
     Added,
@@ -74,7 +74,7 @@ pub fn separate(
     let results = vec![vec![]; program.callees.len()];
     let mut walk = Walk { program, numbering, batch, shares, parts: vec![], results };
     for (id, node) in program.nodes.iter().enumerate() {
-        // A tile gets a shorter batch in every node that has it. So that must be its own examples, and not a
+        // A shard gets a shorter batch in every node that has it. So that must be its own examples, and not a
         // dimension of the same length that an inner loop stacks or an eager kernel makes.
         let has_batch = batch.among(numbering.nodes[id], node.shape.len()).next().is_some();
         let part = walk.part(id, inputs).filter(|part| part.has_examples() == has_batch)?;
@@ -117,7 +117,7 @@ impl Walk<'_> {
             Kind::Scalar(value) => Some(if is_zero(value) { Zero } else { Shared }),
             Kind::Constant(_) => (!is_split).then_some(Shared),
             Kind::Positions => Some(if is_split { Counted } else { Shared }),
-            Kind::Blank => Some(if is_split { Split } else { Zero }),
+            Kind::Undef => Some(if is_split { Split } else { Zero }),
             Kind::Call(callee) => self.call(id, callee, &args).map(|()| Shared),
             Kind::Result(at) => {
                 let Kind::Call(callee) = self.program.nodes[node.args[0].node].kind else { return None };
@@ -159,40 +159,40 @@ impl Walk<'_> {
                 (!views.clone().any(is_in_matrix)).then(|| vec![Split; types.len()])?
             }
             Callee::Primitive(..) => return None,
-            Callee::Flow(flow) => {
+            Callee::Region(region) => {
                 let is_stepped = |((_, &first), &role): ((_, &usize), _)| {
                     role == Role::Stacked && self.batch.among(first, 1).count() > 0
                 };
-                (!views.zip(&flow.roles).any(is_stepped)).then_some(())?;
-                self.flow(flow, &self.numbering.bodies[callee], args)?
+                (!views.zip(&region.roles).any(is_stepped)).then_some(())?;
+                self.region(region, &self.numbering.bodies[callee], args)?
             }
         };
         Some(())
     }
 
-    fn flow(&self, flow: &Flow, numberings: &[Numbering], mut args: Vec<Part>) -> Option<Vec<Part>> {
+    fn region(&self, region: &Region, numberings: &[Numbering], mut args: Vec<Part>) -> Option<Vec<Part>> {
         loop {
-            // What a tile's own condition decides is no longer the same in all tiles.
-            let is_local = flow.is_conditional() && args[0] == Local;
+            // What a shard's own condition decides is no longer the same in all shards.
+            let is_local = region.is_conditional() && args[0] == Local;
             let decided = |part: Part| if is_local && part == Shared { Local } else { part };
             let (before, mut results) = (args.clone(), None::<Vec<Part>>);
-            for (at, (body, numbering)) in flow.bodies.iter().zip(numberings).enumerate() {
+            for (at, (body, numbering)) in region.bodies.iter().zip(numberings).enumerate() {
                 let mut outputs: Vec<Part> =
                     separate(body, numbering, self.batch, self.shares, &args)?.into_iter().map(decided).collect();
-                for (arg, output) in flow.fed_by(at).into_iter().zip(&mut outputs) {
+                for (arg, output) in region.fed_by(at).into_iter().zip(&mut outputs) {
                     args[arg] = args[arg].or(*output)?;
                     *output = args[arg];
                 }
-                results = Some(match (&flow.form, results) {
-                    (Form::Cond, Some(others)) => {
+                results = Some(match (&region.kind, results) {
+                    (RegionKind::Cond, Some(others)) => {
                         outputs.iter().zip(others).map(|(a, b)| a.or(b)).collect::<Option<_>>()?
                     }
-                    (Form::Tiles(_), _) => return None,
+                    (RegionKind::Shards(_), _) => return None,
                     _ => outputs,
                 });
             }
             if args == before {
-                return results.filter(|_| !flow.is_conditional() || args[0] != Sum);
+                return results.filter(|_| !region.is_conditional() || args[0] != Sum);
             }
         }
     }
@@ -200,15 +200,15 @@ impl Walk<'_> {
 
 /// Whether a node is linear in those of its arguments that are sums, all together.
 fn is_linear(node: &Node, args: &[Part], shares: Shares) -> bool {
-    use Binary::{Add, Div, Mul, Scale, ScaleBoth, Sub, Unscale};
+    use Binary::{Add, Div, Mul, StrongDiv, StrongMul, StrongMulBoth, Sub};
     let all_add_up = |parts: &[Part]| parts.iter().all(|part| part.is_summand());
     let may_scale = shares == Shares::Scaled;
     let has_shared_factor = may_scale && args.iter().any(|part| part.is_shared());
     match node.kind {
         Kind::Map(Elementwise::Copy | Elementwise::CheckedValue | Elementwise::Unary(Unary::Neg)) => true,
         Kind::Map(Elementwise::Binary(Add | Sub)) => all_add_up(args),
-        Kind::Map(Elementwise::Binary(Mul) | Elementwise::Weak(Scale | ScaleBoth)) => has_shared_factor,
-        Kind::Map(Elementwise::Binary(Div) | Elementwise::Weak(Unscale)) => may_scale && args[1].is_shared(),
+        Kind::Map(Elementwise::Binary(Mul) | Elementwise::Unmasked(StrongMul | StrongMulBoth)) => has_shared_factor,
+        Kind::Map(Elementwise::Binary(Div) | Elementwise::Unmasked(StrongDiv)) => may_scale && args[1].is_shared(),
         Kind::Gather => args[1].is_shared(),
         Kind::Map(Elementwise::Select) => args[0] != Sum && all_add_up(&args[1..]),
         Kind::Reduce { fold: Fold::Sum, .. } | Kind::Product => args.len() == 1 || has_shared_factor,

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use slotmap::SecondaryMap;
 
+use super::host_call::Stop;
 use super::journal::Journal;
-use super::outcall::Stop;
 use super::profile::Timings;
 use crate::compile::backend::{Move, Repeat};
-use crate::compile::plan::{Action, Home, Launch, Outcall, Plan, Scope, Step, Tiles};
+use crate::compile::plan::{Action, HostCall, Launch, Plan, Scope, Shards, Step, Storage};
 use crate::compile::schedule::{Base, BufferId, Strided};
 use crate::compile::target::{CACHE_LINE, TASKS_PER_THREAD};
 use crate::cpu::{Address, Array, Buffer, Layout, parallel_for};
@@ -19,13 +19,13 @@ use crate::error::error;
 type Outcome<T = ()> = Result<T, Stop>;
 
 /// The plan's verifier has checked that each view lies in its buffer. A frame keeps each buffer's address valid from
-/// its first step to its last, and shares with other frames only what none writes, or what tiles divide.
+/// its first step to its last, and shares with other frames only what none writes, or what shards divide.
 struct Frame<'a> {
     plan: &'a Plan,
     addresses: SecondaryMap<BufferId, Address<u8>>,
     /// It never outgrows its first capacity, since a small array holds its element itself.
     arrays: SecondaryMap<BufferId, Array>,
-    /// What loops keep for their way back.
+    /// What loops keep for their backward pass.
     history: Vec<u8>,
     journal: &'a mut Journal,
     timings: Option<&'a Timings>,
@@ -48,7 +48,7 @@ pub fn execute(
         frame.hold(buffer, input.row_major()?.into_owned());
     }
     plan.constants.iter().for_each(|(buffer, array)| frame.hold(*buffer, array.clone()));
-    for output in plan.outputs.iter().filter(|output| plan.buffers[output.buffer].home == Home::Output) {
+    for output in plan.outputs.iter().filter(|output| plan.buffers[output.buffer].storage == Storage::Output) {
         frame.hold(output.buffer, Array::unfilled(plan.buffers[output.buffer].dtype, &output.layout.shape)?);
         frame.addresses[output.buffer] = Address::new(frame.arrays[output.buffer].as_mut_ptr());
     }
@@ -123,12 +123,12 @@ impl<'a> Frame<'a> {
         if let Some(native) = step.native.as_ref().filter(|_| self.timings.is_none()) {
             // SAFETY: it does what the steps below do.
             if let Some(has_ended) = unsafe { native.run(&mut self.addresses) } {
-                return has_ended.then_some(()).ok_or(Stop::Refuted);
+                return has_ended.then_some(()).ok_or(Stop::Deopt);
             }
         }
         match step.action {
             Action::Launch(ref launch) => self.launch(launch)?,
-            Action::Outcall(ref call) => self.call(call)?,
+            Action::HostCall(ref call) => self.call(call)?,
             Action::Release(buffer) => _ = self.arrays.remove(buffer),
             Action::Move(Move::Point(cursor, base)) => self.addresses[cursor] = Address::new(self.address(base)),
             Action::Move(Move::Swap(a, b)) => {
@@ -143,8 +143,10 @@ impl<'a> Frame<'a> {
                     self.run(body)?;
                 }
             }
-            Action::Retrace { flag, ref saved, ref forward, ref back } => self.retrace(flag, saved, forward, back)?,
-            Action::Tiles(ref tiles) => self.tiles(tiles)?,
+            Action::WhileVjp { flag, ref saved, ref forward, ref back } => {
+                self.while_vjp(flag, saved, forward, back)?
+            }
+            Action::Shards(ref shards) => self.shards(shards)?,
         }
         Ok(())
     }
@@ -153,14 +155,14 @@ impl<'a> Frame<'a> {
     fn launch(&self, launch: &Launch) -> Outcome {
         let addresses = &self.addresses;
         let task = |index| {
-            let (routine, starts) = launch.task(index);
+            let (compiled, starts) = launch.task(index);
             // SAFETY: see `Frame`. A launch has checked that its tasks write different memory.
-            unsafe { routine.run(starts.map(|start| addresses[start.buffer].at(start.offset))) }
+            unsafe { compiled.run(starts.map(|start| addresses[start.buffer].at(start.offset))) }
         };
         all_hold(launch.tasks(), launch.is_parallel, &task)
     }
 
-    fn call(&mut self, call: &Outcall) -> Outcome {
+    fn call(&mut self, call: &HostCall) -> Outcome {
         let lend = |Strided { buffer, layout }: &Strided| {
             // SAFETY: see `Frame`. No step runs while the call does, and it keeps nothing that is lent.
             unsafe { Array::lent(self.plan.buffers[*buffer].dtype, self.addresses[*buffer].get(), layout.clone()) }
@@ -172,7 +174,7 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    fn retrace(&mut self, flag: Base, saved: &[BufferId], forward: &[Step], back: &[Step]) -> Outcome {
+    fn while_vjp(&mut self, flag: Base, saved: &[BufferId], forward: &[Step], back: &[Step]) -> Outcome {
         let (buffers, mut steps) = (&self.plan.buffers, 0_usize);
         let bytes: usize = saved.iter().map(|&buffer| buffers[buffer].bytes()).sum();
         while self.is_true(flag) {
@@ -199,30 +201,30 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    /// A tile that fails cannot tell which example of the batch did, so it only refutes the run.
-    fn tiles(&self, tiles: &Tiles) -> Outcome {
+    /// A shard that fails cannot tell which example of the batch did, so it only deoptimises the run.
+    fn shards(&self, shards: &Shards) -> Outcome {
         let (plan, addresses, timings) = (self.plan, &self.addresses, self.timings);
         let run = |range: Range<usize>| -> Outcome {
             let mut journal = Journal::default();
             let mut frame = Frame::new(plan, addresses.clone(), &mut journal, timings);
             let mut scratch = [None, None];
             for index in range {
-                let kind = if index + 1 == tiles.count { tiles.kinds.len() - 1 } else { 0 };
-                let tile = &tiles.kinds[kind];
+                let kind = if index + 1 == shards.count { shards.kinds.len() - 1 } else { 0 };
+                let shard = &shards.kinds[kind];
                 if scratch[kind].is_none() {
-                    scratch[kind] = frame.enter(&tile.scope)?;
+                    scratch[kind] = frame.enter(&shard.scope)?;
                 }
-                for &(cursor, first, stride) in &tile.cursors {
+                for &(cursor, first, stride) in &shard.cursors {
                     frame.addresses[cursor] =
                         Address::new(frame.address(first).wrapping_offset(index as isize * stride));
                 }
-                frame.run(&tile.scope.steps)?;
+                frame.run(&shard.scope.steps)?;
             }
             Ok(())
         };
         let tasks =
-            if tiles.is_parallel { tiles.count.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { 1 };
-        let start = |task: usize| task * tiles.count / tasks;
+            if shards.is_parallel { shards.count.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { 1 };
+        let start = |task: usize| task * shards.count / tasks;
         all_hold(tasks, true, &|task| run(start(task)..start(task + 1)).is_ok())
     }
 }
@@ -240,5 +242,5 @@ fn all_hold(count: usize, is_parallel: bool, task: &(impl Fn(usize) -> bool + Sy
     } else {
         (0..count).all(task)
     };
-    all.then_some(()).ok_or(Stop::Refuted)
+    all.then_some(()).ok_or(Stop::Deopt)
 }

@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 mod frame;
+mod host_call;
 mod journal;
-mod outcall;
 mod profile;
 
 pub use frame::execute;
+pub use host_call::Stop;
 pub use journal::Journal;
-pub use outcall::Stop;
 pub use profile::{Profile, Timings};

@@ -24,7 +24,7 @@ impl Timings {
 /// What [`Jit::profile`](crate::Jit::profile) found. `Display` prints the plan, and for each step its time,
 /// how often it ran, the size of what it writes, and the lines of the program that it comes from.
 ///
-/// A loop's time includes that of its steps, and the steps of tiles add up over all threads. Reading the clock
+/// A loop's time includes that of its steps, and the steps of shards add up over all threads. Reading the clock
 /// makes each step some 50 ns longer. The text is for people, and may change.
 #[derive(Clone, Debug)]
 pub struct Profile {

@@ -1,12 +1,10 @@
 //! Interleaves copies of a pass, so that the processor has independent work at hand.
 
 use super::nest::Nest;
-use super::product::{Movers, register_tile};
+use super::product::{Varies, register_tile};
 use crate::compile::coverage::Event;
 use crate::compile::kernel::Inst;
-use crate::compile::target::{
-    CACHE_LINE, LONGEST_PASS, LONGEST_TRANSPOSING_PASS, SHORT_PASS, Target, WANTED_IN_FLIGHT,
-};
+use crate::compile::target::{CACHE_LINE, MAX_PASS, MAX_TRANSPOSING_PASS, SHORT_PASS, Target, WANTED_IN_FLIGHT};
 use crate::ir::Dims;
 
 /// Sets how much of each loop one pass covers.
@@ -14,9 +12,9 @@ pub fn interleave(nest: &mut Nest, is_product: bool, target: &Target) {
     let vectors = target.vectors(nest.is_wide);
     if is_product {
         let moves = |place: u32, at: usize| nest.stream(place).strides[at] != 0;
-        let movers: Vec<_> = (0..nest.loops.len()).map(|at| Movers::of(moves(0, at), moves(1, at))).collect();
+        let varies: Vec<_> = (0..nest.loops.len()).map(|at| Varies::of(moves(0, at), moves(1, at))).collect();
         let (sizes, is_reduced): (Dims, Vec<_>) = nest.loops.iter().map(|each| (each.size, each.is_reduced)).unzip();
-        let (_, unrolls) = register_tile(&sizes, &movers, &is_reduced, nest.lane, vectors);
+        let (_, unrolls) = register_tile(&sizes, &varies, &is_reduced, nest.lane, vectors);
         return nest.loops.iter_mut().zip(unrolls).for_each(|(each, unroll)| each.unroll = unroll);
     }
     let mut depths: Vec<usize> = Vec::with_capacity(nest.insts.len());
@@ -27,11 +25,11 @@ pub fn interleave(nest: &mut Nest, is_product: bool, target: &Target) {
     }
     let work = nest.insts.iter().filter(|inst| !matches!(inst, Inst::Const(_))).count().max(1);
     let chain = depths.into_iter().max().unwrap_or(0);
-    let wanted = if work < SHORT_PASS { target.most_interleaved } else { (WANTED_IN_FLIGHT * chain).div_ceil(work) };
-    let wanted = wanted.min(LONGEST_PASS / work).clamp(1, target.most_interleaved);
+    let wanted = if work < SHORT_PASS { target.max_interleaved } else { (WANTED_IN_FLIGHT * chain).div_ceil(work) };
+    let wanted = wanted.min(MAX_PASS / work).clamp(1, target.max_interleaved);
     if let Some(across) = transposed(nest) {
         Event::Transposing.count();
-        let rows = (LONGEST_TRANSPOSING_PASS / work).clamp(1, vectors.lanes).max(wanted);
+        let rows = (MAX_TRANSPOSING_PASS / work).clamp(1, vectors.lanes).max(wanted);
         nest.loops[across].unroll = rows.min(nest.loops[across].size);
         return;
     }

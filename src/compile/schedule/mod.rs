@@ -1,20 +1,20 @@
 //! From a kernel to a nest: which loop the lanes run along, the order of the others, addresses, and tasks.
 
+mod cost_model;
 mod disjoint;
 mod interleave;
 mod nest;
 mod partition;
 mod product;
 mod storage;
-mod survey;
 mod tasks;
 
+pub use cost_model::CostModel;
 pub use interleave::interleave;
 pub use nest::{Addressed, Element, Indexing, Nest, Place, Stream};
 pub use partition::weights;
 pub use storage::{Base, BufferId, Strided, Value, packed_like, span};
-pub use survey::Survey;
 pub use tasks::{Division, Partial, Split};
 
 #[cfg(test)]
-pub use {disjoint::is_apart_along, nest::Loop, survey::About};
+pub use {cost_model::LoopInfo, disjoint::is_apart_along, nest::Loop};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::cost_model::LoopInfo;
 use super::storage::{Base, BufferId, Strided};
-use super::survey::About;
 use crate::compile::kernel::{Inst, Kernel};
 use crate::compile::program::Fold;
 use crate::ir::DType;
@@ -72,7 +72,7 @@ pub struct Addressed {
     pub nest: Nest,
     /// Where each stream starts.
     pub bases: Vec<Base>,
-    pub about: Vec<About>,
+    pub info: Vec<LoopInfo>,
 }
 
 impl Nest {
@@ -96,7 +96,7 @@ impl Nest {
 
 impl Addressed {
     /// `located` has the dtype and the storage of each of the kernel's places.
-    pub fn new(kernel: &Kernel, located: &[(DType, Strided)], order: &[usize], about: &[About], lane: usize) -> Self {
+    pub fn new(kernel: &Kernel, located: &[(DType, Strided)], order: &[usize], info: &[LoopInfo], lane: usize) -> Self {
         let mut streams: IndexMap<(BufferId, Stream), Base, FxBuildHasher> = IndexMap::default();
         let place = |(dtype, located): &(DType, Strided)| {
             let (bytes, base) = (dtype.size_in_bytes().cast_signed(), located.base(*dtype));
@@ -113,8 +113,7 @@ impl Addressed {
         };
         let places = located.iter().map(place).collect();
         let (streams, bases) = streams.into_iter().map(|((_, stream), base)| (stream, base)).unzip();
-        let loops =
-            order.iter().map(|&at| Loop { size: kernel.sizes[at], unroll: 1, is_reduced: about[at].is_reduced });
+        let loops = order.iter().map(|&at| Loop { size: kernel.sizes[at], unroll: 1, is_reduced: info[at].is_reduced });
         let lane = order.iter().position(|&at| at == lane).unwrap_or_default();
         let nest = Nest {
             insts: kernel.insts[..].into(),
@@ -124,23 +123,23 @@ impl Addressed {
             places,
             streams,
         };
-        let mut addressed = Self { nest, bases, about: order.iter().map(|&at| about[at]).collect() };
+        let mut addressed = Self { nest, bases, info: order.iter().map(|&at| info[at]).collect() };
         addressed.merge_loops();
         addressed
     }
 
     /// Makes one loop of neighbours, where every address allows it.
     fn merge_loops(&mut self) {
-        let Self { nest: Nest { loops, lane, streams, .. }, about, .. } = self;
+        let Self { nest: Nest { loops, lane, streams, .. }, info, .. } = self;
         for inner in (1..loops.len()).rev() {
             let outer = inner - 1;
             let in_step = |stream: &Stream| stream.strides[outer] == stream.strides[inner] * loops[inner].size as isize;
             let are_alike =
-                (about[outer].is_reduced, about[outer].overlaps) == (about[inner].is_reduced, about[inner].overlaps);
+                (info[outer].is_reduced, info[outer].overlaps) == (info[inner].is_reduced, info[inner].overlaps);
             if outer != *lane && are_alike && streams.iter().all(in_step) {
                 loops[inner].size *= loops[outer].size;
                 loops.remove(outer);
-                about.remove(inner);
+                info.remove(inner);
                 streams.iter_mut().for_each(|stream| _ = stream.strides.remove(outer));
                 *lane -= usize::from(*lane > outer);
             }

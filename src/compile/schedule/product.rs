@@ -5,14 +5,14 @@ use crate::ir::Dims;
 
 /// Which operands of a product move along a loop.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Movers {
+pub enum Varies {
     Neither,
     Right,
     Left,
     Both,
 }
 
-impl Movers {
+impl Varies {
     pub fn of(left: bool, right: bool) -> Self {
         match (left, right) {
             (false, false) => Self::Neither,
@@ -74,15 +74,15 @@ fn cycles_of_tiling([left, right]: [Side; 2], [rows, columns]: [usize; 2]) -> f6
 /// The cycles for each multiplication with the best tile, and how far that unrolls each loop.
 pub fn register_tile(
     sizes: &[usize],
-    movers: &[Movers],
+    varies: &[Varies],
     is_reduced: &[bool],
     lane: usize,
     vectors: Vectors,
 ) -> (f64, Dims) {
     let units = |at: usize| if at == lane { sizes[at].div_ceil(vectors.lanes) } else { sizes[at] };
     // The operand that has the lanes is tiled along them.
-    let sides = |operand: Movers| -> Vec<Side> {
-        let loops = (0..sizes.len()).filter(|&at| movers[at] == operand && !is_reduced[at]);
+    let sides = |operand: Varies| -> Vec<Side> {
+        let loops = (0..sizes.len()).filter(|&at| varies[at] == operand && !is_reduced[at]);
         let has_lanes = loops.clone().any(|at| at == lane);
         let sides = loops.filter(|&at| !has_lanes || at == lane).map(|at| Side {
             along: Some(at),
@@ -93,8 +93,8 @@ pub fn register_tile(
     };
     let accumulators = vectors.registers * 3 / 4;
     let (mut least, mut unrolls) = (f64::INFINITY, Dims::new());
-    for left in sides(Movers::Left) {
-        for right in sides(Movers::Right) {
+    for left in sides(Varies::Left) {
+        for right in sides(Varies::Right) {
             for rows in 1..=left.widest(vectors, accumulators) {
                 for columns in 1..=right.widest(vectors, accumulators).min(accumulators / rows) {
                     let cycles = cycles_of_tiling([left, right], [rows, columns]);

@@ -16,7 +16,7 @@ pub struct Value {
     pub dtype: DType,
     pub shape: Dims,
     pub weights: Weights,
-    /// In a tile of a batch, the dimension along which the examples lie.
+    /// In a shard of a batch, the dimension along which the examples lie.
     pub examples: Option<usize>,
     /// Until this is set, the kernel that writes the value is free to choose its layout.
     pub storage: Option<Strided>,

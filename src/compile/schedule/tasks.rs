@@ -31,7 +31,7 @@ pub struct Partial {
 
 #[derive(Default)]
 pub struct Division {
-    pub tiles: Option<Split>,
+    pub blocks: Option<Split>,
     pub chunks: Option<Split>,
     pub partials: Vec<Partial>,
     pub is_parallel: bool,
@@ -56,24 +56,24 @@ impl Division {
         let (mut partials, mut is_parallel) = (vec![], tasks > 1);
         if let Some(chunks) = chunks {
             let is_private = is_parallel && divider.can_be_private(chunks);
-            is_parallel &= is_private || !addressed.about[chunks.along].overlaps;
+            is_parallel &= is_private || !addressed.info[chunks.along].overlaps;
             partials = divider.partials(chunks.along, is_private);
         }
-        let tiles = divider.tiles(tasks.div_ceil(chunks.map_or(1, |chunks| chunks.count))).filter(|_| is_parallel);
-        Event::Tasks.count_if(tiles.is_some());
+        let blocks = divider.blocks(tasks.div_ceil(chunks.map_or(1, |chunks| chunks.count))).filter(|_| is_parallel);
+        Event::Tasks.count_if(blocks.is_some());
         Event::Chunks.count_if(partials.iter().any(|partial| !partial.accumulates));
         Event::PrivateCopies.count_if(partials.iter().any(|partial| partial.accumulates));
         Event::ParallelChunks.count_if(chunks.is_some() && is_parallel);
-        Self { tiles, chunks, partials, is_parallel }
+        Self { blocks, chunks, partials, is_parallel }
     }
 
     /// Checks that no two tasks that may run at once write the same memory.
-    pub fn verify(&self, Addressed { nest, about, .. }: &Addressed) -> Result<()> {
-        if let Some(Split { along, .. }) = self.tiles {
+    pub fn verify(&self, Addressed { nest, info, .. }: &Addressed) -> Result<()> {
+        if let Some(Split { along, .. }) = self.blocks {
             ensure!(
-                !about[along].overlaps && !about[along].is_reduced,
+                !info[along].overlaps && !info[along].is_reduced,
                 Value,
-                "tiles of loop {along} write the same memory"
+                "blocks of loop {along} write the same memory"
             );
         }
         let Some(Split { along, .. }) = self.chunks else { return Ok(()) };
@@ -81,9 +81,9 @@ impl Division {
             let stream = inst.place().map(|place| nest.places[place].stream);
             let is_private = self.partials.iter().any(|partial| Some(partial.stream) == stream);
             let may_meet = match inst {
-                Inst::Reduce { .. } => about[along].is_reduced,
+                Inst::Reduce { .. } => info[along].is_reduced,
                 Inst::Store { fold: Some(_), .. } | Inst::Store { index: Some(_), .. } => {
-                    about[along].overlaps && self.is_parallel
+                    info[along].overlaps && self.is_parallel
                 }
                 _ => false,
             };
@@ -95,18 +95,18 @@ impl Division {
 
 impl Divider<'_> {
     /// The entries of a loop that one pass covers.
-    fn block(&self, along: usize) -> usize {
+    fn pass_length(&self, along: usize) -> usize {
         self.nest.loops[along].unroll * if along == self.nest.lane { self.vectors.lanes } else { 1 }
     }
 
     fn passes(&self, along: usize) -> usize {
-        self.nest.loops[along].size.div_ceil(self.block(along))
+        self.nest.loops[along].size.div_ceil(self.pass_length(along))
     }
 
     /// Cuts a loop into at most this many pieces of whole passes.
     fn split(&self, along: usize, pieces: usize) -> Option<Split> {
         let (size, length) =
-            (self.nest.loops[along].size, self.passes(along).div_ceil(pieces.max(1)) * self.block(along));
+            (self.nest.loops[along].size, self.passes(along).div_ceil(pieces.max(1)) * self.pass_length(along));
         (length < size).then(|| Split { along, length, count: size.div_ceil(length) })
     }
 
@@ -137,18 +137,17 @@ impl Divider<'_> {
     /// For accuracy if a sum is long, or because it runs along the loop that threads had best divide.
     fn chunks_of_sum(&self, tasks: usize, is_product: bool) -> Option<Split> {
         self.nest.reductions().all(|(_, _, add)| !add).then_some(())?;
-        let (reduced, about) = (self.nest.first_reduced()..self.nest.loops.len(), &self.addressed.about);
+        let (reduced, info) = (self.nest.first_reduced()..self.nest.loops.len(), &self.addressed.info);
         let terms: usize = reduced.clone().map(|at| self.passes(at)).product();
-        let longest = if is_product { self.target.longest_sum_in_product } else { self.target.longest_sum };
+        let longest = if is_product { self.target.max_sum_in_product } else { self.target.max_sum };
         let mut pieces = terms.div_ceil(longest);
         // Each chunk needs its own copy of what is scattered beside the sum, so there may be only a few.
-        if reduced.clone().any(|at| about[at].overlaps)
-            && terms <= TASKS_PER_THREAD * self.target.longest_sum_beside_scatter
+        if reduced.clone().any(|at| info[at].overlaps) && terms <= TASKS_PER_THREAD * self.target.max_sum_beside_scatter
         {
             pieces = pieces.min(TASKS_PER_THREAD);
         }
 
-        let heaviest = (0..about.len()).rev().max_by_key(|&at| about[at].weight)?;
+        let heaviest = (0..info.len()).rev().max_by_key(|&at| info[at].weight)?;
         let shared = tasks.min(TASKS_PER_THREAD).min(terms / (longest / 8).max(2));
         if reduced.contains(&heaviest) && shared > 1 && 2 * pieces <= self.passes(heaviest) {
             return self.split(heaviest, pieces.max(shared).next_multiple_of(2));
@@ -162,7 +161,7 @@ impl Divider<'_> {
     /// For threads, where additions to memory meet along every loop that is long enough.
     fn chunks_of_scatter(&self, tasks: usize) -> Option<Split> {
         let pieces = tasks.min(self.target.private_copies);
-        (pieces > 1 && self.tiles(pieces).is_none() && self.nest.reductions().next().is_none()).then_some(())?;
+        (pieces > 1 && self.blocks(pieces).is_none() && self.nest.reductions().next().is_none()).then_some(())?;
         let longest = (0..self.nest.loops.len()).max_by_key(|&at| self.passes(at))?;
         self.split(longest, pieces.next_multiple_of(2)).filter(|&chunks| self.can_be_private(chunks))
     }
@@ -176,7 +175,7 @@ impl Divider<'_> {
             Inst::Store { index, .. } => index.is_none(),
             _ => true,
         };
-        self.addressed.about[chunks.along].overlaps && self.nest.insts.iter().all(can_be_private)
+        self.addressed.info[chunks.along].overlaps && self.nest.insts.iter().all(can_be_private)
     }
 
     fn partials(&self, along: usize, is_private: bool) -> Vec<Partial> {
@@ -196,10 +195,10 @@ impl Divider<'_> {
     }
 
     /// The heaviest of the loops that this many tasks can share evenly, or else the one that comes closest.
-    fn tiles(&self, tasks: usize) -> Option<Split> {
-        let about = &self.addressed.about;
-        let merit = |&at: &usize| (self.passes(at).min(tasks).min(TASKS_PER_THREAD), about[at].weight);
-        let along = (0..self.nest.first_reduced()).rev().filter(|&at| !about[at].overlaps).max_by_key(merit)?;
+    fn blocks(&self, tasks: usize) -> Option<Split> {
+        let info = &self.addressed.info;
+        let merit = |&at: &usize| (self.passes(at).min(tasks).min(TASKS_PER_THREAD), info[at].weight);
+        let along = (0..self.nest.first_reduced()).rev().filter(|&at| !info[at].overlaps).max_by_key(merit)?;
         self.split(along, if tasks > 1 { tasks.next_multiple_of(2) } else { 1 })
     }
 }

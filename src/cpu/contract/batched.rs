@@ -9,12 +9,12 @@ use std::sync::OnceLock;
 
 use super::matmul::{Matrix, matmul};
 use crate::cpu::array::Array;
+use crate::cpu::blocks::{Axes, Axis, SHORT, Tiles, merged, offsets_at, quickest, steps};
 use crate::cpu::buffer::Buffer;
 use crate::cpu::copy::mover;
 use crate::cpu::layout::Layout;
 use crate::cpu::parallel::{Address, parallel_ranges};
 use crate::cpu::reduce::reduce;
-use crate::cpu::tiles::{Axes, Axis, SHORT, Tiles, merged, offsets_at, quickest, steps};
 use crate::error::Result;
 use crate::ir::{Combine, DType, Dims, Reduction, sort_by_key};
 
@@ -30,7 +30,7 @@ const K: usize = 2;
 /// A side of this length makes a product about as quick as a longer one does.
 const AMPLE: usize = 128;
 /// A longer sum is cut into pieces, which are added pairwise.
-const LONGEST_SUM: usize = 4096;
+const MAX_SUM: usize = 4096;
 /// A batch of this many needs no cutting to keep threads busy.
 const ENOUGH_TASKS: usize = 16;
 
@@ -169,13 +169,13 @@ impl Plan {
 /// Cuts the longest side, if threads or accuracy need it. It depends on sizes alone.
 fn choose_cut(groups: &[Axes<3>; 3], batch: usize) -> (usize, usize) {
     let sizes @ [m, n, k] = groups.each_ref().map(|group| steps(group));
-    let group = if k >= 4 * m.max(n) || (k > LONGEST_SUM && m.min(n) == 1) { K } else { usize::from(n > m) };
+    let group = if k >= 4 * m.max(n) || (k > MAX_SUM && m.min(n) == 1) { K } else { usize::from(n > m) };
     let (size, outermost) = (sizes[group], groups[group][0].len);
     let is_worth_sharing = (m * n).saturating_mul(k + 8) + 8 * k * (m + n) >= 1 << 19;
     let shares = if is_worth_sharing { (size / (2 * AMPLE)).max(2).next_power_of_two() } else { 1 };
     let mut pieces = shares.min(ENOUGH_TASKS.div_ceil(batch));
     if group == K {
-        pieces = pieces.max(k.div_ceil(LONGEST_SUM));
+        pieces = pieces.max(k.div_ceil(MAX_SUM));
     }
     let len = outermost.div_ceil(pieces);
     (group, if size == outermost { len.next_multiple_of(16) } else { len })
@@ -239,9 +239,9 @@ unsafe fn pack<'a>(
         count *= len;
     }
     let buffer = Buffer::new(count, dtype.size_in_bytes())?;
-    for tile in Tiles::new(quickest(walk), count).iter() {
+    for block in Tiles::new(quickest(walk), count).iter() {
         // SAFETY: the caller vouches for the axes, and the buffer has room for what they show.
-        unsafe { mover(dtype, Combine::Set)(buffer.as_ptr(), start, &tile) };
+        unsafe { mover(dtype, Combine::Set)(buffer.as_ptr(), start, &block) };
     }
     Ok(buffer)
 }

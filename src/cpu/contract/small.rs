@@ -4,18 +4,18 @@ use std::borrow::Cow;
 use std::slice;
 
 use crate::cpu::array::Array;
+use crate::cpu::blocks::{Axes, Tile, Tiles, offsets_at, steps};
 use crate::cpu::elementwise;
 use crate::cpu::math::{Float, is_absent};
 use crate::cpu::number::{Number, with_element};
 use crate::cpu::parallel::{Address, parallel_ranges};
 use crate::cpu::simd::vectorized;
-use crate::cpu::tiles::{Axes, Tile, Tiles, offsets_at, steps};
 use crate::error::Result;
 use crate::ir::DType;
 
 /// The most terms that are summed one after another.
-pub(super) const LONGEST_RUN: usize = 256;
-const TILE: usize = 512;
+pub(super) const MAX_RUN: usize = 256;
+const BLOCK: usize = 512;
 
 /// `factors` show the first term of each sum, and `summed` leads to the others.
 pub(super) fn contract(factors: &[Cow<Array>; 2], summed: &Axes<2>) -> Result<Array> {
@@ -75,15 +75,15 @@ fn sum_products<T: Number, S: Terms<T>>(factors: &[Cow<Array>; 2], summed: &Axes
     let (layout, axes) = elementwise::plan(factors, a.shape());
     let mut result = Array::unfilled_as(a.dtype(), layout)?;
     let terms: Vec<[isize; 2]> = (0..steps(summed)).map(|term| offsets_at(summed, term)).collect();
-    let tiles = Tiles::new(axes, TILE);
+    let blocks = Tiles::new(axes, BLOCK);
     let [a, b, c] = [a.as_ptr(), b.as_ptr(), result.as_mut_ptr()].map(|start| Address::new(start.cast::<T>()));
-    parallel_ranges(tiles.count(), tiles.size() * terms.len(), &|range| {
-        for tile in range.map(|index| tiles.get(index)) {
-            // SAFETY: tiles and terms follow the layouts, and each tile of the result, whose elements are
+    parallel_ranges(blocks.count(), blocks.size() * terms.len(), &|range| {
+        for block in range.map(|index| blocks.get(index)) {
+            // SAFETY: blocks and terms follow the layouts, and each block of the result, whose elements are
             // adjacent, goes to one task.
             unsafe {
-                let sums = slice::from_raw_parts_mut(c.at(tile.offsets[3]), tile.rows.len * tile.columns.len);
-                sum_by_halves::<T, S>(sums, [&a, &b], tile, &terms);
+                let sums = slice::from_raw_parts_mut(c.at(block.offsets[3]), block.rows.len * block.columns.len);
+                sum_by_halves::<T, S>(sums, [&a, &b], block, &terms);
             }
         }
     });
@@ -93,36 +93,36 @@ fn sum_products<T: Number, S: Terms<T>>(factors: &[Cow<Array>; 2], summed: &Axes
 unsafe fn sum_by_halves<T: Number, S: Terms<T>>(
     sums: &mut [T],
     factors: [&Address<T>; 2],
-    tile: Tile<4>,
+    block: Tile<4>,
     terms: &[[isize; 2]],
 ) {
-    // SAFETY: the caller vouches for the tile and the terms.
+    // SAFETY: the caller vouches for the block and the terms.
     unsafe {
-        if terms.len() <= LONGEST_RUN {
-            return sum_tile::<T, S>(sums, factors, tile, terms);
+        if terms.len() <= MAX_RUN {
+            return sum_block::<T, S>(sums, factors, block, terms);
         }
         let ((near, far), mut rest) = (terms.split_at(terms.len() / 2), vec![T::ZERO; sums.len()]);
-        sum_by_halves::<T, S>(sums, factors, tile, near);
-        sum_by_halves::<T, S>(&mut rest, factors, tile, far);
+        sum_by_halves::<T, S>(sums, factors, block, near);
+        sum_by_halves::<T, S>(&mut rest, factors, block, far);
         sums.iter_mut().zip(rest).for_each(|(sum, rest)| *sum = sum.plus(rest));
     }
 }
 
-unsafe fn sum_tile<T: Number, S: Terms<T>>(
+unsafe fn sum_block<T: Number, S: Terms<T>>(
     sums: &mut [T],
     [a, b]: [&Address<T>; 2],
-    tile: Tile<4>,
+    block: Tile<4>,
     terms: &[[isize; 2]],
 ) {
-    let [a_step, b_step, ..] = tile.columns.strides;
+    let [a_step, b_step, ..] = block.columns.strides;
     vectorized(
         #[inline(always)]
         || {
-            for ([a_row, b_row, ..], sums) in tile.row_offsets().zip(sums.chunks_mut(tile.columns.len)) {
+            for ([a_row, b_row, ..], sums) in block.row_offsets().zip(sums.chunks_mut(block.columns.len)) {
                 sums.fill(S::of_nothing());
                 for [a_term, b_term] in terms {
                     let (a, b) = (a.at(a_row + a_term), b.at(b_row + b_term));
-                    // SAFETY: the caller vouches for the tile and the terms.
+                    // SAFETY: the caller vouches for the block and the terms.
                     unsafe {
                         // Constant steps let the compiler vectorise.
                         match (a_step, b_step) {

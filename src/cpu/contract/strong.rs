@@ -4,10 +4,10 @@ use super::batched;
 use super::small::contract_present;
 use super::sums::{Sums, aligned, contract, suits_small_loops};
 use crate::cpu::array::Array;
+use crate::cpu::blocks::steps;
 use crate::cpu::reduce::reduce;
 use crate::cpu::step::apply;
 use crate::cpu::survey;
-use crate::cpu::tiles::steps;
 use crate::error::Result;
 use crate::ir::{Binary, Comparison, Contraction, Dims, Primitive, Reduction, Scalar, Unary};
 
@@ -27,7 +27,7 @@ pub(in crate::cpu) fn strong_contract(
     let Sums { factors, summed } = Sums::new(labels, operands, shape);
     if summed.is_empty() {
         let [a, b] = factors.map(|factor| factor.into_owned());
-        let function = if derivatives == [true; 2] { Binary::ScaleBoth } else { Binary::Scale };
+        let function = if derivatives == [true; 2] { Binary::StrongMulBoth } else { Binary::StrongMul };
         return apply(&Primitive::Binary(function), if derivatives[0] { [a, b] } else { [b, a] });
     }
     let terms = steps(&summed);

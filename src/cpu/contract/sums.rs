@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use super::batched;
-use super::small::{self, LONGEST_RUN};
+use super::small::{self, MAX_RUN};
 use crate::cpu::array::Array;
+use crate::cpu::blocks::{Axes, Axis, SHORT, merged, steps};
 use crate::cpu::elementwise::{self, Kernel};
 use crate::cpu::layout::Layout;
-use crate::cpu::tiles::{Axes, Axis, SHORT, merged, steps};
 use crate::error::Result;
 use crate::ir::{Binary, Contraction, Labels, Primitive, Scalar, sort_by_key};
 
@@ -71,13 +71,13 @@ pub(super) fn suits_small_loops(factors: &[Cow<Array>; 2], summed: &Axes<2>) -> 
             }
         }
     }
-    let is_tiny = (m * n).saturating_mul(k) <= LONGEST_RUN && batch >= SHORT;
+    let is_tiny = (m * n).saturating_mul(k) <= MAX_RUN && batch >= SHORT;
     let is_thin = m.min(n) == 1 && k < 8;
     // A filter that slides along rows, as in a depthwise convolution. As a matrix, its windows would be copied.
     let slides = |at: usize| {
         let has_rows = factors[at].layout().dims().any(|(len, stride)| stride == 1 && len >= SHORT);
         has_rows && summed.iter().any(|axis| axis.strides[at] == 1)
     };
-    let is_filter = m.min(n) == 1 && k <= LONGEST_RUN && (slides(0) || slides(1));
-    is_tiny || is_thin || is_filter || (is_batch_innermost && m.min(n) < SHORT && k <= LONGEST_RUN)
+    let is_filter = m.min(n) == 1 && k <= MAX_RUN && (slides(0) || slides(1));
+    is_tiny || is_thin || is_filter || (is_batch_innermost && m.min(n) < SHORT && k <= MAX_RUN)
 }

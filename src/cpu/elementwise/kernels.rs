@@ -67,7 +67,7 @@ macro_rules! serial {
 }
 
 /// A vectorised kernel that leaves some rare arguments to a function in f64.
-macro_rules! mended {
+macro_rules! with_slow_path {
     (|$($x:ident: $T:ty),*| $formula:expr, $is_rare:expr, $function:path) => {
         Kernel::new(POLYNOMIAL, |call| {
             let has_rare = vectorized(#[inline(always)] || {
@@ -187,7 +187,7 @@ impl Kernel {
 fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
     macro_rules! angle {
         ($name:ident) => {
-            mended!(|x: T| math::$name(x), x.magnitude() > math::largest_angle(x), libm::$name)
+            with_slow_path!(|x: T| math::$name(x), x.magnitude() > math::largest_angle(x), libm::$name)
         };
     }
     Some(match function {
@@ -198,7 +198,7 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Relu => simd!(|x: T| x.larger(T::ZERO)),
         Unary::Floor => simd!(|x: T| x.floor()),
         Unary::Ceil => simd!(|x: T| x.ceil()),
-        Unary::Binade => simd!(|x: T| x.and(x.lit(f64::INFINITY))),
+        Unary::FloorPow2 => simd!(|x: T| x.and(x.lit(f64::INFINITY))),
         Unary::Trunc => simd!(|x: T| x.trunc()),
         Unary::Round => simd!(|x: T| x.round_ties_even()),
         Unary::Sqrt | Unary::Root => simd!(|x: T| x.sqrt()),
@@ -229,7 +229,7 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Erfc => simd!(LONG_POLYNOMIAL, |x: T| math::erfc(x)),
         Unary::Erfinv => simd!(POLYNOMIAL, |x: T| math::erfinv(x)),
         Unary::Lgamma if T::DTYPE == DType::F32 => Kernel::new(POLYNOMIAL, single_lgamma),
-        Unary::Lgamma => mended!(|x: T| math::lgamma(x), x < T::ZERO, libm::lgamma),
+        Unary::Lgamma => with_slow_path!(|x: T| math::lgamma(x), x < T::ZERO, libm::lgamma),
         Unary::Not => return None,
     })
 }
@@ -240,15 +240,15 @@ fn float_binary<T: Float>(function: Binary) -> Option<Kernel> {
         Binary::Sub => simd!(|a: T, b: T| a - b),
         Binary::Mul => simd!(|a: T, b: T| a * b),
         Binary::Div => simd!(|a: T, b: T| a / b),
-        Binary::Scale => simd!(|t: T, s: T| unless_absent(is_absent(t), t * s)),
-        Binary::Unscale => simd!(|t: T, s: T| unless_absent(is_absent(t), t / s)),
-        Binary::ScaleBoth => simd!(|t: T, u: T| unless_absent(is_absent(t) | is_absent(u), t * u)),
+        Binary::StrongMul => simd!(|t: T, s: T| unless_absent(is_absent(t), t * s)),
+        Binary::StrongDiv => simd!(|t: T, s: T| unless_absent(is_absent(t), t / s)),
+        Binary::StrongMulBoth => simd!(|t: T, u: T| unless_absent(is_absent(t) | is_absent(u), t * u)),
         Binary::TanhSlope => Kernel::new(CHEAP, tanh_slope::<T>),
         Binary::Maximum => simd!(|a: T, b: T| a.larger(b)),
         Binary::Minimum => simd!(|a: T, b: T| a.smaller(b)),
         Binary::Pow => simd!(LONG_POLYNOMIAL, |a: T, b: T| math::pow(a, b)),
         Binary::Remainder => {
-            mended!(|a: T, b: T| math::remainder(a, b), math::is_hard_remainder(a, b), special::remainder)
+            with_slow_path!(|a: T, b: T| math::remainder(a, b), math::is_hard_remainder(a, b), special::remainder)
         }
         Binary::Atan2 => simd!(POLYNOMIAL, |a: T, b: T| math::atan2(a, b)),
         Binary::Hypot => simd!(POLYNOMIAL, |a: T, b: T| math::hypot(a, b)),

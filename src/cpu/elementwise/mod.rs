@@ -1,4 +1,4 @@
-//! Elementwise primitives: choosing the result's layout, and feeding tiles to a [`Kernel`].
+//! Elementwise primitives: choosing the result's layout, and feeding blocks to a [`Kernel`].
 
 mod kernels;
 mod small;
@@ -14,15 +14,15 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::array::Array;
+use super::blocks::{Axes, Axis, SHORT, Tile, Tiles, merged};
 use super::copy::mover;
 use super::layout::Layout;
 use super::parallel::{Address, parallel_ranges};
-use super::tiles::{Axes, Axis, SHORT, Tile, Tiles, merged};
 use crate::error::Result;
 use crate::ir::{Combine, DType, Primitive, Scalar, sort_by_key};
 
-/// A tile of each operand and of the result fit the first-level cache together.
-const TILE: usize = 1024;
+/// A block of each operand and of the result fit the first-level cache together.
+const BLOCK: usize = 1024;
 /// Arrays are numbered as the operands are, and the result comes after them.
 const RESULT: usize = 3;
 
@@ -69,10 +69,10 @@ fn map_strided(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, shape:
     };
 
     let target = Source { start: Address::new(result.as_mut_ptr()), dtype };
-    let tiles = Tiles::new(axes, TILE);
-    parallel_ranges(tiles.count(), tiles.size() * kernel.cost, &|range| {
-        // SAFETY: the tiles follow the arrays' layouts, and each goes to one task.
-        unsafe { map_tiles(kernel, &sources, &target, &tiles, range) };
+    let blocks = Tiles::new(axes, BLOCK);
+    parallel_ranges(blocks.count(), blocks.size() * kernel.cost, &|range| {
+        // SAFETY: the blocks follow the arrays' layouts, and each goes to one task.
+        unsafe { map_blocks(kernel, &sources, &target, &blocks, range) };
     });
     Ok(result)
 }
@@ -140,17 +140,17 @@ impl Source {
 }
 
 #[repr(align(64))]
-struct Stage([MaybeUninit<u64>; TILE]);
+struct Stage([MaybeUninit<u64>; BLOCK]);
 
-/// An operand whose tile is not adjacent elements, or is about to be overwritten, is staged in a copy.
+/// An operand whose block is not adjacent elements, or is about to be overwritten, is staged in a copy.
 ///
 /// # Safety
-/// The tiles lie within the arrays, which suit the kernel, and no other thread uses the target's.
-unsafe fn map_tiles(kernel: Kernel, sources: &[Source], target: &Source, tiles: &Tiles<4>, range: Range<usize>) {
-    let mut stages = [const { Stage([MaybeUninit::uninit(); TILE]) }; 3];
+/// The blocks lie within the arrays, which suit the kernel, and no other thread uses the target's.
+unsafe fn map_blocks(kernel: Kernel, sources: &[Source], target: &Source, blocks: &Tiles<4>, range: Range<usize>) {
+    let mut stages = [const { Stage([MaybeUninit::uninit(); BLOCK]) }; 3];
     let mut staged = [None; 3];
     for index in range {
-        let Tile { offsets, rows, columns } = tiles.get(index);
+        let Tile { offsets, rows, columns } = blocks.get(index);
         let output = target.at(offsets[RESULT]);
         let mut inputs = [std::ptr::null(); 3];
         for (at, source) in sources.iter().enumerate() {
@@ -163,17 +163,17 @@ unsafe fn map_tiles(kernel: Kernel, sources: &[Source], target: &Source, tiles: 
             let stage = stages[at].0.as_mut_ptr().cast::<u8>();
             let contents = Some((start, rows.len, columns.len));
             if std::mem::replace(&mut staged[at], contents) != contents {
-                let tile = Tile {
+                let block = Tile {
                     offsets: [0; 2],
                     rows: Axis { len: rows.len, strides: [columns.len as isize, rows.strides[at]] },
                     columns: Axis { len: columns.len, strides: [1, columns.strides[at]] },
                 };
-                // SAFETY: the stage has room for a tile of any dtype.
-                unsafe { mover(source.dtype, Combine::Set)(stage, start, &tile) };
+                // SAFETY: the stage has room for a block of any dtype.
+                unsafe { mover(source.dtype, Combine::Set)(stage, start, &block) };
             }
             inputs[at] = stage;
         }
-        // SAFETY: the result is packed in the order of the loops, so its tile is adjacent elements.
+        // SAFETY: the result is packed in the order of the loops, so its block is adjacent elements.
         unsafe { kernel.run(rows.len * columns.len, output, inputs) };
     }
 }

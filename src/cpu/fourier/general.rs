@@ -13,10 +13,10 @@ use super::lines::{LANES, Lines};
 use crate::cpu::parallel::parallel_ranges;
 use crate::cpu::simd::vectorized;
 use crate::ir::Fourier;
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 
 /// Longer lines go one at a time, to spare memory.
-const LONGEST_IN_BLOCKS: usize = 1 << 14;
+const MAX_IN_BLOCKS: usize = 1 << 14;
 
 pub(super) enum Plan {
     Complex(Arc<dyn Fft<f64>>),
@@ -62,7 +62,7 @@ impl Plan {
     /// The arrays have `count` lines of the plan's lengths, and are in place. Nothing else uses the targets'.
     pub unsafe fn run(&self, sources: &[Lines], targets: &[Lines], count: usize) {
         let [in_line, out_line] = [sources, targets].map(|parts| parts.len() * parts[0].len);
-        let block = if in_line <= LONGEST_IN_BLOCKS { LANES.min(count) } else { 1 };
+        let block = if in_line <= MAX_IN_BLOCKS { LANES.min(count) } else { 1 };
         parallel_ranges(count.div_ceil(block), block * (in_line + out_line), &|blocks| {
             let (mut input, mut output) = (vec![0.0; block * in_line], vec![0.0; block * out_line]);
             let mut scratch = vec![Complex64::ZERO; self.scratch_len()];

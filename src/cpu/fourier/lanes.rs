@@ -13,7 +13,7 @@ use super::vector::{Entry, Piece};
 use crate::cpu::parallel::parallel_ranges;
 use crate::cpu::simd::instruction_set;
 use crate::ir::Fourier;
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 
 pub(super) struct Plan {
     kind: Fourier,

@@ -3,9 +3,9 @@
 use std::array::from_fn;
 
 use crate::cpu::array::Array;
+use crate::cpu::blocks::{Axes, Axis, merged, offsets_at};
 use crate::cpu::parallel::Address;
 use crate::cpu::simd::vectorized;
-use crate::cpu::tiles::{Axes, Axis, merged, offsets_at};
 
 /// How many lines move together. Columns that lie side by side then use whole cache lines.
 pub(super) const LANES: usize = 8;

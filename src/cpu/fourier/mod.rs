@@ -15,17 +15,17 @@ use super::elementwise::converted;
 use super::layout;
 use crate::error::Result;
 use crate::ir::{DType, Fourier, Type, known};
-use crate::recent::{Footprint, Recent, Tally};
+use crate::lru::{Footprint, LruCache, Tally};
 use lines::Lines;
 
 /// No plan that is larger is kept, and all but the latest hold no more than this together.
 const PLAN_BYTES: usize = 80 << 20;
 
 /// A planner of `rustfft`'s would keep every length that it has ever seen.
-type Plans<P> = Recent<(Fourier, usize), Arc<P>, 32, PLAN_BYTES>;
+type Plans<P> = LruCache<(Fourier, usize), Arc<P>, 32, PLAN_BYTES>;
 
-static GENERAL: Plans<general::Plan> = Recent::new();
-static IN_LANES: Plans<lanes::Plan> = Recent::new();
+static GENERAL: Plans<general::Plan> = LruCache::new();
+static IN_LANES: Plans<lanes::Plan> = LruCache::new();
 
 impl Footprint for Fourier {
     fn add_to(&self, _: &mut Tally) {}

@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use faer::MatRef;
 
 use crate::cpu::array::Array;
+use crate::cpu::blocks::{Axes, Axis, merged, offsets_at};
 use crate::cpu::parallel::{Address, parallel_ranges};
-use crate::cpu::tiles::{Axes, Axis, merged, offsets_at};
 use crate::error::{Error, Result, lock};
 use crate::ir::{DType, Dims};
 

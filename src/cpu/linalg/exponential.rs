@@ -15,14 +15,14 @@ const REACH: f64 = 4.0;
 /// The same for the power series of that degree.
 const SERIES_REACH: f64 = 0.25;
 /// Each squaring may double the error of a slow rate. A matrix that takes more than these is stiff.
-const MOST_PLAIN_SQUARINGS: i32 = 8;
+const MAX_PLAIN_SQUARINGS: i32 = 8;
 
 pub(super) fn exponential(a: MatRef<f64>) -> Result<Matrix> {
     let growth = log2_growth(a)?.min(f64::MAX_EXP.into());
     let squarings_for = |reach: f64| (growth - reach.log2()).ceil().max(0.0) as i32;
     let halved = |times: i32| Matrix::scaled(a, libm::scalbn(1.0, -times));
     let squarings = squarings_for(REACH);
-    if squarings > MOST_PLAIN_SQUARINGS {
+    if squarings > MAX_PLAIN_SQUARINGS {
         let squarings = squarings_for(SERIES_REACH);
         return stiff_exponential(&halved(squarings)?, squarings);
     }

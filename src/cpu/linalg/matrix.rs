@@ -256,9 +256,9 @@ pub(super) fn workspace(needs: StackReq) -> Result<MemBuffer> {
 /// costs about the square of its length. The blocks do not depend on the number of threads.
 pub(super) fn by_columns<T: Sync>(matrix: MatMut<T>, task: &(dyn Fn(usize, MatMut<T>) + Sync)) {
     const WIDTH: usize = 96;
-    const LEAST_WORK: usize = 1 << 19;
+    const MIN_WORK: usize = 1 << 19;
     let (rows, columns) = matrix.shape();
-    let blocks = (columns / WIDTH).min((rows * columns).saturating_mul(rows) / LEAST_WORK);
+    let blocks = (columns / WIDTH).min((rows * columns).saturating_mul(rows) / MIN_WORK);
     if blocks < 2 {
         return task(0, matrix);
     }

@@ -3,6 +3,7 @@
 //! A matrix with an entry that is not finite gives results that are all NaN.
 
 mod batch;
+mod batched;
 mod cofactor;
 mod complex;
 mod decompose;
@@ -15,7 +16,6 @@ mod pivots;
 mod resolvent;
 mod symmetry;
 mod triangular;
-mod vectors;
 
 use std::borrow::Cow;
 
@@ -35,7 +35,7 @@ use triangular::Triangle;
 
 /// The results are row-major.
 pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], types: &[Type]) -> Result<SmallVec<[Array; 1]>> {
-    run_with(apply, vectors::takes(operation, operands), operation, operands, types)
+    run_with(apply, batched::takes(operation, operands), operation, operands, types)
 }
 
 /// As `run`, for complex matrices that come and go as their parts.
@@ -48,19 +48,19 @@ type Apply = fn(Linalg, &[MatRef<f64>], &mut [MatMut<f64>]) -> Result<()>;
 
 fn run_with(
     apply: Apply,
-    is_in_vectors: bool,
+    is_batched: bool,
     operation: Linalg,
     operands: &[Cow<Array>],
     types: &[Type],
 ) -> Result<SmallVec<[Array; 1]>> {
     let mut results = SmallVec::<[Array; 1]>::new();
     for ty in types {
-        let dtype = if is_in_vectors { ty.dtype } else { DType::F64 };
+        let dtype = if is_batched { ty.dtype } else { DType::F64 };
         results.push(Array::unfilled(dtype, known(&ty.shape).ok_or_else(layout::escaped_size)?)?);
     }
     match results.iter().all(Array::is_empty) {
         true => {}
-        false if is_in_vectors => vectors::run(operation, operands, &mut results)?,
+        false if is_batched => batched::run(operation, operands, &mut results)?,
         false => one_by_one(apply, operation, operands, &mut results)?,
     }
     for (result, ty) in results.iter_mut().zip(types).filter(|(result, ty)| result.dtype() != ty.dtype) {

@@ -29,8 +29,8 @@ pub(super) fn is_tabulated(shape: &[Size]) -> bool {
 
 /// `pattern`, if it saves enough of the slots for all `inputs` to pay for moving derivatives between slots.
 pub(super) fn if_sparse(pattern: Pattern, inputs: Size) -> Option<Arc<Pattern>> {
-    const FEWEST_INPUTS: usize = 5;
-    inputs.get().is_some_and(|inputs| inputs >= FEWEST_INPUTS && 2 * pattern.width() <= inputs).then(|| pattern.into())
+    const MIN_INPUTS: usize = 5;
+    inputs.get().is_some_and(|inputs| inputs >= MIN_INPUTS && 2 * pattern.width() <= inputs).then(|| pattern.into())
 }
 
 /// The first `width` slots, of which those that are new are absent.

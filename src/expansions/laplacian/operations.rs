@@ -121,8 +121,8 @@ impl Laplacian {
             let (a, b) = (slots[first].as_ref()?, slots[second].as_ref()?);
             let (curvature, own) = (second_derivative(op, primals, pair)?, &jacobians[first].as_ref()?.slots);
             Some(match first == second {
-                true => own.clone().scale_both(own).sum_dim(0).scale_both(curvature),
-                false => a.clone().scale_both(b).sum_dim(0).scale_both(curvature.scale(2.0)),
+                true => own.clone().strong_mul_both(own).sum_dim(0).strong_mul_both(curvature),
+                false => a.clone().strong_mul_both(b).sum_dim(0).strong_mul_both(curvature.strong_mul(2.0)),
             })
         };
         let is_curved = !op.primitive().is_some_and(|primitive| is_linear(primitive, &present(&slots)));
@@ -141,7 +141,7 @@ impl Laplacian {
                 let parts = [by(0, a), by(1, b)];
                 let pattern = Jacobian::common_pattern(&parts, self.inputs);
                 let [first, second] = parts.map(|part| part.in_slots_of(pattern.as_ref(), self.inputs));
-                let curvature = contract::cross_term(labels, a, b, self.inputs).scale(2.0);
+                let curvature = contract::cross_term(labels, a, b, self.inputs).strong_mul(2.0);
                 (Jacobian { slots: first + second, pattern }, Some(curvature))
             }
             [Some(a), _] => (by(0, a), None),

@@ -50,13 +50,13 @@ pub(super) fn of_resolvent(
     let mut highest: Tangents = operands.iter().map(|series| series.get(order - 1)?.clone()).collect();
     for (side, x) in earlier.iter().enumerate() {
         let by_matrix = cross_terms_of(&matrix_product, order, &operands[4 * side], &earlier[sides - 1 - side]);
-        let by_values = cross_terms_of(&Tensor::scale_both, order, values, x).map(Tensor::negated);
+        let by_values = cross_terms_of(&Tensor::strong_mul_both, order, values, x).map(Tensor::negated);
         highest[4 * side + 3] = total([highest[4 * side + 3].take(), by_matrix, by_values]);
     }
     let solved = slope.of_each_result(highest).unwrap_or_default();
     let result = |(side, x): (usize, &Vec<Option<Tensor>>)| {
-        let by_left = cross_terms_of(&Tensor::scale_both, order, &operands[4 * side + 2], x);
-        let along_vector = by_left.map(|terms| terms.sum_dim(Keep(-2)).negated().scale(&primals[4 * side + 1]));
+        let by_left = cross_terms_of(&Tensor::strong_mul_both, order, &operands[4 * side + 2], x);
+        let along_vector = by_left.map(|terms| terms.sum_dim(Keep(-2)).negated().strong_mul(&primals[4 * side + 1]));
         total([solved.get(side).cloned().flatten(), along_vector])
     };
     earlier.iter().enumerate().map(result).collect()
@@ -77,7 +77,7 @@ fn cross_terms_of(
     total((1..=order / 2).map(|j| {
         binomial = binomial * (order + 1 - j) as f64 / j as f64;
         let mirrored = (2 * j < order).then(|| term(order - j)).flatten();
-        Some(total([term(j), mirrored])?.scale(binomial))
+        Some(total([term(j), mirrored])?.strong_mul(binomial))
     }))
 }
 
@@ -98,9 +98,9 @@ fn product(primitive: &Primitive, a: Tensor, b: Tensor) -> Tensor {
             let mut first: Type = b.ty().owned();
             first.shape[dim] = Size::ONE;
             let previous = Tensor::cat(&[first.absent(), b], dim).narrow(dim, 0, a.size(dim));
-            a.scale_both(previous).negated()
+            a.strong_mul_both(previous).negated()
         }
-        _ => a.scale_both(b),
+        _ => a.strong_mul_both(b),
     }
 }
 

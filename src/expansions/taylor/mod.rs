@@ -11,7 +11,7 @@ use super::linear::{Slope, constants, is_linear};
 use crate::control::present;
 use crate::interpreters::Flat;
 use crate::ir::Type;
-use crate::tensor::{Boxed, Op, Payload, Repr, Tensor};
+use crate::tensor::{Op, Payload, Repr, Tensor, Tracer};
 use curves::Series;
 
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub(crate) fn taylor(order: usize, primals: Vec<Tensor>, series: Vec<Option<Seri
 /// The order to which the running Taylor modes that hold `x` differentiate it, all together.
 pub(crate) fn taylor_order(x: &Tensor) -> usize {
     let order_of = |layer: &Tensor| match layer.repr() {
-        Repr::Boxed(Boxed { payload: Payload::Expanded(_, terms), level, .. }) if level.is_alive() => {
+        Repr::Tracer(Tracer { payload: Payload::Expanded(_, terms), level, .. }) if level.is_alive() => {
             terms.downcast_ref::<Series>().map_or(0, Vec::len)
         }
         _ => 0,

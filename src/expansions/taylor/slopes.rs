@@ -33,12 +33,13 @@ fn of_power(a: &Tensor, b: &Tensor, da: Option<Tensor>, db: Option<Tensor>) -> O
         Some(0.0) => None,
         Some(exponent) if exponent > 0.0 => {
             let lower = Tensor::from_scalar(Scalar::F64(exponent - 1.0).cast(a.dtype()));
-            da.map(|da| da.scale(b * power(lower)))
+            da.map(|da| da.strong_mul(b * power(lower)))
         }
         None if db.is_none() => return None,
-        _ => da.map(|da| da.scale(b * power(b.clone()) / a)),
+        _ => da.map(|da| da.strong_mul(b * power(b.clone()) / a)),
     };
     // 0ᵇ is constant for b ≥ 0.
-    let by_exponent = db.map(|db| db.scale(power(b.clone()) * (a.equal(0.0) & b.real().ge(0.0)).if_else(1.0, a).log()));
+    let by_exponent =
+        db.map(|db| db.strong_mul(power(b.clone()) * (a.equal(0.0) & b.real().ge(0.0)).if_else(1.0, a).log()));
     Some(total([by_base, by_exponent]))
 }

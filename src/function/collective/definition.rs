@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::parcel::Parcel;
+use super::message::Message;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
@@ -21,7 +21,7 @@ pub trait Collective: Send + Sync + 'static {
     }
 
     /// Moves the data, and fills the result of each leaf.
-    fn exchange(&self, parcels: &mut [Parcel]) -> Result<()>;
+    fn exchange(&self, messages: &mut [Message]) -> Result<()>;
 
     /// How it is differentiated.
     fn rule(&self) -> Rule;

@@ -14,7 +14,7 @@
 //! This one has a single process, which holds the blocks of two:
 //!
 //! ```
-//! use gradstack::collective::{self, Collective, Parcel, Rule};
+//! use gradstack::collective::{self, Collective, Message, Rule};
 //! use gradstack::{Result, prelude::*};
 //!
 //! struct Swap;
@@ -26,9 +26,9 @@
 //!     fn blocks(&self) -> [Option<usize>; 2] {
 //!         [Some(2), Some(2)]
 //!     }
-//!     fn exchange(&self, parcels: &mut [Parcel]) -> Result<()> {
-//!         for parcel in parcels {
-//!             let (operand, result) = parcel.slices::<f64>();
+//!     fn exchange(&self, messages: &mut [Message]) -> Result<()> {
+//!         for message in messages {
+//!             let (operand, result) = message.slices::<f64>();
 //!             result.copy_from_slice(operand);
 //!             result.rotate_left(operand.len() / 2);
 //!         }
@@ -44,9 +44,9 @@
 //! ```
 
 mod definition;
+mod message;
 mod operation;
-mod parcel;
 
 pub use definition::{Collective, Rule};
+pub use message::Message;
 pub use operation::apply;
-pub use parcel::Parcel;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::definition::{Collective, Derivative};
-use super::parcel::Parcel;
+use super::message::Message;
 use crate::error::{OrRaise, Result, Site, ensure, error, require};
 use crate::function::rules::{Derivatives, Resize};
 use crate::graph::chosen;
@@ -56,13 +56,13 @@ impl Exchange {
     }
 
     fn run(&self, args: &[Tensor], types: &[Type]) -> Result<Vec<Tensor>> {
-        let parcel = |(arg, ty): (&Tensor, &Type)| {
+        let message = |(arg, ty): (&Tensor, &Type)| {
             let shape = known(&ty.shape).ok_or_else(|| error!(Escaped, "a dynamic size was used outside its trace"))?;
-            Parcel::new(arg, shape, self.of_derivatives)
+            Message::new(arg, shape, self.of_derivatives)
         };
-        let mut parcels = args.iter().zip(types).map(parcel).collect::<Result<Vec<_>>>()?;
-        self.collective.exchange(&mut parcels)?;
-        parcels.into_iter().map(Parcel::into_result).collect()
+        let mut messages = args.iter().zip(types).map(message).collect::<Result<Vec<_>>>()?;
+        self.collective.exchange(&mut messages)?;
+        messages.into_iter().map(Message::into_result).collect()
     }
 }
 

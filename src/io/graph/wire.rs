@@ -8,7 +8,7 @@ use smallvec::{Array, SmallVec};
 
 use super::limits::{Budget, check_entries, check_text};
 use crate::error::{Error, Result, error};
-use crate::ir::{Combine, Cut, DType, Polynomial, Scalar, Size, Symbols, Type, Window};
+use crate::ir::{Combine, DType, Polynomial, Scalar, Size, SliceDim, Symbols, Type, Window};
 
 pub(super) struct Writer {
     pub bytes: Vec<u8>,
@@ -221,7 +221,7 @@ impl Wire for Scalar {
     }
 }
 
-impl Wire for Cut {
+impl Wire for SliceDim {
     fn put(&self, writer: &mut Writer) -> Result<()> {
         match self {
             Self::All => writer.put(&0_u8),

@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::recipe::{Real, Reals};
+use super::decomposition::{Real, Reals};
 use crate::ir::dtype::DType;
 use crate::ir::primitive::{Binary, Primitive};
 
@@ -38,20 +38,20 @@ pub(super) fn product<'a>(primitive: &Primitive, a: Complex<'a>, b: Complex<'a>)
     let times = |x: Real<'a>, y: Real<'a>| x.writer.apply(primitive.clone(), &[x, y]);
     let is_strong = !primitive.derivative_operands().is_empty();
     // -0 minus -0 is 0, which would not be absent.
-    let minus = |x: Real<'a>, y: Real<'a>| if is_strong { x + y.binary(Binary::Scale, -1.0) } else { x - y };
+    let minus = |x: Real<'a>, y: Real<'a>| if is_strong { x + y.binary(Binary::StrongMul, -1.0) } else { x - y };
     Complex { re: minus(times(a.re, b.re), times(a.im, b.im)), im: times(a.re, b.im) + times(a.im, b.re) }
 }
 
-/// a conj(b) / |b|², for `Div` or `Unscale`. A power of two first brings the parts of b below ½, so that no step
+/// a conj(b) / |b|², for `Div` or `StrongDiv`. A power of two first brings the parts of b below ½, so that no step
 /// leaves the range unless the result does. Dividing by 0 divides each part by 0, and dividing by ∞ gives 0.
 pub(super) fn quotient<'a>(divide: Binary, a: Complex<'a>, b: Complex<'a>) -> Complex<'a> {
-    let multiply = if divide == Binary::Div { Binary::Mul } else { Binary::Scale };
+    let multiply = if divide == Binary::Div { Binary::Mul } else { Binary::StrongMul };
     let (least, most) = match b.re.writer.float {
         DType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
         _ => (f64::MIN_POSITIVE, f64::MAX),
     };
     let peak = b.peak();
-    let scale = peak.max(least).binade().dividing(0.25);
+    let scale = peak.max(least).floor_pow2().dividing(0.25);
     let finite_scale = scale.max(0.25 / most);
     let Complex { re, im } = b.map(|part| (part * finite_scale).within(1.0));
     let divisor = re.square() + im.square();

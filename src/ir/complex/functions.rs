@@ -5,7 +5,7 @@
 use std::f64::consts::{LN_2, LN_10};
 
 use super::arithmetic::{Complex, product, quotient};
-use super::recipe::Real;
+use super::decomposition::Real;
 use crate::ir::primitive::{Binary, Primitive, Unary};
 
 pub(super) fn unary(function: Unary, z: Complex) -> Complex {

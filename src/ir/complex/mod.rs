@@ -1,14 +1,14 @@
 //! What each primitive means for complex numbers, in terms of their real and imaginary parts.
 //!
-//! Eager code and the compiler both follow these recipes, so no elementwise kernel and no back end knows a complex
-//! number. Derivatives are taken of the primitives, never of the recipes, which are free to branch and rescale.
+//! Eager code and the compiler both follow these decompositions, so no elementwise kernel and no back end knows a complex
+//! number. Derivatives are taken of the primitives, never of the decompositions, which are free to branch and rescale.
 //! Each part of a derivative is absent or present by itself.
 
 mod arithmetic;
+mod decomposition;
 mod functions;
-mod recipe;
 
-pub(crate) use recipe::Recipe;
+pub(crate) use decomposition::Decomposition;
 
 use std::cell::RefCell;
 
@@ -19,15 +19,15 @@ use super::element::Scalar;
 use super::infer::Type;
 use super::primitive::{Binary, Comparison, Cumulative, Part, Primitive, Reduction, Unary};
 use super::size::Size;
-use super::view::{Cut, View};
+use super::view::{SliceDim, View};
 use arithmetic::{Complex, product, quotient};
-use recipe::{Real, Reals, Writer};
+use decomposition::{Real, Reals, Writer};
 
-impl Recipe {
+impl Decomposition {
     /// For a primitive whose shape rule took `operands` to `results`, of which at least one is complex.
     pub fn of(primitive: &Primitive, operands: &[Type], results: &[Type]) -> Self {
         let complex = operands.iter().chain(results).find(|ty| ty.dtype.is_complex()).expect("one is complex");
-        let writer = Writer { float: complex.dtype.to_real(), recipe: RefCell::default() };
+        let writer = Writer { float: complex.dtype.to_real(), decomposition: RefCell::default() };
         let args: SmallVec<[Reals; 3]> =
             operands.iter().map(|ty| ty.parts().map(|part| writer.input(part)).collect()).collect();
         let outputs = write(&writer, primitive, &args, &results[0]);
@@ -77,7 +77,7 @@ fn write<'a>(writer: &'a Writer, primitive: &Primitive, args: &[Reals<'a>], resu
 
         P::Unary(function) => functions::unary(function, z(0)).into(),
         P::Binary(Binary::Pow) => functions::power(z(0), z(1)).into(),
-        P::Binary(function @ (Binary::Div | Binary::Unscale)) => quotient(function, z(0), z(1)).into(),
+        P::Binary(function @ (Binary::Div | Binary::StrongDiv)) => quotient(function, z(0), z(1)).into(),
         P::Binary(_) | P::Contract(_) | P::StrongContract(..) => product(primitive, z(0), z(1)).into(),
 
         P::Reduce(_, ref dims) if dims.iter().any(|&dim| args[0][0].ty().shape[dim] == 0) => {
@@ -93,7 +93,7 @@ fn write<'a>(writer: &'a Writer, primitive: &Primitive, args: &[Reals<'a>], resu
 
 fn last_along(dim: usize, x: Real) -> Real {
     let shape = x.ty().shape;
-    let mut cuts = smallvec![Cut::All; shape.len()];
-    cuts[dim] = Cut::Range { start: shape[dim] - 1, len: Size::ONE, step: 1 };
+    let mut cuts = smallvec![SliceDim::All; shape.len()];
+    cuts[dim] = SliceDim::Range { start: shape[dim] - 1, len: Size::ONE, step: 1 };
     x.writer.apply(Primitive::View(View::Slice(cuts)), &[x])
 }

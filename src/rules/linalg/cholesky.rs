@@ -9,11 +9,11 @@ use super::products::from_blocks;
 use crate::ir::Linalg::{SolveLower, SolveUpper};
 use crate::tensor::Tensor;
 
-const LARGEST_UNSPLIT: usize = 64;
+const MAX_UNSPLIT: usize = 64;
 
 /// The blocks 11, 21 and 22 of a matrix that is worth splitting.
 fn lower_blocks(x: &Tensor) -> Option<[Tensor; 3]> {
-    let order = x.size(-1).get().filter(|&order| order > LARGEST_UNSPLIT)?;
+    let order = x.size(-1).get().filter(|&order| order > MAX_UNSPLIT)?;
     let (first, second) = ((0, order / 2), (order / 2, order - order / 2));
     let block = |((top, rows), (left, columns))| x.narrow(-2, top, rows).narrow(-1, left, columns);
     Some([(first, first), (second, first), (second, second)].map(block))

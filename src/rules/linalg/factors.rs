@@ -15,7 +15,7 @@ pub(super) fn mirrored(t: &Tensor) -> Tensor {
 }
 
 pub(super) fn symmetric(t: &Tensor) -> Tensor {
-    (t + mirrored(t)).scale(0.5)
+    (t + mirrored(t)).strong_mul(0.5)
 }
 
 pub(super) fn diagonal_mask(matrices: &Tensor) -> Tensor {

@@ -25,7 +25,7 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
         Linalg::Slogdet if a.dtype().is_complex() => {
             // The slope of log det is that of log |det|, and i times that of its angle.
             let slope = inner_product(da(), log_det_slope(a, result(0)));
-            return smallvec![Some(slope.imag().scale(result(0).times_i())), Some(slope.real())];
+            return smallvec![Some(slope.imag().strong_mul(result(0).times_i())), Some(slope.real())];
         }
         Linalg::Slogdet => return smallvec![None, Some(inner_product(da(), log_det_slope(a, result(0))))],
         Linalg::Cofactor => {
@@ -56,13 +56,13 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
     let g = || given(0).expect("the one result has a cotangent");
     smallvec![Some(match operation {
         Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => return solve_vjp(operation, primals, g()),
-        Linalg::Det => as_matrices(g()).scale(cofactor([a.clone()])),
+        Linalg::Det => as_matrices(g()).strong_mul(cofactor([a.clone()])),
         Linalg::Slogdet if a.dtype().is_complex() => {
-            let for_angle = given(0).map(|g| g.clone().scale(result(0).conj()).imag());
+            let for_angle = given(0).map(|g| g.clone().strong_mul(result(0).conj()).imag());
             let for_log = bind(Primitive::Complex, filled(smallvec![given(1).cloned(), for_angle]));
-            as_matrices(&for_log).scale(log_det_slope(a, result(0)).conj())
+            as_matrices(&for_log).strong_mul(log_det_slope(a, result(0)).conj())
         }
-        Linalg::Slogdet => return smallvec![given(1).map(|g| as_matrices(g).scale(log_det_slope(a, result(0))))],
+        Linalg::Slogdet => return smallvec![given(1).map(|g| as_matrices(g).strong_mul(log_det_slope(a, result(0))))],
         Linalg::Cofactor => {
             let slope = |at| primals.is_tracked(at).then(|| cofactor_slope(primals, at, g()));
             return (0..primals.count()).map(slope).collect();
@@ -120,7 +120,7 @@ fn solve_vjp(solver: Linalg, primals: &Primals, g: &Tensor) -> Tangents {
 }
 
 fn inner_product(t: &Tensor, slope: Tensor) -> Tensor {
-    t.clone().scale(slope).sum_dim([-2, -1])
+    t.clone().strong_mul(slope).sum_dim([-2, -1])
 }
 
 /// One number for each matrix, in a shape that broadcasts to the matrices.

@@ -31,7 +31,7 @@ pub(super) struct Resolvent {
 
 /// The sum of the products in each column of the derivative `t` and of `factors`, as a row.
 pub(super) fn column_products(t: &Tensor, factors: &Tensor) -> Tensor {
-    t.clone().scale(factors).sum_dim(Keep(-2))
+    t.clone().strong_mul(factors).sum_dim(Keep(-2))
 }
 
 impl Resolvent {
@@ -58,7 +58,7 @@ impl Resolvent {
     /// Takes and gives a derivative for each side. What a column has along its own vector is dropped.
     pub fn apply(&self, given: impl IntoIterator<Item = Option<Tensor>>) -> Vec<Tensor> {
         let projected = |(t, Side { right, left, .. }): (Option<Tensor>, &Side)| match t {
-            Some(t) => column_products(&t, left).negated().scale(right) + t,
+            Some(t) => column_products(&t, left).negated().strong_mul(right) + t,
             None => right.ty().owned().absent(),
         };
         let rhs: Vec<_> = given.into_iter().zip(&self.sides).map(projected).collect();
@@ -77,12 +77,12 @@ pub(super) fn jvp(primals: &Primals, tangents: &[Option<Tensor>]) -> Tangents {
         let terms = [
             db.clone(),
             da.as_ref().map(|da| postmultiplied(da, x(resolvent.opposite(at)))),
-            dw.clone().map(|dw| dw.scale(-x(at))),
+            dw.clone().map(|dw| dw.strong_mul(-x(at))),
         ];
         terms.iter().any(Option::is_some).then(|| add_terms(terms))
     });
     let results = resolvent.apply(rhs).into_iter().zip(by_side).enumerate().map(|(at, (solved, [_, _, dl, _]))| {
-        let by_left = dl.as_ref().map(|dl| column_products(dl, x(at)).scale(-&resolvent.sides[at].right));
+        let by_left = dl.as_ref().map(|dl| column_products(dl, x(at)).strong_mul(-&resolvent.sides[at].right));
         Some(add_terms([Some(solved), by_left]))
     });
     results.collect()
@@ -98,7 +98,7 @@ pub(super) fn vjp(primals: &Primals, cotangents: &[Option<Tensor>]) -> Tangents 
         Some(match operand % 4 {
             0 => postmultiplied(y, &x(resolvent.opposite(at)).t()),
             1 => return None,
-            2 => column_products(cotangents[at].as_ref()?, &resolvent.sides[at].right).scale(-x(at)),
+            2 => column_products(cotangents[at].as_ref()?, &resolvent.sides[at].right).strong_mul(-x(at)),
             _ => y.clone(),
         })
     };

@@ -24,7 +24,7 @@ fn is_zero(row: &Tensor) -> Tensor {
 
 /// The derivative `t`, with NaN for what is present in these columns.
 fn undetermined_in(t: &Tensor, columns: &Tensor) -> Tensor {
-    t.clone().scale(columns.if_else(f64::NAN, Tensor::ones([], t.dtype().to_real())))
+    t.clone().strong_mul(columns.if_else(f64::NAN, Tensor::ones([], t.dtype().to_real())))
 }
 
 /// g t, for eigenvectors.
@@ -44,7 +44,7 @@ pub(super) fn eigh_jvp([a, w, v]: [&Tensor; 3], da: &Tensor) -> [Tensor; 2] {
 
 /// Here g is its own adjoint.
 pub(super) fn eigh_vjp([a, w, v]: [&Tensor; 3], [for_w, for_v]: [Option<&Tensor>; 2]) -> Tensor {
-    let by_values = for_w.map(|g| g.unsqueeze(-2).converted(v.dtype()).scale(v));
+    let by_values = for_w.map(|g| g.unsqueeze(-2).converted(v.dtype()).strong_mul(v));
     let by_turning = for_v.map(|g| turned(&hermitian_resolvent(a, w, v), g));
     symmetric(&postmultiplied(&add_terms([by_values, by_turning]), &v.adjoint()))
 }
@@ -70,7 +70,7 @@ pub(super) fn eig_jvp(primals @ [_, _, v]: [&Tensor; 3], da: &Tensor) -> [Tensor
 
 pub(super) fn eig_vjp(primals @ [_, _, v]: [&Tensor; 3], [for_w, for_v]: [Option<&Tensor>; 2]) -> Tensor {
     let (left, resolvent) = completed(primals);
-    let terms = [for_w.map(|g| g.unsqueeze(-2).scale(left)), for_v.map(|g| turned(&resolvent.transposed(), g))];
+    let terms = [for_w.map(|g| g.unsqueeze(-2).strong_mul(left)), for_v.map(|g| turned(&resolvent.transposed(), g))];
     postmultiplied(&add_terms(terms), &v.t())
 }
 
@@ -96,7 +96,7 @@ fn is_undetermined(basis: &Tensor, s: &Tensor) -> Tensor {
 
 /// Complex vectors also turn apart in phase, which keeps s real: each by i Im(p) / 2s, where p = uᴴ da v.
 fn phase_slope(p: &Tensor, s: &Tensor) -> Tensor {
-    let angle = p.imag().unscale(is_zero(s).if_else(f64::NAN, 2.0 * s));
+    let angle = p.imag().strong_div(is_zero(s).if_else(f64::NAN, 2.0 * s));
     Tensor::from_parts([angle.ty().owned().absent(), angle])
 }
 
@@ -107,7 +107,7 @@ pub(super) fn svd_jvp([a, u, s, vh]: [&Tensor; 4], da: &Tensor) -> [Tensor; 3] {
     let phase = u.dtype().is_complex().then(|| phase_slope(&p, s));
     let turns = singular_resolvent(a, s, [u, v]).apply(moved.map(Some));
     let [du, dv] = [(&turns[0], u, 1.0), (&turns[1], v, -1.0)].map(|(turn, basis, sign)| {
-        let by_phase = phase.clone().map(|phase| phase.scale(sign * basis));
+        let by_phase = phase.clone().map(|phase| phase.strong_mul(sign * basis));
         undetermined_in(&add_terms([Some(turn.clone()), by_phase]), &is_undetermined(basis, s))
     });
     [du, p.real().squeeze(-2), mirrored(&dv)]
@@ -115,7 +115,7 @@ pub(super) fn svd_jvp([a, u, s, vh]: [&Tensor; 4], da: &Tensor) -> [Tensor; 3] {
 
 pub(super) fn svd_vjp([a, u, s, vh]: [&Tensor; 4], [for_u, for_s, for_vh]: [Option<&Tensor>; 3]) -> Tensor {
     let (s, v) = (&s.unsqueeze(-2), &vh.adjoint());
-    let by_values = for_s.map(|g| g.unsqueeze(-2).converted(u.dtype()).scale(u));
+    let by_values = for_s.map(|g| g.unsqueeze(-2).converted(u.dtype()).strong_mul(u));
     let given = [(for_u.cloned(), u), (for_vh.map(mirrored), v)];
     let [for_u, for_v] = given.map(|(g, basis)| g.map(|g| undetermined_in(&g, &is_undetermined(basis, s))));
     if for_u.is_none() && for_v.is_none() {
@@ -123,7 +123,7 @@ pub(super) fn svd_vjp([a, u, s, vh]: [&Tensor; 4], [for_u, for_s, for_vh]: [Opti
     }
     let by_phase = u.dtype().is_complex().then(|| {
         let along = |g: &Option<Tensor>, basis: Tensor| g.as_ref().map(|g| column_products(g, &basis.conj()));
-        phase_slope(&add_terms([along(&for_u, u.clone()), along(&for_v, -v)]), s).scale(u)
+        phase_slope(&add_terms([along(&for_u, u.clone()), along(&for_v, -v)]), s).strong_mul(u)
     });
     let turns = singular_resolvent(a, s, [u, v]).apply([for_u, for_v]);
     postmultiplied(&add_terms([by_values, by_phase, Some(turns[0].clone())]), vh)

@@ -18,7 +18,7 @@ use crate::graph::Graph;
 use sets::Sets;
 use value::Value;
 
-const MOST_ENTRIES: usize = 1 << 28;
+const MAX_ENTRIES: usize = 1 << 28;
 
 /// Which elements of the last input each element of the one output may depend on, whatever the other inputs are.
 pub(super) fn dependencies(graph: &Graph) -> Result<Pattern> {
@@ -32,12 +32,12 @@ pub(super) fn dependencies(graph: &Graph) -> Result<Pattern> {
     let mut sets = Sets::new(width);
     let rows = grid::to_sets(&sets.walk(&graph, inputs)?.remove(0).into_grid()?)?;
     let (shape, mut reader) = ([rows.len(), width], sets.reader());
-    if rows.len().saturating_mul(width) > MOST_ENTRIES {
+    if rows.len().saturating_mul(width) > MAX_ENTRIES {
         let mut entries = 0;
         for &row in &rows {
             entries += reader.columns_of(row).len();
             ensure!(
-                entries <= MOST_ENTRIES,
+                entries <= MAX_ENTRIES,
                 Shape,
                 "the derivative of shape {shape:?} is not sparse: it has more than 2²⁸ entries; indices and masks \
                  are seen through only if the function captures them as plain data"

@@ -117,8 +117,8 @@ impl Sets {
         use Binary::*;
         match function {
             Add | Sub | Or => self.sum(a, b, shape),
-            Mul | Scale | ScaleBoth | And => self.times(a, b, shape),
-            Div | Unscale => self.unzeroed(b).and_then(|divisor| self.times(a, divisor, shape)),
+            Mul | StrongMul | StrongMulBoth | And => self.times(a, b, shape),
+            Div | StrongDiv => self.unzeroed(b).and_then(|divisor| self.times(a, divisor, shape)),
             _ => self.unzeroed(b).and_then(|b| self.sum(a, b, shape)),
         }
     }

@@ -18,7 +18,7 @@ pub(super) const FREE: Set = 1;
 const FIRST_COLUMN: Set = 2;
 
 /// A set with more members is a bundle.
-const LONGEST_LIST: usize = 32;
+const MAX_LIST: usize = 32;
 
 struct List {
     members: Range<usize>,
@@ -78,7 +78,7 @@ impl Sets {
         }
         all.sort_unstable();
         all.dedup();
-        let union = if all.len() == widest.0 { widest.1 } else { self.add(&all, all.len() > LONGEST_LIST) };
+        let union = if all.len() == widest.0 { widest.1 } else { self.add(&all, all.len() > MAX_LIST) };
         self.scratch = all;
         union
     }

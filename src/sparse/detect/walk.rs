@@ -5,17 +5,17 @@ use super::sets::{Sets, ZERO};
 use super::value::{Value, is_discrete, shape_of};
 use crate::error::{Result, error};
 use crate::graph::{Control, Graph, Node, Scan, While};
-use crate::ir::{Cut, Primitive, Type, View};
+use crate::ir::{Primitive, SliceDim, Type, View};
 use crate::sparse::memory::ensure_room;
 
 /// A `while_loop` whose test is known is followed for this many steps.
-const MOST_KNOWN_STEPS: usize = 1000;
+const MAX_KNOWN_STEPS: usize = 1000;
 /// From this step on, a scan is asked now and then whether it has settled.
 const FIRST_CHECK: usize = 16;
 
 /// Entry `at` along dimension 0.
 fn entry(value: &Value, at: usize) -> Result<Value> {
-    let cuts = (0..value.shape().len()).map(|dim| if dim == 0 { Cut::Index(at.into()) } else { Cut::All });
+    let cuts = (0..value.shape().len()).map(|dim| if dim == 0 { SliceDim::Index(at.into()) } else { SliceDim::All });
     value.moved(&Primitive::View(View::Slice(cuts.collect())))
 }
 
@@ -140,7 +140,7 @@ impl Sets {
         for taken in 0.. {
             match self.walk(test, [&captures[..], &carries].concat())?[0].truth() {
                 Some(false) => break,
-                Some(true) if taken < MOST_KNOWN_STEPS => {
+                Some(true) if taken < MAX_KNOWN_STEPS => {
                     history.extend(back.is_some().then(|| carries.clone()));
                     carries = self.walk(step, captures.iter().cloned().chain(carries).collect())?;
                 }

@@ -9,13 +9,13 @@ use crate::error::{Error, OrRaise, Result, Site, raise};
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::Type;
-use crate::recent::{Footprint, Recent, Tally};
+use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{HookDependencies, Tensor, Wrapping, lock, types_of};
 
 /// How many signatures a function keeps compiled, and how many reasons it remembers.
 const CAPACITY: usize = 64;
 /// In bytes. A reason quotes static values, which may be of any size.
-const LONGEST_REASON: usize = 1 << 16;
+const MAX_REASON: usize = 1 << 16;
 /// After this many compilations for nothing but a static value, the user is warned.
 const PATIENCE: usize = 8;
 
@@ -44,7 +44,7 @@ pub(super) struct Entry {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    entries: Recent<(), Arc<Entry>, CAPACITY>,
+    entries: LruCache<(), Arc<Entry>, CAPACITY>,
     history: Mutex<History>,
 }
 
@@ -160,7 +160,7 @@ impl History {
         if self.reasons.len() == CAPACITY {
             self.reasons.remove(0);
         }
-        self.reasons.push(reason[..reason.floor_char_boundary(LONGEST_REASON)].into());
+        self.reasons.push(reason[..reason.floor_char_boundary(MAX_REASON)].into());
     }
 
     #[track_caller]

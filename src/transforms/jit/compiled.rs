@@ -11,7 +11,7 @@ use crate::function::Generator;
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::{Effects, Primitive, Size, Type};
-use crate::recent::{Footprint, Recent, Tally};
+use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{HookDependencies, Level, ModeStack, Op, Randomness, Takes, Tensor, types_of};
 
 /// How many transforms of one graph stay compiled.
@@ -22,7 +22,7 @@ pub(super) struct Compiled {
     backend: Option<Backend>,
     pub effects: Effects,
     executable: OnceLock<Executable>,
-    derived: Recent<Transform, Arc<Derived>, CAPACITY>,
+    derived: LruCache<Transform, Arc<Derived>, CAPACITY>,
 }
 
 /// Each has a flag for each input.
@@ -76,7 +76,7 @@ impl Compiled {
     /// The graph must be compilable. It is compiled when it first runs.
     pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Arc<Self> {
         let effects = graph.effects();
-        Arc::new(Self { graph, backend, effects, executable: OnceLock::new(), derived: Recent::new() })
+        Arc::new(Self { graph, backend, effects, executable: OnceLock::new(), derived: LruCache::new() })
     }
 
     /// Another graph for the same back end, unless it depends on a running transform.

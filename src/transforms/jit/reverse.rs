@@ -1,6 +1,6 @@
-//! Reverse mode through compiled code: one program for the way forward, and one for the way back.
+//! Reverse mode through compiled code: one program for the forward pass, and one for the backward pass.
 //!
-//! Between them go the residuals. Only what is costly to compute is kept. The way back computes the rest again,
+//! Between them go the residuals. Only what is costly to compute is kept. The backward pass computes the rest again,
 //! inside its own fused loops, which is cheaper than a trip through memory.
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use crate::control::present;
 use crate::graph::{Graph, Node, Var, chosen};
 use crate::interpreters::{self, Body};
 use crate::ir::{Primitive, Type};
-use crate::recent::{Footprint, Recent, Tally};
+use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{ModeStack, Op, PullBack, Pullback, Reversed, TakeSum, Tensor};
 
 /// A result is costly if each of its elements sums at least this many terms.
@@ -24,23 +24,23 @@ pub(super) struct Reverse {
     /// `(primals.., kept.., a cotangent for each tracked result..) -> a cotangent for each reached primal..`.
     backward: Graph,
     reached: Vec<bool>,
-    /// Which of the primals and the kept values the way back reads.
+    /// Which of the primals and the kept values the backward pass reads.
     read: Vec<bool>,
     /// The function and its tracked primals, if it has several results and a user's rule, which can tell a missing
-    /// cotangent from zeros. Where one is missing, the way back is traced anew from the primals.
+    /// cotangent from zeros. Where one is missing, the backward pass is traced anew from the primals.
     retraced: Option<(Arc<Graph>, Vec<bool>)>,
     /// By which cotangents are given, and whether the answer is for the user.
-    specialised: Recent<(Vec<bool>, bool), Arc<WayBack>, 16>,
+    specialised: LruCache<(Vec<bool>, bool), Arc<BackwardPass>, 16>,
 }
 
 /// `(what is read.., the given cotangents..) -> a cotangent for each reached primal..`.
-struct WayBack {
+struct BackwardPass {
     compiled: Arc<Compiled>,
     reached: Vec<bool>,
 }
 
 impl Reverse {
-    /// `None` if a rule captures a tensor of a running transform, or if the way back might repeat an effect. Also if it
+    /// `None` if a rule captures a tensor of a running transform, or if the backward pass might repeat an effect. Also if it
     /// would need a journal, which serves one call at a time.
     pub fn of(function: &Compiled, tracked_primals: &[bool]) -> Option<Self> {
         if function.graph.needs_journal() {
@@ -78,7 +78,7 @@ impl Reverse {
         let retraced = is_retraced.then(|| (graph.clone(), tracked_primals.to_vec()));
         let (backward, read) = backward.pruned_among_first(again.inputs.len());
         let forward = function.beside(forward).filter(|_| backward.is_compilable())?;
-        Some(Self { forward, tracked, backward, reached, read, retraced, specialised: Recent::new() })
+        Some(Self { forward, tracked, backward, reached, read, retraced, specialised: LruCache::new() })
     }
 
     pub fn run(self: Arc<Self>, primals: Vec<Tensor>) -> Reversed {
@@ -93,8 +93,8 @@ impl Reverse {
         }
     }
 
-    /// The way back from the `given` cotangents alone, with a flag for each tracked result.
-    fn way_back(&self, given: &[bool], as_values: bool) -> WayBack {
+    /// The backward pass from the `given` cotangents alone, with a flag for each tracked result.
+    fn backward_pass(&self, given: &[bool], as_values: bool) -> BackwardPass {
         let backward = &self.backward;
         let (residuals, cotangents) = backward.inputs.split_at(backward.inputs.len() - given.len());
         // Other processes may have been given what this one was not.
@@ -113,16 +113,16 @@ impl Reverse {
         });
         let mut is_given_to = is_given_to.into_iter();
         let reached = self.reached.iter().map(|&reached| reached && is_given_to.next() == Some(true)).collect();
-        WayBack { compiled: self.forward.beside(graph).expect("it captures no more than `backward`"), reached }
+        BackwardPass { compiled: self.forward.beside(graph).expect("it captures no more than `backward`"), reached }
     }
 
-    /// As `way_back`, but from the primals, so that each rule sees which cotangents are missing.
+    /// As `backward_pass`, but from the primals, so that each rule sees which cotangents are missing.
     fn way_there_and_back(
         &self,
         (graph, tracked): &(Arc<Graph>, Vec<bool>),
         given: &[bool],
         as_values: bool,
-    ) -> WayBack {
+    ) -> BackwardPass {
         let cotangent_types = chosen(chosen(graph.output_types(), &self.tracked), given);
         let mut given = given.iter();
         let given: Vec<_> = self.tracked.iter().map(|&is_tracked| is_tracked && given.next() == Some(&true)).collect();
@@ -134,7 +134,7 @@ impl Reverse {
             reached = present(&found);
             found.into_iter().flatten().collect()
         });
-        WayBack { compiled: self.forward.beside(whole).expect("it captures no more than `backward`"), reached }
+        BackwardPass { compiled: self.forward.beside(whole).expect("it captures no more than `backward`"), reached }
     }
 }
 
@@ -146,7 +146,7 @@ impl Footprint for Reverse {
     }
 }
 
-impl Footprint for WayBack {
+impl Footprint for BackwardPass {
     fn add_to(&self, tally: &mut Tally) {
         self.compiled.add_to(tally);
     }
@@ -157,7 +157,7 @@ impl Footprint for WayBack {
 struct Pending {
     reverse: Arc<Reverse>,
     residuals: Vec<Tensor>,
-    /// Kept only if the way back may be traced anew.
+    /// Kept only if the backward pass may be traced anew.
     primals: Vec<Tensor>,
     as_values: bool,
 }
@@ -167,16 +167,16 @@ impl PullBack for Pending {
         let &Self { ref reverse, ref residuals, ref primals, as_values } = self;
         let given: Vec<_> = chosen(present(&cotangents), &reverse.tracked).collect();
         let retraced = reverse.retraced.as_ref().filter(|_| given.contains(&false));
-        let way_back = reverse.specialised.get_or_insert_with((given.clone(), as_values), || {
+        let backward_pass = reverse.specialised.get_or_insert_with((given.clone(), as_values), || {
             let _modes = ModeStack::suspend(usize::MAX);
             Arc::new(match retraced {
                 Some(function) => reverse.way_there_and_back(function, &given, as_values),
-                None => reverse.way_back(&given, as_values),
+                None => reverse.backward_pass(&given, as_values),
             })
         });
         let start = if retraced.is_some() { primals } else { residuals };
         let args = start.iter().cloned().chain(cotangents.into_iter().flatten());
-        placed(way_back.compiled.call(args.collect()), &way_back.reached)
+        placed(backward_pass.compiled.call(args.collect()), &backward_pass.reached)
     }
 
     fn giving_values(&self) -> Option<Pullback> {

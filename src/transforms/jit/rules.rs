@@ -10,7 +10,7 @@ use crate::error::{OrRaise, Result, catch};
 use crate::graph::Control;
 use crate::interpreters;
 use crate::ir::{Effects, Size, Type, Types};
-use crate::recent::{Footprint, Tally};
+use crate::lru::{Footprint, Tally};
 use crate::tensor::{Batch, HigherOrder, ModeStack, Op, Reversed, Tensor, types_of};
 
 /// A transformed graph, with a flag for each result of the original: whether it has a tangent, or a batch.

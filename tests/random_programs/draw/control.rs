@@ -13,7 +13,7 @@ type Draft = (String, Vec<usize>, Kind);
 
 impl Drawer {
     pub fn control(&mut self, x: usize) -> Option<usize> {
-        (self.depth < if self.program.flavour == Flavour::Tiles { 3 } else { 2 }).then_some(())?;
+        (self.depth < if self.program.flavour == Flavour::Shards { 3 } else { 2 }).then_some(())?;
         let room = self.room;
         let (text, args, kind) = match self.rng.below(14) {
             0..3 => self.switch(x)?,

@@ -101,7 +101,7 @@ impl Drawer {
             (0..3, _) => 1,
             (3..10, Flavour::Loops) => 3,
             (_, Flavour::Loops) => self.common_size(),
-            (_, Flavour::Small) | (3..30, Flavour::Tiles) => self.rng.pick(&[2, 2, 3, 3, 4, 5]),
+            (_, Flavour::Small) | (3..30, Flavour::Shards) => self.rng.pick(&[2, 2, 3, 3, 4, 5]),
             (6.., Flavour::Stencil | Flavour::Grids) if self.is_miniature => {
                 self.rng.pick(&[4, 5, 6, 7, 8, 9, 10, 12, 16, 17, 18, 24, 25, 33, 65, 130])
             }

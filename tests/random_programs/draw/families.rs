@@ -46,8 +46,8 @@ impl Drawer {
     /// How often each of `FAMILIES` is drawn.
     fn weights(&self) -> [usize; 12] {
         match self.program.flavour {
-            Flavour::Tiles | Flavour::Loops if self.depth == 0 => [2, 3, 1, 1, 1, 2, 1, 1, 0, 0, 1, 14],
-            Flavour::Tiles => [3, 4, 2, 2, 2, 5, 2, 2, 0, 1, 1, 6],
+            Flavour::Shards | Flavour::Loops if self.depth == 0 => [2, 3, 1, 1, 1, 2, 1, 1, 0, 0, 1, 14],
+            Flavour::Shards => [3, 4, 2, 2, 2, 5, 2, 2, 0, 1, 1, 6],
             Flavour::Loops => [2, 6, 2, 5, 3, 4, 2, 0, 0, 0, 1, 4],
             Flavour::Stencil => [2, 5, 4, 2, 1, 1, 14, 0, 1, 0, 0, 2],
             Flavour::Grids => [1, 5, 3, 7, 2, 2, 12, 0, 1, 0, 0, 1],

@@ -19,7 +19,7 @@ use crate::program::{Body, Layer, Program};
 use drawer::{Drawer, Lens};
 
 const FLAVOURS: [Flavour; 21] = [
-    General, General, General, Tiles, Tiles, Tiles, Tiles, Loops, Loops, Loops, Stencil, Stencil, Grids, Grids,
+    General, General, General, Shards, Shards, Shards, Shards, Loops, Loops, Loops, Stencil, Stencil, Grids, Grids,
     Products, Products, Matrices, Small, Small, Small, Large,
 ];
 
@@ -64,7 +64,7 @@ pub fn draw(seed: u64, options: &Options) -> Program {
     });
     drawer.scope = vec![drawer.fresh_of(&shape, dtype).unwrap()];
     let most = match flavour {
-        Tiles | Loops => 3,
+        Shards | Loops => 3,
         Large | Grids | Matrices => 5,
         Small | Stencil | Products => 8,
         General => drawer.rng.pick(&[6, 12, 12, 30]),
@@ -104,10 +104,10 @@ fn scale(seed: u64, flavour: Flavour, is_shrunk: bool, options: &Options) -> Sca
 fn room(flavour: Flavour, scale: Scale) -> usize {
     match (flavour, scale) {
         (Small, _) => 400,
-        (Large | Grids | Tiles | Matrices, Scale::Miniature) => 1500,
+        (Large | Grids | Shards | Matrices, Scale::Miniature) => 1500,
         (_, Scale::Miniature) => 700,
         (Large | Grids, _) | (_, Scale::Roomy) => 200_000,
-        (Tiles | Products | Stencil, _) => 30_000,
+        (Shards | Products | Stencil, _) => 30_000,
         (General | Matrices | Loops, _) => 6000,
     }
 }
@@ -116,18 +116,18 @@ fn room(flavour: Flavour, scale: Scale) -> usize {
 fn layers(rng: &mut Rng, flavour: Flavour, scale: Scale, options: &Options) -> (Vec<(Layer, u64)>, usize) {
     let (mut layers, mut room) = (vec![], room(flavour, scale));
     let count = if flavour == Small { rng.pick(&[0, 0, 0, 1, 1]) } else { rng.pick(&[0, 1, 1, 1, 2, 2, 2, 3]) };
-    let batch_at = (flavour == Tiles).then(|| rng.below(count.max(1)));
-    for at in 0..count.max(usize::from(flavour == Tiles)) {
+    let batch_at = (flavour == Shards).then(|| rng.below(count.max(1)));
+    for at in 0..count.max(usize::from(flavour == Shards)) {
         let batch = rng.pick(match flavour {
-            Tiles if batch_at == Some(at) && scale == Scale::Miniature => &[3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65][..],
-            Tiles if batch_at == Some(at) => {
+            Shards if batch_at == Some(at) && scale == Scale::Miniature => &[3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65][..],
+            Shards if batch_at == Some(at) => {
                 &[7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 66, 129, 130, 255, 257, 513, 1025, 2050]
             }
             Large if scale == Scale::Miniature => &[2, 3, 9, 17, 65],
             Large => &[2, 3, 17, 257, 4099],
             Matrices => &[1, 3, 8, 9, 17, 63, 64, 65],
             Loops => &[2, 9, 17],
-            Tiles | Stencil | Grids | Small => &[1, 2, 3, 5, 9],
+            Shards | Stencil | Grids | Small => &[1, 2, 3, 5, 9],
             _ => &[0, 1, 2, 3, 3, 7, 8, 9, 16, 17, 33],
         });
         let batch = if scale == Scale::Roomy && batch_at == Some(at) { 7 * batch + 1 } else { batch };
@@ -148,7 +148,7 @@ fn layers(rng: &mut Rng, flavour: Flavour, scale: Scale, options: &Options) -> (
         }
     }
     let room = room.min(match flavour {
-        Tiles => rng.pick(&[12, 40, 150]),
+        Shards => rng.pick(&[12, 40, 150]),
         Loops => 1100,
         Small => 24,
         _ => room,

@@ -49,7 +49,7 @@ fn attention(x: &[Tensor]) -> Vec<Tensor> {
 #[test]
 fn a_kalman_filter() {
     let plan = check(&[normal(1, &[37, 4, 4], DType::F64), normal(2, &[37, 9, 2], DType::F64)], &kalman);
-    assert_eq!(plan.matches("each tile on its own").count(), 2, "{plan}");
+    assert_eq!(plan.matches("each shard on its own").count(), 2, "{plan}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Every function, load, store and reduction, at sizes around the widths of vectors, passes and tiles.
+//! Every function, load, store and reduction, at sizes around the widths of vectors, passes and shards.
 
 use gradstack::{Backend, prelude::*};
 

@@ -1,11 +1,11 @@
-//! Branches and loops in compiled code: in tiles of a batch, nested, forwards and in reverse.
+//! Branches and loops in compiled code: in shards of a batch, nested, forwards and in reverse.
 
 use gradstack::{ErrorKind, prelude::*};
 
 use super::{FLOATS, check, normal};
 use crate::common::{assert_close, assert_raises};
 
-const ON_ITS_OWN: &str = "each tile on its own";
+const ON_ITS_OWN: &str = "each shard on its own";
 
 /// Newton's method for the cube root, with a line search inside.
 fn cube_root(a: &Tensor) -> Tensor {
@@ -18,7 +18,7 @@ fn cube_root(a: &Tensor) -> Tensor {
 }
 
 #[test]
-fn each_tile_of_a_batch_runs_a_whole_solver() {
+fn each_shard_of_a_batch_runs_a_whole_solver() {
     for (dtype, size) in FLOATS.into_iter().flat_map(|dtype| [16, 17, 33, 100, 1001].map(|size| (dtype, size))) {
         let plan = check(&[normal(1, &[size], dtype).exp()], &|x| vmap(grad_and_value(cube_root)).call(&x[0]).leaves());
         assert!(plan.contains(ON_ITS_OWN) && !plan.contains("eager") && !plan.contains("gather"), "{plan}");
@@ -32,7 +32,7 @@ fn a_solver_of_scalars_has_no_step_outside_its_kernels() {
 }
 
 #[test]
-fn tiles_add_up_the_gradient_of_what_they_share() {
+fn shards_add_up_the_gradient_of_what_they_share() {
     let inputs = [normal(1, &[5, 5], DType::F64) / 3.0, normal(2, &[70, 9, 5], DType::F64)];
     let plan = check(&inputs, &|x| {
         let last =
@@ -59,7 +59,7 @@ fn examples_that_mix_are_not_cut_apart() {
 }
 
 #[test]
-fn a_guard_still_guards_in_a_tile() {
+fn a_guard_still_guards_in_a_shard() {
     let (table, index) = (normal(1, &[40], DType::F64), Tensor::arange(0..100) - 30);
     let look_up = |table: &Tensor, i: &Tensor| table.index_select(0, &i.unsqueeze(0)).at(0);
     let plan = check(&[table.clone(), index.clone()], &|x| {
@@ -77,7 +77,7 @@ fn a_guard_still_guards_in_a_tile() {
 }
 
 #[test]
-fn solves_and_nested_batches_run_in_tiles() {
+fn solves_and_nested_batches_run_in_shards() {
     let inputs =
         [normal(1, &[20, 10, 10], DType::F64) + 6.0 * Tensor::eye(10, DType::F64), normal(2, &[20, 3, 10], DType::F64)];
     let plan = check(&inputs, &|x| {

@@ -10,7 +10,7 @@ mod meaning;
 mod passes;
 mod pieces;
 mod running;
-mod tiles;
+mod shards;
 mod transformed;
 
 use gradstack::{Backend, audit::Audit, prelude::*, random::Key};

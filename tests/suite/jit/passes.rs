@@ -101,12 +101,12 @@ fn reductions_fuse_with_what_they_read() {
 }
 
 #[test]
-fn a_scan_loses_its_invariant_work_and_runs_by_tiles() {
+fn a_scan_loses_its_invariant_work_and_runs_by_shards() {
     let plan = check(&inputs(&[&[300, 2]]), &|x| {
         let orbit = |p: &Tensor| for_loop(20, p, |_, s| (s.flip(0) * p.exp()).sin()).sum();
         vec![vmap(grad(orbit)).call(&x[0])]
     });
-    assert_eq!((plan.matches("each tile on its own").count(), plan.matches("exp").count()), (2, 1), "{plan}");
+    assert_eq!((plan.matches("each shard on its own").count(), plan.matches("exp").count()), (2, 1), "{plan}");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::common::{Log, assert_close, assert_raises};
 
 type Scalar<'a> = &'a dyn Func<(Tensor,), Output = Tensor>;
 
-/// It has results that the way back keeps, others that it computes again, a loop and a branch.
+/// It has results that the backward pass keeps, others that it computes again, a loop and a branch.
 fn model(x: &Tensor) -> Tensor {
     let hidden = normal(1, &[9, 9], DType::F64).matmul(x).tanh();
     let looped = for_loop(3, &hidden, |_, y| (y * x).sin());

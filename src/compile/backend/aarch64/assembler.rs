@@ -4,7 +4,7 @@
 //! `v8` to `v15`, and the stack aligned to 16 bytes. `x29` points to a frame record, and `x18` is the system's.
 
 use super::encode::{self, Bank, Condition, Data, Direction, General, STACK};
-use crate::compile::backend::emit::{Address, LINE, Pending, Pool, RESERVED, Vector, WORD, outcall};
+use crate::compile::backend::emit::{Address, LINE, Pending, Pool, RESERVED, Vector, WORD, host_call};
 use crate::cpu;
 
 pub const VECTOR_BYTES: usize = 16;
@@ -218,16 +218,16 @@ impl Assembler {
 
     /// Runs an eager kernel on registers that are spread, and gives the address of its result.
     pub fn call_eager(&mut self, kernel: cpu::Kernel, args: [Vector; 2], count: usize) -> Address {
-        for (offset, arg) in outcall::ARGUMENTS.into_iter().zip(args) {
+        for (offset, arg) in host_call::ARGUMENTS.into_iter().zip(args) {
             self.transfer(Direction::Store, Data::Start(arg, VECTOR_BYTES), slot(offset));
         }
-        for (word, value) in [(outcall::CALLEE, self.pool.callee(kernel)), (outcall::LANE_COUNT, count)] {
+        for (word, value) in [(host_call::CALLEE, self.pool.callee(kernel)), (host_call::LANE_COUNT, count)] {
             self.set(DATA, value as isize);
             self.store_word(word, DATA);
         }
         let call = self.reached(encode::call(self.distance_to(self.call)));
         self.put(call);
-        Address::Workspace(outcall::RESULT)
+        Address::Workspace(host_call::RESULT)
     }
 }
 
@@ -236,8 +236,8 @@ fn pairs(saved: Saved) -> impl DoubleEndedIterator<Item = (Bank, u32)> {
 }
 
 /// # Safety
-/// As for `outcall::run`.
+/// As for `host_call::run`.
 unsafe extern "C" fn call_eager_kernel(workspace: *mut u8) {
     // SAFETY: the caller vouches for it.
-    unsafe { outcall::run(workspace) }
+    unsafe { host_call::run(workspace) }
 }

@@ -1,9 +1,9 @@
 //! Turns nests and scripts into machine code, for any instruction set that implements `Isa`.
 
 mod block;
+pub mod host_call;
 mod isa;
 mod nest;
-pub mod outcall;
 mod pages;
 mod registers;
 mod script;

@@ -8,7 +8,7 @@ use super::registers;
 use crate::compile::kernel::{Inst, Opcode, identity_bits};
 use crate::compile::program::{Fold, points};
 use crate::compile::schedule::{Nest, Place};
-use crate::compile::target::{LONGEST_FOLLOWED_STRIDE, MOST_PREFETCHED, PREFETCH_DISTANCE};
+use crate::compile::target::{MAX_FOLLOWED_STRIDE, MAX_PREFETCHED, PREFETCH_DISTANCE};
 use crate::ir::{Dims, sort_by};
 
 struct Emitter<'a> {
@@ -292,7 +292,7 @@ impl<'a> Emitter<'a> {
             for copy in copies {
                 let Address::Stream(stream, offset) = self.span(place, copy).start else { continue };
                 let stride = nest.streams[stream].strides[innermost];
-                if stride.unsigned_abs() >= LONGEST_FOLLOWED_STRIDE {
+                if stride.unsigned_abs() >= MAX_FOLLOWED_STRIDE {
                     lines.insert(
                         (stream, (offset - self.ahead[stream]) / LINE as isize),
                         offset + PREFETCH_DISTANCE as isize * stride,
@@ -300,7 +300,7 @@ impl<'a> Emitter<'a> {
                 }
             }
         }
-        for (&(stream, _), &offset) in lines.iter().filter(|_| lines.len() <= MOST_PREFETCHED) {
+        for (&(stream, _), &offset) in lines.iter().filter(|_| lines.len() <= MAX_PREFETCHED) {
             self.isa.prefetch(Address::Stream(stream, offset));
         }
     }

@@ -86,7 +86,7 @@ impl Allocator<'_> {
                 let to = self.define(result);
                 self.isa.select(to, mask, then, otherwise);
             }
-            (Action::Apply(opcode @ Opcode::Mend(..), count), &[x, is_rare, usual]) => {
+            (Action::Apply(opcode @ Opcode::SlowPath(..), count), &[x, is_rare, usual]) => {
                 let (x, is_rare, to) = (self.register(x), self.register(is_rare), self.overwrite(usual, result));
                 let past_call = self.isa.jump_unless_any(is_rare, count);
                 self.isa.call(opcode.eager_kernel(), to, [x, to], count);

@@ -6,7 +6,7 @@ use iced_x86::Register::{
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand};
 
 use super::codes::{self, Codes};
-use crate::compile::backend::emit::outcall::{self, ARGUMENTS, CALLEE, LANE_COUNT, RESULT};
+use crate::compile::backend::emit::host_call::{self, ARGUMENTS, CALLEE, LANE_COUNT, RESULT};
 use crate::compile::backend::emit::{Address, Assembled, LINE, Pending, Pool, RESERVED, Vector};
 use crate::cpu;
 
@@ -246,10 +246,10 @@ impl Assembler {
 }
 
 /// # Safety
-/// As for `outcall::run`.
+/// As for `host_call::run`.
 unsafe extern "sysv64" fn call_eager_kernel(workspace: *mut u8) {
     // SAFETY: the caller vouches for it.
-    unsafe { outcall::run(workspace) }
+    unsafe { host_call::run(workspace) }
 }
 
 #[cfg(test)]

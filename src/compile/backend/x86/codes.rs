@@ -172,6 +172,6 @@ pub fn of(opcode: Opcode) -> Codes {
             EVEX_Vpcmpgtd_kr_k1_zmm_zmmm512b32,
             EVEX_Vpcmpgtq_kr_k1_zmm_zmmm512b64,
         ],
-        Opcode::Call(..) | Opcode::Mend(..) => unreachable!("a call is not one instruction"),
+        Opcode::Call(..) | Opcode::SlowPath(..) => unreachable!("a call is not one instruction"),
     }
 }

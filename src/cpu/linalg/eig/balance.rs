@@ -32,9 +32,9 @@ impl Balanced {
     /// With scales of 1.
     pub fn permuted(a: MatRef<Complex64>) -> Result<Self> {
         /// Sums of entries up to this size do not overflow.
-        const LARGEST: f64 = 1e270;
+        const MAX_SIZE: f64 = 1e270;
         let ((order, active), n, size) = (isolating_order(a), a.nrows(), largest(a));
-        let unit = if (1.0..LARGEST).contains(&size) { 1.0 } else { magnitude(size / size.clamp(1.0, LARGEST)) };
+        let unit = if (1.0..MAX_SIZE).contains(&size) { 1.0 } else { magnitude(size / size.clamp(1.0, MAX_SIZE)) };
         let matrix = ComplexMatrix::from_fn(n, n, |i, j| a[(order[i], order[j])] / unit)?;
         let is_real = a.col_iter().all(|column| column.iter().all(|entry| entry.im == 0.0));
         Ok(Self { matrix, order, scales: vec![1.0; n], unit, active, is_real })

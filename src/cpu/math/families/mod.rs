@@ -11,7 +11,7 @@ mod polygamma;
 pub(crate) use modified_bessel::{i0, i0e, i1, i1e, k0, k0_slope};
 pub(crate) use normal::{erfcx, erfcx_slope, ndtri, ndtri_slope};
 pub(crate) use periodic::sinc;
-pub(crate) use polygamma::{HIGHEST_POLYGAMMA, digamma, polygamma};
+pub(crate) use polygamma::{MAX_POLYGAMMA, digamma, polygamma};
 
 use super::special;
 use crate::ir::Family;

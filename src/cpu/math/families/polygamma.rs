@@ -29,7 +29,7 @@ pub(crate) fn digamma<R: Real>(x: R) -> R {
 }
 
 /// The highest order of [`polygamma`].
-pub(crate) const HIGHEST_POLYGAMMA: u8 = 12;
+pub(crate) const MAX_POLYGAMMA: u8 = 12;
 
 /// The derivative of ψ of an order from 1 on. A loop over it is vectorised only if the order is a constant.
 #[inline(always)]
@@ -47,11 +47,11 @@ pub(crate) fn polygamma<R: Real>(order: u8, x: R) -> R {
 }
 
 /// The n-th derivative of c = π cot πx is (π² + c²) Qₙ(c), where Q₁ = -1 and Qₙ₊₁ = -2c Qₙ - (π² + c²) Qₙ'.
-const COTANGENT_SLOPES: [[f64; HIGHEST_POLYGAMMA as usize]; HIGHEST_POLYGAMMA as usize + 1] = {
-    let mut rows = [[0.0; HIGHEST_POLYGAMMA as usize]; HIGHEST_POLYGAMMA as usize + 1];
+const COTANGENT_SLOPES: [[f64; MAX_POLYGAMMA as usize]; MAX_POLYGAMMA as usize + 1] = {
+    let mut rows = [[0.0; MAX_POLYGAMMA as usize]; MAX_POLYGAMMA as usize + 1];
     rows[1][0] = -1.0;
     let mut n = 1;
-    while n < HIGHEST_POLYGAMMA as usize {
+    while n < MAX_POLYGAMMA as usize {
         let mut power = 0;
         while power < n {
             rows[n + 1][power + 1] -= (power + 2) as f64 * rows[n][power];

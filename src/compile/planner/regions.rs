@@ -1,11 +1,11 @@
-//! Steps that run bodies: branches, loops and tiles.
+//! Steps that run bodies: branches, loops and shards.
 
 use super::body::{Planner, Stages};
 use super::memory;
 use crate::compile::backend::{Move, Repeat};
 use crate::compile::coverage::Event;
-use crate::compile::plan::{Action, Home, Note, Step, Tile, Tiles};
-use crate::compile::program::{Access, Flow, Form, Id, Kind, Role, Tiling};
+use crate::compile::plan::{Action, Note, Shard, Shards, Step, Storage};
+use crate::compile::program::{Access, Id, Kind, Region, RegionKind, Role, Sharding};
 use crate::compile::schedule::{Base, Strided};
 use crate::cpu::Layout;
 use crate::error::Result;
@@ -20,14 +20,14 @@ struct Cursor {
 }
 
 impl<'a> Planner<'a> {
-    pub fn flow(&mut self, id: Id, callee: usize, flow: &'a Flow, note: Note) -> Result<()> {
+    pub fn region(&mut self, id: Id, callee: usize, region: &'a Region, note: Note) -> Result<()> {
         let stages = Stages { program: self.program, groups: self.groups, kernels: self.kernels };
-        let bodies: Vec<Stages> = (0..flow.bodies.len()).map(|at| stages.body(callee, at)).collect();
-        let action = match &flow.form {
-            Form::Cond => self.branch(id, &bodies)?,
-            &Form::Scan { length, reverse } => self.scan(id, flow, bodies[0], length, reverse)?,
-            Form::While => self.while_loop(id, flow, &bodies)?,
-            Form::Tiles(tiling) => self.tiles(id, flow, &bodies, tiling)?,
+        let bodies: Vec<Stages> = (0..region.bodies.len()).map(|at| stages.body(callee, at)).collect();
+        let action = match &region.kind {
+            RegionKind::Cond => self.branch(id, &bodies)?,
+            &RegionKind::Scan { length, reverse } => self.scan(id, region, bodies[0], length, reverse)?,
+            RegionKind::While => self.while_loop(id, region, &bodies)?,
+            RegionKind::Shards(sharding) => self.shards(id, region, &bodies, sharding)?,
         };
         self.step(action, note);
         Ok(())
@@ -40,9 +40,9 @@ impl<'a> Planner<'a> {
         Ok(Action::Branch { flag: inputs[0].base(DType::Bool), then: then?, otherwise: otherwise? })
     }
 
-    fn scan(&mut self, id: Id, flow: &Flow, body: Stages, length: usize, reverse: bool) -> Result<Action> {
-        let (mut inputs, carries, mut cursors) = (self.loop_inputs(id, flow), flow.fed_by(0), vec![]);
-        for (input, _) in inputs.iter_mut().zip(&flow.roles).filter(|(_, role)| **role == Role::Stacked) {
+    fn scan(&mut self, id: Id, region: &Region, body: Stages, length: usize, reverse: bool) -> Result<Action> {
+        let (mut inputs, carries, mut cursors) = (self.loop_inputs(id, region), region.fed_by(0), vec![]);
+        for (input, _) in inputs.iter_mut().zip(&region.roles).filter(|(_, role)| **role == Role::Stacked) {
             cursors.push(self.cursor(input, 0, None, 1));
             *input = cursors[cursors.len() - 1].part.clone();
         }
@@ -66,8 +66,8 @@ impl<'a> Planner<'a> {
         Ok(Action::Loop(Repeat::Times(length), steps))
     }
 
-    fn while_loop(&mut self, id: Id, flow: &Flow, bodies: &[Stages]) -> Result<Action> {
-        let (inputs, carries) = (self.loop_inputs(id, flow), flow.fed_by(0));
+    fn while_loop(&mut self, id: Id, region: &Region, bodies: &[Stages]) -> Result<Action> {
+        let (inputs, carries) = (self.loop_inputs(id, region), region.fed_by(0));
         let (flag, forward) = (inputs[0].base(DType::Bool), self.run(bodies[0], &inputs, &carries, &[])?);
         let Some(&back) = bodies.get(1) else {
             self.keep_carries(id, &carries, &inputs);
@@ -75,14 +75,14 @@ impl<'a> Planner<'a> {
         };
         let is_read = |&&carry: &&usize| back.program.nodes.iter().any(|node| node.kind == Kind::Input(carry));
         let saved = carries.iter().filter(is_read).map(|&carry| inputs[carry].buffer).collect();
-        let adjoints = flow.fed_by(1);
+        let adjoints = region.fed_by(1);
         let back = self.run(back, &inputs, &adjoints, &[])?;
         self.keep_carries(id, &adjoints, &inputs);
-        Event::Retrace.count();
-        Ok(Action::Retrace { flag, saved, forward, back })
+        Event::WhileVjp.count();
+        Ok(Action::WhileVjp { flag, saved, forward, back })
     }
 
-    fn tiles(&mut self, id: Id, flow: &Flow, bodies: &[Stages], tiling: &Tiling) -> Result<Action> {
+    fn shards(&mut self, id: Id, region: &Region, bodies: &[Stages], sharding: &Sharding) -> Result<Action> {
         let args: Vec<Strided> = self.program.nodes[id].args.iter().map(|arg| self.located(arg)).collect();
         let results = self.results_in_order(id, 0);
         let place = |(result, &join): (Id, &Option<usize>)| {
@@ -92,34 +92,34 @@ impl<'a> Planner<'a> {
                 Some(if join.is_some() { self.draft.preferred(shape, join) } else { Layout::row_major(shape) }),
             )
         };
-        let results: Vec<Strided> = results.zip(&tiling.joins).map(place).collect();
+        let results: Vec<Strided> = results.zip(&sharding.joins).map(place).collect();
 
         let (outer_scratch, mut kinds) = (std::mem::take(&mut self.draft.scratch), vec![]);
-        self.draft.is_in_tile = true;
-        for (&body, size) in bodies.iter().zip([tiling.size, tiling.last_size]) {
+        self.draft.is_in_shard = true;
+        for (&body, size) in bodies.iter().zip([sharding.size, sharding.last_size]) {
             let mut cursors = vec![];
             let mut part = |whole: &Strided, dim: usize, size: Option<usize>| {
-                let Cursor { part, first, stride } = self.cursor(whole, dim, size, size.map_or(1, |_| tiling.size));
+                let Cursor { part, first, stride } = self.cursor(whole, dim, size, size.map_or(1, |_| sharding.size));
                 cursors.push((part.buffer, first, stride));
                 part
             };
             let input = |(arg, role): (&Strided, &Role)| {
                 if let Role::Split(axis) = *role { part(arg, axis, Some(size)) } else { arg.clone() }
             };
-            let inputs: Vec<Strided> = args.iter().zip(&flow.roles).map(input).collect();
+            let inputs: Vec<Strided> = args.iter().zip(&region.roles).map(input).collect();
             let output = |(result, join): (&Strided, &Option<usize>)| match *join {
                 Some(dim) => part(result, dim, Some(size)),
-                None if tiling.count > 1 => part(result, 0, None),
+                None if sharding.count > 1 => part(result, 0, None),
                 None => result.clone(),
             };
-            let outputs: Vec<Strided> = results.iter().zip(&tiling.joins).map(output).collect();
+            let outputs: Vec<Strided> = results.iter().zip(&sharding.joins).map(output).collect();
             let mut steps = self.run(body, &inputs, &[], &outputs)?;
             memory::release_results(&mut steps, &self.draft.plan);
             let scope = memory::scope(steps, std::mem::take(&mut self.draft.scratch), &mut self.draft.plan.buffers)?;
-            kinds.push(Tile { cursors, scope });
+            kinds.push(Shard { cursors, scope });
         }
-        (self.draft.scratch, self.draft.is_in_tile) = (outer_scratch, false);
-        Ok(Action::Tiles(Box::new(Tiles { count: tiling.count, kinds, is_parallel: tiling.is_parallel })))
+        (self.draft.scratch, self.draft.is_in_shard) = (outer_scratch, false);
+        Ok(Action::Shards(Box::new(Shards { count: sharding.count, kinds, is_parallel: sharding.is_parallel })))
     }
 
     /// The steps of one run of a body. Its first outputs replace the inputs that are `carries`, and the others go to
@@ -133,7 +133,7 @@ impl<'a> Planner<'a> {
     ) -> Result<Vec<Step>> {
         let mut twin = |&carry: &usize| {
             let dtype = self.draft.plan.buffers[inputs[carry].buffer].dtype;
-            self.draft.buffer(dtype, inputs[carry].layout.clone(), Home::Scratch)
+            self.draft.buffer(dtype, inputs[carry].layout.clone(), Storage::Scratch)
         };
         let twins: Vec<Strided> = carries.iter().map(&mut twin).collect();
         let wanted: Vec<_> = twins.iter().chain(destinations).cloned().map(Some).collect();
@@ -149,7 +149,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Where the arguments of a loop lie. What every step reads is first copied into a good layout.
-    fn loop_inputs(&mut self, id: Id, flow: &Flow) -> Vec<Strided> {
+    fn loop_inputs(&mut self, id: Id, region: &Region) -> Vec<Strided> {
         let args = &self.program.nodes[id].args;
         let input = |(arg, &role): (&Access, &Role)| {
             let (located, wanted) = (self.located(arg), self.draft.preferred(&arg.shape(), self.program.examples(arg)));
@@ -160,7 +160,7 @@ impl<'a> Planner<'a> {
             let copy = self.copied(arg, wanted);
             self.located(&copy)
         };
-        args.iter().zip(&flow.roles).map(input).collect()
+        args.iter().zip(&region.roles).map(input).collect()
     }
 
     /// The last carries are results, and stay where they are.
@@ -195,6 +195,10 @@ impl<'a> Planner<'a> {
             Some(size) => layout.shape[dim] = size,
             None => _ = (layout.shape.remove(dim), layout.strides.remove(dim)),
         }
-        Cursor { part: self.draft.buffer(dtype, layout, Home::Cursor(whole.buffer)), first: whole.base(dtype), stride }
+        Cursor {
+            part: self.draft.buffer(dtype, layout, Storage::Cursor(whole.buffer)),
+            first: whole.base(dtype),
+            stride,
+        }
     }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::disjoint::is_apart_along;
-use super::product::{Movers, register_tile};
+use super::product::{Varies, register_tile};
 use super::storage::Value;
 use crate::compile::kernel::{Inst, Kernel};
 use crate::compile::program::{Access, Id};
@@ -28,29 +28,29 @@ struct Use<'a> {
 
 /// What is known of a loop.
 #[derive(Clone, Copy, Default)]
-pub struct About {
+pub struct LoopInfo {
     pub is_reduced: bool,
     /// Whether different entries along it may store to one element, so that threads must not share it.
     pub overlaps: bool,
-    /// Whether the examples of a tile lie along it.
+    /// Whether the examples of a shard lie along it.
     pub has_examples: bool,
     /// How well it serves to divide work among threads: see `partition`.
     pub weight: u64,
 }
 
-pub struct Survey<'a> {
+pub struct CostModel<'a> {
     kernel: &'a Kernel,
     uses: Vec<Use<'a>>,
-    pub loops: Vec<About>,
+    pub loops: Vec<LoopInfo>,
     target: &'a Target,
     vectors: Vectors,
     may_pack: bool,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> CostModel<'a> {
     pub fn new(kernel: &'a Kernel, values: &[Value], target: &'a Target, may_pack: bool) -> Self {
         let mut uses: IndexMap<_, Use, FxBuildHasher> = IndexMap::default();
-        let mut loops = vec![About::default(); kernel.sizes.len()];
+        let mut loops = vec![LoopInfo::default(); kernel.sizes.len()];
         for (inst, place) in kernel.accesses() {
             let (value, is_read, is_indexed) = (&values[place.node], !inst.writes(), inst.is_indexed());
             let new = || {
@@ -65,18 +65,18 @@ impl<'a> Survey<'a> {
                 }
             };
             uses.entry((place.node, &place.axes)).or_insert_with(new).count += 1.0;
-            for (about, axis) in loops.iter_mut().zip(&place.axes) {
-                about.is_reduced |= matches!(inst, Inst::Reduce { .. }) && axis.size > 1 && !axis.moves();
+            for (info, axis) in loops.iter_mut().zip(&place.axes) {
+                info.is_reduced |= matches!(inst, Inst::Reduce { .. }) && axis.size > 1 && !axis.moves();
                 let is_whole = axis.moves() && axis.size == value.shape[axis.dim];
-                about.weight = about.weight.max(if is_whole { value.weights[axis.dim] } else { 0 });
-                about.has_examples |= axis.moves() && value.examples == Some(axis.dim);
+                info.weight = info.weight.max(if is_whole { value.weights[axis.dim] } else { 0 });
+                info.has_examples |= axis.moves() && value.examples == Some(axis.dim);
             }
         }
-        for (at, about) in loops.iter_mut().enumerate() {
+        for (at, info) in loops.iter_mut().enumerate() {
             // A reduction has one result for all entries of a reduced loop, and chunks have one each.
             let may_meet =
-                |&(inst, _): &(Inst, _)| inst.writes() && !(about.is_reduced && matches!(inst, Inst::Reduce { .. }));
-            about.overlaps = !is_apart_along(kernel.accesses().filter(may_meet).map(|(_, place)| place), at);
+                |&(inst, _): &(Inst, _)| inst.writes() && !(info.is_reduced && matches!(inst, Inst::Reduce { .. }));
+            info.overlaps = !is_apart_along(kernel.accesses().filter(may_meet).map(|(_, place)| place), at);
         }
         Self {
             kernel,
@@ -99,7 +99,7 @@ impl<'a> Survey<'a> {
     }
 
     fn is_packed(&self, each: &Use, lane: usize) -> bool {
-        let is_reused = self.passes() * each.count >= self.target.least_reuse * each.size;
+        let is_reused = self.passes() * each.count >= self.target.min_reuse * each.size;
         self.may_pack && each.is_read && is_reused && self.is_strided(each, lane) && each.place.axes[lane].step == 1
     }
 
@@ -150,25 +150,25 @@ impl<'a> Survey<'a> {
     }
 
     fn folding_cost(&self, lane: usize) -> f64 {
-        let kept = self.kernel.sizes.iter().zip(&self.loops).filter(|(_, about)| !about.is_reduced);
+        let kept = self.kernel.sizes.iter().zip(&self.loops).filter(|(_, info)| !info.is_reduced);
         let folds = self.kernel.insts.iter().filter(|inst| matches!(inst, Inst::Reduce { .. })).count();
         let results = kept.map(|(&size, _)| size as f64).product::<f64>() * folds as f64;
         if self.loops[lane].is_reduced { results * self.target.across_lanes_cost } else { 0.0 }
     }
 
     /// For each loop of a product, which of its two operands move along it.
-    fn movers(&self) -> Vec<Movers> {
+    fn varies(&self) -> Vec<Varies> {
         let mut operands = self.kernel.accesses().filter(|(inst, _)| !inst.writes());
         let [a, b] = [(); 2].map(|()| operands.next().map(|(_, place)| place));
         let (a, b) = (a.expect("a product has an operand"), b.or(a).expect("a product has an operand"));
-        a.axes.iter().zip(&b.axes).map(|(a, b)| Movers::of(a.moves(), b.moves())).collect()
+        a.axes.iter().zip(&b.axes).map(|(a, b)| Varies::of(a.moves(), b.moves())).collect()
     }
 
     fn product_cost(&self, lane: usize) -> f64 {
         let mut sizes = self.kernel.sizes.clone();
         sizes[lane] = self.run_length(lane);
-        let is_reduced: Vec<bool> = self.loops.iter().map(|about| about.is_reduced).collect();
-        let (cycles, _) = register_tile(&sizes, &self.movers(), &is_reduced, lane, self.vectors);
+        let is_reduced: Vec<bool> = self.loops.iter().map(|info| info.is_reduced).collect();
+        let (cycles, _) = register_tile(&sizes, &self.varies(), &is_reduced, lane, self.vectors);
         cycles * self.passes() + self.folding_cost(lane) + self.scattered_cost(lane)
     }
 
@@ -179,7 +179,7 @@ impl<'a> Survey<'a> {
         };
         (0..self.loops.len())
             .find(outweighs)
-            .filter(|&at| self.passes() >= self.target.least_divided && !self.loops[at].has_examples)
+            .filter(|&at| self.passes() >= self.target.min_divided && !self.loops[at].has_examples)
     }
 
     pub fn lane(&self, is_product: bool) -> usize {
@@ -194,9 +194,9 @@ impl<'a> Survey<'a> {
 
     /// The loops, outermost first.
     pub fn order(&self, lane: usize, is_product: bool) -> Dims {
-        let movers = if is_product { self.movers() } else { vec![Movers::Both; self.loops.len()] };
+        let varies = if is_product { self.varies() } else { vec![Varies::Both; self.loops.len()] };
         let mut order: Dims = (0..self.loops.len()).collect();
-        sort_by_key(&mut order, |&at| (self.tier(at, lane, &movers), movers[at], at == lane, Reverse(self.reach(at))));
+        sort_by_key(&mut order, |&at| (self.tier(at, lane, &varies), varies[at], at == lane, Reverse(self.reach(at))));
         order
     }
 
@@ -206,21 +206,21 @@ impl<'a> Survey<'a> {
         known.map(|(strides, each)| strides[at].abs() as f64 * each.count).sum::<f64>() as u64
     }
 
-    fn tier(&self, at: usize, lane: usize, movers: &[Movers]) -> Tier {
+    fn tier(&self, at: usize, lane: usize, varies: &[Varies]) -> Tier {
         let divided = self.divided();
         let volume = |test: &dyn Fn(usize) -> bool| -> usize {
-            (0..movers.len()).filter(|&at| test(at) && divided != Some(at)).map(|at| self.kernel.sizes[at]).product()
+            (0..varies.len()).filter(|&at| test(at) && divided != Some(at)).map(|at| self.kernel.sizes[at]).product()
         };
-        match movers[at] {
+        match varies[at] {
             _ if self.loops[at].is_reduced => Tier::Reduced { is_inner: at == lane || divided != Some(at) },
             _ if at != lane && divided == Some(at) => Tier::Divided,
-            Movers::Both if at == lane => Tier::Inner,
-            Movers::Both => Tier::Batch,
+            Varies::Both if at == lane => Tier::Inner,
+            Varies::Both => Tier::Batch,
             side => {
-                let size = volume(&|other| movers[other] == side);
-                let depth = volume(&|other| self.loops[other].is_reduced).min(self.target.longest_sum_in_product);
+                let size = volume(&|other| varies[other] == side);
+                let depth = volume(&|other| self.loops[other].is_reduced).min(self.target.max_sum_in_product);
                 let stays_cached = size * depth <= self.target.cached_vectors * self.vectors.lanes;
-                if side == movers[lane] && stays_cached { Tier::Inner } else { Tier::Operand(Reverse(size)) }
+                if side == varies[lane] && stays_cached { Tier::Inner } else { Tier::Operand(Reverse(size)) }
             }
         }
     }

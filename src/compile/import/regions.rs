@@ -3,11 +3,11 @@
 
 use smallvec::SmallVec;
 
-use super::bodies::{Bound, FlowCall, Inner, outer};
+use super::bodies::{Bound, Inner, RegionCall, outer};
 use super::builder::{Builder, lengths};
 use super::primitives::can_fail;
 use crate::compile::coverage::Event;
-use crate::compile::program::{Access, Callee, Form, ImportStep, Role};
+use crate::compile::program::{Access, Callee, ImportStep, RegionKind, Role};
 use crate::error::{Result, Site, error};
 use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::ir::{Scalar, Type, Types};
@@ -91,8 +91,8 @@ impl Builder {
 
     /// Leaves out what cannot be run a second time, and the calls whose operations are steps of their own.
     fn record_step(&mut self, graph: &Graph, node: &Node, operands: &[Access], results: &[Access]) {
-        let is_flow = matches!(node.op.control(), Some(Control::Cond { .. } | Control::Scan(_) | Control::While(_)));
-        if (is_flow || node.op.primitive().is_some()) && !node.op.effects().must_run() {
+        let is_region = matches!(node.op.control(), Some(Control::Cond { .. } | Control::Scan(_) | Control::While(_)));
+        if (is_region || node.op.primitive().is_some()) && !node.op.effects().must_run() {
             let dtypes = node.operands.iter().map(|&var| graph.types[var].dtype).collect();
             let (op, operands, results) = (node.op.clone(), operands.to_vec(), results.to_vec());
             self.program.import_steps.push(ImportStep { op, dtypes, operands, results, site: self.site });
@@ -118,7 +118,7 @@ impl Builder {
         if let Some(predicate) = self.program.scalar(&args[0]) {
             return self.inline(branches[usize::from(predicate == Scalar::Bool(false))], args[1..].to_vec());
         }
-        let mut call = FlowCall::new(self, Form::Cond);
+        let mut call = RegionCall::new(self, RegionKind::Cond);
         call.pass(&args[0], Role::Shared);
         for branch in branches {
             let mut body = call.body();
@@ -141,7 +141,7 @@ impl Builder {
             let results = self.inline(&scan.body, captures.iter().chain(carries).cloned().chain(entries).collect())?;
             return Ok(results.iter().zip(types).map(|(result, ty)| result.expand(lengths(ty))).collect());
         }
-        let mut call = FlowCall::new(self, Form::Scan { length, reverse: scan.reverse });
+        let mut call = RegionCall::new(self, RegionKind::Scan { length, reverse: scan.reverse });
         let mut body = call.body();
         let mut inputs = outer(captures);
         for (group, role) in [(carries, Role::Carry), (xs, Role::Stacked)] {
@@ -160,7 +160,7 @@ impl Builder {
         let goes_on = self.inline(test, state.to_vec())?.remove(0);
         let (captures, carries) = state.split_at(count_parts(step, &step.inputs[..*captures]));
 
-        let mut call = FlowCall::new(self, Form::While);
+        let mut call = RegionCall::new(self, RegionKind::While);
         call.pass(&goes_on, Role::Carry);
         let carries: Vec<_> = carries.iter().map(|carry| call.pass(carry, Role::Carry)).collect();
         let adjoints: Vec<_> = adjoints.iter().map(|adjoint| call.pass(adjoint, Role::Adjoint)).collect();
@@ -180,7 +180,7 @@ impl Builder {
     }
 }
 
-impl FlowCall<'_> {
+impl RegionCall<'_> {
     /// Adds the operations of a graph to the body, or to the enclosing program where they can go in front.
     fn import(&mut self, body: &mut Inner, graph: &Graph, inputs: Vec<Bound>) -> Result<Vec<Bound>> {
         let mut values = self.outer.constants_of(graph, Bound::Outer)?;
@@ -207,9 +207,9 @@ impl FlowCall<'_> {
     /// A scan takes a step for sure. A `while_loop` may take none, so what goes in front must not fail or hang,
     /// and a branch gives up only what costs nothing.
     fn may_go_in_front(&self, graph: &Graph, node: &Node) -> bool {
-        let may_go = match (&self.flow.form, node.op.primitive()) {
-            (Form::Scan { .. }, _) => true,
-            (Form::While, Some(primitive)) => !can_fail(primitive, graph.types[node.results[0]].dtype),
+        let may_go = match (&self.region.kind, node.op.primitive()) {
+            (RegionKind::Scan { .. }, _) => true,
+            (RegionKind::While, Some(primitive)) => !can_fail(primitive, graph.types[node.results[0]].dtype),
             (_, primitive) => primitive.is_some() && node.operands.is_empty(),
         };
         may_go && !node.op.effects().must_run()

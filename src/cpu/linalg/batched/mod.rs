@@ -5,7 +5,7 @@
 
 mod eliminate;
 mod group;
-mod sheet;
+mod packed;
 mod window;
 
 use std::borrow::Cow;
@@ -20,13 +20,13 @@ use crate::cpu::simd::instruction_set;
 use crate::error::Result;
 use crate::ir::Linalg;
 use group::Group;
-use sheet::Scratch;
-use window::MOST_LANES;
+use packed::Scratch;
+use window::MAX_LANES;
 
 /// From here on, algorithms that are made of large products catch up.
-const LARGEST_ORDER: usize = 128;
+const MAX_ORDER: usize = 128;
 /// A vector of such matrices fills 256 KB, and a set of their rows fits a `u64`.
-const LARGEST_ORDER_IN_LANES: usize = 64;
+const MAX_ORDER_IN_LANES: usize = 64;
 /// A packed matrix spends on pivots and part-filled vectors about what this much more order would cost.
 const PACKING_OVERHEAD: usize = 48;
 /// With fewer groups than this, threads share out the right-hand sides too.
@@ -36,7 +36,7 @@ pub(super) fn takes(operation: Linalg, operands: &[Cow<Array>]) -> bool {
     use Linalg::*;
     matches!(operation, Solve | SolveLower | SolveUpper | Cholesky | TryCholesky | Det | Slogdet | Cofactor)
         && operands.len() <= 2
-        && operands[0].shape().last().is_some_and(|order| (1..=LARGEST_ORDER).contains(order))
+        && operands[0].shape().last().is_some_and(|order| (1..=MAX_ORDER).contains(order))
 }
 
 /// Fills the results, which are new and not empty, of an operation that this module `takes`.
@@ -46,7 +46,7 @@ pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], results: &mut [Arr
     let results: SmallVec<[_; 2]> = results.iter_mut().map(|result| Matrices::of_result(result, batch.len())).collect();
     let (count, order, columns) = (batch.iter().product::<usize>(), operands[0].shape[0], results[0].shape[1]);
 
-    let members = if order <= LARGEST_ORDER_IN_LANES { MOST_LANES.min(count) } else { 1 };
+    let members = if order <= MAX_ORDER_IN_LANES { MAX_LANES.min(count) } else { 1 };
     let groups = count.div_ceil(members);
     // Each share of the right-hand sides factors the matrix again, so it is much wider than that.
     let shares = if groups < ENOUGH_GROUPS { (columns / (2 * order).max(4096 / order)).max(1) } else { 1 };

@@ -6,15 +6,15 @@ use crate::ir::Dims;
 /// Each body sees the arguments of the call as its inputs, at their positions. No argument, output or result
 /// is empty, or has an axis of size 1.
 #[derive(Clone)]
-pub struct Flow {
-    pub form: Form,
+pub struct Region {
+    pub kind: RegionKind,
     /// One for each argument.
     pub roles: Vec<Role>,
     pub bodies: Vec<Program>,
 }
 
 #[derive(Clone)]
-pub enum Form {
+pub enum RegionKind {
     /// The first argument chooses the first body, or else the second. Their outputs are the results.
     Cond,
     /// The body gives the next carries, and then entries that are stacked. The results are the last carries,
@@ -22,20 +22,20 @@ pub enum Form {
     Scan { length: usize, reverse: bool },
     /// The first body gives the next carries, for as long as the first carry is true. The last are the results.
     ///
-    /// A second body is the way back. It sees the carries that each step started from, last step first, and
+    /// A second body is the backward pass. It sees the carries that each step started from, last step first, and
     /// gives the next adjoints. The last adjoints are then the results.
     While,
-    /// The first body runs on each tile of a batch. A second one, if there is one, runs on the last instead.
-    Tiles(Tiling),
+    /// The first body runs on each shard of a batch. A second one, if there is one, runs on the last instead.
+    Shards(Sharding),
 }
 
 #[derive(Clone)]
-pub struct Tiling {
+pub struct Sharding {
     pub count: usize,
-    /// The examples in each tile but the last, and in the last.
+    /// The examples in each shard but the last, and in the last.
     pub size: usize,
     pub last_size: usize,
-    /// For each result, the dimension along which the tiles' outputs are joined. The others are stacked.
+    /// For each result, the dimension along which the shards' outputs are joined. The others are stacked.
     pub joins: Vec<Option<usize>>,
     pub is_parallel: bool,
 }
@@ -48,18 +48,18 @@ pub enum Role {
     Adjoint,
     /// Each step of a scan sees one entry along axis 0.
     Stacked,
-    /// Each tile sees its own part along this axis.
+    /// Each shard sees its own part along this axis.
     Split(usize),
 }
 
-impl Tiling {
+impl Sharding {
     /// The size of the whole batch.
     pub fn examples(&self) -> usize {
         (self.count - 1) * self.size + self.last_size
     }
 }
 
-impl Flow {
+impl Region {
     /// The arguments that the first outputs of a body replace, in order.
     pub fn fed_by(&self, body: usize) -> Dims {
         let role = if body == 0 { Role::Carry } else { Role::Adjoint };
@@ -68,26 +68,28 @@ impl Flow {
 
     /// Whether the result at this position is a scan's stack.
     pub fn is_stacked(&self, result: usize) -> bool {
-        matches!(self.form, Form::Scan { .. })
+        matches!(self.kind, RegionKind::Scan { .. })
             && result >= self.roles.iter().filter(|&&role| role == Role::Carry).count()
     }
 
     /// Whether the outputs of a body stand for the results, position by position.
     pub fn gives_results(&self, body: usize) -> bool {
-        !matches!(self.form, Form::While) || body + 1 == self.bodies.len()
+        !matches!(self.kind, RegionKind::While) || body + 1 == self.bodies.len()
     }
 
     /// Whether the first argument decides what runs.
     pub fn is_conditional(&self) -> bool {
-        matches!(self.form, Form::Cond | Form::While)
+        matches!(self.kind, RegionKind::Cond | RegionKind::While)
     }
 
     pub fn name(&self) -> String {
-        match &self.form {
-            Form::Cond => "cond".into(),
-            Form::Scan { length, .. } => format!("scan of {length} steps"),
-            Form::While => "while_loop".into(),
-            Form::Tiles(Tiling { count, size, .. }) => format!("{count} × {size} examples, each tile on its own"),
+        match &self.kind {
+            RegionKind::Cond => "cond".into(),
+            RegionKind::Scan { length, .. } => format!("scan of {length} steps"),
+            RegionKind::While => "while_loop".into(),
+            RegionKind::Shards(Sharding { count, size, .. }) => {
+                format!("{count} × {size} examples, each shard on its own")
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Cuts the batch of a loop or branch into tiles, each of which runs all of it by itself.
+//! Cuts the batch of a loop or branch into shards, each of which runs all of it by itself.
 //!
-//! A tile's lanes are its examples, and the guard's mask tells which are active. It stops when its own are done,
+//! A shard's lanes are its examples, and the guard's mask tells which are active. It stops when its own are done,
 //! keeps its state in the first cache, and needs no other thread on the way.
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,16 +9,17 @@ use smallvec::smallvec;
 use super::batch::{Batch, Numbering};
 use super::separate::{Part, Shares, is_zero, separate};
 use crate::compile::coverage::Event;
-use crate::compile::import::Trust;
+use crate::compile::import::Speculation;
 use crate::compile::program::{
-    Access, Axis, Callee, DisjointSets, Elementwise, Flow, Fold, Form, Id, Kind, Node, Program, Role, Tiling,
+    Access, Axis, Callee, DisjointSets, Elementwise, Fold, Id, Kind, Node, Program, Region, RegionKind, Role, Sharding,
 };
 use crate::compile::target::{EXPECTED_STEPS, Target};
 use crate::ir::{Comparison, DType, Dims, Scalar, Size, Unary, sort_by_key};
 
-pub fn cut_batches(program: &mut Program, target: &Target, trust: Trust) {
-    // Without trust, an error must name its example, and a tile cannot tell which of the whole batch that is.
-    if trust == Trust::Nothing || !program.callees.iter().any(|callee| matches!(callee, Callee::Flow(_))) {
+pub fn cut_batches(program: &mut Program, target: &Target, speculation: Speculation) {
+    // Without speculation, an error must name its example, and a shard cannot tell which of the whole batch that is.
+    if speculation == Speculation::Nothing || !program.callees.iter().any(|callee| matches!(callee, Callee::Region(_)))
+    {
         return;
     }
     // For each call, the positions of its results, with their types.
@@ -34,21 +35,23 @@ pub fn cut_batches(program: &mut Program, target: &Target, trust: Trust) {
         {
             return joined[&at].clone();
         }
-        let (Kind::Call(callee), Some(_)) = (node.kind.clone(), program.flow(&node)) else { return program.push(node) };
+        let (Kind::Call(callee), Some(_)) = (node.kind.clone(), program.region(&node)) else {
+            return program.push(node);
+        };
         let results = results.remove(&id).unwrap_or_default();
-        let Some(cut) = Region::of(program, &node, &results).cut(target, trust) else {
-            program.callees[callee].bodies_mut().iter_mut().for_each(|body| cut_batches(body, target, trust));
+        let Some(cut) = IsolatedCall::of(program, &node, &results).cut(target, speculation) else {
+            program.callees[callee].bodies_mut().iter_mut().for_each(|body| cut_batches(body, target, speculation));
             return program.push(node);
         };
         let call = program.push(node);
         joined.insert(call.node, cut.join(program, &call, &results));
-        program.callees[callee] = Callee::Flow(cut.flow);
+        program.callees[callee] = Callee::Region(cut.region);
         call
     });
 }
 
-/// A program that makes one call of a flow, with the same arguments and results.
-struct Region {
+/// A program that makes one call of a region, with the same arguments and results.
+struct IsolatedCall {
     program: Program,
     numbering: Numbering,
     classes: Vec<usize>,
@@ -60,15 +63,15 @@ struct Region {
     zeros: Vec<bool>,
 }
 
-struct Tiled {
-    flow: Flow,
+struct Sharded {
+    region: Region,
     /// For each result.
     parts: Vec<Part>,
     count: usize,
     shares: Shares,
 }
 
-impl Region {
+impl IsolatedCall {
     fn of(outer: &Program, call: &Node, results: &[Node]) -> Self {
         let mut program = Program { callees: outer.callee(call).into_iter().cloned().collect(), ..Program::default() };
         let input = |(at, arg): (usize, &Access)| {
@@ -89,8 +92,8 @@ impl Region {
     }
 
     /// Cuts the longest dimension of an argument along which examples do not mix. That of a guard goes first, since
-    /// only along it do tiles stop early.
-    fn cut(&self, target: &Target, trust: Trust) -> Option<Tiled> {
+    /// only along it do shards stop early.
+    fn cut(&self, target: &Target, speculation: Speculation) -> Option<Sharded> {
         let mut guarded = FxHashSet::default();
         self.find_guards(&self.program, &self.numbering, &mut guarded);
         let inputs = self.program.nodes[..self.inputs].iter().zip(&self.numbering.nodes);
@@ -99,10 +102,10 @@ impl Region {
         candidates.retain(|(size, class)| *size >= target.lanes(DType::F64) && !self.broken.contains(class));
         sort_by_key(&mut candidates, |&(size, class)| (!guarded.contains(&class), std::cmp::Reverse(size), class));
         candidates.dedup();
-        candidates.into_iter().take(target.most_tried_batches).find_map(|(size, class)| {
+        candidates.into_iter().take(target.max_tried_batches).find_map(|(size, class)| {
             let batch = Batch { classes: &self.classes, class };
-            let survey = Survey::of(&self.program, &self.numbering, batch, guarded.contains(&class));
-            self.cut_along(batch, size, &survey, target, trust)
+            let stats = BatchStats::of(&self.program, &self.numbering, batch, guarded.contains(&class));
+            self.cut_along(batch, size, &stats, target, speculation)
         })
     }
 
@@ -120,41 +123,48 @@ impl Region {
         }
     }
 
-    fn cut_along(&self, batch: Batch, size: usize, survey: &Survey, target: &Target, trust: Trust) -> Option<Tiled> {
+    fn cut_along(
+        &self,
+        batch: Batch,
+        size: usize,
+        stats: &BatchStats,
+        target: &Target,
+        speculation: Speculation,
+    ) -> Option<Sharded> {
         let axis = |id: Id| batch.among(self.numbering.nodes[id], self.program.nodes[id].shape.len()).next();
         let roles: Vec<Role> = (0..self.inputs).map(|id| axis(id).map_or(Role::Shared, Role::Split)).collect();
         let inputs: Vec<Part> = roles.iter().zip(&self.zeros).map(part_of_input).collect();
         let separated = |shares| Some((shares, separate(&self.program, &self.numbering, batch, shares, &inputs)?));
-        // Scaled shares have to be checked for overflow, which only a plan that can be refuted by its numbers does.
-        let scaled = || if trust == Trust::Numbers { separated(Shares::Scaled) } else { None };
+        // Scaled shares have to be checked for overflow, which only a plan that speculates on its numbers does.
+        let scaled = || if speculation == Speculation::Numbers { separated(Shares::Scaled) } else { None };
         let (shares, parts) =
             separated(Shares::Added).or_else(scaled).filter(|(_, parts)| !parts.contains(&Part::Local))?;
 
         let sums = self.program.outputs.iter().zip(&parts).filter(|(_, part)| **part == Part::Sum);
         let summed_bytes: usize = sums.map(|(output, _)| self.program.nodes[output.node].bytes()).sum();
-        let tile = survey.tile_size(size, summed_bytes, target)?;
-        // One example would be no dimension at all, so it joins the tile before it.
-        let count = (size - 1).div_ceil(tile);
-        let (tile, last_size) = (if count == 1 { size } else { tile }, size - (count - 1) * tile);
+        let shard = stats.shard_size(size, summed_bytes, target)?;
+        // One example would be no dimension at all, so it joins the shard before it.
+        let count = (size - 1).div_ceil(shard);
+        let (shard, last_size) = (if count == 1 { size } else { shard }, size - (count - 1) * shard);
 
-        let drops_donors = trust == Trust::Numbers && summed_bytes == 0;
+        let drops_donors = speculation == Speculation::Numbers && summed_bytes == 0;
         let mut bodies = vec![];
-        for size in [tile].into_iter().chain((last_size != tile).then_some(last_size)) {
+        for size in [shard].into_iter().chain((last_size != shard).then_some(last_size)) {
             let mut body = self.program.clone();
             Narrowing { batch, size, drops_donors }.apply(&mut body, &self.numbering, false);
             body.prune();
             bodies.push(body);
         }
         let joins = self.program.outputs.iter().map(|output| axis(output.node)).collect();
-        let is_parallel = survey.total_work / target.lanes(DType::F64) as f64 >= 2.0 * target.task_work;
-        Event::Tiles.count();
-        Event::LastTile.count_if(bodies.len() > 1);
-        Event::GuardedTiles.count_if(survey.is_guarded);
-        Event::SummedTiles.count_if(count > 1 && summed_bytes > 0);
-        Event::ScaledTiles.count_if(count > 1 && shares == Shares::Scaled);
-        Event::ParallelTiles.count_if(count > 1 && is_parallel);
-        let form = Form::Tiles(Tiling { count, size: tile, last_size, joins, is_parallel });
-        Some(Tiled { flow: Flow { form, roles, bodies }, parts, count, shares })
+        let is_parallel = stats.total_work / target.lanes(DType::F64) as f64 >= 2.0 * target.task_work;
+        Event::Shards.count();
+        Event::LastShard.count_if(bodies.len() > 1);
+        Event::GuardedShards.count_if(stats.is_guarded);
+        Event::SummedShards.count_if(count > 1 && summed_bytes > 0);
+        Event::ScaledShards.count_if(count > 1 && shares == Shares::Scaled);
+        Event::ParallelShards.count_if(count > 1 && is_parallel);
+        let kind = RegionKind::Shards(Sharding { count, size: shard, last_size, joins, is_parallel });
+        Some(Sharded { region: Region { kind, roles, bodies }, parts, count, shares })
     }
 }
 
@@ -166,8 +176,8 @@ fn part_of_input((role, &is_zero): (&Role, &bool)) -> Part {
     }
 }
 
-impl Tiled {
-    /// Adds the results of the tiled call, and gives what stands for each result of the original one.
+impl Sharded {
+    /// Adds the results of the sharded call, and gives what stands for each result of the original one.
     fn join(&self, program: &mut Program, call: &Access, results: &[Node]) -> FxHashMap<usize, Access> {
         let join = |(at, (original, &part)): (usize, (&Node, &Part))| {
             let Kind::Result(position) = original.kind else { unreachable!("these are results") };
@@ -190,7 +200,7 @@ impl Tiled {
     }
 }
 
-/// `x`, in a run that is refuted unless it is finite.
+/// `x`, in a run that deoptimises unless it is finite.
 fn assumed_finite(program: &mut Program, x: Access) -> Access {
     let (dtype, shape) = (program.dtype(&x), x.shape());
     let infinity = Kind::Scalar(Scalar::F64(f64::INFINITY).cast(dtype));
@@ -203,7 +213,7 @@ fn assumed_finite(program: &mut Program, x: Access) -> Access {
 
 /// What a program does along a batch.
 #[derive(Default)]
-struct Survey {
+struct BatchStats {
     /// Whether it waits for the examples of this batch, under a guard.
     is_guarded: bool,
     has_loop: bool,
@@ -216,11 +226,11 @@ struct Survey {
     total_work: f64,
 }
 
-impl Survey {
+impl BatchStats {
     fn of(program: &Program, numbering: &Numbering, batch: Batch, is_guarded: bool) -> Self {
-        let mut survey = Self { is_guarded, ..Self::default() };
-        survey.visit(program, numbering, batch, None);
-        survey
+        let mut stats = Self { is_guarded, ..Self::default() };
+        stats.visit(program, numbering, batch, None);
+        stats
     }
 
     /// `steps` is how often the program runs, if it is a body.
@@ -236,36 +246,36 @@ impl Survey {
             self.has_singles |= node.dtype == DType::F32;
         }
         for (callee, numberings) in program.callees.iter().zip(&numbering.bodies) {
-            let Callee::Flow(flow) = callee else { continue };
-            self.has_loop |= !matches!(flow.form, Form::Cond);
-            let repeats = match flow.form {
-                Form::Scan { length, .. } => length,
-                Form::While => EXPECTED_STEPS,
-                Form::Cond | Form::Tiles(_) => 1,
+            let Callee::Region(region) = callee else { continue };
+            self.has_loop |= !matches!(region.kind, RegionKind::Cond);
+            let repeats = match region.kind {
+                RegionKind::Scan { length, .. } => length,
+                RegionKind::While => EXPECTED_STEPS,
+                RegionKind::Cond | RegionKind::Shards(_) => 1,
             };
-            for (body, numbering) in flow.bodies.iter().zip(numberings) {
+            for (body, numbering) in region.bodies.iter().zip(numberings) {
                 self.visit(body, numbering, batch, Some(steps.unwrap_or(1.0) * repeats as f64));
             }
         }
     }
 
     /// Whole vectors, few enough to stay in the first cache. It does not depend on the number of threads.
-    fn tile_size(&self, size: usize, summed_bytes: usize, target: &Target) -> Option<usize> {
+    fn shard_size(&self, size: usize, summed_bytes: usize, target: &Target) -> Option<usize> {
         let lanes = target.lanes(if self.has_singles { DType::F32 } else { DType::F64 });
         let vectors = size.div_ceil(lanes);
-        let widest = if self.is_guarded { target.widest_waiting_tile } else { target.widest_tile };
+        let widest = if self.is_guarded { target.max_waiting_shard } else { target.max_shard };
         let cached = target.first_cache / (2 * lanes * self.largest.max(1));
-        let narrowest = if self.is_guarded { 1 } else { target.narrowest_streaming_tile.min(vectors / 2) };
-        let mut tile = (vectors / target.wanted_tiles).max(narrowest).min(widest).min(cached).max(1);
+        let narrowest = if self.is_guarded { 1 } else { target.min_streaming_shard.min(vectors / 2) };
+        let mut shard = (vectors / target.wanted_shards).max(narrowest).min(widest).min(cached).max(1);
         if self.has_product {
-            // Each tile reads all of a shared matrix.
-            tile = tile.max(target.widest_waiting_tile.min(vectors / 2));
+            // Each shard reads all of a shared matrix.
+            shard = shard.max(target.max_waiting_shard.min(vectors / 2));
         }
-        // Each tile has sums of its own.
-        tile = tile.max(vectors.div_ceil((target.epoch_bytes / summed_bytes.max(1)).max(2)));
+        // Each shard has sums of its own.
+        shard = shard.max(vectors.div_ceil((target.epoch_bytes / summed_bytes.max(1)).max(2)));
         let work_of_example = self.work / size as f64;
-        let gains = self.is_guarded || (self.has_loop && vectors >= 2 * tile);
-        (gains && self.work > 0.0 && work_of_example <= target.most_work_in_tile as f64).then_some(tile * lanes)
+        let gains = self.is_guarded || (self.has_loop && vectors >= 2 * shard);
+        (gains && self.work > 0.0 && work_of_example <= target.max_work_in_shard as f64).then_some(shard * lanes)
     }
 }
 
@@ -313,7 +323,7 @@ impl Narrowing<'_> {
             .zip(&numbering.outputs)
             .for_each(|(output, &seen)| self.narrow(&mut output.axes, seen));
         for (callee, numberings) in program.callees.iter_mut().zip(&numbering.bodies) {
-            let is_loop = matches!(callee, Callee::Flow(Flow { form: Form::While, .. }));
+            let is_loop = matches!(callee, Callee::Region(Region { kind: RegionKind::While, .. }));
             callee
                 .bodies_mut()
                 .iter_mut()
@@ -328,7 +338,7 @@ impl Narrowing<'_> {
 
 /// Lets inactive examples go on with their own values, whose results the guard throws away.
 ///
-/// That is always right, since a failure refutes the run. It pays only if none is to be expected: where nothing
+/// That is always right, since a failure deoptimises the run. It pays only if none is to be expected: where nothing
 /// is checked, and for an example that has left a loop, but for what may be its indices.
 fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool) {
     let is_check =

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::journal::Journal;
-use crate::compile::plan::{Buffers, Outcall, Work};
+use crate::compile::plan::{Buffers, HostCall, Work};
 use crate::cpu::{self, Array};
 use crate::error::{Error, Result, Site};
 use crate::ir::Effects;
@@ -15,7 +15,7 @@ use crate::tensor::{OpKind, Tensor, bind_all};
 pub enum Stop {
     Failed(Error),
     /// Something that the plan assumes of the data does not hold.
-    Refuted,
+    Deopt,
 }
 
 impl From<Error> for Stop {
@@ -24,7 +24,7 @@ impl From<Error> for Stop {
     }
 }
 
-impl Outcall {
+impl HostCall {
     /// The operands may be lent. The results are not, and are row-major, with the types of their buffers.
     pub fn run(&self, operands: SmallVec<[Array; 3]>, buffers: &Buffers, journal: &mut Journal) -> Result<Vec<Array>> {
         let _site = self.site.map(Site::enter);

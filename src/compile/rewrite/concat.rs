@@ -6,25 +6,25 @@
 use smallvec::smallvec;
 
 use crate::compile::coverage::Event;
-use crate::compile::program::{Access, Args, Elementwise, Fold, Id, Kind, Node, Pieces, Program, Source, Write};
+use crate::compile::program::{Access, Args, Concat, Elementwise, Fold, Id, Kind, Node, Program, Source, Write};
 use crate::compile::target::Target;
 use crate::ir::Scalar;
 
 /// Updates of which each is the base of the next, and is read by nothing else.
 struct Chain {
-    /// First those that write, on a base that is blank or one number, and then those that add.
+    /// First those that write, on a base that is undefined or one number, and then those that add.
     updates: Vec<Id>,
     writes: usize,
 }
 
-/// Whether an update writes a box of adjacent entries, which cuts only long dimensions.
-fn is_box(node: &Node, target: &Target) -> bool {
+/// Whether an update writes a segment of adjacent entries, which cuts only long dimensions.
+fn is_segment(node: &Node, target: &Target) -> bool {
     let Some(Write { place, source: Source::Value, .. }) = node.write() else { return false };
     let is_range = |(dim, &size): (usize, &usize)| {
         let is_plain = place.along(dim).count() <= 1 && place.along(dim).all(|(_, axis)| axis.step == 1);
-        is_plain && (size > target.longest_unrolled || place.aligned_axis(dim, size).is_some())
+        is_plain && (size > target.max_unrolled || place.aligned_axis(dim, size).is_some())
     };
-    node.count() >= target.least_piecewise && node.shape.iter().enumerate().all(is_range)
+    node.count() >= target.min_concat && node.shape.iter().enumerate().all(is_range)
 }
 
 impl Chain {
@@ -32,7 +32,7 @@ impl Chain {
         let mut updates = vec![last];
         loop {
             let node = &program.nodes[updates[0]];
-            is_box(node, target).then_some(())?;
+            is_segment(node, target).then_some(())?;
             let base = &node.args[0];
             if program.nodes[base.node].write().is_none()
                 || reads[base.node] > 1
@@ -40,13 +40,13 @@ impl Chain {
             {
                 break;
             }
-            (updates.len() < target.most_pieces).then_some(())?;
+            (updates.len() < target.max_concat_parts).then_some(())?;
             updates.insert(0, base.node);
         }
         let adds = |&id: &Id| program.nodes[id].write().is_some_and(|write| write.add);
         let writes = updates.iter().take_while(|id| !adds(id)).count();
         let base = &program.nodes[program.nodes[updates[0]].args[0].node];
-        let has_plain_base = writes == 0 || matches!(base.kind, Kind::Blank | Kind::Scalar(_));
+        let has_plain_base = writes == 0 || matches!(base.kind, Kind::Undef | Kind::Scalar(_));
         (has_plain_base && updates[writes..].iter().all(adds)).then_some(Self { updates, writes })
     }
 
@@ -67,7 +67,7 @@ impl Chain {
     }
 }
 
-pub fn leave_in_pieces(program: &mut Program, target: &Target) {
+pub fn leave_uncopied(program: &mut Program, target: &Target) {
     let reads = program.read_counts();
     let (mut is_read_in_place, mut is_inside_chain) = (vec![true; reads.len()], vec![false; reads.len()]);
     program.outputs.iter().for_each(|output| is_read_in_place[output.node] = false);
@@ -75,7 +75,7 @@ pub fn leave_in_pieces(program: &mut Program, target: &Target) {
     // For each node, how deep it lies as a piece of arrays that are pieces themselves.
     let mut depths = vec![0; reads.len()];
     for (id, node) in program.nodes.iter().enumerate().rev() {
-        if node.write().is_some() && !is_inside_chain[id] && depths[id] < target.deepest_pieces {
+        if node.write().is_some() && !is_inside_chain[id] && depths[id] < target.max_concat_depth {
             let chain = Chain::ending_at(program, id, &reads, target)
                 .filter(|chain| chain.pays(program, &reads, is_read_in_place[id]));
             chain.into_iter().flat_map(|chain| chain.updates).for_each(|update| is_rewritten[update] = true);
@@ -91,48 +91,48 @@ pub fn leave_in_pieces(program: &mut Program, target: &Target) {
     }
     if is_rewritten.contains(&true) {
         program.replace_nodes(
-            |program, id, node| if is_rewritten[id] { in_pieces(program, node) } else { program.push(node) },
+            |program, id, node| if is_rewritten[id] { as_concat(program, node) } else { program.push(node) },
         );
     }
 }
 
 /// What stands for one update of a chain. It extends what stands for the one before, which then goes unread.
-fn in_pieces(program: &mut Program, update: Node) -> Access {
+fn as_concat(program: &mut Program, update: Node) -> Access {
     let (Some(Write { place, add, .. }), [base, value]) = (update.write(), &update.args[..]) else {
         unreachable!("it is an update")
     };
-    let with_piece = |program: &mut Program, mut pieces: Pieces, mut values: Args| {
-        pieces.places.insert(0, place.clone());
+    let with_piece = |program: &mut Program, mut concat: Concat, mut values: Args| {
+        concat.places.insert(0, place.clone());
         values.insert(0, value.clone());
-        program.push(Node { kind: Kind::Pieces(Box::new(pieces)), args: values, ..update.clone() })
+        program.push(Node { kind: Kind::Concat(Box::new(concat)), args: values, ..update.clone() })
     };
     let before = program.nodes[base.node].clone();
     if *add { Event::AddedPiece } else { Event::WrittenPiece }.count();
     if !add {
         return match before.kind {
-            Kind::Pieces(pieces) => with_piece(program, *pieces, before.args),
-            Kind::Scalar(rest) => with_piece(program, Pieces { places: vec![], rest }, smallvec![]),
-            _ => with_piece(program, Pieces { places: vec![], rest: Scalar::zero(update.dtype) }, smallvec![]),
+            Kind::Concat(concat) => with_piece(program, *concat, before.args),
+            Kind::Scalar(rest) => with_piece(program, Concat { places: vec![], rest }, smallvec![]),
+            _ => with_piece(program, Concat { places: vec![], rest: Scalar::zero(update.dtype) }, smallvec![]),
         };
     }
     let addition = Fold::addition(update.dtype);
     let (plus, neutral) = (Kind::Map(Elementwise::Binary(addition.binary())), addition.identity(update.dtype));
     // Parts that do not meet, such as the two of a roll, are one term.
     let has_room = |term: &Access| match &program.nodes[term.node] {
-        Node { kind: Kind::Pieces(pieces), args, shape, .. }
-            if pieces.rest == neutral && *term == Access::whole(term.node, shape) =>
+        Node { kind: Kind::Concat(concat), args, shape, .. }
+            if concat.rest == neutral && *term == Access::whole(term.node, shape) =>
         {
-            pieces.places.iter().all(|other| other.is_apart_from(place)).then(|| ((**pieces).clone(), args.clone()))
+            concat.places.iter().all(|other| other.is_apart_from(place)).then(|| ((**concat).clone(), args.clone()))
         }
         _ => None,
     };
     let is_sum = before.kind == plus && *base == Access::whole(base.node, &before.shape);
-    let (others, (pieces, values)) = match (has_room(base), is_sum.then(|| has_room(&before.args[1])).flatten()) {
+    let (others, (concat, values)) = match (has_room(base), is_sum.then(|| has_room(&before.args[1])).flatten()) {
         (Some(last), _) => (None, last),
         (None, Some(last)) => (Some(before.args[0].clone()), last),
-        (None, None) => (Some(base.clone()), (Pieces { places: vec![], rest: neutral }, smallvec![])),
+        (None, None) => (Some(base.clone()), (Concat { places: vec![], rest: neutral }, smallvec![])),
     };
-    let term = with_piece(program, pieces, values);
+    let term = with_piece(program, concat, values);
     match others {
         Some(others) => program.push(Node { kind: plus, args: smallvec![others, term], ..update }),
         None => term,

@@ -3,7 +3,7 @@
 use crate::cpu::linalg::batch::Matrices;
 
 /// The most f64 in a vector of any instruction set.
-pub(super) const MOST_LANES: usize = 8;
+pub(super) const MAX_LANES: usize = 8;
 
 /// One matrix for each lane. Spare lanes repeat the last matrix.
 #[derive(Clone, Copy)]
@@ -11,14 +11,14 @@ pub(super) struct Window {
     pub start: *mut u8,
     pub is_single: bool,
     pub strides: [isize; 2],
-    pub offsets: [isize; MOST_LANES],
+    pub offsets: [isize; MAX_LANES],
 }
 
 impl Window {
     /// `count` matrices of a batch, from `first` on.
     #[inline]
     pub fn of(matrices: &Matrices, first: usize, count: usize) -> Self {
-        let mut offsets = [matrices.offset(first + count - 1); MOST_LANES];
+        let mut offsets = [matrices.offset(first + count - 1); MAX_LANES];
         for (lane, offset) in offsets[..count - 1].iter_mut().enumerate() {
             *offset = matrices.offset(first + lane);
         }

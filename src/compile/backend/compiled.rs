@@ -12,7 +12,7 @@ use super::script::Script;
 use crate::compile::schedule::{BufferId, Nest};
 use crate::cpu::Address;
 
-pub struct Routine {
+pub struct CompiledKernel {
     pub nest: Arc<Nest>,
     emitted: OnceLock<Entry>,
     interpreted: OnceLock<Interpreted>,
@@ -24,14 +24,14 @@ pub struct Native {
     emitted: OnceLock<Entry>,
 }
 
-/// The routines of one executable. Equal nests share their code.
+/// The kernels of one executable. Equal nests share their code.
 #[derive(Default)]
-pub struct Library(FxHashMap<Arc<Nest>, Arc<Routine>>);
+pub struct Library(FxHashMap<Arc<Nest>, Arc<CompiledKernel>>);
 
 impl Library {
-    pub fn routine(&mut self, nest: Nest) -> Arc<Routine> {
+    pub fn compiled(&mut self, nest: Nest) -> Arc<CompiledKernel> {
         let new = |nest: &Arc<Nest>| {
-            Arc::new(Routine { nest: nest.clone(), emitted: OnceLock::new(), interpreted: OnceLock::new() })
+            Arc::new(CompiledKernel { nest: nest.clone(), emitted: OnceLock::new(), interpreted: OnceLock::new() })
         };
         self.0.entry(Arc::new(nest)).or_insert_with_key(new).clone()
     }
@@ -40,9 +40,9 @@ impl Library {
 impl Backend {
     /// Emits code for these, each of which comes once, and tells which back end they got. One whose addresses
     /// do not fit an instruction is interpreted, as all are if executable memory is refused.
-    pub(crate) fn emit(self, routines: &[&Routine], natives: &[&Native]) -> Self {
+    pub(crate) fn emit(self, kernels: &[&CompiledKernel], natives: &[&Native]) -> Self {
         let Some(mut isa) = self.assembler() else { return Self::Interpreter };
-        let nests = routines.iter().map(|routine| (Unit::Nest(&routine.nest), &routine.emitted));
+        let nests = kernels.iter().map(|compiled| (Unit::Nest(&compiled.nest), &compiled.emitted));
         let scripts = natives.iter().map(|native| (Unit::Script(&native.script), &native.emitted));
         let (units, slots): (Vec<_>, Vec<_>) = nests.chain(scripts).unzip();
         let Some(entries) = emit(&mut *isa, &units) else { return Self::Interpreter };
@@ -53,7 +53,7 @@ impl Backend {
     }
 }
 
-impl Routine {
+impl CompiledKernel {
     /// Tells whether every requirement held, and every index was in range.
     ///
     /// # Safety
@@ -76,10 +76,10 @@ impl Native {
         Self { script, emitted: OnceLock::new() }
     }
 
-    /// As `Routine::run`, unless it was not emitted. It leaves the addresses as its moves do.
+    /// As `CompiledKernel::run`, unless it was not emitted. It leaves the addresses as its moves do.
     ///
     /// # Safety
-    /// As for `Routine::run`, for each of its nests at the addresses that it then has.
+    /// As for `CompiledKernel::run`, for each of its nests at the addresses that it then has.
     #[inline]
     pub unsafe fn run(&self, addresses: &mut SecondaryMap<BufferId, Address<u8>>) -> Option<bool> {
         let entry = self.emitted.get()?;

@@ -6,7 +6,7 @@ use crate::ir::{DType, Element, Scalar};
 use crate::tensor::Tensor;
 
 /// An operand of a [`Collective`](super::Collective), and room for its result, which starts with arbitrary elements.
-pub struct Parcel {
+pub struct Message {
     operand: Array,
     result: Array,
     is_derivative: bool,
@@ -14,7 +14,7 @@ pub struct Parcel {
     instead: Option<Array>,
 }
 
-impl Parcel {
+impl Message {
     pub(super) fn new(operand: &Tensor, result_shape: &[usize], is_derivative: bool) -> Result<Self> {
         let operand = operand.export()?.row_major()?.into_owned();
         let result = Array::unfilled(operand.dtype(), result_shape)?;
@@ -46,10 +46,10 @@ impl Parcel {
     /// The elements of the operand and of the result, in row-major order.
     ///
     /// # Panics
-    /// Unless `T` is of the parcel's dtype.
+    /// Unless `T` is of the message's dtype.
     #[track_caller]
     pub fn slices<T: Element>(&mut self) -> (&[T], &mut [T]) {
-        require!(T::DTYPE == self.dtype(), DType, "cannot read a parcel of {} as {}", self.dtype(), T::DTYPE);
+        require!(T::DTYPE == self.dtype(), DType, "cannot read a message of {} as {}", self.dtype(), T::DTYPE);
         (self.operand.as_slice(), self.result.as_mut_slice())
     }
 

@@ -4,23 +4,23 @@
 //! Without a memory, that work would be exponential in the depth of nesting.
 
 use crate::ir::Size;
-use crate::recent::{Footprint, Recent, Tally};
+use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::Randomness;
 
 /// Each has flags for an answer.
 #[derive(PartialEq)]
-pub(crate) enum Question {
+pub(crate) enum Query {
     NeededInputs { outputs: Vec<bool> },
     Tangents { inputs: Vec<bool> },
     Tracked { inputs: Vec<bool> },
     Unchecked { inputs: Vec<bool> },
     Batched { inputs: Vec<bool>, size: Size, randomness: Randomness },
-    WayBack { tracked: Vec<bool>, outputs: Vec<bool>, recalled: Vec<usize>, active_hooks: usize },
+    Backward { tracked: Vec<bool>, outputs: Vec<bool>, recalled: Vec<usize>, active_hooks: usize },
 }
 
-pub(crate) type Answers = Recent<Question, Vec<bool>, 64, { 16 << 20 }>;
+pub(crate) type Answers = LruCache<Query, Vec<bool>, 64, { 16 << 20 }>;
 
-impl Footprint for Question {
+impl Footprint for Query {
     fn add_to(&self, tally: &mut Tally) {
         tally.add(match self {
             Self::NeededInputs { outputs } => outputs.len(),
@@ -28,7 +28,7 @@ impl Footprint for Question {
             | Self::Tracked { inputs }
             | Self::Unchecked { inputs }
             | Self::Batched { inputs, .. } => inputs.len(),
-            Self::WayBack { tracked, outputs, recalled, .. } => {
+            Self::Backward { tracked, outputs, recalled, .. } => {
                 tracked.len() + outputs.len() + size_of_val(&recalled[..])
             }
         });

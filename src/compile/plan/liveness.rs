@@ -2,12 +2,12 @@
 
 use slotmap::SparseSecondaryMap;
 
-use super::{Action, Buffers, Home, Step};
+use super::{Action, Buffers, Step, Storage};
 use crate::compile::backend::Move;
 use crate::compile::schedule::BufferId;
 
 /// For each buffer that has memory of its own, the first and the last moment at which some steps need it.
-pub struct Lives<'a> {
+pub struct Liveness<'a> {
     buffers: &'a Buffers,
     pub spans: SparseSecondaryMap<BufferId, (usize, usize), rustc_hash::FxBuildHasher>,
     now: usize,
@@ -16,7 +16,7 @@ pub struct Lives<'a> {
     swapped: Vec<[BufferId; 2]>,
 }
 
-impl<'a> Lives<'a> {
+impl<'a> Liveness<'a> {
     pub fn of(steps: &[Step], buffers: &'a Buffers) -> Self {
         let mut lives = Self { buffers, spans: SparseSecondaryMap::default(), now: 0, log: vec![], swapped: vec![] };
         lives.walk(steps);
@@ -30,7 +30,7 @@ impl<'a> Lives<'a> {
 
     /// The buffer whose memory this one shows.
     pub fn owner(buffers: &Buffers, mut buffer: BufferId) -> BufferId {
-        while let Home::Cursor(whole) = buffers[buffer].home {
+        while let Storage::Cursor(whole) = buffers[buffer].storage {
             buffer = whole;
         }
         buffer
@@ -53,8 +53,8 @@ impl<'a> Lives<'a> {
                     change.buffers().into_iter().for_each(|buffer| self.touch(buffer));
                     self.swapped.extend(matches!(change, Move::Swap(..)).then_some(change.buffers()));
                 }
-                Action::Tiles(tiles) => {
-                    tiles.kinds.iter().flat_map(|tile| &tile.cursors).for_each(|cursor| self.touch(cursor.0))
+                Action::Shards(shards) => {
+                    shards.kinds.iter().flat_map(|shard| &shard.cursors).for_each(|cursor| self.touch(cursor.0))
                 }
                 _ => {}
             }

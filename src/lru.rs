@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 /// besides what it holds. Values may grow, so each insertion measures them all.
 ///
 /// A clone starts empty, since its owner may then change.
-pub(crate) struct Recent<K, V, const CAPACITY: usize, const BYTES: usize = { 128 << 20 }> {
+pub(crate) struct LruCache<K, V, const CAPACITY: usize, const BYTES: usize = { 128 << 20 }> {
     entries: RwLock<Vec<Entry<K, V>>>,
     /// Advances when another entry is used than the time before. So threads that keep to one never wait.
     clock: AtomicUsize,
@@ -50,7 +50,7 @@ impl Tally {
     }
 }
 
-impl<K, V, const CAPACITY: usize, const BYTES: usize> Recent<K, V, CAPACITY, BYTES> {
+impl<K, V, const CAPACITY: usize, const BYTES: usize> LruCache<K, V, CAPACITY, BYTES> {
     pub const fn new() -> Self {
         Self { entries: RwLock::new(Vec::new()), clock: AtomicUsize::new(0) }
     }
@@ -64,7 +64,7 @@ impl<K, V, const CAPACITY: usize, const BYTES: usize> Recent<K, V, CAPACITY, BYT
     }
 }
 
-impl<K: Footprint, V: Footprint + Clone, const CAPACITY: usize, const BYTES: usize> Recent<K, V, CAPACITY, BYTES> {
+impl<K: Footprint, V: Footprint + Clone, const CAPACITY: usize, const BYTES: usize> LruCache<K, V, CAPACITY, BYTES> {
     /// Uses the entry that passes the test.
     pub fn find(&self, is_wanted: impl Fn(&K, &V) -> bool) -> Option<V> {
         let entries = self.entries();
@@ -109,7 +109,7 @@ impl<K: Footprint, V: Footprint + Clone, const CAPACITY: usize, const BYTES: usi
     }
 }
 
-impl<K, V, const CAPACITY: usize, const BYTES: usize> Recent<K, V, CAPACITY, BYTES>
+impl<K, V, const CAPACITY: usize, const BYTES: usize> LruCache<K, V, CAPACITY, BYTES>
 where
     K: Footprint + PartialEq,
     V: Footprint + Clone,
@@ -132,20 +132,20 @@ where
     }
 }
 
-impl<K, V, const CAPACITY: usize, const BYTES: usize> Default for Recent<K, V, CAPACITY, BYTES> {
+impl<K, V, const CAPACITY: usize, const BYTES: usize> Default for LruCache<K, V, CAPACITY, BYTES> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<K, V, const CAPACITY: usize, const BYTES: usize> Clone for Recent<K, V, CAPACITY, BYTES> {
+impl<K, V, const CAPACITY: usize, const BYTES: usize> Clone for LruCache<K, V, CAPACITY, BYTES> {
     fn clone(&self) -> Self {
         Self::new()
     }
 }
 
 impl<K: Footprint, V: Footprint, const CAPACITY: usize, const BYTES: usize> Footprint
-    for Recent<K, V, CAPACITY, BYTES>
+    for LruCache<K, V, CAPACITY, BYTES>
 {
     fn add_to(&self, tally: &mut Tally) {
         self.entries().iter().for_each(|entry| entry.add_to(tally));
@@ -199,7 +199,7 @@ without_heap!((), bool, usize);
 mod tests {
     use super::*;
 
-    type Cache = Recent<usize, Arc<Vec<u8>>, 4, 100>;
+    type Cache = LruCache<usize, Arc<Vec<u8>>, 4, 100>;
 
     fn keys(cache: &Cache) -> Vec<usize> {
         cache.entries().iter().map(|entry| entry.key).collect()

@@ -7,11 +7,11 @@ use bytemuck::{Pod, Zeroable};
 use num_traits::AsPrimitive;
 use pulp::Simd;
 
-use super::window::{MOST_LANES, Window};
+use super::window::{MAX_LANES, Window};
 use crate::cpu::linalg::triangular::Triangle;
 
 /// A number for each lane.
-pub(super) type PerLane = [f64; MOST_LANES];
+pub(super) type PerLane = [f64; MAX_LANES];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -19,7 +19,7 @@ struct Line(PerLane);
 
 thread_local!(static SPARE: Cell<Vec<Line>> = const { Cell::new(Vec::new()) });
 
-/// Memory for sheets, with arbitrary contents. Each thread keeps it for its next call.
+/// Memory for packed batches, with arbitrary contents. Each thread keeps it for its next call.
 pub(super) struct Scratch(Vec<Line>);
 
 impl Scratch {
@@ -31,7 +31,7 @@ impl Scratch {
     /// Room for this many vectors.
     #[inline]
     pub fn space<S: Simd>(&mut self, simd: S, vectors: usize) -> Space<'_, S> {
-        let lines = (vectors * S::F64_LANES).div_ceil(MOST_LANES);
+        let lines = (vectors * S::F64_LANES).div_ceil(MAX_LANES);
         if self.0.len() < lines {
             self.0.resize(lines, Line::zeroed());
         }
@@ -55,18 +55,18 @@ pub(super) struct Space<'a, S: Simd> {
 
 impl<'a, S: Simd> Space<'a, S> {
     #[inline]
-    pub fn sheet<const PACKED: bool>(&mut self, rows: usize, columns: usize) -> Sheet<'a, S, PACKED> {
-        let height = Sheet::<S, PACKED>::height(rows);
+    pub fn packed<const SINGLE: bool>(&mut self, rows: usize, columns: usize) -> PackedBatch<'a, S, SINGLE> {
+        let height = PackedBatch::<S, SINGLE>::height(rows);
         let vectors;
         (vectors, self.free) = self.free.split_at(height * columns);
-        Sheet { simd: self.simd, vectors, height, rows, columns }
+        PackedBatch { simd: self.simd, vectors, height, rows, columns }
     }
 }
 
-/// Column-major. If `PACKED` it is one matrix, and a vector holds adjacent entries of a column. If not, it is
+/// Column-major. If `SINGLE` it is one matrix, and a vector holds adjacent entries of a column. If not, it is
 /// a matrix for each lane, and a vector holds one entry of each.
 #[derive(Clone, Copy)]
-pub(super) struct Sheet<'a, S: Simd, const PACKED: bool> {
+pub(super) struct PackedBatch<'a, S: Simd, const SINGLE: bool> {
     pub simd: S,
     vectors: &'a [Cell<S::f64s>],
     /// The vectors from one column to the next.
@@ -82,8 +82,8 @@ pub(super) struct Span<S: Simd> {
     pub edge: Option<(usize, S::m64s)>,
 }
 
-impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
-    const ROWS_PER_VECTOR: usize = if PACKED { S::F64_LANES } else { 1 };
+impl<'a, S: Simd, const SINGLE: bool> PackedBatch<'a, S, SINGLE> {
+    const ROWS_PER_VECTOR: usize = if SINGLE { S::F64_LANES } else { 1 };
 
     /// It is odd, so that a row's entries do not all fall in one set of the cache.
     #[inline(always)]
@@ -110,18 +110,18 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
         // SAFETY: a vector is `F64_LANES` of f64, and both views are of cells.
         let numbers: &[Cell<f64>] =
             unsafe { std::slice::from_raw_parts(self.vectors.as_ptr().cast(), self.vectors.len() * S::F64_LANES) };
-        &numbers[j * self.height * S::F64_LANES + if PACKED { i } else { i * S::F64_LANES + lane }]
+        &numbers[j * self.height * S::F64_LANES + if SINGLE { i } else { i * S::F64_LANES + lane }]
     }
 
     /// An entry, for every lane.
     #[inline(always)]
     pub fn get(self, i: usize, j: usize) -> S::f64s {
-        if PACKED { self.simd.splat_f64s(self.number(0, i, j).get()) } else { self.vectors[j * self.height + i].get() }
+        if SINGLE { self.simd.splat_f64s(self.number(0, i, j).get()) } else { self.vectors[j * self.height + i].get() }
     }
 
     #[inline(always)]
     pub fn set(self, i: usize, j: usize, entry: S::f64s) {
-        if PACKED {
+        if SINGLE {
             self.number(0, i, j).set(lanes_of::<S>(entry)[0]);
         } else {
             self.vectors[j * self.height + i].set(entry);
@@ -137,14 +137,14 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
     #[inline(always)]
     pub fn below(self, i: usize) -> Span<S> {
         let (at, lanes, lane) = self.place_of(i);
-        let edge = if PACKED { Some((at, self.simd.greater_than_f64s(lanes, lane))) } else { None };
+        let edge = if SINGLE { Some((at, self.simd.greater_than_f64s(lanes, lane))) } else { None };
         Span { whole: at + 1..self.rows.div_ceil(Self::ROWS_PER_VECTOR), edge }
     }
 
     #[inline(always)]
     pub fn above(self, i: usize) -> Span<S> {
         let (at, lanes, lane) = self.place_of(i);
-        Span { whole: 0..at, edge: if PACKED { Some((at, self.simd.less_than_f64s(lanes, lane))) } else { None } }
+        Span { whole: 0..at, edge: if SINGLE { Some((at, self.simd.less_than_f64s(lanes, lane))) } else { None } }
     }
 
     /// The vector that holds row `i`, the number of each lane, and that of the row's.
@@ -173,7 +173,7 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
                     }
                 }
                 let each = lanes_of::<S>(largest);
-                if PACKED { [f64::from_bits(each.into_iter().map(f64::to_bits).fold(0, u64::max)); _] } else { each }
+                if SINGLE { [f64::from_bits(each.into_iter().map(f64::to_bits).fold(0, u64::max)); _] } else { each }
             },
         )
     }
@@ -184,7 +184,7 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
         simd.vectorize(
             #[inline(always)]
             || {
-                let factor = if PACKED { simd.splat_f64s(factors[0]) } else { vector_of::<S>(factors) };
+                let factor = if SINGLE { simd.splat_f64s(factors[0]) } else { vector_of::<S>(factors) };
                 for j in 0..self.columns {
                     for vector in &self.column(j)[self.at_least_from(0).whole] {
                         vector.set(simd.mul_f64s(vector.get(), factor));
@@ -197,7 +197,7 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
     /// Reads the window's matrices, or one triangle of them.
     ///
     /// # Safety
-    /// The window's array is in place, and its matrices have at least this sheet's rows and columns.
+    /// The window's array is in place, and its matrices have at least this batch's rows and columns.
     #[inline]
     pub unsafe fn load(self, window: &Window, part: Option<Triangle>) {
         // SAFETY: the caller vouches for the window, whose elements are of this type.
@@ -213,7 +213,7 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
         self.simd.vectorize(
             #[inline(always)]
             || {
-                if PACKED {
+                if SINGLE {
                     // The rows that only fill up the last vector.
                     for j in 0..self.columns {
                         self.column(j)[(self.rows - 1) / S::F64_LANES].set(Zeroable::zeroed());
@@ -226,10 +226,10 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
                         Some(Triangle::Lower | Triangle::UnitLower) => 0..i + 1,
                     };
                     for j in columns {
-                        let (entry, mut lanes) = (start.wrapping_offset(window.step_to(i, j)), [0.0; MOST_LANES]);
+                        let (entry, mut lanes) = (start.wrapping_offset(window.step_to(i, j)), [0.0; MAX_LANES]);
                         // SAFETY: `load` requires that the matrix of each lane has this entry.
                         unsafe {
-                            if PACKED {
+                            if SINGLE {
                                 self.number(0, i, j).set(entry.wrapping_offset(window.offsets[0]).read().as_());
                                 continue;
                             } else if is_adjacent {
@@ -273,7 +273,7 @@ impl<'a, S: Simd, const PACKED: bool> Sheet<'a, S, PACKED> {
                             (start.wrapping_offset(window.step_to(i, j)), lanes_of::<S>(self.get(i, j)));
                         // SAFETY: `store` requires that the matrix of each lane has this entry.
                         unsafe {
-                            if PACKED {
+                            if SINGLE {
                                 entry.wrapping_offset(window.offsets[0]).write(lanes[0].as_());
                             } else if is_adjacent {
                                 for (lane, number) in lanes[..S::F64_LANES].iter().enumerate() {
@@ -306,7 +306,7 @@ fn vector_of<S: Simd>(lanes: &PerLane) -> S::f64s {
 
 #[inline(always)]
 fn lanes_of<S: Simd>(vector: S::f64s) -> PerLane {
-    let mut lanes = [0.0; MOST_LANES];
+    let mut lanes = [0.0; MAX_LANES];
     bytemuck::cast_slice_mut(&mut lanes[..S::F64_LANES]).copy_from_slice(bytemuck::bytes_of(&vector));
     lanes
 }

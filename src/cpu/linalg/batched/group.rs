@@ -1,4 +1,4 @@
-//! Each operation, on as many matrices as one sheet holds.
+//! Each operation, on as many matrices as one packed batch holds.
 
 use std::ops::Range;
 
@@ -6,8 +6,8 @@ use pulp::Simd;
 use smallvec::SmallVec;
 
 use super::eliminate::Factors;
-use super::sheet::{PerLane, Scratch, Sheet, Space};
-use super::window::{MOST_LANES, Window};
+use super::packed::{PackedBatch, PerLane, Scratch, Space};
+use super::window::{MAX_LANES, Window};
 use crate::cpu::linalg::batch::{Matrices, Refusal};
 use crate::cpu::linalg::cofactor::cofactor;
 use crate::cpu::linalg::matrix::Matrix;
@@ -54,14 +54,14 @@ impl<'a> Group<'a> {
         Window::of(matrices, self.members.start, self.members.len())
     }
 
-    /// A packed sheet takes one member, and another as many as it has lanes.
-    pub fn run<S: Simd, const PACKED: bool>(&self, simd: S, scratch: &mut Scratch) -> Result<(), Refusal> {
-        assert!(self.members.len() <= if PACKED { 1 } else { S::F64_LANES });
+    /// A batch of one matrix takes one member, and another as many as it has lanes.
+    pub fn run<S: Simd, const SINGLE: bool>(&self, simd: S, scratch: &mut Scratch) -> Result<(), Refusal> {
+        assert!(self.members.len() <= if SINGLE { 1 } else { S::F64_LANES });
         let (order, lanes) = (self.order(), 0..self.members.len());
         let squares = if self.operation == Linalg::Cofactor { 2 * self.operands.len() } else { 1 };
-        let panel = (1 + Sheet::<S, false>::panel_width(order)) * Sheet::<S, false>::height(order);
-        let mut space = scratch.space(simd, squares * order * Sheet::<S, PACKED>::height(order) + panel);
-        let factors = Factors::<S, PACKED> { triangles: space.sheet(order, order), exchanges: space.sheet(order, 1) };
+        let panel = (1 + PackedBatch::<S, false>::panel_width(order)) * PackedBatch::<S, false>::height(order);
+        let mut space = scratch.space(simd, squares * order * PackedBatch::<S, SINGLE>::height(order) + panel);
+        let factors = Factors::<S, SINGLE> { triangles: space.packed(order, order), exchanges: space.packed(order, 1) };
 
         let part = match self.operation {
             Linalg::SolveLower => Some(Triangle::Lower),
@@ -115,7 +115,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    fn determinants<S: Simd, const PACKED: bool>(&self, factors: Factors<S, PACKED>) {
+    fn determinants<S: Simd, const SINGLE: bool>(&self, factors: Factors<S, SINGLE>) {
         let windows: SmallVec<[_; 2]> = self.results.iter().map(|result| self.window(result)).collect();
         for lane in 0..self.members.len() {
             let determinant = factors.determinant(lane);
@@ -128,25 +128,25 @@ impl<'a> Group<'a> {
         }
     }
 
-    fn solve<S: Simd, const PACKED: bool>(&self, factors: Factors<S, PACKED>, triangles: &[Triangle], space: Space<S>) {
+    fn solve<S: Simd, const SINGLE: bool>(&self, factors: Factors<S, SINGLE>, triangles: &[Triangle], space: Space<S>) {
         let (order, end) = (self.order(), self.columns.end);
         let (b, x) = (self.window(&self.operands[1]), self.window(&self.results[0]));
-        let width = Sheet::<S, false>::panel_width(order);
+        let width = PackedBatch::<S, false>::panel_width(order);
         let mut next = self.columns.start;
         while next < end {
             let (left, mut space, ends) = (end - next, space, [b, x].map(|window| window.without_columns(next)));
             // SAFETY: the right-hand sides and the solutions have `left` more columns, and these are the group's.
             next += unsafe {
-                if !PACKED {
-                    solve_through::<S, PACKED, false>(factors, triangles, space.sheet(order, left.min(width)), ends)
+                if !SINGLE {
+                    solve_through::<S, SINGLE, false>(factors, triangles, space.packed(order, left.min(width)), ends)
                 } else if 2 * left < S::F64_LANES {
-                    solve_through::<S, PACKED, PACKED>(factors, triangles, space.sheet(order, left), ends)
+                    solve_through::<S, SINGLE, SINGLE>(factors, triangles, space.packed(order, left), ends)
                 } else {
                     // One matrix with many right-hand sides has them side by side in the lanes.
                     let lanes = left.min(S::F64_LANES);
-                    let (sheet, ends) =
-                        (space.sheet(order, (left / lanes).min(width)), ends.map(|end| end.dealt(lanes)));
-                    lanes * solve_through::<S, PACKED, false>(factors, triangles, sheet, ends)
+                    let (packed, ends) =
+                        (space.packed(order, (left / lanes).min(width)), ends.map(|end| end.dealt(lanes)));
+                    lanes * solve_through::<S, SINGLE, false>(factors, triangles, packed, ends)
                 }
             };
         }
@@ -154,23 +154,23 @@ impl<'a> Group<'a> {
 
     /// They are det(a) a⁻ᵀ, and their slope along e is the transpose of (tr(y) - y) det(a) a⁻¹, with y = a⁻¹ e.
     /// A matrix for which that is out of range or inaccurate takes the way that needs no inverse.
-    fn cofactors<S: Simd, const PACKED: bool>(
+    fn cofactors<S: Simd, const SINGLE: bool>(
         &self,
-        factors: Factors<S, PACKED>,
+        factors: Factors<S, SINGLE>,
         largest: &PerLane,
         mut space: Space<S>,
     ) -> Result<(), Refusal> {
         let (order, lanes) = (self.order(), 0..self.members.len());
-        let solve = |x: Sheet<S, PACKED>| {
+        let solve = |x: PackedBatch<S, SINGLE>| {
             factors.substitute(Triangle::UnitLower, x);
             factors.substitute(Triangle::Upper, x);
             x.largest()
         };
-        let add_to_diagonal = |x: Sheet<S, PACKED>, lane: usize, term: f64| {
+        let add_to_diagonal = |x: PackedBatch<S, SINGLE>, lane: usize, term: f64| {
             (0..order).for_each(|k| x.number(lane, k, k).update(|entry| entry + term));
         };
-        let mut result = space.sheet(order, order);
-        let mut determinants = [0.0; MOST_LANES];
+        let mut result = space.packed(order, order);
+        let mut determinants = [0.0; MAX_LANES];
         result.fill_with_zeros();
         for lane in lanes.clone() {
             add_to_diagonal(result, lane, 1.0);
@@ -181,7 +181,7 @@ impl<'a> Group<'a> {
         let mut is_right = determinants.map(f64::is_normal);
 
         if let Some(direction) = self.operands.get(1) {
-            let (y, slope) = (space.sheet(order, order), space.sheet(order, order));
+            let (y, slope) = (space.packed(order, order), space.packed(order, order));
             // SAFETY: a direction has the shape of the matrices.
             unsafe { y.load(&self.window(direction), None) };
             let (direction_size, y_size) = (y.largest(), solve(y));
@@ -223,20 +223,20 @@ impl<'a> Group<'a> {
     }
 }
 
-/// Takes right-hand sides from one window through `sheet` to the other, and gives the number of its columns.
+/// Takes right-hand sides from one window through `packed` to the other, and gives the number of its columns.
 ///
 /// # Safety
-/// As for loading the sheet from the first window, and for storing it to the second.
+/// As for loading the batch from the first window, and for storing it to the second.
 unsafe fn solve_through<S: Simd, const A: bool, const X: bool>(
     factors: Factors<S, A>,
     triangles: &[Triangle],
-    sheet: Sheet<S, X>,
+    packed: PackedBatch<S, X>,
     [source, target]: [Window; 2],
 ) -> usize {
     // SAFETY: the caller vouches for it.
-    unsafe { sheet.load(&source, None) };
-    triangles.iter().for_each(|&triangle| factors.substitute(triangle, sheet));
+    unsafe { packed.load(&source, None) };
+    triangles.iter().for_each(|&triangle| factors.substitute(triangle, packed));
     // SAFETY: as above.
-    unsafe { sheet.store(&target) };
-    sheet.columns
+    unsafe { packed.store(&target) };
+    packed.columns
 }

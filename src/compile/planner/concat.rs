@@ -1,13 +1,13 @@
-//! A kernel that reads an array in pieces runs once for each box of its loops in which it stays within one piece.
+//! A kernel that reads a concatenation runs once for each segment of its loops in which it stays within one piece.
 
 use super::body::Planner;
 use crate::compile::coverage::Event;
 use crate::compile::kernel::{Inst, Kernel, lane_bits};
-use crate::compile::program::{Access, Id, Kind, Pieces};
+use crate::compile::program::{Access, Concat, Id, Kind};
 use crate::cpu::Layout;
 use crate::ir::sort_by_key;
 
-/// Where a place in a node of pieces lies.
+/// Where a place in a concatenation lies.
 enum Found {
     /// In the argument at this position, as this view of its place.
     Within(usize, Access),
@@ -16,8 +16,8 @@ enum Found {
     Across(usize, usize),
 }
 
-fn find(place: &Access, pieces: &Pieces) -> Option<Found> {
-    let Some((at, piece)) = pieces.places.iter().enumerate().find(|(_, piece)| !piece.is_apart_from(place)) else {
+fn find(place: &Access, concat: &Concat) -> Option<Found> {
+    let Some((at, piece)) = concat.places.iter().enumerate().find(|(_, piece)| !piece.is_apart_from(place)) else {
         return Some(Found::Outside);
     };
     if let Some(part) = place.within(piece) {
@@ -35,15 +35,15 @@ fn find(place: &Access, pieces: &Pieces) -> Option<Found> {
 
 impl Planner<'_> {
     /// The pieces of a node that has not been put together.
-    fn pieces(&self, id: Id) -> Option<&Pieces> {
+    fn concat(&self, id: Id) -> Option<&Concat> {
         match &self.program.nodes.get(id)?.kind {
-            Kind::Pieces(pieces) if self.values[id].storage.is_none() => Some(pieces),
+            Kind::Concat(concat) if self.values[id].storage.is_none() => Some(concat),
             _ => None,
         }
     }
 
-    /// Keeps what a node of pieces is made of from being overwritten before that node's last reader.
-    pub fn hold_pieces(&mut self, id: Id) {
+    /// Keeps what a concatenation is made of from being overwritten before that node's last reader.
+    pub fn hold_parts(&mut self, id: Id) {
         let last = self.last_readers[id];
         for arg in &self.program.nodes[id].args {
             if let Some(storage) = &self.values[arg.node].storage {
@@ -53,61 +53,61 @@ impl Planner<'_> {
     }
 
     /// Kernels that together do what this one does and read no pieces, the largest first.
-    pub fn boxes(&mut self, kernel: Kernel) -> Vec<Kernel> {
-        if kernel.places.iter().all(|place| self.pieces(place.node).is_none()) {
+    pub fn segments(&mut self, kernel: Kernel) -> Vec<Kernel> {
+        if kernel.places.iter().all(|place| self.concat(place.node).is_none()) {
             return vec![kernel];
         }
-        let mut boxes = self.cut_into_boxes(&kernel).unwrap_or_else(|| {
-            kernel.places.iter().for_each(|place| self.put_together(place.node));
+        let mut segments = self.cut_into_segments(&kernel).unwrap_or_else(|| {
+            kernel.places.iter().for_each(|place| self.materialise(place.node));
             vec![kernel]
         });
-        Event::Boxes.count_if(boxes.len() > 1);
-        sort_by_key(&mut boxes, |each| std::cmp::Reverse(each.sizes.iter().product::<usize>()));
-        boxes
+        Event::Segments.count_if(segments.len() > 1);
+        sort_by_key(&mut segments, |each| std::cmp::Reverse(each.sizes.iter().product::<usize>()));
+        segments
     }
 
-    fn cut_into_boxes(&self, kernel: &Kernel) -> Option<Vec<Kernel>> {
+    fn cut_into_segments(&self, kernel: &Kernel) -> Option<Vec<Kernel>> {
         // Only one kernel can give a reduction its result, and stores with an index must keep their order.
         let spans = |along: usize| {
             let spans =
                 |(inst, place): (Inst, &Access)| inst.writes() && (inst.is_indexed() || !place.axes[along].moves());
             kernel.accesses().any(spans)
         };
-        let (mut pending, mut boxes) = (vec![kernel.clone()], vec![]);
-        'boxes: while let Some(mut part) = pending.pop() {
+        let (mut pending, mut segments) = (vec![kernel.clone()], vec![]);
+        'segments: while let Some(mut part) = pending.pop() {
             for at in 0..part.insts.len() {
                 while let Inst::Load { place, .. } = part.insts[at]
                     && let view = &mut part.places[place as usize]
-                    && let Some(pieces) = self.pieces(view.node)
+                    && let Some(concat) = self.concat(view.node)
                 {
-                    match find(view, pieces)? {
+                    match find(view, concat)? {
                         Found::Within(piece, inside) => {
                             *view = inside.through(&self.program.nodes[view.node].args[piece])
                         }
-                        Found::Outside => part.insts[at] = Inst::Const(lane_bits(pieces.rest, part.is_wide)),
+                        Found::Outside => part.insts[at] = Inst::Const(lane_bits(concat.rest, part.is_wide)),
                         Found::Across(along, entry) => {
-                            (!spans(along) && pending.len() + boxes.len() + 2 <= self.draft.target.most_boxes)
+                            (!spans(along) && pending.len() + segments.len() + 2 <= self.draft.target.max_segments)
                                 .then_some(())?;
                             pending.extend([
                                 part.narrow(along, 0, entry),
                                 part.narrow(along, entry, part.sizes[along] - entry),
                             ]);
-                            continue 'boxes;
+                            continue 'segments;
                         }
                     }
                 }
             }
-            boxes.push(part.pruned());
+            segments.push(part.pruned());
         }
-        Some(boxes)
+        Some(segments)
     }
 
     /// Copies the pieces of a node into one buffer after all.
-    fn put_together(&mut self, id: Id) {
-        let Some(Pieces { places, rest }) = self.pieces(id).cloned() else { return };
+    fn materialise(&mut self, id: Id) {
+        let Some(Concat { places, rest }) = self.concat(id).cloned() else { return };
         let node = &self.program.nodes[id];
-        Event::PiecesPutTogether.count();
-        node.args.iter().for_each(|arg| self.put_together(arg.node));
+        Event::ConcatStored.count();
+        node.args.iter().for_each(|arg| self.materialise(arg.node));
         self.store(id, Layout::row_major(&node.shape));
         self.fill(&Access::whole(id, &node.shape), rest);
         for (place, value) in places.into_iter().zip(&node.args).rev() {

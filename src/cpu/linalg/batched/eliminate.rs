@@ -1,6 +1,6 @@
-//! Elimination and substitution on sheets.
+//! Elimination and substitution on packed batches.
 //!
-//! Each entry meets the same operations in the same order, however the sheets are packed and cut into panels.
+//! Each entry meets the same operations in the same order, however the matrices are packed and cut into panels.
 //! A factorisation rounds each product before it subtracts, so that a row which is a multiple of another
 //! usually cancels to the exact 0 by which a singular matrix is known.
 
@@ -8,21 +8,21 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::sheet::{Sheet, Span, exceeds};
+use super::packed::{PackedBatch, Span, exceeds};
 use crate::cpu::linalg::pivots::Product;
 use crate::cpu::linalg::triangular::Triangle;
 
 /// Columns are updated this many at a time, which share their loads and their loop.
 const ABREAST: usize = 4;
 
-impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
+impl<S: Simd, const SINGLE: bool> PackedBatch<'_, S, SINGLE> {
     /// From each of `columns`, over `span`, subtracts its `factor` times column `k` of `a`.
     #[inline(always)]
     fn subtract<const FUSED: bool, const A: bool>(
         self,
         columns: Range<usize>,
         span: &Span<S>,
-        (a, k): (Sheet<S, A>, usize),
+        (a, k): (PackedBatch<S, A>, usize),
         factor: impl Fn(usize) -> S::f64s,
     ) {
         let mut j = columns.start;
@@ -41,7 +41,7 @@ impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
         self,
         first: usize,
         span: &Span<S>,
-        (a, k): (Sheet<S, A>, usize),
+        (a, k): (PackedBatch<S, A>, usize),
         factors: [S::f64s; COUNT],
     ) {
         let (simd, source, mut targets) = (self.simd, a.column(k), [self.column(first); COUNT]);
@@ -56,7 +56,7 @@ impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
             }
         }
         for at in span.whole.clone() {
-            let term = if A == PACKED { source[at].get() } else { a.get(at, k) };
+            let term = if A == SINGLE { source[at].get() } else { a.get(at, k) };
             for next in 0..COUNT {
                 targets[next][at].set(less::<S, FUSED>(simd, targets[next][at].get(), term, factors[next]));
             }
@@ -78,7 +78,7 @@ impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
     #[inline(always)]
     fn pivot_row(self, k: usize) -> S::u64s {
         let simd = self.simd;
-        if PACKED {
+        if SINGLE {
             let (mut row, mut largest) = (k, 0);
             for i in k..self.rows {
                 let size = self.number(0, i, k).get().abs().to_bits();
@@ -96,7 +96,7 @@ impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
         row
     }
 
-    /// Subtracts the product of two square sheets.
+    /// Subtracts the product of two square packed batches.
     #[inline(never)]
     pub fn subtract_product(self, a: Self, b: Self) {
         self.simd.vectorize(
@@ -104,7 +104,7 @@ impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
             || {
                 for panel in panels(self.columns, Self::panel_width(self.rows)) {
                     for k in 0..a.columns {
-                        self.subtract::<true, PACKED>(
+                        self.subtract::<true, SINGLE>(
                             panel.clone(),
                             &self.at_least_from(0),
                             (a, k),
@@ -136,7 +136,7 @@ impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
                             self.divide_below_diagonal(k);
                         }
                         for j in (panel.start.max(k + 1)..panel.end).step_by(ABREAST) {
-                            self.subtract::<false, PACKED>(
+                            self.subtract::<false, SINGLE>(
                                 j..panel.end.min(j + ABREAST),
                                 &self.at_least_from(j),
                                 (self, k),
@@ -156,16 +156,16 @@ impl<S: Simd, const PACKED: bool> Sheet<'_, S, PACKED> {
     }
 }
 
-/// A square sheet that serves as triangles, and the rows that its factorisation exchanged.
+/// A square batch that serves as triangles, and the rows that its factorisation exchanged.
 #[derive(Clone, Copy)]
-pub(super) struct Factors<'a, S: Simd, const PACKED: bool> {
-    pub triangles: Sheet<'a, S, PACKED>,
+pub(super) struct Factors<'a, S: Simd, const SINGLE: bool> {
+    pub triangles: PackedBatch<'a, S, SINGLE>,
     /// One column, whose bits at `k` are the row that step `k` exchanged with its own. Earlier columns stay
     /// as they were, so whoever applies the steps exchanges as it goes.
-    pub exchanges: Sheet<'a, S, false>,
+    pub exchanges: PackedBatch<'a, S, false>,
 }
 
-impl<S: Simd, const PACKED: bool> Factors<'_, S, PACKED> {
+impl<S: Simd, const SINGLE: bool> Factors<'_, S, SINGLE> {
     /// LU with partial pivoting, in place. What follows a pivot of 0 means nothing.
     #[inline(never)]
     pub fn factor(self) {
@@ -173,7 +173,7 @@ impl<S: Simd, const PACKED: bool> Factors<'_, S, PACKED> {
         simd.vectorize(
             #[inline(always)]
             || {
-                for panel in panels(a.columns, Sheet::<S, PACKED>::panel_width(a.rows)) {
+                for panel in panels(a.columns, PackedBatch::<S, SINGLE>::panel_width(a.rows)) {
                     for k in 0..panel.end.min(a.rows - 1) {
                         if k >= panel.start {
                             self.exchanges.set(k, 0, simd.transmute_f64s_u64s(a.pivot_row(k)));
@@ -182,7 +182,7 @@ impl<S: Simd, const PACKED: bool> Factors<'_, S, PACKED> {
                         if k >= panel.start {
                             a.divide_below_diagonal(k);
                         }
-                        a.subtract::<false, PACKED>(
+                        a.subtract::<false, SINGLE>(
                             panel.start.max(k + 1)..panel.end,
                             &a.below(k),
                             (a, k),
@@ -202,9 +202,9 @@ impl<S: Simd, const PACKED: bool> Factors<'_, S, PACKED> {
 
     /// Makes the exchange of step `k` in some columns of `x`.
     #[inline(always)]
-    fn exchange<const X: bool>(self, k: usize, x: Sheet<S, X>, columns: Range<usize>) {
+    fn exchange<const X: bool>(self, k: usize, x: PackedBatch<S, X>, columns: Range<usize>) {
         let simd = x.simd;
-        if PACKED {
+        if SINGLE {
             let row = self.exchanged_row(0, k);
             if row != k {
                 for j in columns {
@@ -232,12 +232,12 @@ impl<S: Simd, const PACKED: bool> Factors<'_, S, PACKED> {
 
     /// Solves with one triangle, in place. The unit lower one is that of `factor`, with its exchanges.
     #[inline(never)]
-    pub fn substitute<const X: bool>(self, triangle: Triangle, x: Sheet<S, X>) {
+    pub fn substitute<const X: bool>(self, triangle: Triangle, x: PackedBatch<S, X>) {
         let (a, simd) = (self.triangles, x.simd);
         simd.vectorize(
             #[inline(always)]
             || {
-                for panel in panels(x.columns, Sheet::<S, X>::panel_width(x.rows)) {
+                for panel in panels(x.columns, PackedBatch::<S, X>::panel_width(x.rows)) {
                     for step in 0..a.rows - usize::from(triangle == Triangle::UnitLower) {
                         let k = if triangle == Triangle::Upper { a.rows - 1 - step } else { step };
                         if triangle == Triangle::UnitLower {
@@ -248,7 +248,7 @@ impl<S: Simd, const PACKED: bool> Factors<'_, S, PACKED> {
                                 x.set(k, j, simd.div_f64s(x.get(k, j), divisor));
                             }
                         }
-                        x.subtract::<true, PACKED>(
+                        x.subtract::<true, SINGLE>(
                             panel.clone(),
                             &if triangle == Triangle::Upper { x.above(k) } else { x.below(k) },
                             (a, k),

@@ -13,7 +13,7 @@ use crate::ir::primitive::{Binary, Comparison, Primitive, Unary};
 
 /// From the parts of a primitive's operands to those of its results. Values are numbered as they are defined.
 #[derive(Default)]
-pub(crate) struct Recipe {
+pub(crate) struct Decomposition {
     types: Vec<Type>,
     steps: Vec<Step>,
     outputs: SmallVec<[usize; 2]>,
@@ -25,7 +25,7 @@ struct Step {
     results: usize,
 }
 
-impl Recipe {
+impl Decomposition {
     /// `apply` runs one primitive, whose results have the given types. It is handed a value at its last use.
     pub fn follow<V: Clone, R: IntoIterator<Item = V>>(
         &self,
@@ -55,10 +55,10 @@ impl Recipe {
 pub(super) struct Writer {
     /// The dtype of the parts, and so of plain numbers in a formula.
     pub float: DType,
-    pub recipe: RefCell<Recipe>,
+    pub decomposition: RefCell<Decomposition>,
 }
 
-/// A value of a recipe that is being written: a part, or a mask or index beside the parts.
+/// A value of a decomposition that is being written: a part, or a mask or index beside the parts.
 #[derive(Clone, Copy)]
 pub(super) struct Real<'a> {
     pub writer: &'a Writer,
@@ -70,13 +70,13 @@ pub(super) type Reals<'a> = SmallVec<[Real<'a>; 2]>;
 impl Writer {
     /// All inputs come before the first step.
     pub fn input(&self, ty: Type) -> Real<'_> {
-        let types = &mut self.recipe.borrow_mut().types;
+        let types = &mut self.decomposition.borrow_mut().types;
         types.push(ty);
         Real { writer: self, id: types.len() - 1 }
     }
 
     pub fn apply_all(&self, primitive: Primitive, args: &[Real]) -> Reals<'_> {
-        let Recipe { types, steps, .. } = &mut *self.recipe.borrow_mut();
+        let Decomposition { types, steps, .. } = &mut *self.decomposition.borrow_mut();
         let results: Types = {
             let operands: SmallVec<[TypeRef; 3]> = args.iter().map(|arg| types[arg.id].by_ref()).collect();
             primitive.infer(&operands).expect("the parts fit where the whole did")
@@ -91,8 +91,8 @@ impl Writer {
         self.apply_all(primitive, args)[0]
     }
 
-    pub fn finish(&self, outputs: &[Real]) -> Recipe {
-        Recipe { outputs: outputs.iter().map(|output| output.id).collect(), ..self.recipe.take() }
+    pub fn finish(&self, outputs: &[Real]) -> Decomposition {
+        Decomposition { outputs: outputs.iter().map(|output| output.id).collect(), ..self.decomposition.take() }
     }
 }
 
@@ -130,14 +130,14 @@ macro_rules! binary_methods {
 }
 
 impl<'a> Real<'a> {
-    unary_methods!(abs Abs, sqrt Sqrt, exp Exp, exp2 Exp2, expm1 Expm1, log Log, log1p Log1p, binade Binade);
+    unary_methods!(abs Abs, sqrt Sqrt, exp Exp, exp2 Exp2, expm1 Expm1, log Log, log1p Log1p, floor_pow2 FloorPow2);
     unary_methods!(square Square, sin Sin, cos Cos, tan Tan, sinh Sinh, cosh Cosh, asinh Asinh);
     binary_methods!(max Binary Binary::Maximum, min Binary Binary::Minimum);
     binary_methods!(hypot Binary Binary::Hypot, atan2 Binary Binary::Atan2);
     binary_methods!(equals Compare Comparison::Eq, is_below Compare Comparison::Lt);
 
     pub fn ty(self) -> Type {
-        self.writer.recipe.borrow().types[self.id].clone()
+        self.writer.decomposition.borrow().types[self.id].clone()
     }
 
     pub fn binary(self, function: Binary, other: impl Term<'a>) -> Self {

@@ -1,4 +1,4 @@
-//! Tiles cut only a batch: never a dimension that an inner loop or an eager kernel makes. Their results keep their
+//! Shards cut only a batch: never a dimension that an inner loop or an eager kernel makes. Their results keep their
 //! places when one of them goes unread.
 
 use gradstack::prelude::*;
@@ -65,8 +65,8 @@ fn a_dropped_result_is_not_written_over_the_memory_of_a_smaller_one() {
 }
 
 #[test]
-fn a_total_that_a_loop_scales_is_not_scaled_tile_by_tile() {
-    // Every order of adding gives the total 0 exactly, though the tiles' shares of it would overflow.
+fn a_total_that_a_loop_scales_is_not_scaled_shard_by_shard() {
+    // Every order of adding gives the total 0 exactly, though the shards' shares of it would overflow.
     let grown =
         |x: &Tensor| for_loop(2, &(x.clone(), Tensor::scalar(0.0)), |_, (x, s)| (x * 2.0, (s + x.sum()) * 1e200)).1;
     assert_everywhere(grown, &vector(64, |at| if at < 32.0 { 1.0 } else { -1.0 }), &Tensor::scalar(0.0));

@@ -106,7 +106,7 @@ impl<const N: usize> Tile<N> {
     }
 }
 
-/// A nest of loops, none of them empty, cut into numbered tiles. A tile has whole rows, or part of one.
+/// A nest of loops, none of them empty, cut into numbered blocks. A block has whole rows, or part of one.
 pub(super) struct Tiles<const N: usize> {
     /// All loops but the two innermost.
     outer: Axes<N>,
@@ -114,7 +114,7 @@ pub(super) struct Tiles<const N: usize> {
     columns: Axis<N>,
     height: usize,
     width: usize,
-    /// How many tiles there are down, across, and for each step across.
+    /// How many blocks there are down, across, and for each step across.
     down: usize,
     across: usize,
     per_band: usize,
@@ -141,7 +141,7 @@ impl<const N: usize> Tiles<N> {
         steps(&self.outer) * self.down * self.across
     }
 
-    /// The number of elements in a whole tile.
+    /// The number of elements in a whole block.
     #[inline]
     pub fn size(&self) -> usize {
         self.height * self.width
