@@ -1,6 +1,6 @@
 //! `vmap` against a loop.
 
-use super::precision::Precision;
+use super::accuracy::Accuracy;
 use super::subject::{Leaf, Subject, values};
 use crate::error::Result;
 use crate::tensor::Tensor;
@@ -9,10 +9,10 @@ use crate::transforms::{Call1, vmap};
 const EXAMPLES: usize = 3;
 
 /// Maps each input on its own, and then all together.
-pub(super) fn compare(subject: &Subject, precision: &Precision) -> Result<()> {
+pub(super) fn compare(subject: &Subject, accuracy: &Accuracy) -> Result<()> {
     let all: Vec<usize> = (0..subject.inputs.len()).collect();
     let mut choices = all.chunks(1).chain((all.len() > 1).then_some(&all[..]));
-    choices.try_for_each(|mapped| compare_mapping(subject, mapped, precision))
+    choices.try_for_each(|mapped| compare_mapping(subject, mapped, accuracy))
 }
 
 /// Calls `test` on the `vmap` over all inputs.
@@ -33,7 +33,7 @@ fn batch(leaf: &Leaf, at: usize) -> Tensor {
     Tensor::stack(&(0..EXAMPLES).map(example).collect::<Vec<_>>(), 0)
 }
 
-fn compare_mapping(subject: &Subject, mapped: &[usize], precision: &Precision) -> Result<()> {
+fn compare_mapping(subject: &Subject, mapped: &[usize], accuracy: &Accuracy) -> Result<()> {
     let f = |example: &Vec<Tensor>| {
         let mut inputs = values(&subject.inputs);
         mapped.iter().zip(example).for_each(|(&at, tensor)| inputs[at] = tensor.clone());
@@ -44,7 +44,7 @@ fn compare_mapping(subject: &Subject, mapped: &[usize], precision: &Precision) -
     for k in 0..EXAMPLES {
         let looped = f(&batches.iter().map(|batch| batch.at(k)).collect());
         for ((output, found), expected) in subject.outputs.iter().zip(&results).zip(&looped) {
-            if let Some(difference) = difference(output, &found.at(k), expected, precision) {
+            if let Some(difference) = difference(output, &found.at(k), expected, accuracy) {
                 let over = if let [at] = mapped { &subject.inputs[*at].name } else { "all inputs" };
                 return Err(subject.mismatch(format_args!("in example {k} of a batch over {over}, {difference}")));
             }
@@ -53,12 +53,12 @@ fn compare_mapping(subject: &Subject, mapped: &[usize], precision: &Precision) -
     Ok(())
 }
 
-fn difference(output: &Leaf, found: &Tensor, expected: &Tensor, precision: &Precision) -> Option<String> {
+fn difference(output: &Leaf, found: &Tensor, expected: &Tensor, accuracy: &Accuracy) -> Option<String> {
     if found.ty() != expected.ty() {
         return Some(format!("({}) is {} under `vmap`, but {} in a loop", output.name, found.ty(), expected.ty()));
     }
     let position = if found.dtype().is_float() {
-        let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || precision.agree(a, b, 0.0);
+        let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || accuracy.agree(a, b, 0.0);
         found.to_vec().into_iter().zip(expected.to_vec()).position(|(a, b)| !agree(a, b))
     } else {
         found.not_equal(expected).to_vec().into_iter().position(|differs: bool| differs)

@@ -2,7 +2,7 @@
 
 use ndarray::Array2;
 
-use super::precision::Precision;
+use super::accuracy::Accuracy;
 use super::subject::{Leaf, Subject, values};
 use crate::error::{OrRaise, Result};
 use crate::ir::DType;
@@ -18,16 +18,16 @@ pub(super) enum Mode {
 /// Rows are the entries of the outputs that vary, and columns those of the inputs that do.
 type Jacobian = Array2<f64>;
 
-pub(super) fn compare(subject: &Subject, modes: impl Iterator<Item = Mode>, precision: &Precision) -> Result<()> {
+pub(super) fn compare(subject: &Subject, modes: impl Iterator<Item = Mode>, accuracy: &Accuracy) -> Result<()> {
     let (rows, columns) = (entries(&subject.outputs), entries(&subject.inputs));
-    let (expected, noise) = finite_differences(subject, precision);
+    let (expected, noise) = finite_differences(subject, accuracy);
     for mode in modes {
         let (found, name) = match mode {
             Mode::Forward => (by_forward_mode(subject), "forward"),
             Mode::Reverse => (by_reverse_mode(subject), "reverse"),
         };
         let mut cells = found.indexed_iter();
-        if let Some((at, found)) = cells.find(|&(at, &found)| !precision.agree(found, expected[at], noise[at])) {
+        if let Some((at, found)) = cells.find(|&(at, &found)| !accuracy.agree(found, expected[at], noise[at])) {
             let [output, input] = [rows[at.0], columns[at.1]].map(|(leaf, position)| leaf.entry(position));
             return Err(subject.mismatch(format_args!(
                 "the derivative of {output} by {input} is {found} in {name} mode, but {} by finite differences",
@@ -117,13 +117,13 @@ fn by_reverse_mode(subject: &Subject) -> Jacobian {
 }
 
 /// The Jacobian, and a bound on the rounding error in each of its cells.
-fn finite_differences(subject: &Subject, precision: &Precision) -> (Jacobian, Jacobian) {
+fn finite_differences(subject: &Subject, accuracy: &Accuracy) -> (Jacobian, Jacobian) {
     let point = values(&subject.inputs);
     let (f, x) = (restricted(subject, &point), numbers(&pick(&subject.inputs, point.clone())));
     let mut slopes = Jacobian::zeros((entries(&subject.outputs).len(), x.len()));
     let mut noise = slopes.clone();
     for column in 0..x.len() {
-        let step = precision.step * x[column].abs().max(1.0);
+        let step = accuracy.step * x[column].abs().max(1.0);
         let [above, below] = [step, -step].map(|step| {
             let mut moved = x.clone();
             moved[column] += step;
@@ -134,7 +134,7 @@ fn finite_differences(subject: &Subject, precision: &Precision) -> (Jacobian, Ja
             above.into_iter().zip(below).enumerate().filter(|(_, (a, b))| a.is_finite() || a != b)
         {
             slopes[(row, column)] = (above - below) / (2.0 * step);
-            noise[(row, column)] = 4.0 * precision.epsilon * above.abs().max(below.abs()) / step;
+            noise[(row, column)] = 4.0 * accuracy.epsilon * above.abs().max(below.abs()) / step;
         }
     }
     (slopes, noise)

@@ -1,20 +1,20 @@
 //! Testing a function's rules against their definitions: finite differences, and a loop.
 
+mod accuracy;
 mod batching;
 mod derivatives;
-mod precision;
 mod subject;
 
 use std::panic::Location;
 
 use crate::error::{Result, catch, require};
 use crate::interpreters::Template;
-use crate::ir::DType;
+use crate::ir::{DType, Precision};
 use crate::tensor::Tensor;
 use crate::transforms::{Func, transform};
 use crate::tree::{self, Nest, Tree};
+use accuracy::Accuracy;
 use derivatives::Mode;
-use precision::Precision;
 use subject::Subject;
 
 transform! {
@@ -122,11 +122,15 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Check<F, Args> {
 }
 
 impl Settings {
-    fn precision(&self, subject: &Subject) -> Precision {
-        let is_single = subject.inputs.iter().chain(&subject.outputs).any(|leaf| leaf.value.dtype() == DType::F32);
-        let (tolerance, step, epsilon) =
-            if is_single { (1e-3, 1e-2, f32::EPSILON.into()) } else { (1e-6, 1e-6, f64::EPSILON) };
-        Precision { tolerance: self.tolerance.unwrap_or(tolerance), step: self.step.unwrap_or(step), epsilon }
+    fn accuracy(&self, subject: &Subject) -> Accuracy {
+        let dtypes = subject.inputs.iter().chain(&subject.outputs).map(|leaf| leaf.value.dtype());
+        let coarsest = dtypes.min_by_key(|dtype| dtype.precision()).unwrap_or(DType::F64);
+        let (tolerance, step) = match coarsest.precision() {
+            Precision::Single => (1e-3, 1e-2),
+            Precision::Double => (1e-6, 1e-6),
+        };
+        let epsilon = coarsest.epsilon();
+        Accuracy { tolerance: self.tolerance.unwrap_or(tolerance), step: self.step.unwrap_or(step), epsilon }
     }
 
     fn modes(&self) -> impl Iterator<Item = Mode> {
@@ -134,25 +138,25 @@ impl Settings {
     }
 
     fn run(&self, subject: &Subject) -> Result<()> {
-        let precision = self.precision(subject);
-        self.descend(subject, self.order, &precision)?;
+        let accuracy = self.accuracy(subject);
+        self.descend(subject, self.order, &accuracy)?;
         if self.vmap && self.order > 0 {
             // A `vmap` rule of the user's can have the right values and the wrong derivatives.
-            batching::with_mapped(subject, &|mapped| derivatives::compare(mapped, self.modes(), &precision))?;
+            batching::with_mapped(subject, &|mapped| derivatives::compare(mapped, self.modes(), &accuracy))?;
         }
         Ok(())
     }
 
     /// Each derivative is a function in its turn, with one order fewer to test.
-    fn descend(&self, subject: &Subject, order: usize, precision: &Precision) -> Result<()> {
+    fn descend(&self, subject: &Subject, order: usize, accuracy: &Accuracy) -> Result<()> {
         if order > 0 {
-            derivatives::compare(subject, self.modes(), precision)?;
+            derivatives::compare(subject, self.modes(), accuracy)?;
         }
         if self.vmap {
-            batching::compare(subject, precision)?;
+            batching::compare(subject, accuracy)?;
         }
         let Some(lower) = order.checked_sub(1) else { return Ok(()) };
-        let descend = |derivative: &Subject| self.descend(derivative, lower, precision);
+        let descend = |derivative: &Subject| self.descend(derivative, lower, accuracy);
         self.modes().try_for_each(|mode| derivatives::with_derivative(subject, mode, &descend))
     }
 }

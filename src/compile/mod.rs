@@ -113,7 +113,7 @@ impl Graph {
     /// Whether running the graph on these inputs would reach nothing but kernels, so that compiled code can
     /// stand in for it. The graph's own sizes and constants must have passed `is_compilable`.
     pub(crate) fn runs_on_kernels(&self, inputs: &[Tensor]) -> bool {
-        inputs.iter().all(|input| input.as_array().is_some())
+        inputs.iter().all(|input| input.has_data())
             && !Level::any(|interpreter| self.ops().any(|op| interpreter.takes(op) != Takes::No))
     }
 
@@ -121,7 +121,7 @@ impl Graph {
     pub(crate) fn is_compilable(&self) -> bool {
         let bodies = self.nodes.iter().filter_map(|node| node.op.control()).flat_map(|control| control.bodies());
         self.types.iter().all(|ty| known(&ty.shape).is_some())
-            && self.constants.iter().all(|(_, constant)| constant.as_array().is_some())
+            && self.constants.iter().all(|(_, constant)| constant.has_data())
             && bodies.into_iter().all(|(_, body)| body.is_compilable())
     }
 
@@ -220,7 +220,7 @@ impl Executable {
     ) -> Result<T> {
         assert!(inputs.iter().map(Tensor::ty).eq(self.graph.input_types().map(|ty| ty.by_ref())), "the inputs fit");
         let arrays: Vec<&Array> =
-            inputs.iter().flat_map(|input| input.as_array().expect("the inputs are plain").parts()).collect();
+            inputs.iter().flat_map(|input| input.on_host().expect("the inputs are plain").parts()).collect();
         let (generator, mut journal) = (GeneratorState::current(), Journal::default());
         let audit = Audit::current();
         for at in 0..self.plans.len() {

@@ -166,7 +166,7 @@ fn a_cursor_that_leaves_its_buffer_is_rejected() {
 fn a_faulty_rewrite_is_named() {
     let x = Tensor::linspace(0.0, 1.0, 101);
     let check = |passes: &[Pass]| {
-        check_passes(&example(), &Backend::Avx2.target(), Speculation::Numbers, &[x.as_array().unwrap()], passes)
+        check_passes(&example(), &Backend::Avx2.target(), Speculation::Numbers, &[x.on_host().unwrap()], passes)
     };
     check(&PASSES).unwrap();
     let add = |program: &mut Program, _: &_, _| program.nodes[3].kind = Kind::Map(Elementwise::Binary(Binary::Add));
@@ -317,7 +317,7 @@ fn emitted_code_gives_the_interpreters_very_numbers() {
         // Eighths, whose sums and products are exact in any order.
         let x = (&count * 29).remainder(61).to_dtype(dtype) / 8.0 - 3.125;
         let inputs = [x, count.remainder(3).gt(0).logical_or(count.lt(4 * SIZE)), (count.at(0) * 5).remainder(23)];
-        let (graph, arrays) = (traced(&inputs, trial), inputs.each_ref().map(|input| input.as_array().unwrap()));
+        let (graph, arrays) = (traced(&inputs, trial), inputs.each_ref().map(|input| input.on_host().unwrap()));
         let results = |backend: Backend| {
             let (plan, used) =
                 compile(&graph, backend, &backend.target(), Speculation::Numbers, &mut Inspector::from_environment())

@@ -49,7 +49,7 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
 /// A constant that the compiler may simplify with, as in `x.pow(2)`. These are few, so data that happens to
 /// be one of them causes few compilations.
 fn literal(constant: &Tensor) -> Option<Scalar> {
-    let value = constant.as_array().filter(|_| constant.ndim() == 0)?.first();
+    let value = constant.on_host().filter(|_| constant.ndim() == 0)?.first();
     let halves = value.parts().map(|part| 2.0 * f64::from_scalar(part));
     halves.iter().all(|halves| halves.fract() == 0.0 && halves.abs() <= 16.0).then_some(value)
 }

@@ -8,9 +8,11 @@ use smallvec::{SmallVec, smallvec};
 use super::array::Array;
 use super::elementwise::converted;
 use super::math::{is_absent, unless_absent};
+use super::number::with_float;
 use super::parallel::parallel_rows;
+use super::scan::still_present;
 use crate::error::Result;
-use crate::ir::{DType, Decomposition, Part, Primitive, Type, sizes};
+use crate::ir::{Decomposition, Part, Primitive, Type, sizes};
 
 type Arrays = SmallVec<[Array; 1]>;
 type Run = fn(&Primitive, &mut [Cow<Array>], &[Type]) -> Result<Arrays>;
@@ -61,10 +63,9 @@ pub(super) fn recurrence(parts: &[Cow<Array>], dim: usize, is_strong: bool) -> R
             y[at] = if has_terms { carried + y[at] } else { carried };
         }
     });
-    if is_strong && dtype == DType::F32 {
-        // A part too small for an `f32` must not become -0 when it is stored.
-        let parts = bytemuck::cast_slice_mut::<_, f64>(&mut y).iter_mut();
-        parts.filter(|part| **part != 0.0 && **part as f32 == 0.0).for_each(|part| *part = 0.0);
+    if is_strong {
+        let parts = bytemuck::cast_slice_mut::<_, f64>(&mut y);
+        with_float!(dtype, T => parts.iter_mut().for_each(|part| *part = still_present::<T>(*part)));
     }
     Array::from_vec(y, shape).parts().iter().map(|part| converted(part, dtype)).collect()
 }

@@ -33,9 +33,14 @@ impl Array {
         Ok(elements)
     }
 
+    /// The same values of a real array in another real dtype.
+    pub fn converted(&self, dtype: DType) -> Result<Self> {
+        super::elementwise::converted(self, dtype)
+    }
+
     /// This is not generic, so that its loops are never compiled into a caller's unoptimised build.
     fn row_major_as(&self, dtype: DType) -> Result<Self> {
-        Ok(super::elementwise::converted(self, dtype)?.row_major()?.into_owned())
+        Ok(self.converted(dtype)?.row_major()?.into_owned())
     }
 
     /// The same values, row-major, in storage of their own.

@@ -110,7 +110,8 @@ pub(super) fn scatter(
     if index.is_empty() {
         return Ok(result);
     }
-    if combine == Combine::Add && source.dtype() == DType::F32 && may_repeat_often(index, dim)? {
+    let is_narrow = source.dtype().is_float() && source.dtype().accumulated_in() != source.dtype();
+    if combine == Combine::Add && is_narrow && may_repeat_often(index, dim)? {
         // SAFETY: the index is in range.
         return unsafe { add_in_f64(result, index, source, dim) };
     }
@@ -156,7 +157,7 @@ unsafe fn add_in_f64(mut base: Array, index: &Array, source: &Array, dim: usize)
             place::<f64, f32, false>(&mut base, index, &gather(&totals, index, dim)?, dim);
         }
     }
-    if is_sparse { Ok(base) } else { converted(&totals, DType::F32) }
+    if is_sparse { Ok(base) } else { converted(&totals, source.dtype()) }
 }
 
 /// Sets or adds to the places of `target` that the index names. Threads share out another dimension than `dim`,

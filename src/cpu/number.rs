@@ -81,8 +81,15 @@ macro_rules! with_element {
                 type $T = $Type;
                 $body
             })*
-            complex => unreachable!("kernels see the parts of a {complex} array"),
+            other => unreachable!("this kernel takes no {other}"),
         }
     };
 }
-pub(crate) use with_element;
+
+/// As `with_element!`, for a dtype that the shape rule has shown to be a float.
+macro_rules! with_float {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::cpu::number::with_element!($dtype, $T => $body, F32 f32, F64 f64)
+    };
+}
+pub(crate) use {with_element, with_float};

@@ -2,10 +2,10 @@
 
 use super::array::Array;
 use super::math::{is_absent, unless_absent};
-use super::number::{Number, with_element};
+use super::number::{Number, with_element, with_float};
 use super::parallel::parallel_rows;
 use crate::error::Result;
-use crate::ir::{Cumulative, DType};
+use crate::ir::Cumulative;
 
 /// How many neighbouring scans advance together.
 const WIDTH: usize = 64;
@@ -63,14 +63,14 @@ pub(super) fn recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {
 pub(super) fn strong_recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {
     let (a, b) = (a.row_major()?, b.row_major()?);
     let step = |state: f64, factor: f64, term: f64| unless_absent(is_absent(state), state * factor) + term;
-    if a.dtype() == DType::F64 {
-        let (factors, terms) = (a.as_slice(), b.as_slice());
-        return scan::<f64>(&b, dim, |state, at| step(state, factors[at], terms[at]));
-    }
-    let (factors, terms) = (a.as_slice::<f32>(), b.as_slice::<f32>());
-    scan::<f32>(&b, dim, |state, at| {
-        // A state too small for an `f32` must not become -0 when it is stored.
-        let next = step(state, factors[at].into(), terms[at].into());
-        if next != 0.0 && next as f32 == 0.0 { 0.0 } else { next }
+    with_float!(a.dtype(), T => {
+        let (factors, terms) = (a.as_slice::<T>(), b.as_slice::<T>());
+        scan::<T>(&b, dim, |state, at| still_present::<T>(step(state, factors[at].cast(), terms[at].cast())))
     })
+}
+
+/// A derivative that is too small for a `T` must not become -0 when it is stored as one.
+#[inline(always)]
+pub(super) fn still_present<T: Number>(derivative: f64) -> f64 {
+    if derivative != 0.0 && derivative.cast::<T>() == T::ZERO { 0.0 } else { derivative }
 }

@@ -2,7 +2,7 @@
 
 use super::log_gamma::log_gamma_draws;
 use super::parameters::{draws_shape, family, is_positive, nan_unless, off_zero, restricted, value_like, widened};
-use crate::ir::{DType, Size};
+use crate::ir::Size;
 use crate::random::Key;
 use crate::special::gamma::{STIRLING_FROM, betaln, large_log_binomial, large_log_poisson};
 use crate::special::lanes::piecewise;
@@ -110,7 +110,7 @@ impl Beta {
         let log_odds =
             log_gamma_draws(&for_a, &widened(&self.a), &shape) - log_gamma_draws(&for_b, &widened(&self.b), &shape);
         let draws = off_zero(&log_odds.sigmoid().to_dtype(dtype));
-        let below_one = 1.0 - 0.5 * if dtype == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let below_one = 1.0 - 0.5 * dtype.epsilon();
         draws.gt(below_one).if_else(below_one, draws)
     }
 }

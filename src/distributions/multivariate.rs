@@ -7,7 +7,7 @@ use super::parameters::{
 };
 use crate::control::cond;
 use crate::error::require;
-use crate::ir::{DType, Size};
+use crate::ir::{DType, Precision, Size};
 use crate::ops::{Argument, Keep, Triangular, operation};
 use crate::random::Key;
 use crate::special::lanes::joint_shape;
@@ -51,7 +51,10 @@ impl Dirichlet {
         require_vectors_like(value, &self.concentration);
         let (x, a) = (value_as(value, &self.concentration, DType::F64), widened(&self.concentration));
         let dtype = self.concentration.dtype();
-        let slack = if dtype == DType::F32 { 1e-4 } else { 1e-6 };
+        let slack = match dtype.precision() {
+            Precision::Single => 1e-4,
+            Precision::Double => 1e-6,
+        };
         let is_outside = x.lt(0.0).any_dim(-1) | (x.detach().sum_dim(-1) - 1.0).abs().gt(slack);
         let (x, total) = (is_outside.unsqueeze(-1).if_else(1.0, x), a.sum_dim(-1));
         let plain = || (&a - 1.0).xlogy(&x).sum_dim(-1) + (total.lgamma() - a.lgamma().sum_dim(-1));

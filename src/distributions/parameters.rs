@@ -50,7 +50,7 @@ pub(super) fn draws_shape(leading: &[Size], parameters: &[&Tensor]) -> Shape {
 /// `value` in `dtype`, which is that of the parameter unless the family computes in f64.
 pub(super) fn value_as(value: &Tensor, parameter: &Tensor, dtype: DType) -> Tensor {
     let (own, wanted) = (value.dtype(), parameter.dtype());
-    let fits = own == wanted || matches!(own, DType::I64 | DType::Bool);
+    let fits = own == wanted || !own.is_differentiable();
     require!(fits, DType, "the value is {own} and the parameters are {wanted}; convert one with `to_dtype`");
     value.to_dtype(dtype)
 }
@@ -81,6 +81,6 @@ pub(super) fn restricted(log_density: Tensor, is_outside: &Tensor, is_valid: &Te
 
 /// Raises a draw that has underflowed to the least normal number, where its density is finite.
 pub(super) fn off_zero(draw: &Tensor) -> Tensor {
-    let least = if draw.dtype() == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    let least = draw.dtype().min_positive();
     draw.lt(least).if_else(least, draw)
 }

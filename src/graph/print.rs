@@ -14,7 +14,7 @@ impl Graph {
         results.enumerate().for_each(|(at, &var)| names[var] = format!("v{at}"));
         let mut arrays = 0..;
         for (var, constant) in &self.constants {
-            names[*var] = match constant.as_array() {
+            names[*var] = match constant.on_host() {
                 Some(array) if constant.ndim() == 0 => format!("{:?}", array.first()),
                 _ => format!("c{}", arrays.next().unwrap_or_default()),
             };

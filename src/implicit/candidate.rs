@@ -3,7 +3,7 @@
 //! A small residual does not tell. On a fine mesh every smooth function has one, and so has every point of an equation
 //! whose unknowns are all small. So a step of Newton's method estimates the error, and that is judged.
 
-use super::convergence::{epsilon, revised_if};
+use super::convergence::revised_if;
 use super::map::Operator;
 use crate::error::catch;
 use crate::interpreters::Body;
@@ -44,7 +44,7 @@ impl Candidate<'_> {
     pub fn is_root(&self, tolerance: f64, is_near: Tensor, jacobian: Jacobian) -> Tensor {
         // A residual that is all rounding needs no step, unless the condition number can make it matter. That of a
         // mesh is at most the square of its size.
-        let rounding = 4.0 * epsilon(self.x.dtype());
+        let rounding = 4.0 * self.x.dtype().epsilon();
         let is_harmless = |size: usize| rounding * (size as f64).powi(2) <= ERROR_PER_RESIDUAL * tolerance;
         let floor = match self.x.size(0).get().is_some_and(is_harmless) {
             true => (jacobian.reach)(&self.x.abs()) * rounding,

@@ -4,7 +4,7 @@ use super::map::LinearMap;
 use super::traced::without_derivatives;
 use crate::control::cond;
 use crate::error::require;
-use crate::ir::DType;
+use crate::ir::{DType, Precision};
 use crate::ops::operation;
 use crate::tensor::Tensor;
 use crate::tree::Tree;
@@ -23,7 +23,10 @@ impl Tolerance {
     }
 
     fn or_default(self, dtype: DType) -> f64 {
-        self.0.unwrap_or(if dtype == DType::F32 { 1e-3 } else { 1e-5 })
+        self.0.unwrap_or(match dtype.precision() {
+            Precision::Single => 1e-3,
+            Precision::Double => 1e-5,
+        })
     }
 
     /// The number, or `None` if there is no check.
@@ -40,15 +43,11 @@ impl Tolerance {
     }
 }
 
-pub(super) fn epsilon(dtype: DType) -> f64 {
-    if dtype == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON }
-}
-
 /// Whether `error` is small beside each equation of `map`(x) = `rhs`, and also beside `rhs` unless it is all rounding.
 /// On a fine mesh, only the second is a test of a smooth x.
 fn is_negligible(error: &Tensor, map: LinearMap, x: &Tensor, rhs: &Tensor, [of_terms, of_rhs]: [f64; 2]) -> Tensor {
     let terms = map.row_sizes(x) * x.largest() + rhs.abs();
-    let overall = (rhs.largest() * of_rhs).maximum(terms.largest() * (100.0 * epsilon(x.dtype())));
+    let overall = (rhs.largest() * of_rhs).maximum(terms.largest() * (100.0 * x.dtype().epsilon()));
     error.abs().le((terms * of_terms).minimum(overall)).all()
 }
 

@@ -1,9 +1,8 @@
 //! One run of a Krylov method, which shrinks the norm of the residual.
 
-use super::convergence::epsilon;
 use super::map::{LinearMap, Operator};
 use crate::control::while_loop;
-use crate::ir::DType;
+use crate::ir::{DType, Precision};
 use crate::tensor::Tensor;
 use crate::tree::Tree;
 
@@ -17,7 +16,11 @@ pub(super) struct Limits {
 impl Limits {
     /// The relative residual to aim for, and the largest that is accepted once rounding keeps it from shrinking.
     pub fn tolerances(self, dtype: DType) -> [f64; 2] {
-        self.tolerance.map_or(if dtype == DType::F32 { [1e-5, 1e-2] } else { [1e-10, 1e-5] }, |given| [given; 2])
+        let by_default = match dtype.precision() {
+            Precision::Single => [1e-5, 1e-2],
+            Precision::Double => [1e-10, 1e-5],
+        };
+        self.tolerance.map_or(by_default, |given| [given; 2])
     }
 }
 
@@ -80,7 +83,7 @@ impl System<'_> {
     /// The count after one more step, or the last if the run gives up. The residual's square has `grown` by this
     /// factor from its least. For a definite matrix the factor stays below the condition number.
     pub fn counted(&self, steps: &Tensor, grown: &Tensor) -> Tensor {
-        let has_diverged = grown.gt(epsilon(grown.dtype()).powf(-2.0 / 3.0));
+        let has_diverged = grown.gt(grown.dtype().epsilon().powf(-2.0 / 3.0));
         (has_diverged & &self.aim.is_tentative).if_else(&self.aim.max_steps, steps + 1)
     }
 

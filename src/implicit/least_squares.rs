@@ -3,7 +3,7 @@
 //! For a right-hand side in the matrix's range, conjugate gradients give the shortest solution, A⁺ b. Its derivatives
 //! are A⁺ of tangents and cotangents, which need not be in that range.
 
-use super::convergence::{epsilon, revised_if};
+use super::convergence::revised_if;
 use super::iteration::{Aim, Runner, normalized};
 use super::map::{LinearMap, irregular};
 use super::refinement::Outcome;
@@ -18,7 +18,7 @@ pub(super) fn deflated<T>(
     solve: impl FnOnce(LinearMap, &Tensor) -> T,
 ) -> T {
     let in_range = rhs - null.dot(rhs) * null;
-    let in_range = in_range.largest().gt(rhs.largest() * (100.0 * epsilon(rhs.dtype()))).if_else(&in_range, 0.0);
+    let in_range = in_range.largest().gt(rhs.largest() * (100.0 * rhs.dtype().epsilon())).if_else(&in_range, 0.0);
     // Rounding leaves a little of that direction in the system, so it is given an eigenvalue among the others.
     let sample = irregular(rhs, &Tensor::scalar(0_i64));
     let eigenvalue = sample.dot(&map.apply(&sample)) / sample.dot(&sample);
@@ -38,7 +38,7 @@ impl Runner<'_> {
     /// which is only badly conditioned is not taken for a singular one.
     fn null_direction(&self, map: LinearMap, rhs: &Tensor) -> Tensor {
         let row_sizes = map.row_sizes(rhs);
-        let rounding = row_sizes.largest() * (4.0 * epsilon(self.dtype));
+        let rounding = row_sizes.largest() * (4.0 * self.dtype.epsilon());
         // The part of v in the range is the z with A z = A v. A second pass removes what rounding left of it.
         let (null, kept) = for_loop(2, &normalized(rhs), |_, (v, _)| {
             let image = map.apply(v);

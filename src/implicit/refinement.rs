@@ -3,7 +3,6 @@
 //! The norm of a residual sees only the largest equations. So each round solves for what the rounds before have left,
 //! without the equations that hold as well as rounding lets them.
 
-use super::convergence::epsilon;
 use super::iteration::{Aim, Runner, normalized};
 use super::map::LinearMap;
 use crate::control::while_loop;
@@ -85,7 +84,7 @@ impl Runner<'_> {
         let allowed = (&own * fair + &coarse * tolerance.powi(2)).minimum(&coarse * tolerance);
         let error = (&residual / coarse.gt(0.0).if_else(&coarse, 1.0)).largest();
 
-        let rounding = (8.0 * epsilon(self.dtype)).max(1e-3 * tolerance);
+        let rounding = (8.0 * self.dtype.epsilon()).max(1e-3 * tolerance);
         let rest = residual.abs().gt(own * rounding).if_else(&residual, 0.0);
         let (length, is_unmet) = (rest.norm(), rest.abs().gt(&allowed).any());
         let is_needed = &has_converged & is_unmet & length.lt(round.rest.norm() * 0.5);

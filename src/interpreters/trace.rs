@@ -135,7 +135,7 @@ pub(crate) struct Body {
 impl Body {
     pub fn trace(inputs: Vec<Type>, f: Flat) -> Self {
         let mut graph = trace(Purpose::Body, inputs, f);
-        let captured = graph.constants.extract_if(.., |(_, constant)| constant.as_array().is_none());
+        let captured = graph.constants.extract_if(.., |(_, constant)| !constant.has_data());
         let (vars, captures): (Vec<_>, _) = captured.unzip();
         graph.inputs.splice(..0, vars);
         Self { graph, captures }

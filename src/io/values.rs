@@ -34,7 +34,7 @@ pub(super) fn restore(value: &mut dyn Any, text: &str) {
     }
     parsed!(bool i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize f32 f64);
     set::<String>(value, || serde_json::from_str(text).ok());
-    let dtypes = [DType::Bool, DType::I64, DType::F32, DType::F64, DType::C64, DType::C128];
+    let dtypes = DType::ALL;
     set(value, || dtypes.into_iter().find(|dtype| canonical(dtype) == text));
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::dtype::DType;
+use super::dtype::{Category, DType};
 use super::lists::short_list;
 use super::primitive::{Binary, Combine, Comparison, Contraction, Fourier, Linalg, Primitive, Reduction, Unary};
 use super::size::{Shape, Size, broadcast, element_count};
@@ -59,8 +59,8 @@ impl TypeRef<'_> {
     }
 
     #[inline]
-    fn among(self, dtypes: &[DType]) -> Result<Self> {
-        ensure!(dtypes.contains(&self.dtype), DType, "it does not take {self}; {}", self.way_out());
+    fn among(self, categories: Categories) -> Result<Self> {
+        ensure!(categories.contains(&self.dtype.category()), DType, "it does not take {self}; {}", self.way_out());
         Ok(self)
     }
 
@@ -105,17 +105,20 @@ impl fmt::Debug for Type {
     }
 }
 
-const BOOL: &[DType] = &[DType::Bool];
-const INTEGER: &[DType] = &[DType::I64];
-const FLOATS: &[DType] = &[DType::F64, DType::F32];
-const NUMBERS: &[DType] = &[DType::F64, DType::F32, DType::I64];
-const ORDERED: &[DType] = &[DType::F64, DType::F32, DType::I64, DType::Bool];
-const COMPLEX: &[DType] = &[DType::C128, DType::C64];
-const FRACTIONS: &[DType] = &[DType::F64, DType::F32, DType::C128, DType::C64];
-const ALL_NUMBERS: &[DType] = &[DType::F64, DType::F32, DType::I64, DType::C128, DType::C64];
+/// Which dtypes an operand may have.
+pub(crate) type Categories = &'static [Category];
+
+const BOOL: Categories = &[Category::Bool];
+const INTEGER: Categories = &[Category::Integer];
+const FLOATS: Categories = &[Category::Float];
+const NUMBERS: Categories = &[Category::Float, Category::Integer];
+const ORDERED: Categories = &[Category::Float, Category::Integer, Category::Bool];
+const COMPLEX: Categories = &[Category::Complex];
+const FRACTIONS: Categories = &[Category::Float, Category::Complex];
+const ALL_NUMBERS: Categories = &[Category::Float, Category::Integer, Category::Complex];
 
 impl Unary {
-    pub fn dtypes(self) -> &'static [DType] {
+    pub fn categories(self) -> Categories {
         match self {
             Self::Not => BOOL,
             Self::Neg | Self::Square => ALL_NUMBERS,
@@ -130,7 +133,7 @@ impl Unary {
 }
 
 impl Binary {
-    pub fn dtypes(self) -> &'static [DType] {
+    pub fn categories(self) -> Categories {
         match self {
             Self::Add | Self::Sub | Self::Mul | Self::Pow => ALL_NUMBERS,
             Self::Remainder | Self::Maximum | Self::Minimum => NUMBERS,
@@ -158,10 +161,10 @@ impl Primitive {
             (Self::SizeOf(_), []) => Type::new(DType::I64, &[]),
             (Self::Reserve(_), []) => return Ok(smallvec![Type::new(DType::I64, &[]); 2]),
 
-            (Self::Unary(function), [x]) => x.among(function.dtypes())?.owned(),
+            (Self::Unary(function), [x]) => x.among(function.categories())?.owned(),
             (Self::Derivative(..), [x]) => x.among(FLOATS)?.owned(),
             (Self::Binary(function), [a, b]) => {
-                a.among(function.dtypes())?.same_dtype(*b)?;
+                a.among(function.categories())?.same_dtype(*b)?;
                 Type { dtype: a.dtype, shape: broadcast(a.shape, b.shape)? }
             }
             (Self::Compare(comparison), [a, b]) => {
@@ -177,7 +180,7 @@ impl Primitive {
                 a.same_dtype(*b)?;
                 Type { dtype: a.dtype, shape: broadcast(mask.shape, &broadcast(a.shape, b.shape)?)? }
             }
-            (&Self::Cast(dtype @ (DType::I64 | DType::F32 | DType::F64)), [x]) => x.among(ORDERED)?.with_dtype(dtype),
+            (&Self::Cast(dtype), [x]) if NUMBERS.contains(&dtype.category()) => x.among(ORDERED)?.with_dtype(dtype),
             (&Self::Cast(dtype), [x]) => x.with_dtype(dtype),
             (Self::Detach | Self::Active, [x]) => x.owned(),
 

@@ -18,6 +18,7 @@ pub use element::Element;
 pub use size::Size;
 
 pub(crate) use complex::Decomposition;
+pub(crate) use dtype::{Category, Precision};
 pub(crate) use effect::Effects;
 pub(crate) use element::Scalar;
 pub(crate) use infer::{Type, TypeRef, Types};

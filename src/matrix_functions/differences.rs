@@ -5,8 +5,7 @@
 //! polynomial has to prove itself: it must give the function's derivatives at the other point. That also finds
 //! a kink or a jump between the two.
 
-use super::eigen::epsilon;
-use crate::ir::{DType, Size};
+use crate::ir::{DType, Precision, Size};
 use crate::tensor::Tensor;
 use crate::transforms::taylor;
 
@@ -73,7 +72,10 @@ impl Polynomials {
     /// With enough terms for the derivative of this order to reach about a tenth of the way to a singularity.
     /// From there on, the quotient loses a digit for each order.
     fn around(f: Elementwise, x: &Tensor, order: usize) -> Self {
-        let degree = order + if x.dtype() == DType::F32 { 6 } else { 12 };
+        let degree = match x.dtype().precision() {
+            Precision::Single => order + 6,
+            Precision::Double => order + 12,
+        };
         // The long unit keeps the coefficients from vanishing. The short one is for when they overflow.
         let (long, short) = (x.abs().maximum(1.0), x.equal(0.0).if_else(1.0, x.abs().minimum(1.0)));
         let mut line = vec![Tensor::symbolic_zero(); degree];
@@ -95,7 +97,10 @@ impl Polynomials {
 
     /// At (i, j), whether the polynomial of point i gives the derivatives up to `order` at point j, within rounding.
     fn reach(&self, x: &Tensor, order: usize) -> Tensor {
-        let tolerance = epsilon(x.dtype()) * if x.dtype() == DType::F32 { 32.0 } else { 512.0 };
+        let tolerance = match x.dtype().precision() {
+            Precision::Single => 32.0 * x.dtype().epsilon(),
+            Precision::Double => 512.0 * x.dtype().epsilon(),
+        };
         let (spread, unit) = (x - x.unsqueeze(1), self.unit.unsqueeze(1));
         let (at, stretch) = (&spread / &unit, unit / &self.unit);
         let mut rest: Vec<_> = self.coefficients.iter().map(|c| c.unsqueeze(1)).collect();

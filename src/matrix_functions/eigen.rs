@@ -1,6 +1,6 @@
 //! The eigenvalues and eigenvectors of one symmetric or Hermitian matrix, as constants.
 
-use crate::ir::{DType, Linalg, Primitive};
+use crate::ir::{Linalg, Primitive};
 use crate::tensor::{Tensor, bind};
 use crate::tree::Tree;
 
@@ -14,13 +14,9 @@ pub(super) fn symmetric(a: &Tensor) -> Tensor {
     0.5 * a + 0.5 * a.adjoint()
 }
 
-pub(super) fn epsilon(dtype: DType) -> f64 {
-    if dtype.to_real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON }
-}
-
 /// A bound on the rounding error of any of these eigenvalues or singular values.
 fn rounding(values: &Tensor) -> Tensor {
-    values.peak(&[0]) * (4.0 * epsilon(values.dtype())) * values.size(0)
+    values.peak(&[0]) * (4.0 * values.dtype().epsilon()) * values.size(0)
 }
 
 /// The `values` with a `right` = `left` diag(`values`), with 0 for each that has no correct digit. A function that is
@@ -33,14 +29,14 @@ pub(super) fn without_noise(a: &Tensor, [left, right]: [&Tensor; 2], values: Ten
         return values;
     }
     let of_factorisation = ((left.conj() * a.matmul(right)).real().sum_dim(0) - &values).abs();
-    let of_entries = (left.abs() * (a.abs() * epsilon(a.dtype())).matmul(&right.abs())).sum_dim(0);
+    let of_entries = (left.abs() * (a.abs() * a.dtype().epsilon()).matmul(&right.abs())).sum_dim(0);
     (is_small & values.abs().le(2.0 * (of_factorisation + of_entries))).if_else(0.0, values)
 }
 
 impl Eigen {
     /// The values ascend. It fails unless `a` is symmetric but for rounding.
     pub fn of(a: &Tensor) -> Self {
-        let precision = Tensor::ones([1, 1], a.dtype()) * epsilon(a.dtype());
+        let precision = Tensor::ones([1, 1], a.dtype()) * a.dtype().epsilon();
         let a = bind(Primitive::Linalg(Linalg::Symmetric), [a.detach(), precision]);
         let (values, vectors) = a.eigh();
         Self { values: without_noise(&a, [&vectors; 2], values), vectors }

@@ -39,7 +39,7 @@ fn check(op: &Op, args: &[Tensor], result: &Tensor) -> Result<()> {
         .filter(|arg| arg.dtype().is_differentiable())
         .fold(result.isnan(), |born, arg| born & !inherited(arg));
     let (name, site) = (op.name().to_owned(), Site::here());
-    match born.as_array() {
+    match born.on_host() {
         Some(_) => report(&name, site, &born),
         // Under `trace`, the check becomes a part of the graph.
         None if crate::is_tracing() => catch(|| callback(&born, &(), move |born| report(&name, site, born))),

@@ -1,6 +1,6 @@
 //! Elementwise functions of two and three operands, which broadcast and promote.
 
-use super::operand::{Value, fractional};
+use super::operand::Value;
 use super::{Operand, operation};
 use crate::error::require;
 use crate::ir::{Binary, Comparison, DType, Primitive, Scalar};
@@ -10,7 +10,7 @@ use crate::tensor::{Tensor, bind};
 pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
     use Binary::{Add, And, Atan2, Div, Hypot, LogAddExp, Maximum, Minimum, Mul, Or, Xlogy};
     let (function, dtype) = match (function, a.common_dtype(&b, function.name())) {
-        (Div | Atan2 | Hypot | LogAddExp | Xlogy, dtype) => (function, fractional(dtype)),
+        (Div | Atan2 | Hypot | LogAddExp | Xlogy, dtype) => (function, dtype.computed_in()),
         (Add | Maximum, DType::Bool) => (Or, DType::Bool),
         (Mul | Minimum, DType::Bool) => (And, DType::Bool),
         unchanged => unchanged,

@@ -5,7 +5,7 @@
 
 use super::Operand;
 use super::binary::binary;
-use super::operand::{Value, fractional};
+use super::operand::Value;
 use crate::ir::{Binary, DType, Primitive, Scalar, Type, Unary};
 use crate::tensor::{Tensor, bind};
 
@@ -49,7 +49,7 @@ impl Tensor {
     }
 
     fn absent_entry(&self) -> Value {
-        Value::Number(Scalar::absent(fractional(self.dtype())))
+        Value::Number(Scalar::absent(self.dtype().computed_in()))
     }
 
     /// What ordinary arithmetic made of derivatives, as a derivative. It is absent where `had_nothing`: where all
@@ -89,13 +89,15 @@ impl Tensor {
     /// This derivative in another dtype. An entry that underflows stays present. A real one has no imaginary part.
     pub(crate) fn converted(self, dtype: DType) -> Self {
         match (self.dtype(), dtype) {
-            (DType::F64, DType::F32) => self.to_dtype(dtype).into_derivative().except_where(&self.is_absent()),
             (from, to) if from == to => self,
-            (DType::C64 | DType::C128, DType::C64 | DType::C128) => self.map_parts(|t| t.converted(dtype.to_real())),
-            (DType::C64 | DType::C128, _) => self.real().converted(dtype),
-            (_, DType::C64 | DType::C128) => {
+            (from, to) if from.is_complex() && to.is_complex() => self.map_parts(|t| t.converted(dtype.to_real())),
+            (from, _) if from.is_complex() => self.real().converted(dtype),
+            (_, to) if to.is_complex() => {
                 let absent = Type::new(dtype.to_real(), self.sizes()).absent();
                 Self::from_parts([self.converted(dtype.to_real()), absent])
+            }
+            (from, to) if from.is_float() && to.min_positive() > from.min_positive() => {
+                self.to_dtype(dtype).into_derivative().except_where(&self.is_absent())
             }
             _ => self.to_dtype(dtype),
         }

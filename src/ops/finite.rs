@@ -2,7 +2,6 @@
 
 use super::{Operand, operation};
 use crate::error::require;
-use crate::ir::DType;
 use crate::tensor::Tensor;
 
 impl Tensor {
@@ -23,7 +22,7 @@ impl Tensor {
             if !self.dtype().is_float() {
                 return self.clone();
             }
-            let largest = if self.dtype() == DType::F32 { f32::MAX.into() } else { f64::MAX };
+            let largest = self.dtype().max_finite();
             self.masked_fill(&self.isnan(), nan)
                 .masked_fill(&self.equal(f64::INFINITY), posinf.unwrap_or(largest))
                 .masked_fill(&self.equal(f64::NEG_INFINITY), neginf.unwrap_or(-largest))

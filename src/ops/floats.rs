@@ -19,8 +19,7 @@ impl Argument {
     #[track_caller]
     pub fn floats<const N: usize>(name: &'static str, arguments: [Self; N]) -> [Tensor; N] {
         for dtype in arguments.iter().map(Self::dtype) {
-            let is_real = matches!(dtype, DType::Bool | DType::I64 | DType::F32 | DType::F64);
-            require!(is_real, DType, "{name}: it takes real numbers, not {dtype}");
+            require!(!dtype.is_complex(), DType, "{name}: it takes real numbers, not {dtype}");
         }
         let dtype = Self::float_dtype(name, &arguments);
         arguments.map(|argument| argument.0.into_tensor(dtype))
@@ -29,7 +28,7 @@ impl Argument {
     #[track_caller]
     fn float_dtype(name: &'static str, arguments: &[Self]) -> DType {
         let mut floats = arguments.iter().filter_map(|argument| match &argument.0 {
-            Value::Tensor(tensor) if matches!(tensor.dtype(), DType::F32 | DType::F64) => Some(tensor),
+            Value::Tensor(tensor) if tensor.dtype().is_float() => Some(tensor),
             _ => None,
         });
         let Some(first) = floats.next() else { return DType::F64 };

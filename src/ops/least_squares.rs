@@ -19,8 +19,7 @@ struct PseudoInverse {
 /// Which singular values of `a` may be nothing but rounding error. Its entries were rounded to the dtype `given`.
 fn is_noise(a: &Tensor, [u, s, vh]: [&Tensor; 3], given: DType) -> Tensor {
     // Rounding the entries moves no singular value by more than ε / 2 times the root of the sum of their squares.
-    let epsilon = if given.to_real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
-    let of_entries = (s * (2.0 * epsilon)).norm_dim(Keep(-1));
+    let of_entries = (s * (2.0 * given.epsilon())).norm_dim(Keep(-1));
     // The error of the factorisation grows with the long side too, but only in proportion to each column's own length.
     let (tall, vectors) = if a.size(-1).exceeds(a.size(-2)) { (a.t(), u.t()) } else { (a.clone(), vh.clone()) };
     let of_columns = (vectors * (&tall * f64::EPSILON).norm_dim(Keep(-2))).norm_dim(-1) * tall.size(-2);
@@ -30,11 +29,7 @@ fn is_noise(a: &Tensor, [u, s, vh]: [&Tensor; 3], given: DType) -> Tensor {
 
 /// The same numbers in f64 or c128. The products below lose as many digits as the condition number has.
 fn widened(x: &Tensor) -> Tensor {
-    match x.dtype() {
-        DType::F32 => x.to_dtype(DType::F64),
-        DType::C64 => x.to_dtype(DType::C128),
-        _ => x.clone(),
-    }
+    if x.dtype().is_differentiable() { x.to_dtype(x.dtype().accumulated_in()) } else { x.clone() }
 }
 
 impl PseudoInverse {

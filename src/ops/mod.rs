@@ -104,15 +104,15 @@ impl Tensor {
     /// It lets ordinary data skip the steps that guard against extreme data. A trace has no data to
     /// look at, so it records the guarded formula, which must be right for all.
     fn shortcut(&self, quick: impl FnOnce() -> Self, is_safe: impl Fn(f64) -> bool) -> Option<Self> {
-        self.layers().last()?.as_array()?;
+        self.layers().last()?.on_host()?;
         let result = quick();
-        let elements = result.layers().last()?.as_array()?.to_vec::<f64>().ok()?;
+        let elements = result.layers().last()?.on_host()?.to_vec::<f64>().ok()?;
         elements.into_iter().all(is_safe).then_some(result)
     }
 
     /// Whether this mask is false everywhere, in every example of a batch. A trace cannot tell.
     pub(crate) fn is_known_false(&self) -> bool {
-        let elements = self.layers().last().and_then(Self::as_array).and_then(|mask| mask.to_vec::<bool>().ok());
+        let elements = self.layers().last().and_then(Self::on_host).and_then(|mask| mask.to_vec::<bool>().ok());
         elements.is_some_and(|elements| !elements.contains(&true))
     }
 }

@@ -4,7 +4,7 @@ use super::Axes;
 use super::reductions::reductions;
 use crate::error::require;
 use crate::ir::Reduction::{Max, Min, Sum};
-use crate::ir::{DType, Primitive, Unary};
+use crate::ir::{DType, Precision, Primitive, Unary};
 use crate::tensor::{Tensor, bind};
 
 reductions! {
@@ -21,18 +21,13 @@ reductions! {
         };
 }
 
-/// The smallest positive and the largest finite value of a float dtype.
-fn float_range(dtype: DType) -> (f64, f64) {
-    match dtype {
-        DType::F32 => (f32::from_bits(1).into(), f32::MAX.into()),
-        _ => (f64::from_bits(1), f64::MAX),
-    }
-}
-
 /// Whether a sum of squares is so far from both ends of the dtype's range that the powers of it in the
 /// derivatives of its root are too.
 pub(super) fn is_moderate(dtype: DType) -> impl Fn(f64) -> bool {
-    let limit = if dtype == DType::F32 { 1e10 } else { 1e60 };
+    let limit = match dtype.precision() {
+        Precision::Single => 1e10,
+        Precision::Double => 1e60,
+    };
     move |value| (1.0 / limit..limit).contains(&value)
 }
 
@@ -116,7 +111,7 @@ impl Tensor {
             f64::INFINITY | f64::NEG_INFINITY => self.abs().reduced(extreme, dims),
             _ if self.count_along(dims) == 0 => self.reduced(Sum, dims) + 0.0_f64.powf(1.0 / p),
             _ => {
-                let (least, most) = float_range(self.dtype());
+                let (least, most) = (self.dtype().min_positive() * self.dtype().epsilon(), self.dtype().max_finite());
                 let dominant = self.detach().abs().extreme_or(extreme, dims, if p > 0.0 { 0.0 } else { f64::INFINITY });
                 let scale = dominant.clamp(least, most);
                 // The power smooths the kink at an element that is 0, so `abs` would make a needless NaN there.
@@ -143,7 +138,10 @@ impl Tensor {
     /// A divisor that brings this magnitude near 1 and rounds nothing. It keeps clear of both ends of the
     /// dtype's range, to leave room for the cotangent that it multiplies.
     pub(crate) fn nearby_power_of_two(&self) -> Self {
-        let limit = if self.dtype() == DType::F32 { 110 } else { 900 };
+        let limit = match self.dtype().precision() {
+            Precision::Single => 110,
+            Precision::Double => 900,
+        };
         bind(Primitive::Unary(Unary::FloorPow2), [self.clone()]).clamp(2_f64.powi(-limit), 2_f64.powi(limit))
     }
 }

@@ -64,15 +64,9 @@ operands! {
 
 /// The higher of two dtypes.
 fn higher(a: DType, b: DType) -> DType {
-    let rank =
-        |dtype: DType| [DType::Bool, DType::I64, DType::F32, DType::F64].iter().position(|&d| d == dtype.to_real());
+    let rank = |dtype: DType| (dtype.to_real().category(), dtype.precision());
     let precision = if rank(a) >= rank(b) { a } else { b };
     if a.is_complex() || b.is_complex() { precision.to_complex() } else { precision }
-}
-
-/// The dtype of a function that gives fractions.
-pub(super) fn fractional(dtype: DType) -> DType {
-    if dtype.is_differentiable() { dtype } else { DType::F64 }
 }
 
 impl Value {

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
-use super::operand::{Value, fractional};
+use super::operand::Value;
 use crate::error::Site;
 use crate::ir::{DType, Family, Primitive, Unary};
 use crate::tensor::{Tensor, bind};
@@ -177,7 +177,7 @@ impl Tensor {
 
     #[track_caller]
     pub(super) fn to_float(&self) -> Self {
-        self.to_dtype(fractional(self.dtype()))
+        self.to_dtype(self.dtype().computed_in())
     }
 
     /// The magnitude as a constant, or the larger of those of two parts. Their modulus could overflow.

@@ -4,7 +4,7 @@ use std::f64::consts::SQRT_2;
 use std::ops::Range;
 
 use super::Key;
-use crate::error::{OrRaise, raise, require};
+use crate::error::{OrRaise, require};
 use crate::ir::{Binary, DType, Primitive, Size};
 use crate::ops::{Extent, IntoShape, Operand, operation, resolve_shape};
 use crate::tensor::{Tensor, bind};
@@ -106,11 +106,8 @@ fn inside_unit(bits: Tensor, dtype: DType) -> Tensor {
 
 /// The bits of a float's significand.
 fn digits(dtype: DType) -> i32 {
-    match dtype {
-        DType::F32 => f32::MANTISSA_DIGITS.cast_signed(),
-        DType::F64 => f64::MANTISSA_DIGITS.cast_signed(),
-        _ => raise!(DType, "it gives f32 or f64, not {dtype}; see also `randint` and `bernoulli`"),
-    }
+    require!(dtype.is_float(), DType, "it gives f32 or f64, not {dtype}; see also `randint` and `bernoulli`");
+    dtype.digits().cast_signed()
 }
 
 fn shift_right(bits: Tensor, places: i32) -> Tensor {

@@ -11,7 +11,7 @@ pub(super) fn steep_zero(mask: &Tensor, x: &Tensor) -> Tensor {
 
 /// b aᵇ⁻¹
 pub(super) fn slope_by_base(a: &Tensor, b: &Tensor) -> Tensor {
-    let constant_exponent = b.as_array();
+    let constant_exponent = b.on_host();
     if constant_exponent.is_some_and(|exponent| b.ndim() == 0 && bool::from_scalar(exponent.first())) {
         return b * a.pow(b - 1.0);
     }

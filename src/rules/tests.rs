@@ -4,7 +4,9 @@
 use approx::relative_eq;
 use smallvec::smallvec;
 
-use crate::ir::{Binary, Combine, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, SliceDim};
+use crate::ir::{
+    Binary, Category, Combine, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, SliceDim,
+};
 use crate::ir::{Scalar, Unary, View, Window, sizes};
 use crate::prelude::*;
 use crate::random::Key;
@@ -50,9 +52,9 @@ fn elementwise_cases() -> Vec<Case> {
     }
     for (a, b) in [(&[][..], &[][..]), (&[0, 1], &[3]), (&[2, 1], &[3]), (&[], &[2, 2])] {
         for &function in Binary::ALL {
-            let values = match function.dtypes()[0] {
-                DType::Bool => Mask,
-                DType::I64 => Below(50),
+            let values = match function.categories()[0] {
+                Category::Bool => Mask,
+                Category::Integer => Below(50),
                 _ => POSITIVE,
             };
             cases.push(case(Primitive::Binary(function), &[(values, a), (values, b)]));

@@ -22,13 +22,9 @@ pub(super) struct Derivative<'a> {
     pub variables: &'a [Variable],
 }
 
-pub(super) fn is_real(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::F64)
-}
-
 /// The dtype in which the floats among these meet.
 pub(super) fn common_dtype<'a>(types: impl IntoIterator<Item = &'a Type>) -> DType {
-    let floats = types.into_iter().map(|ty| ty.dtype).filter(|&dtype| is_real(dtype));
+    let floats = types.into_iter().map(|ty| ty.dtype).filter(|&dtype| dtype.is_float());
     floats.reduce(|a, b| if a == b { a } else { DType::F64 }).unwrap_or(DType::F64)
 }
 
@@ -41,7 +37,7 @@ pub(super) fn count(ty: &Type) -> usize {
 /// Cuts a flat direction into one for each of the types that is a float.
 fn unravelled(direction: &Tensor, types: &[Type]) -> Vec<Option<Tensor>> {
     let parts = direction.split(types.iter().map(count).collect::<Vec<_>>(), 0).into_iter().zip(types);
-    parts.map(|(part, ty)| is_real(ty.dtype).then(|| part.to_dtype(ty.dtype).reshape(&ty.shape))).collect()
+    parts.map(|(part, ty)| ty.dtype.is_float().then(|| part.to_dtype(ty.dtype).reshape(&ty.shape))).collect()
 }
 
 /// One vector, with zeros for the derivatives that are missing.

@@ -41,7 +41,7 @@ impl Outline {
     pub fn add(&mut self, graph: &Graph) {
         let (types, inputs, outputs) = (graph.types.clone(), graph.inputs.clone(), graph.outputs.clone());
         self.items.push(Item::Graph { types, inputs, outputs });
-        let constant = |(var, value): &(Var, Tensor)| Item::Constant(*var, value.as_array().cloned().map(Data));
+        let constant = |(var, value): &(Var, Tensor)| Item::Constant(*var, value.on_host().cloned().map(Data));
         self.items.extend(graph.constants.iter().map(constant));
         for node in &graph.nodes {
             let action = match (node.op.primitive(), node.op.control()) {
@@ -94,6 +94,7 @@ fn same_elements(a: &Array, b: &Array) -> bool {
         DType::Bool => all::<bool>(a, b, |(a, b)| a == b),
         DType::I64 => all::<i64>(a, b, |(a, b)| a == b),
         DType::F32 => all::<f32>(a, b, |(a, b)| a.to_bits() == b.to_bits()),
-        _ => all::<f64>(a, b, |(a, b)| a.to_bits() == b.to_bits()),
+        DType::F64 => all::<f64>(a, b, |(a, b)| a.to_bits() == b.to_bits()),
+        complex => unreachable!("{complex} is not real"),
     }
 }

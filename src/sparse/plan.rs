@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::colouring::Colouring;
 use super::compression::{Compression, Modes};
-use super::derivative::{Derivative, common_dtype, count, is_real};
+use super::derivative::{Derivative, common_dtype, count};
 use super::detect::dependencies;
 use super::matrix::Matrix;
 use super::memory::{ensure_room, with_capacity};
@@ -14,7 +14,7 @@ use crate::cpu::Array;
 use crate::error::{ErrorKind, OrRaise, Result, catch, require};
 use crate::graph::Graph;
 use crate::interpreters::{self, Body};
-use crate::ir::{DType, Element, Type};
+use crate::ir::{DType, Type};
 use crate::lru::{Footprint, Tally};
 use crate::tensor::{Batch, Randomness, Tensor, types_of};
 
@@ -51,16 +51,11 @@ struct Directions(Tensor);
 
 impl Directions {
     fn new(Colouring { colours, count }: Colouring, dtype: DType) -> Self {
-        fn seeds<T: Element>(colours: &[Option<usize>], count: usize, [absent, one]: [T; 2]) -> Array {
-            let of_colour = |own| colours.iter().map(move |&colour| if colour == Some(own) { one } else { absent });
-            let mut seeds = with_capacity(count * colours.len()).or_raise();
-            seeds.extend((0..count).flat_map(of_colour));
-            Array::from_vec(seeds, &[count, colours.len()])
+        let mut seeds = with_capacity(count * colours.len()).or_raise();
+        for own in 0..count {
+            seeds.extend(colours.iter().map(|&colour| if colour == Some(own) { 1.0 } else { -0.0 }));
         }
-        Self(Tensor::from_array(match dtype {
-            DType::F32 => seeds(&colours, count, [-0.0_f32, 1.0]),
-            _ => seeds(&colours, count, [-0.0_f64, 1.0]),
-        }))
+        Self(Tensor::from_array(Array::from_vec(seeds, &[count, colours.len()]).converted(dtype).or_raise()))
     }
 
     fn count(&self) -> usize {
@@ -97,9 +92,12 @@ impl Order {
     fn check_results(self, results: &[Type]) {
         let name = self.name();
         for result in results {
-            let is_number = is_real(result.dtype) || matches!(result.dtype, DType::Bool | DType::I64);
-            require!(is_number, DType, "{name}: the function must give real numbers, but gave {result}");
-            let is_loss = result.shape.is_empty() && is_real(result.dtype);
+            require!(
+                !result.dtype.is_complex(),
+                DType,
+                "{name}: the function must give real numbers, but gave {result}"
+            );
+            let is_loss = result.shape.is_empty() && result.dtype.is_float();
             require!(
                 is_loss || self == Self::Jacobian,
                 Transform,

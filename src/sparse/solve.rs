@@ -9,7 +9,7 @@ use super::matrix::Matrix;
 use super::pattern::Pattern;
 use crate::cpu::Array;
 use crate::error::{Error, OrRaise, Result, require};
-use crate::ir::{DType, Effects, Shape, Size, Type, Types};
+use crate::ir::{Effects, Shape, Size, Type, Types};
 use crate::ops::{Keep, operation};
 use crate::tensor::{Batch, HigherOrder, Op, Repr, Reversed, Tensor};
 
@@ -52,8 +52,7 @@ impl Matrix {
             require!(height == width, Shape, "the matrix is {height} × {width}, which is not square");
             let fits = matches!(rhs.ndim(), 1 | 2) && rhs.size(0) == height;
             require!(fits, Shape, "the right-hand side must be a vector or a matrix of {height} rows");
-            let is_real = matches!(values.dtype(), DType::F32 | DType::F64);
-            require!(is_real, DType, "it takes f32 or f64; convert with `to_dtype`");
+            require!(values.dtype().is_float(), DType, "it takes f32 or f64; convert with `to_dtype`");
             require!(values.dtype() == rhs.dtype(), DType, "the dtypes differ; convert one with `to_dtype`");
             let solve = Solve { pattern: self.pattern().clone(), is_transposed: false, factor };
             if rhs.ndim() == 1 { solve.bind(values, &rhs.unsqueeze(1)).squeeze(1) } else { solve.bind(values, rhs) }

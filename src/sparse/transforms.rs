@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::derivative::{Derivative, Variable, is_real};
+use super::derivative::{Derivative, Variable};
 use super::matrix::Matrix;
 use super::outline::Outline;
 use super::plan::{Order, Plan, Traced};
@@ -46,7 +46,7 @@ fn variables<Args: Tree, W: Wrt<Args>>(name: &str, args: &Args) -> Vec<Variable>
     let variable = |(position, is_frozen): (Tensor, bool)| {
         let position = position.item::<i64>() as usize;
         require!(
-            is_frozen || is_real(leaves[position].dtype()),
+            is_frozen || leaves[position].dtype().is_float(),
             DType,
             "{name}: cannot differentiate by {}, which is {}; convert it with `to_dtype`, mark its field \
              `#[tree(frozen)]`, or choose other arguments with `wrt`",

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::lanes::{piecewise, polynomial};
-use crate::ir::DType;
+use crate::ir::Precision;
 use crate::tensor::Tensor;
 
 /// From here on, five terms of Stirling's series give all the digits.
@@ -11,7 +11,11 @@ pub(crate) const STIRLING_FROM: f64 = 15.0;
 
 /// ln Γ(x + step) - ln Γ(x). For a short step it is the integral of ψ, by Gauss's rule of three points.
 pub(crate) fn lgamma_rise(x: &Tensor, step: &Tensor) -> Tensor {
-    let is_short = (step.detach().abs() * if x.dtype() == DType::F32 { 4.0 } else { 64.0 }).lt(x);
+    let ratio = match x.dtype().precision() {
+        Precision::Single => 4.0,
+        Precision::Double => 64.0,
+    };
+    let is_short = (step.detach().abs() * ratio).lt(x);
     let integral = || {
         let offset = 0.15_f64.sqrt();
         let [first, middle, last] = [0.5 - offset, 0.5, 0.5 + offset].map(|node| (x + step * node).digamma());

@@ -71,8 +71,8 @@ pub(crate) fn bind_all(op: &Op, args: Tensors) -> Tensors {
 /// The result of a small elementwise operation on plain tensors. Only a trace or a mode would want one.
 fn run_directly(primitive: &Primitive, first: &Tensor, second: Option<&Tensor>) -> Option<Tensor> {
     let (a, b) = match (primitive, second) {
-        (Primitive::Unary(_), None) => (first.as_array()?, first.as_array()?),
-        (Primitive::Binary(_), Some(second)) => (first.as_array()?, second.as_array()?),
+        (Primitive::Unary(_), None) => (first.on_host()?, first.on_host()?),
+        (Primitive::Binary(_), Some(second)) => (first.on_host()?, second.on_host()?),
         _ => return None,
     };
     if !ModeStack::is_empty() || Level::any(|interpreter| interpreter.is_tracing()) {
@@ -179,7 +179,7 @@ impl Primitive {
 
 fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
     let types = primitive.infer_for(&args)?;
-    if args.iter().any(|arg| arg.as_array().is_none()) {
+    if args.iter().any(|arg| !arg.has_data()) {
         return Ok(types.into_iter().map(Type::fake).collect());
     }
     let is_dynamic = match primitive {
@@ -205,7 +205,7 @@ impl Tensor {
         {
             return Some(Cow::Owned(std::mem::replace(array, Array::scalar(Scalar::Bool(false)))));
         }
-        self.as_array().map(Cow::Borrowed)
+        self.on_host().map(Cow::Borrowed)
     }
 
     /// Replaces this tensor by the result of `primitive` on it and `rest`, in place where it can.
@@ -218,7 +218,7 @@ impl Tensor {
         primitive.infer_for(&args).or_raise();
         args[0] = Tensor::symbolic_zero();
         let cannot_fail = ModeStack::is_empty() && args.iter().chain([&*self]).all(Tensor::is_usable_here);
-        let needs_no_copy = self.layers().last().and_then(Tensor::as_array).is_some_and(Array::is_exclusive);
+        let needs_no_copy = self.layers().last().and_then(Tensor::on_host).is_some_and(Array::is_exclusive);
         if cannot_fail && needs_no_copy {
             std::mem::swap(self, &mut args[0]);
         } else {

@@ -75,7 +75,7 @@ impl Type {
 /// Only the data of a plain tensor counts.
 impl Footprint for Tensor {
     fn add_to(&self, tally: &mut Tally) {
-        self.as_array().into_iter().for_each(|array| array.add_to(tally));
+        self.on_host().into_iter().for_each(|array| array.add_to(tally));
     }
 }
 
@@ -131,9 +131,18 @@ impl Tensor {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// The data of a plain tensor.
+    /// Whether this is a plain tensor that a kernel can read, wherever its data lies.
     #[inline]
-    pub(crate) fn as_array(&self) -> Option<&Array> {
+    pub(crate) fn has_data(&self) -> bool {
+        match self.repr() {
+            Repr::Dense(_) => true,
+            Repr::Fake(_) | Repr::Tracer(_) | Repr::Wrapper(..) => false,
+        }
+    }
+
+    /// The data of a plain tensor, if that lies in the host's memory.
+    #[inline]
+    pub(crate) fn on_host(&self) -> Option<&Array> {
         match self.repr() {
             Repr::Dense(array) => Some(array),
             _ => None,

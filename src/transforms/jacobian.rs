@@ -39,7 +39,7 @@ impl<'a> Basis<'a> {
         let is_used = |dtype: &DType| {
             self.types.iter().zip(&self.spans).any(|(ty, at)| at.is_some() && ty.dtype.to_real() == *dtype)
         };
-        let dtypes: Vec<_> = [DType::F32, DType::F64].into_iter().filter(is_used).collect();
+        let dtypes: Vec<_> = DType::ALL.into_iter().filter(is_used).collect();
         // Chunks make their own rows, so that compiled code holds no more of the basis than one chunk.
         let positions = || Tensor::iota(self.size);
         let own_row = |at: &Tensor, dtype| Tensor::from_scalar(Scalar::one(dtype)).only_where(&positions().equal(at));
@@ -74,8 +74,8 @@ impl<'a> Basis<'a> {
         let Some((start, len)) = self.spans[at] else { return Tensor::zeros(shape, results.dtype()) };
         let from = |start| results.narrow(dim, start, len).reshape(&shape);
         match (self.types[at].dtype.is_complex(), results.dtype()) {
-            (true, DType::F32 | DType::F64) => Tensor::from_parts([from(start), from(start + len)]),
-            (true, DType::C64 | DType::C128) => wirtinger(from(start), from(start + len)),
+            (true, dtype) if dtype.is_float() => Tensor::from_parts([from(start), from(start + len)]),
+            (true, dtype) if dtype.is_complex() => wirtinger(from(start), from(start + len)),
             _ => from(start),
         }
     }

@@ -98,7 +98,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
         let _modes = ModeStack::suspend(usize::MAX);
         let (leaves, wrapping) = Wrapping::split(args.leaves());
         let leaves: Vec<_> = leaves.into_iter().map(Tensor::without_ended_levels).collect();
-        let is_plain = leaves.iter().all(|leaf| leaf.as_array().is_some());
+        let is_plain = leaves.iter().all(|leaf| leaf.has_data());
         require!(is_plain, Transform, "jit: a profile needs arguments with data, outside any transform");
         self.entry(args, &leaves, &wrapping).executable().profile(&leaves).or_raise()
     }

@@ -2,7 +2,7 @@
 
 use super::evaluate::Value;
 use crate::compile::program::Program;
-use crate::ir::{DType, Element, Scalar};
+use crate::ir::{Element, Precision, Scalar};
 
 #[derive(Clone, Copy)]
 pub struct Tolerance {
@@ -21,8 +21,11 @@ pub fn largest(value: &[Scalar]) -> f64 {
 impl Tolerance {
     /// For the least precise dtype that the program computes in.
     pub fn of(program: &Program) -> Self {
-        let has_singles = program.any_node(&|node| node.dtype == DType::F32);
-        Self { relative: if has_singles { 1e-3 } else { 1e-8 }, scale: 1.0, excuses_nan: false }
+        let relative = match program.coarsest_precision() {
+            Precision::Single => 1e-3,
+            Precision::Double => 1e-8,
+        };
+        Self { relative, scale: 1.0, excuses_nan: false }
     }
 
     /// For results of terms that are this large, and may cancel.

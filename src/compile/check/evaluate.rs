@@ -67,7 +67,7 @@ pub fn to_value(array: &Array) -> Option<Value> {
 /// The parts of what eager code gives for an operation.
 pub fn run_eagerly(op: &Op, operands: impl Iterator<Item = Array>) -> Option<Vec<Value>> {
     let results = catch(|| bind_all(op, operands.map(Tensor::from_array).collect())).ok()?;
-    let arrays: Vec<&Array> = results.iter().map(Tensor::as_array).collect::<Option<_>>()?;
+    let arrays: Vec<&Array> = results.iter().map(Tensor::on_host).collect::<Option<_>>()?;
     arrays.into_iter().flat_map(Array::parts).map(to_value).collect()
 }
 

@@ -101,7 +101,7 @@ impl Builder {
         if has_one_order {
             return Some(product);
         }
-        let least = if self.program.dtype(x) == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+        let least = self.program.dtype(x).min_positive();
         let (magnitude, magnitudes) = (self.unary(Unary::Abs, &product), self.unary(Unary::Abs, x));
         let (is_normal, smallest) =
             (self.is_between(least, &magnitude, f64::INFINITY), self.reduce(Reduction::Min, &magnitudes, dims));
@@ -212,10 +212,7 @@ impl Builder {
         let (magnitude, infinity) = (self.unary(Unary::Abs, sum), self.number(f64::INFINITY, sum));
         let mut holds = self.compare(Comparison::Lt, &magnitude, &infinity);
         if let Some(gain) = gain {
-            let (least, epsilon) = match self.program.dtype(sum) {
-                DType::F32 => (f32::MIN_POSITIVE.into(), f32::EPSILON.into()),
-                _ => (f64::MIN_POSITIVE, f64::EPSILON),
-            };
+            let (least, epsilon) = (self.program.dtype(sum).min_positive(), self.program.dtype(sum).epsilon());
             let [least, mild, zero] = [least, 1.0 / epsilon, 0.0].map(|number| self.number(number, &gain));
             let (is_mild, floor) =
                 (self.compare(Comparison::Le, &gain, &mild), self.binary(Binary::Mul, &gain, &least));

@@ -53,7 +53,7 @@ impl Builder {
     fn constants_of<'a, T: Clone>(&mut self, graph: &'a Graph, value: impl Fn(Access) -> T) -> Result<Values<'a, T>> {
         let mut values = Values::new(graph);
         for (var, constant) in &graph.constants {
-            let array = constant.as_array().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
+            let array = constant.on_host().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
             let parts = array.parts().iter().map(|part| self.constant(part).map(&value));
             values.set(&[*var], parts.collect::<Result<SmallVec<[T; 1]>>>()?);
         }

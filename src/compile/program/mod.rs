@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use crate::cpu::{Array, Layout};
 use crate::error::Site;
-use crate::ir::{Binary, Comparison, DType, Dims, Family, Primitive, Scalar, Types, Unary};
+use crate::ir::{Binary, Category, Comparison, DType, Dims, Family, Precision, Primitive, Scalar, Types, Unary};
 use crate::tensor::Op;
 
 /// Nodes come after their operands.
@@ -302,6 +302,12 @@ impl Program {
         self.nodes.iter().any(test) || self.callees.iter().flat_map(Callee::bodies).any(|body| body.any_node(test))
     }
 
+    /// That of its least precise node, here or in a body.
+    pub fn coarsest_precision(&self) -> Precision {
+        let of_bodies = self.callees.iter().flat_map(Callee::bodies).map(Self::coarsest_precision);
+        self.nodes.iter().map(|node| node.dtype.precision()).chain(of_bodies).min().unwrap_or(Precision::Double)
+    }
+
     /// How often each node is read, by others or as an output.
     pub fn read_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.nodes.len()];
@@ -353,10 +359,10 @@ impl Elementwise {
 impl Fold {
     /// What an update that adds does to elements of this dtype.
     pub fn addition(dtype: DType) -> Self {
-        match dtype {
-            DType::Bool => Self::Any,
-            DType::I64 => Self::IntegerSum,
-            _ => Self::Sum,
+        match dtype.category() {
+            Category::Bool => Self::Any,
+            Category::Integer => Self::IntegerSum,
+            Category::Float | Category::Complex => Self::Sum,
         }
     }
 

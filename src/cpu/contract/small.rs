@@ -7,11 +7,10 @@ use crate::cpu::array::Array;
 use crate::cpu::blocks::{Axes, Tile, Tiles, offsets_at, steps};
 use crate::cpu::elementwise;
 use crate::cpu::math::{Float, is_absent};
-use crate::cpu::number::{Number, with_element};
+use crate::cpu::number::{Number, with_element, with_float};
 use crate::cpu::parallel::{Address, parallel_ranges};
 use crate::cpu::simd::vectorized;
 use crate::error::Result;
-use crate::ir::DType;
 
 /// The most terms that are summed one after another.
 pub(super) const MAX_RUN: usize = 256;
@@ -31,8 +30,7 @@ pub(super) fn contract_present(factors: &[Cow<Array>; 2], summed: &Axes<2>, deri
             [false, _] => sum_products::<T, Present<false, true>>(factors, summed),
         }
     }
-    let of_dtype = if factors[0].dtype() == DType::F32 { of::<f32> } else { of::<f64> };
-    of_dtype(factors, summed, derivatives)
+    with_float!(factors[0].dtype(), T => of::<T>(factors, summed, derivatives))
 }
 
 /// Which terms count.

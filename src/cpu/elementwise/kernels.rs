@@ -6,7 +6,7 @@ use std::slice;
 use crate::cpu::math::{self, Float, families, is_absent, special, unless_absent};
 use crate::cpu::number::{Number, with_element};
 use crate::cpu::simd::vectorized;
-use crate::ir::{Binary, Comparison, DType, Family, Primitive, Scalar, Unary};
+use crate::ir::{Binary, Comparison, DType, Family, Precision, Primitive, Scalar, Unary};
 
 /// An elementwise primitive for one dtype.
 #[derive(Clone, Copy)]
@@ -228,8 +228,10 @@ fn float_unary<T: Float>(function: Unary) -> Option<Kernel> {
         Unary::Atanh => simd!(POLYNOMIAL, |x: T| math::atanh(x)),
         Unary::Erfc => simd!(LONG_POLYNOMIAL, |x: T| math::erfc(x)),
         Unary::Erfinv => simd!(POLYNOMIAL, |x: T| math::erfinv(x)),
-        Unary::Lgamma if T::DTYPE == DType::F32 => Kernel::new(POLYNOMIAL, single_lgamma),
-        Unary::Lgamma => with_slow_path!(|x: T| math::lgamma(x), x < T::ZERO, libm::lgamma),
+        Unary::Lgamma => match T::DTYPE.precision() {
+            Precision::Single => Kernel::new(POLYNOMIAL, single_lgamma),
+            Precision::Double => with_slow_path!(|x: T| math::lgamma(x), x < T::ZERO, libm::lgamma),
+        },
         Unary::Not => return None,
     })
 }

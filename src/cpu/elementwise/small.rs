@@ -4,7 +4,8 @@ use std::mem::MaybeUninit;
 
 use super::Kernel;
 use crate::cpu::array::Array;
-use crate::ir::{Binary, DType, Primitive};
+use crate::cpu::number::with_float;
+use crate::ir::{Binary, Primitive};
 
 /// The most elements of a small array.
 const SMALL: usize = 256;
@@ -42,12 +43,7 @@ fn map_alike(kernel: Kernel, first: &Array, second: &Array) -> Option<Array> {
     let mut inputs = [first.as_ptr(), second.as_ptr(), second.as_ptr()];
     if other.layout().distinct_count() == 1 {
         // SAFETY: `other` has an element of its dtype, and the stage has room for `count` of them.
-        unsafe {
-            match other.dtype() {
-                DType::F32 => repeat::<f32>(stage.as_mut_ptr().cast(), other.as_ptr(), count),
-                _ => repeat::<f64>(stage.as_mut_ptr().cast(), other.as_ptr(), count),
-            }
-        }
+        with_float!(other.dtype(), T => unsafe { repeat::<T>(stage.as_mut_ptr().cast(), other.as_ptr(), count) });
         inputs[usize::from(std::ptr::eq(other, second))] = stage.as_ptr().cast();
     } else if !other.layout().is_row_major() {
         return None;

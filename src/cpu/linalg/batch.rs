@@ -14,7 +14,7 @@ use crate::ir::{DType, Dims};
 /// The matrices of an array of floats. A vector is a column, and a scalar is 1 × 1.
 pub(super) struct Matrices {
     pub start: Address<u8>,
-    pub is_single: bool,
+    pub dtype: DType,
     pub shape: [usize; 2],
     pub strides: [isize; 2],
     batch: Axes<1>,
@@ -27,7 +27,7 @@ impl Matrices {
         let layout = array.layout();
         Self {
             start: Address::new(array.as_ptr()),
-            is_single: array.dtype() == DType::F32,
+            dtype: array.dtype(),
             shape: [0, 1].map(|dim| layout.shape.get(batch_dims + dim).copied().unwrap_or(1)),
             strides: [0, 1].map(|dim| layout.strides.get(batch_dims + dim).copied().unwrap_or(1)),
             batch: merged(layout.dims().take(batch_dims).map(|(len, stride)| Axis { len, strides: [stride] })),

@@ -11,7 +11,7 @@ use crate::expansions::level::{Expanded, Expansion};
 use crate::expansions::linear::{Slope, constants, is_linear, total};
 use crate::expansions::taylor::Taylor;
 use crate::interpreters;
-use crate::ir::{Combine, Contraction, DType, Primitive, Reduction, Size, Type};
+use crate::ir::{Combine, Contraction, Primitive, Reduction, Size, Type};
 use crate::tensor::{Batch, Op, Randomness, Tensor};
 
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ fn is_elementwise(primitive: &Primitive, primals: &[Tensor]) -> bool {
     match primitive {
         Primitive::Select | Primitive::Cast(_) => true,
         Primitive::Unary(_) | Primitive::Binary(_) | Primitive::Derivative(..) => {
-            primals.iter().all(|x| matches!(x.dtype(), DType::F32 | DType::F64))
+            primals.iter().all(|x| x.dtype().is_float())
         }
         _ => false,
     }

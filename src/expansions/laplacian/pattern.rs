@@ -141,7 +141,7 @@ impl Pattern {
         let mut rows: Vec<&[i64]> = vec![&[]];
         let numbered = operands.iter().zip(patterns).map(|(operand, pattern)| {
             if operand.dtype() != operands[0].dtype() {
-                return Some(Tensor::from_array(operand.as_array()?.clone()));
+                return Some(Tensor::from_array(operand.on_host()?.clone()));
             }
             let (shape, first) = (known(operand.sizes())?, rows.len());
             let numbers = match pattern {
@@ -156,7 +156,7 @@ impl Pattern {
             Tensor::from_vec(numbers, shape).ok()
         });
         let numbered = numbered.collect::<Option<Vec<_>>>()?;
-        let mut arrays: Vec<_> = numbered.iter().filter_map(Tensor::as_array).map(Cow::Borrowed).collect();
+        let mut arrays: Vec<_> = numbered.iter().filter_map(Tensor::on_host).map(Cow::Borrowed).collect();
         let result = cpu::run(&primitive.to_pure(), &mut arrays, &primitive.infer_for(&numbered).ok()?).ok()?.remove(0);
 
         let numbers = compact(table(result.shape(), 1, result.to_vec::<i64>().ok()?).view());

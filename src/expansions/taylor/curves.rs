@@ -13,7 +13,7 @@ use super::{compositions, leibniz, slopes};
 use crate::control::present;
 use crate::expansions::level::{Expanded, Expansion};
 use crate::expansions::linear::{Bilinear, Slope, constants, is_linear, total};
-use crate::ir::{DType, Primitive, Scalar, Unary};
+use crate::ir::{Primitive, Scalar, Unary};
 use crate::tensor::{Op, OpKind, Tensor, lock};
 
 /// Derivatives, from the first on. `None` is one that is absent.
@@ -126,7 +126,7 @@ impl System {
             return constants(op, primals);
         }
         let (values, step) = (op.bind(primals.clone()), self.steps.len());
-        let can_vary = |value: &Tensor| !matches!(value.dtype(), DType::Bool | DType::I64);
+        let can_vary = |value: &Tensor| value.dtype().is_differentiable();
         let results = values.iter().map(|value| can_vary(value).then(|| self.add_variable(vec![], Some(step))));
         let results = (values.clone(), results.collect::<Vec<_>>());
         self.steps.push(Arc::new(Step { op: op.clone(), operands: (primals, curves), results: results.clone() }));

@@ -10,7 +10,7 @@ pub(super) const LOW_ORDER: usize = 3;
 
 /// The value of a scalar that no transform tracks.
 pub(super) fn literal(x: &Tensor) -> Option<Scalar> {
-    Some(x.as_array().filter(|_| x.ndim() == 0)?.first())
+    Some(x.on_host().filter(|_| x.ndim() == 0)?.first())
 }
 
 /// The tangents of the results, in a form that suits derivatives up to `order`.

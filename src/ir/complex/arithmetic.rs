@@ -3,7 +3,6 @@
 use smallvec::smallvec;
 
 use super::decomposition::{Real, Reals};
-use crate::ir::dtype::DType;
 use crate::ir::primitive::{Binary, Primitive};
 
 #[derive(Clone, Copy)]
@@ -46,10 +45,7 @@ pub(super) fn product<'a>(primitive: &Primitive, a: Complex<'a>, b: Complex<'a>)
 /// leaves the range unless the result does. Dividing by 0 divides each part by 0, and dividing by ∞ gives 0.
 pub(super) fn quotient<'a>(divide: Binary, a: Complex<'a>, b: Complex<'a>) -> Complex<'a> {
     let multiply = if divide == Binary::Div { Binary::Mul } else { Binary::StrongMul };
-    let (least, most) = match b.re.writer.float {
-        DType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
-        _ => (f64::MIN_POSITIVE, f64::MAX),
-    };
+    let (least, most) = (b.re.writer.float.min_positive(), b.re.writer.float.max_finite());
     let peak = b.peak();
     let scale = peak.max(least).floor_pow2().dividing(0.25);
     let finite_scale = scale.max(0.25 / most);

@@ -6,7 +6,7 @@
 //! For complex matrices, read ᵀ as ᴴ and "symmetric" as "Hermitian".
 
 use super::products::{per_matrix, triangle};
-use crate::ir::{DType, Linalg::SolveLower, Linalg::SolveUpper};
+use crate::ir::{DType, Linalg::SolveLower, Linalg::SolveUpper, Precision};
 use crate::tensor::Tensor;
 
 /// The adjoint of a derivative.
@@ -25,7 +25,10 @@ pub(super) fn diagonal_mask(matrices: &Tensor) -> Tensor {
 /// Where `x` cannot be told from the rounding error of the largest entry of `sources` along `dim`.
 pub(super) fn is_noise(x: &Tensor, sources: &Tensor, dim: usize) -> Tensor {
     // Kernels work in f64, so f32 has only the rounding of its inputs and results.
-    let error = if x.dtype().to_real() == DType::F32 { 8.0 * f64::from(f32::EPSILON) } else { 256.0 * f64::EPSILON };
+    let error = match x.dtype().precision() {
+        Precision::Single => 8.0 * x.dtype().epsilon(),
+        Precision::Double => 256.0 * x.dtype().epsilon(),
+    };
     x.detach().abs().le(sources.peak(&[dim]) * error)
 }
 

@@ -2,7 +2,7 @@
 
 use super::grid::{Grid, expanded, filled, run, run_all, to_sets};
 use super::sets::{FREE, Sets};
-use super::value::{Value, is_discrete, shape_of};
+use super::value::{Value, shape_of};
 use crate::cpu::Array;
 use crate::error::Result;
 use crate::ir::{Binary, Combine, Cumulative, Linalg, Primitive, Reduction, Type, Unary, View, sizes};
@@ -49,7 +49,9 @@ impl Sets {
             return Ok(run_all(primitive, arrays)
                 .map_or_else(|_| free(), |all| all.into_iter().map(Value::Constant).collect()));
         }
-        if operands.iter().all(Value::is_free) || (takes_floats && results.iter().all(|ty| is_discrete(ty.dtype))) {
+        if operands.iter().all(Value::is_free)
+            || (takes_floats && results.iter().all(|ty| !ty.dtype.is_differentiable()))
+        {
             return Ok(free());
         }
         let (varies, rank) = (operands.iter().any(Value::varies), operands[0].shape().len());
@@ -163,7 +165,7 @@ impl Sets {
             let mut column = batch.clone();
             column.resize(ty.shape.len(), 1);
             let grid = expanded(&all.view(&View::Reshape(sizes(&column).into()))?, shape_of(ty))?;
-            Ok(if is_discrete(ty.dtype) { Value::free(ty) } else { Value::varying(grid) })
+            Ok(if !ty.dtype.is_differentiable() { Value::free(ty) } else { Value::varying(grid) })
         };
         results.iter().map(result).collect()
     }

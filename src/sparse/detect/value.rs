@@ -20,11 +20,6 @@ pub(super) fn shape_of(ty: &Type) -> &[usize] {
     known(&ty.shape).expect("the sizes are static")
 }
 
-/// Such a value changes only in steps, so no derivative passes through it.
-pub(super) fn is_discrete(dtype: DType) -> bool {
-    matches!(dtype, DType::Bool | DType::I64)
-}
-
 impl Value {
     /// Any value that does not depend on the direction.
     pub fn free(ty: &Type) -> Self {

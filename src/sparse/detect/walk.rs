@@ -2,7 +2,7 @@
 
 use super::grid::{filled, from_sets, run, to_sets};
 use super::sets::{Sets, ZERO};
-use super::value::{Value, is_discrete, shape_of};
+use super::value::{Value, shape_of};
 use crate::error::{Result, error};
 use crate::graph::{Control, Graph, Node, Scan, While};
 use crate::ir::{Primitive, SliceDim, Type, View};
@@ -39,7 +39,7 @@ impl Sets {
         let mut values: Vec<Option<Value>> = vec![None; graph.types.len()];
         graph.inputs.iter().zip(inputs).for_each(|(&var, input)| values[var] = Some(input));
         for (var, constant) in &graph.constants {
-            values[*var] = constant.as_array().cloned().map(Value::Constant);
+            values[*var] = constant.on_host().cloned().map(Value::Constant);
         }
         let mut uses = vec![0_usize; graph.types.len()];
         graph.nodes.iter().flat_map(|node| &node.operands).chain(&graph.outputs).for_each(|&var| uses[var] += 1);
@@ -60,7 +60,7 @@ impl Sets {
     fn node(&mut self, graph: &Graph, node: &Node, mut operands: Vec<Value>) -> Result<Vec<Value>> {
         let results: Vec<_> = node.results.iter().map(|&var| &graph.types[var]).collect();
         if let Some(primitive) = node.op.primitive() {
-            let takes_floats = node.operands.iter().any(|&var| !is_discrete(graph.types[var].dtype));
+            let takes_floats = node.operands.iter().any(|&var| graph.types[var].dtype.is_differentiable());
             return self.primitive(primitive, operands, takes_floats, &results);
         }
         match node.op.control() {
@@ -164,7 +164,7 @@ impl Sets {
     fn any_number_of(&mut self, step: &Graph, shared: &[Value], first: Vec<Value>) -> Result<Vec<Value>> {
         step.output_types().try_for_each(|ty| ensure_room(shape_of(ty).iter().product()))?;
         let may_vary = shared.iter().chain(&first).any(Value::varies);
-        let promised = |ty: &Type| match may_vary && !is_discrete(ty.dtype) {
+        let promised = |ty: &Type| match may_vary && ty.dtype.is_differentiable() {
             true => {
                 let count = shape_of(ty).iter().product();
                 Value::varying(from_sets((0..count).map(|_| self.promise()).collect(), shape_of(ty)))

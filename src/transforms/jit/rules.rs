@@ -54,7 +54,7 @@ impl HigherOrder for Compiled {
     }
 
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
-        if args.iter().any(|arg| arg.as_array().is_none()) {
+        if args.iter().any(|arg| !arg.has_data()) {
             return self.graph.replay(args);
         }
         let _modes = ModeStack::suspend(usize::MAX);

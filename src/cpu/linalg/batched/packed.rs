@@ -9,6 +9,7 @@ use pulp::Simd;
 
 use super::window::{MAX_LANES, Window};
 use crate::cpu::linalg::triangular::Triangle;
+use crate::cpu::number::with_float;
 
 /// A number for each lane.
 pub(super) type PerLane = [f64; MAX_LANES];
@@ -201,9 +202,7 @@ impl<'a, S: Simd, const SINGLE: bool> PackedBatch<'a, S, SINGLE> {
     #[inline]
     pub unsafe fn load(self, window: &Window, part: Option<Triangle>) {
         // SAFETY: the caller vouches for the window, whose elements are of this type.
-        unsafe {
-            if window.is_single { self.load_from::<f32>(window, part) } else { self.load_from::<f64>(window, part) }
-        }
+        unsafe { with_float!(window.dtype, T => self.load_from::<T>(window, part)) }
     }
 
     #[inline(never)]
@@ -254,7 +253,7 @@ impl<'a, S: Simd, const SINGLE: bool> PackedBatch<'a, S, SINGLE> {
     #[inline]
     pub unsafe fn store(self, window: &Window) {
         // SAFETY: the caller vouches for the window, whose elements are of this type.
-        unsafe { if window.is_single { self.store_to::<f32>(window) } else { self.store_to::<f64>(window) } }
+        unsafe { with_float!(window.dtype, T => self.store_to::<T>(window)) }
     }
 
     #[inline(never)]

@@ -1,6 +1,8 @@
 //! A vector's worth of matrices in an array.
 
 use crate::cpu::linalg::batch::Matrices;
+use crate::cpu::number::{Number, with_float};
+use crate::ir::DType;
 
 /// The most f64 in a vector of any instruction set.
 pub(super) const MAX_LANES: usize = 8;
@@ -9,7 +11,7 @@ pub(super) const MAX_LANES: usize = 8;
 #[derive(Clone, Copy)]
 pub(super) struct Window {
     pub start: *mut u8,
-    pub is_single: bool,
+    pub dtype: DType,
     pub strides: [isize; 2],
     pub offsets: [isize; MAX_LANES],
 }
@@ -22,7 +24,7 @@ impl Window {
         for (lane, offset) in offsets[..count - 1].iter_mut().enumerate() {
             *offset = matrices.offset(first + lane);
         }
-        Self { start: matrices.start.get(), is_single: matrices.is_single, strides: matrices.strides, offsets }
+        Self { start: matrices.start.get(), dtype: matrices.dtype, strides: matrices.strides, offsets }
     }
 
     #[inline]
@@ -61,13 +63,7 @@ impl Window {
     pub unsafe fn read(&self, lane: usize, i: usize, j: usize) -> f64 {
         let at = self.offsets[lane] + self.step_to(i, j);
         // SAFETY: the caller vouches for it.
-        unsafe {
-            if self.is_single {
-                self.start.cast::<f32>().offset(at).read().into()
-            } else {
-                self.start.cast::<f64>().offset(at).read()
-            }
-        }
+        unsafe { with_float!(self.dtype, T => self.start.cast::<T>().offset(at).read().cast()) }
     }
 
     /// # Safety
@@ -77,11 +73,7 @@ impl Window {
         let at = self.offsets[lane] + self.step_to(i, j);
         // SAFETY: the caller vouches for it.
         unsafe {
-            if self.is_single {
-                self.start.cast::<f32>().offset(at).write(value as f32);
-            } else {
-                self.start.cast::<f64>().offset(at).write(value);
-            }
+            with_float!(self.dtype, T => self.start.cast::<T>().offset(at).write(value.cast()));
         }
     }
 }

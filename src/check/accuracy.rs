@@ -1,13 +1,13 @@
 //! When two numbers count as the same.
 
 /// The accuracy that the leaves' dtypes allow.
-pub(super) struct Precision {
+pub(super) struct Accuracy {
     pub tolerance: f64,
     pub step: f64,
     pub epsilon: f64,
 }
 
-impl Precision {
+impl Accuracy {
     /// Whether `a` and `b` agree, where `noise` is the rounding error known to be in one of them.
     pub fn agree(&self, a: f64, b: f64, noise: f64) -> bool {
         let error = (a - b).abs();
