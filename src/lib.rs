@@ -119,7 +119,7 @@ mod wrapper;
 
 pub use check::{Check, check};
 pub use compile::{Backend, Profile};
-pub use control::{cond, for_loop, scan, scan_reverse, switch, while_loop};
+pub use control::{Steps, cond, for_loop, scan, scan_reverse, switch, while_loop};
 pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, Setup, VmapInfo, callback, collective, lift, reductify};
 pub use graph::Graph;
@@ -127,7 +127,7 @@ pub use interpreters::is_tracing;
 pub use ir::{DType, Element, Size};
 pub use ops::{
     Attention, Axes, BinaryCrossEntropy, Conv, CrossEntropy, Dim, Extent, Fft, FftNorm, IntoShape, Keep, Operand, Pool,
-    Position, Triangular, ViewMut, einsum,
+    Position, Slicing, Triangular, ViewMut, einsum,
 };
 pub use sequences::associative_scan;
 #[cfg(feature = "sparse")]
@@ -138,11 +138,11 @@ pub use transforms::{
     functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, laplacian,
     linearize, taylor, trace, vjp, vmap,
 };
-#[doc(hidden)]
-pub use tree::__derive;
 pub use tree::{Aux, Nest, Tree};
 pub use wrapper::Wrapper;
 pub use {indexmap, ndarray, num_complex};
+#[doc(hidden)]
+pub use {ops::__literal, tree::__derive};
 
 /// For tests of the compiler: smaller thresholds, a check of each pass, and counts of the paths that were taken.
 #[doc(hidden)]

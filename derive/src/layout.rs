@@ -51,7 +51,6 @@ impl Field<'_> {
 }
 
 pub fn variants(input: &DeriveInput) -> Result<Vec<Variant<'_>>> {
-    refuse_attributes(&input.attrs)?;
     if let Some(lifetime) = input.generics.lifetimes().next() {
         return Err(Error::new_spanned(lifetime, "a tree owns its tensors; clone them, which copies no data"));
     }

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod layout;
+mod nest;
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
@@ -16,6 +17,9 @@ use layout::{Field, Role, Variant};
 /// |---|---|
 /// | `#[tree(static)]` | Structure, not leaves. It must be `Clone + PartialEq + Debug + Send + Sync + 'static` |
 /// | `#[tree(frozen)]` | Its leaves are mapped and traced, but their derivative is zeros |
+///
+/// On a struct, `#[tree(blocks = Name)]` declares `Name<X>`, which has the same fields with an `X` for each tensor. A
+/// Hessian by the struct then has that type, and is read as `hessian.weight.bias`. Without it the outer tree is a `Vec`.
 #[proc_macro_derive(Tree, attributes(tree))]
 pub fn derive_tree(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(&parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
@@ -31,7 +35,10 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     let compare = variants.iter().map(compare);
     let edit = variants.iter().map(edit);
     let other_variant = (variants.len() > 1).then(|| quote!(_ => false,));
+    let (blocks, nest) = nest::nest(input, &variants)?;
     Ok(quote! {
+        #blocks
+
         #[automatically_derived]
         impl #parameters ::gradstack::Tree for #name #arguments #bounds {
             fn visit<'__tree>(&'__tree self, __visitor: &mut dyn ::gradstack::__derive::Visitor<'__tree>) {
@@ -56,18 +63,7 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
 
         #[automatically_derived]
         impl #parameters ::gradstack::Nest for #name #arguments #bounds {
-            type Of<__X: ::gradstack::Tree> = ::std::vec::Vec<__X>;
-
-            fn nest<__X: ::gradstack::Tree>(
-                &self,
-                __block: &mut dyn ::core::ops::FnMut(&::gradstack::Tensor) -> __X,
-            ) -> ::std::vec::Vec<__X> {
-                ::gradstack::Tree::leaves(self).iter().map(__block).collect()
-            }
-
-            fn nested_leaves(&self, __flags: &mut ::std::vec::Vec<bool>) {
-                __flags.extend(::gradstack::Tree::leaves(self).iter().map(|_| true));
-            }
+            #nest
         }
     })
 }

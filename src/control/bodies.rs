@@ -9,8 +9,8 @@ use super::{Optional, operation};
 use crate::error::{OrRaise, Site, require};
 use crate::graph::{Control, Graph, Node, Var};
 use crate::interpreters::{self, Body, Tape};
-use crate::ir::{DType, Effects};
-use crate::tensor::{Batch, Tensor, bind_all};
+use crate::ir::{DType, Effects, Type};
+use crate::tensor::{Batch, Tensor, bind_all, types_of};
 use crate::tree::{self, Tree};
 
 /// Gives all bodies the same captures, which it returns.
@@ -43,10 +43,39 @@ pub(super) fn require_predicate(construct: &str, predicate: &Tensor) {
     );
 }
 
+/// The first carry, with each weak float in the precision that the steps give it.
+///
+/// `step` gets the carry and tensors of the `other` types. It is traced here only if there is a weak float.
+pub(super) fn with_settled_precision<C: Tree>(init: &C, others: &[Type], step: &dyn Fn(&C, Vec<Tensor>) -> C) -> C {
+    let count_weak = |carry: &C| carry.leaves().iter().filter(|leaf| leaf.is_weak()).count();
+    let mut init = init.rebuild(&mut Tensor::clone);
+    while count_weak(&init) > 0 {
+        let (leaves, mut common) = (init.leaves(), None);
+        Body::trace([&types_of(&leaves), others].concat(), &mut |mut args| {
+            let carry = tree::with_leaves(&init, front(&mut args, leaves.len()));
+            // A misfit is reported when the loop itself is traced.
+            common = tree::common_signature(&init, &step(&carry, args)).ok();
+            vec![]
+        });
+        match common {
+            Some(common) if count_weak(&common) < count_weak(&init) => init = tree::converted_like(&common, leaves),
+            _ => break,
+        }
+    }
+    init
+}
+
+/// What a step gave, with the types of the carry that it got.
 #[track_caller]
-pub(super) fn require_same_carry<C: Tree>(construct: &str, before: &C, after: &C) {
-    let same = tree::check_types(before, after);
-    same.map_err(|error| error.within(format_args!("{construct}: a step must keep the types of the carry"))).or_raise();
+pub(super) fn next_carry<C: Tree>(construct: &str, before: &C, after: &C) -> C {
+    let hint = "only tensors can change in a carry, so write a number that does as `Tensor::scalar(0)`";
+    let same_structure = tree::check_structure(before, after).map_err(|error| error.detailed(hint));
+    let common = same_structure.and_then(|()| tree::common_signature(before, after));
+    let same_types = common.and_then(|common| tree::check_types(before, &common));
+    same_types
+        .map_err(|error| error.within(format_args!("{construct}: a step must keep the types of the carry")))
+        .or_raise();
+    tree::converted_like(before, after.leaves())
 }
 
 /// Splits off the first `count` entries of a list, and leaves the rest.

@@ -8,7 +8,7 @@ use super::{Backward, Construct, Forward, History, Optional, operation};
 use crate::error::{OrRaise, Site};
 use crate::function::Generator;
 use crate::graph::{Control, Graph, either};
-use crate::interpreters::{self, Body, Flat, Template, signature};
+use crate::interpreters::{self, Body, Template, signature};
 use crate::tensor::{Batch, Tensor};
 use crate::tree::{self, Tree};
 
@@ -30,33 +30,40 @@ use crate::tree::{self, Tree};
 pub fn cond<T: Tree>(pred: &Tensor, then: impl Fn() -> T, otherwise: impl Fn() -> T) -> T {
     require_predicate("cond", pred);
     let site = Site::here();
-    let first = std::cell::OnceCell::new();
-    let results = bind_cond(
-        pred,
-        &mut |_| {
-            let result = then();
-            first.get_or_init(|| signature(&result));
+    let trace = |branch: &dyn Fn() -> T| {
+        let mut types = None;
+        let body = Body::trace(vec![], &mut |_| {
+            let result = branch();
+            types = Some(signature(&result));
             result.leaves()
-        },
-        &mut |_| {
-            let (result, _site) = (otherwise(), site.enter());
-            let same = tree::check_types(first.get().expect("`then` is traced first"), &result);
-            same.map_err(|error| error.within("cond: `otherwise` must give the types that `then` gives")).or_raise();
-            result.leaves()
-        },
-    );
-    tree::with_leaves(first.get().expect("`then` was traced"), results)
+        });
+        (body, types.expect("the branch was traced"))
+    };
+    let [(then, of_then), (otherwise, of_otherwise)] = [trace(&then), trace(&otherwise)];
+    let _site = site.enter();
+    let common = tree::common_signature(&of_then, &of_otherwise);
+    let common =
+        common.map_err(|error| error.within("cond: `otherwise` must give the types that `then` gives")).or_raise();
+    tree::with_leaves(&common, bind_cond(pred, [then, otherwise].map(|body| giving(&common.leaves(), body))))
+}
+
+/// A branch that gives these dtypes. Only a weak float may have had another.
+fn giving(results: &[Tensor], branch: Body) -> Body {
+    if branch.graph.output_types().map(|ty| ty.dtype).eq(results.iter().map(Tensor::dtype)) {
+        return branch;
+    }
+    Body::trace(vec![], &mut |_| tree::converted_like(&results.to_vec(), branch.call(vec![])))
 }
 
 #[track_caller]
-fn bind_cond(pred: &Tensor, then: Flat, otherwise: Flat) -> Vec<Tensor> {
-    let branches = [Body::trace(vec![], then), Body::trace(vec![], otherwise)].map(Body::with_views_hoisted);
+fn bind_cond(pred: &Tensor, branches: [Body; 2]) -> Vec<Tensor> {
+    let branches = branches.map(Body::with_views_hoisted);
     let _site = Site::here().enter();
     let draws = Generator::draws_of(&branches[0].graph) + Generator::draws_of(&branches[1].graph);
     if draws != 0 {
         let generator = Generator::reserve(draws);
-        let seeded = |at: usize| generator.clone().supply(|| branches[at].call(vec![]));
-        return bind_cond(pred, &mut |_| seeded(0), &mut |_| seeded(1));
+        let seeded = |branch: Body| Body::trace(vec![], &mut |_| generator.clone().supply(|| branch.call(vec![])));
+        return bind_cond(pred, branches.map(seeded));
     }
     let (captures, graphs) = share_captures(branches);
     let [then, otherwise] = <[Graph; 2]>::try_from(graphs).expect("there are two branches").map(Arc::new);

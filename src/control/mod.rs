@@ -15,12 +15,14 @@ mod prune;
 mod readings;
 mod reruns;
 mod scan;
+mod steps;
 mod switch;
 mod unchanged;
 mod while_loop;
 
 pub use cond::cond;
 pub use scan::{for_loop, scan, scan_reverse};
+pub use steps::Steps;
 pub use switch::switch;
 pub use while_loop::while_loop;
 

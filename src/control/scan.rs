@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use super::bodies::{fill, front, require_same_carry, spread};
+use super::bodies::{fill, front, next_carry, spread, with_settled_precision};
 use super::compiled::run_compiled;
 use super::flags::{fixed_point, present};
 use super::history::Kept;
 use super::prune::without_dead_code;
+use super::steps::{Count, Steps};
 use super::unchanged::Unchanged;
+use super::while_loop::while_loop;
 use super::{Backward, Construct, Forward, History, Optional, operation};
 use crate::compile::min_compiled_steps;
 use crate::error::{Site, raise, require};
 use crate::function::Generator;
 use crate::graph::{Control, Scan, Var, chosen, either};
 use crate::interpreters::{Body, Flat, Template};
-use crate::ir::Size;
+use crate::ir::{DType, Size};
 use crate::tensor::{Batch, Tensor, types_of};
 use crate::tree::{self, Tree};
 
@@ -52,18 +54,39 @@ pub fn scan_reverse<C: Tree, X: Tree, Y: Tree>(init: &C, xs: &X, step: impl Fn(&
 
 /// Applies `step` to a state `steps` times. It also gets the step's number, as a scalar `i64` from 0.
 ///
+/// `steps` is a `usize`, or a scalar `i64` tensor. That may be traced or differ by example, and makes it a
+/// [`while_loop`].
+///
 /// ```
 /// # use gradstack::prelude::*;
 /// let factorial = for_loop(4, &Tensor::scalar(1_i64), |i, product| product * (i + 1));
 /// assert_eq!(factorial.item::<i64>(), 24);
+///
+/// let power_of_two = |n: &Tensor| for_loop(n, &Tensor::scalar(1_i64), |_, power| power * 2);
+/// assert_eq!(vmap(power_of_two).call(&tensor![0, 3]), tensor![1, 8]);
 /// ```
 ///
 /// # Panics
 /// If a step changes the state's structure, shapes or dtypes.
 #[track_caller]
-pub fn for_loop<C: Tree>(steps: usize, init: &C, step: impl Fn(&Tensor, &C) -> C) -> C {
-    let course = Course { name: "for_loop", length: steps.into(), reverse: false };
-    course.run(init, &Tensor::iota(course.length), &|state, i| (step(i, state), ())).0
+pub fn for_loop<C: Tree>(steps: impl Steps, init: &C, step: impl Fn(&Tensor, &C) -> C) -> C {
+    match steps.count() {
+        Count::Known(length) => {
+            let course = Course { name: "for_loop", length, reverse: false };
+            course.run(init, &Tensor::iota(length), &|state, i| (step(i, state), ())).0
+        }
+        Count::Computed(count) => {
+            let ty = count.ty();
+            require!(ty.dtype == DType::I64, DType, "for_loop: the number of steps is {ty}, not i64");
+            require!(
+                ty.shape.is_empty(),
+                Shape,
+                "for_loop: the number of steps is {ty}; for one in each example, use `vmap`"
+            );
+            let start = (Tensor::scalar(0_i64), init.rebuild(&mut Tensor::clone));
+            while_loop(&start, |(i, _)| i.lt(&count), |(i, state)| (i + 1, step(i, state))).1
+        }
+    }
 }
 
 #[track_caller]
@@ -88,13 +111,14 @@ struct Course {
 impl Course {
     #[track_caller]
     fn run<C: Tree, X: Tree, Y: Tree>(self, init: &C, xs: &X, step: &dyn Fn(&C, &X) -> (C, Y)) -> (C, Y) {
+        let entries: Vec<_> = xs.leaves().iter().map(|x| x.example_ty().owned()).collect();
+        let init = &with_settled_precision(init, &entries, &|carry, x| step(carry, &tree::with_leaves(xs, x)).0);
         let (site, carries, output) = (Site::here(), init.leaves(), Template::new());
         let count = carries.len();
         let results = self.bind(carries, xs.leaves(), &mut |mut args| {
-            let result = step(&tree::with_leaves(init, front(&mut args, count)), &tree::with_leaves(xs, args));
+            let (next, y) = step(&tree::with_leaves(init, front(&mut args, count)), &tree::with_leaves(xs, args));
             let _site = site.enter();
-            require_same_carry(self.name, init, &result.0);
-            output.flatten(&result)
+            output.flatten(&(next_carry(self.name, init, &next), y))
         });
         output.fill(results)
     }

@@ -33,7 +33,7 @@ pub fn switch<T: Tree>(index: &Tensor, branches: &[&dyn Fn() -> T]) -> T {
     let first = OnceCell::new();
     bisect(&index, 0, branches.len(), &|at| {
         let result = branches[at]();
-        let same = tree::check_types(first.get_or_init(|| signature(&result)), &result);
+        let same = tree::common_signature(first.get_or_init(|| signature(&result)), &result);
         same.map_err(|error| error.within(format_args!("switch: branch {at} must give the types that branch 0 gives")))
             .or_raise();
         result

@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::bodies::{accumulate, fill, front, guard, require_predicate, require_same_carry, share_captures, spread};
+use super::bodies::{
+    accumulate, fill, front, guard, next_carry, require_predicate, share_captures, spread, with_settled_precision,
+};
 use super::compiled::run_compiled;
 use super::flags::{fixed_point, present};
 use super::prune::without_dead_code;
@@ -51,6 +53,7 @@ fn run<C: Tree, A: Tree>(
     step: &dyn Fn(&C) -> C,
     back: BackwardPass<C, A>,
 ) -> (C, Option<A>) {
+    let init = &with_settled_precision(init, &[], &|carry, _| step(carry));
     let (site, carries) = (Site::here(), init.leaves());
     let test = Body::trace(types_of(&carries), &mut |carry| {
         let (goes_on, _site) = (test(&tree::with_leaves(init, carry)), site.enter());
@@ -59,8 +62,7 @@ fn run<C: Tree, A: Tree>(
     });
     let step = Body::trace(types_of(&carries), &mut |carry| {
         let (next, _site) = (step(&tree::with_leaves(init, carry)), site.enter());
-        require_same_carry("while_loop", init, &next);
-        next.leaves()
+        next_carry("while_loop", init, &next).leaves()
     });
     let step = step.with_hooks_hoisted().with_views_hoisted();
     let _site = site.enter();

@@ -117,6 +117,15 @@ impl Array {
         }
     }
 
+    /// As `from_vec`, for values that are converted to `dtype`.
+    pub fn from_scalars(values: &[Scalar], dtype: DType, shape: &[usize]) -> Self {
+        if dtype.is_complex() {
+            let part = |at: usize| Vec::from_iter(values.iter().map(|value| value.parts()[at]));
+            return Self::from_parts([0, 1].map(|at| Self::from_scalars(&part(at), dtype.to_real(), shape)));
+        }
+        with_element!(dtype, T => Self::from_real_vec(values.iter().map(|&value| T::from_scalar(value)).collect(), shape))
+    }
+
     fn from_real_vec<T: Element>(data: Vec<T>, shape: &[usize]) -> Self {
         let layout = Layout::row_major(shape);
         assert_eq!(data.len(), layout.count(), "there is an element for each place");

@@ -50,7 +50,7 @@ pub(super) fn draws_shape(leading: &[Size], parameters: &[&Tensor]) -> Shape {
 /// `value` in `dtype`, which is that of the parameter unless the family computes in f64.
 pub(super) fn value_as(value: &Tensor, parameter: &Tensor, dtype: DType) -> Tensor {
     let (own, wanted) = (value.dtype(), parameter.dtype());
-    let fits = own == wanted || !own.is_differentiable();
+    let fits = value.dtype_beside(parameter) == wanted || !own.is_differentiable();
     require!(fits, DType, "the value is {own} and the parameters are {wanted}; convert one with `to_dtype`");
     value.to_dtype(dtype)
 }

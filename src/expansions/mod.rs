@@ -9,5 +9,5 @@ mod level;
 mod linear;
 mod taylor;
 
-pub(crate) use laplacian::laplacian;
+pub(crate) use laplacian::{Expanded, laplacian};
 pub(crate) use taylor::{taylor, taylor_order};

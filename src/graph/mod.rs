@@ -43,6 +43,8 @@ pub struct Graph {
     /// In program order.
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Var>,
+    /// The positions of the outputs that are weak floats. A body has none.
+    pub(crate) weak_outputs: Vec<usize>,
     /// The table of the dynamic sizes, if this graph declared any. Its bodies use the same ones.
     pub(crate) symbols: Option<Arc<Symbols>>,
     /// Where the traced function's arguments and results were wrappers around these inputs and outputs.

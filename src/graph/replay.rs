@@ -17,10 +17,24 @@ impl Graph {
         let (location, _caller) = (std::panic::Location::caller(), Caller::enter());
         let misfit = |error: Error| error.within("running a graph").at(location);
         let inputs = self.wrappings[0].split_like(inputs).map_err(misfit)?;
+        let inputs = catch(|| self.in_traced_precision(inputs))?;
         let values = self.match_signature(&inputs).map_err(misfit)?;
         let resized = self.symbols.as_ref().map(|symbols| self.resize(&|size| symbols.substitute(size, &values)));
         let resized = resized.transpose().map_err(misfit)?;
-        catch(|| self.wrappings[1].join(resized.as_ref().unwrap_or(self).replay(inputs)))
+        catch(|| {
+            let results = resized.as_ref().unwrap_or(self).replay(inputs).into_iter().enumerate();
+            self.wrappings[1].join(
+                results.map(|(at, result)| result.weak_if(self.weak_outputs.binary_search(&at).is_ok())).collect(),
+            )
+        })
+    }
+
+    /// A weak float takes the precision that its input was traced with.
+    fn in_traced_precision(&self, mut inputs: Vec<Tensor>) -> Vec<Tensor> {
+        for (input, traced) in inputs.iter_mut().zip(self.input_types()).filter(|(input, _)| input.is_weak()) {
+            *input = input.to_dtype(input.dtype_beside(&traced.clone().fake()));
+        }
+        inputs
     }
 
     /// Checks the inputs, and pairs each dynamic size with the value that they give it.

@@ -73,7 +73,7 @@ impl Builder {
         let constant = match level.unwrap(tensor) {
             Ok(Payload::Var(var)) => return var,
             Ok(_) => unreachable!("a level has one kind of payload"),
-            Err(constant) => constant,
+            Err(constant) => constant.strong(),
         };
         if let Repr::Tracer(tracer) = constant.repr()
             && !tracer.level.is_alive()

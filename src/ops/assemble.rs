@@ -1,5 +1,7 @@
 //! Joining tensors, taking them apart, and laying their elements out anew.
 
+use std::borrow::Borrow;
+
 use super::args::resolve_shape;
 use super::operand::Value;
 use super::viewing::{Cuts, Viewable, run};
@@ -8,7 +10,12 @@ use crate::error::{OrRaise, raise, require, with_room};
 use crate::ir::{Combine, Primitive, Shape, Size, SliceDim, View};
 use crate::tensor::{Tensor, bind};
 
-fn first_of(tensors: &[Tensor]) -> &Tensor {
+/// A list of tensors or of references, as references.
+pub(super) fn borrowed(tensors: &[impl Borrow<Tensor>]) -> Vec<&Tensor> {
+    tensors.iter().map(Borrow::borrow).collect()
+}
+
+fn first_of<'a>(tensors: &[&'a Tensor]) -> &'a Tensor {
     tensors.first().unwrap_or_else(|| raise!(Value, "it needs at least one tensor"))
 }
 
@@ -23,10 +30,15 @@ impl Tensor {
     /// assert_eq!(Tensor::cat(&[tensor![1, 2], tensor![3]], 0), tensor![1, 2, 3]);
     /// ```
     #[track_caller]
-    pub fn cat(tensors: &[Self], dim: impl Dim) -> Self {
-        operation("cat", &[], || match (first_of(tensors).position(dim.signed()), tensors) {
-            (_, [only]) => only.clone(),
-            (dim, _) => bind(Primitive::Cat(dim), tensors.iter().cloned()),
+    pub fn cat(tensors: &[impl Borrow<Self>], dim: impl Dim) -> Self {
+        Self::cat_all(&borrowed(tensors), dim.signed())
+    }
+
+    #[track_caller]
+    fn cat_all(tensors: &[&Self], dim: isize) -> Self {
+        operation("cat", &[], || match (first_of(tensors).position(dim), tensors) {
+            (_, &[only]) => only.clone(),
+            (dim, _) => bind(Primitive::Cat(dim), tensors.iter().copied().cloned()),
         })
     }
 
@@ -40,12 +52,19 @@ impl Tensor {
     /// assert_eq!(Tensor::stack(&[tensor![1, 2], tensor![3, 4]], 1), tensor![[1, 3], [2, 4]]);
     /// ```
     #[track_caller]
-    pub fn stack(tensors: &[Self], dim: impl Dim) -> Self {
+    pub fn stack(tensors: &[impl Borrow<Self>], dim: impl Dim) -> Self {
+        Self::stack_all(&borrowed(tensors), dim.signed())
+    }
+
+    #[track_caller]
+    fn stack_all(tensors: &[&Self], dim: isize) -> Self {
         operation("stack", &[], || {
-            let first = first_of(tensors).ty();
-            for (at, other) in tensors.iter().map(Self::ty).enumerate() {
+            let leader = first_of(tensors);
+            for (at, tensor) in tensors.iter().enumerate() {
+                let (first, other) = (leader.ty(), tensor.ty());
+                let dtypes_meet = tensor.dtype_beside(leader) == leader.dtype_beside(tensor);
                 require!(other.shape == first.shape, Shape, "tensor 0 is {first}, but tensor {at} is {other}");
-                require!(other.dtype == first.dtype, DType, "tensor 0 is {first}, but tensor {at} is {other}");
+                require!(dtypes_meet, DType, "tensor 0 is {first}, but tensor {at} is {other}");
             }
             Self::cat(&tensors.iter().map(|tensor| tensor.unsqueeze(dim)).collect::<Vec<_>>(), dim)
         })
@@ -68,6 +87,24 @@ impl Tensor {
             require!(total == size, Shape, "the sizes {sizes:?} add up to {total}, not {size}");
             let starts = sizes.iter().scan(Size::ZERO, |next, &len| Some(std::mem::replace(next, *next + len)));
             starts.zip(&sizes).map(|(start, &len)| self.clone().narrowed(dim, start, len)).collect()
+        })
+    }
+
+    /// The `N` entries of the first dimension, for a pattern to take apart.
+    ///
+    /// # Panics
+    /// Unless there are that many.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let [position, velocity] = tensor![1.0, 2.0].unpack();
+    /// assert_eq!(position + velocity, Tensor::scalar(3.0));
+    /// ```
+    #[track_caller]
+    pub fn unpack<const N: usize>(&self) -> [Self; N] {
+        operation("unpack", &[self], || {
+            require!(self.size(0) == N, Shape, "the pattern has {N} entries, but the tensor has {}", self.size(0));
+            std::array::from_fn(|index| self.at(index))
         })
     }
 
@@ -295,9 +332,10 @@ impl Tensor {
     /// assert_eq!(grid, [tensor![[1, 1], [2, 2]], tensor![[3, 4], [3, 4]]]);
     /// ```
     #[track_caller]
-    pub fn meshgrid(vectors: &[Self]) -> Vec<Self> {
+    pub fn meshgrid(vectors: &[impl Borrow<Self>]) -> Vec<Self> {
+        let vectors = borrowed(vectors);
         operation("meshgrid", &[], || {
-            let length = |vector: &Self| match vector.sizes() {
+            let length = |vector: &&Self| match vector.sizes() {
                 &[length] => length,
                 _ => raise!(Shape, "it takes vectors, not {}", vector.ty()),
             };

@@ -15,10 +15,11 @@ pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
         (Mul | Minimum, DType::Bool) => (And, DType::Bool),
         unchanged => unchanged,
     };
+    let is_weak = a.is_weak() && b.is_weak();
     if dtype.is_complex() {
-        return complex_binary(function, a, b, dtype);
+        return complex_binary(function, a, b, dtype).weak_if(is_weak);
     }
-    bind(Primitive::Binary(function), [a.into_tensor(dtype), b.into_tensor(dtype)])
+    bind(Primitive::Binary(function), [a.into_strong(dtype), b.into_strong(dtype)]).weak_if(is_weak)
 }
 
 /// A real factor or divisor acts on each part. That is half the work, and no 0 of its own meets an infinite part.
@@ -29,14 +30,14 @@ fn complex_binary(function: Binary, a: Value, b: Value, dtype: DType) -> Tensor 
     let apply = Primitive::Binary(function);
     match (function, a.is_complex(), b.is_complex()) {
         (Mul | StrongMul | StrongMulBoth | Div | StrongDiv, true, false) => {
-            let ([re, im], b) = (a.into_tensor(dtype).to_parts(), b.into_tensor(dtype.to_real()));
+            let ([re, im], b) = (a.into_strong(dtype).to_parts(), b.into_strong(dtype.to_real()));
             Tensor::from_parts([bind(apply.clone(), [re, b.clone()]), bind(apply, [im, b])])
         }
         (Mul | StrongMul | StrongMulBoth, false, true) => {
-            let (a, [re, im]) = (a.into_tensor(dtype.to_real()), b.into_tensor(dtype).to_parts());
+            let (a, [re, im]) = (a.into_strong(dtype.to_real()), b.into_strong(dtype).to_parts());
             Tensor::from_parts([bind(apply.clone(), [a.clone(), re]), bind(apply, [a, im])])
         }
-        _ => bind(apply, [a.into_tensor(dtype), b.into_tensor(dtype)]),
+        _ => bind(apply, [a.into_strong(dtype), b.into_strong(dtype)]),
     }
 }
 
@@ -49,13 +50,14 @@ fn small_whole(number: Scalar) -> Option<i32> {
 #[track_caller]
 fn compare(name: &'static str, comparison: Comparison, a: Value, b: Value) -> Tensor {
     let dtype = a.common_dtype(&b, name);
-    operation(name, &[], || bind(Primitive::Compare(comparison), [a.into_tensor(dtype), b.into_tensor(dtype)]))
+    operation(name, &[], || bind(Primitive::Compare(comparison), [a.into_strong(dtype), b.into_strong(dtype)]))
 }
 
 #[track_caller]
 fn select(mask: &Tensor, then: Value, otherwise: Value) -> Tensor {
     let dtype = then.common_dtype(&otherwise, "if_else");
-    bind(Primitive::Select, [mask.clone(), then.into_tensor(dtype), otherwise.into_tensor(dtype)])
+    let is_weak = then.is_weak() && otherwise.is_weak();
+    bind(Primitive::Select, [mask.clone(), then.into_strong(dtype), otherwise.into_strong(dtype)]).weak_if(is_weak)
 }
 
 /// Declares methods of one further operand, each with an example: `input, operand => result`.

@@ -4,41 +4,11 @@ use std::ops::Range;
 
 use super::args::resolve_shape;
 use super::operand::Value;
-use super::{IntoShape, Operand, operation};
+use super::{Dim, IntoShape, Operand, operation};
 use crate::cpu::Array;
 use crate::error::{Error, OrRaise, Result, Site, ensure, error};
 use crate::ir::{DType, Element, Primitive, Scalar, Size, Type, element_count, known};
 use crate::tensor::{Repr, Tensor, bind};
-
-/// A tensor from nested rows, written as for `ndarray`'s `array!`.
-///
-/// ```
-/// # use gradstack::prelude::*;
-/// let x = tensor![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]];
-/// assert_eq!((x.shape(), x.dtype()), (&[2, 3][..], DType::F64));
-/// assert_eq!(tensor![1, 2].dtype(), DType::I64);
-/// ```
-#[macro_export]
-macro_rules! tensor {
-    ($($rows:tt)*) => { $crate::Tensor::from($crate::ndarray::array![$($rows)*]) };
-}
-
-/// `ndarray`'s `s![..]`, where `1..-1` does not trip clippy.
-///
-/// A negative step reverses the range after it is cut: NumPy's `x[3:0:-1]` is `s![1..4;-1]`.
-///
-/// ```
-/// # use gradstack::prelude::*;
-/// assert_eq!(Tensor::arange(0..5).slice(s![1..-1;-1]), tensor![3, 2, 1]);
-/// ```
-#[macro_export]
-macro_rules! s {
-    ($($cuts:tt)*) => {{
-        #[allow(clippy::reversed_empty_ranges)]
-        let slice = $crate::ndarray::s![$($cuts)*];
-        slice
-    }};
-}
 
 impl<T: Element, D: ndarray::Dimension> From<ndarray::Array<T, D>> for Tensor {
     fn from(array: ndarray::Array<T, D>) -> Self {
@@ -53,6 +23,21 @@ impl<T: Element, D: ndarray::Dimension> From<ndarray::Array<T, D>> for Tensor {
             array.iter().copied().collect()
         };
         Self::from_array(Array::from_vec(elements, shape.slice()))
+    }
+}
+
+/// A vector.
+impl<T: Element> From<Vec<T>> for Tensor {
+    fn from(elements: Vec<T>) -> Self {
+        let shape = [elements.len()];
+        Self::from_array(Array::from_vec(elements, &shape))
+    }
+}
+
+/// A vector.
+impl<T: Element> FromIterator<T> for Tensor {
+    fn from_iter<I: IntoIterator<Item = T>>(elements: I) -> Self {
+        Vec::from_iter(elements).into()
     }
 }
 
@@ -129,7 +114,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        bind(Primitive::Full(Scalar::zero(self.dtype()), self.sizes().into()), [])
+        bind(Primitive::Full(Scalar::zero(self.dtype()), self.sizes().into()), []).weak_if(self.is_weak())
     }
 
     /// Ones of this tensor's shape and dtype.
@@ -140,7 +125,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn ones_like(&self) -> Self {
-        bind(Primitive::Full(Scalar::one(self.dtype()), self.sizes().into()), [])
+        bind(Primitive::Full(Scalar::one(self.dtype()), self.sizes().into()), []).weak_if(self.is_weak())
     }
 
     /// `value`, in this tensor's shape and dtype.
@@ -155,6 +140,7 @@ impl Tensor {
     #[track_caller]
     pub fn full_like(&self, value: impl Operand) -> Self {
         operation("full_like", &[self], || Value::of(value).into_elements(self.dtype()).expand(self.sizes()))
+            .weak_if(self.is_weak())
     }
 
     /// The identity matrix. It fails as [`zeros`](Self::zeros) does.
@@ -180,8 +166,9 @@ impl Tensor {
     /// assert_eq!(Tensor::arange(-1..2), tensor![-1, 0, 1]);
     /// ```
     #[track_caller]
-    pub fn arange(range: Range<i64>) -> Self {
+    pub fn arange(range: Range<impl Dim>) -> Self {
         operation("arange", &[], || {
+            let range = range.start.signed() as i64..range.end.signed() as i64;
             let steps = Self::iota(range.size_hint().0.into());
             if range.start == 0 { steps } else { steps + range.start }
         })

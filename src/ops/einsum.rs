@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use std::borrow::Borrow;
+
+use super::assemble::borrowed;
 use super::operation;
-use super::products::Labelled;
+use super::products::{Labelled, as_factors};
 use super::viewing::Viewable;
 use crate::error::{raise, require};
 use crate::ir::{Labels, Size};
@@ -38,11 +41,16 @@ const TYPICAL_SIZE: usize = 1000;
 /// assert_eq!(einsum("...ii->...i", &[&a]), tensor![1, 4]);
 /// ```
 #[track_caller]
-pub fn einsum(equation: &str, operands: &[&Tensor]) -> Tensor {
+pub fn einsum(equation: &str, operands: &[impl Borrow<Tensor>]) -> Tensor {
+    evaluate(equation, &borrowed(operands))
+}
+
+#[track_caller]
+fn evaluate(equation: &str, operands: &[&Tensor]) -> Tensor {
     operation("einsum", operands, || {
         let (inputs, output) = parse(equation, operands);
         let sizes = sizes_of_labels(&inputs, operands);
-        operands.iter().for_each(|operand| operands[0].require_dtype_of(operand));
+        let operands = as_factors(operands);
         let mut terms: Vec<_> = operands.iter().zip(inputs).map(|(x, labels)| without_repeats(x, labels)).collect();
         let planner = Planner { sizes, output: set_of(&output) };
         while terms.len() > 1 {

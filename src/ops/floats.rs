@@ -22,13 +22,14 @@ impl Argument {
             require!(!dtype.is_complex(), DType, "{name}: it takes real numbers, not {dtype}");
         }
         let dtype = Self::float_dtype(name, &arguments);
-        arguments.map(|argument| argument.0.into_tensor(dtype))
+        let is_weak = arguments.iter().all(|argument| argument.0.is_weak());
+        arguments.map(|argument| argument.0.into_strong(dtype).weak_if(is_weak))
     }
 
     #[track_caller]
     fn float_dtype(name: &'static str, arguments: &[Self]) -> DType {
         let mut floats = arguments.iter().filter_map(|argument| match &argument.0 {
-            Value::Tensor(tensor) if tensor.dtype().is_float() => Some(tensor),
+            Value::Tensor(tensor) if tensor.has_precision() => Some(tensor),
             _ => None,
         });
         let Some(first) = floats.next() else { return DType::F64 };

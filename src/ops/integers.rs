@@ -97,7 +97,7 @@ impl Tensor {
         operation("floor_divide", &[self], || {
             let other = Value::of(other);
             let dtype = Value::of(self).common_dtype(&other, "floor_divide");
-            let (a, b) = (self.to_dtype(dtype).detach(), other.into_tensor(dtype));
+            let (a, b) = (Value::of(self).into_tensor(dtype).detach(), other.into_tensor(dtype));
             if dtype.is_float() { float_quotient(&a, &b.detach()) } else { integer_quotient(&a, &b) }
         })
     }

@@ -18,6 +18,7 @@ mod integers;
 mod layers;
 mod least_squares;
 mod linalg;
+mod literal;
 mod log_space;
 mod losses;
 mod norms;
@@ -29,6 +30,7 @@ mod products;
 mod reductions;
 mod samples;
 mod segments;
+mod slicing;
 mod sorting;
 mod statistics;
 mod transposed;
@@ -46,7 +48,15 @@ pub use linalg::Triangular;
 pub use losses::{BinaryCrossEntropy, CrossEntropy};
 pub use operand::Operand;
 pub use picking::Position;
+pub use slicing::Slicing;
 pub use writes::ViewMut;
+
+/// What `tensor!` and `s!` refer to. Not public API.
+#[doc(hidden)]
+pub mod __literal {
+    pub use super::literal::{Entry, tensor};
+    pub use super::slicing::Ellipsis;
+}
 
 pub(crate) use args::{resolve_dim, resolve_shape};
 pub(crate) use floats::Argument;
@@ -96,7 +106,11 @@ impl Tensor {
     }
 
     fn require_dtype_of(&self, other: &Self) {
-        require!(self.dtype() == other.dtype(), DType, "the dtypes differ; convert one with `to_dtype`");
+        require!(
+            self.dtype_beside(other) == other.dtype_beside(self),
+            DType,
+            "the dtypes differ; convert one with `to_dtype`"
+        );
     }
 
     /// The result of `quick`, if `is_safe` holds for all its elements, in every example of a batch.

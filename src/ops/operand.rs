@@ -26,7 +26,7 @@ mod sealed {
 /// `Tensor`, `&Tensor`, a number or a [`Size`].
 ///
 /// A number takes on the dtype of the tensor that it meets, unless it is of a higher kind: a float with
-/// an i64 or bool tensor gives f64, an integer with a bool one gives i64, and a complex number makes
+/// an i64 or bool tensor gives a [weak](Tensor::is_weak) f64, an integer with a bool one gives i64, and a complex number makes
 /// the result complex, in the tensor's precision.
 #[diagnostic::on_unimplemented(note = "an operand is a `Tensor`, a `&Tensor`, a number or a `Size`")]
 pub trait Operand: sealed::Operand {}
@@ -83,6 +83,15 @@ impl Value {
         }
     }
 
+    /// Whether a float that is made from this alone is weak.
+    #[inline]
+    pub(super) fn is_weak(&self) -> bool {
+        match self {
+            Self::Tensor(tensor) => !tensor.has_precision(),
+            Self::Number(_) => true,
+        }
+    }
+
     /// The dtype in which the operation `name` takes this and `other`.
     #[inline]
     #[track_caller]
@@ -97,9 +106,10 @@ impl Value {
                     (dtype, kind) => higher(dtype, kind),
                 }
             }
-            (Self::Tensor(a), Self::Tensor(b)) => match (a.dtype(), b.dtype()) {
-                (left, right) if left == right || b.is_symbolic_zero() => left,
-                (_, right) if a.is_symbolic_zero() => right,
+            (Self::Tensor(a), Self::Tensor(b)) => match (a.dtype_beside(b), b.dtype_beside(a)) {
+                (left, right) if left == right => left,
+                _ if b.is_symbolic_zero() => a.dtype(),
+                _ if a.is_symbolic_zero() => b.dtype(),
                 (left, right)
                     if left.is_differentiable() && right.is_differentiable() && left.to_real() != right.to_real() =>
                 {
@@ -110,12 +120,19 @@ impl Value {
         }
     }
 
-    #[inline]
+    /// This value in `dtype`. It stays as weak as it is.
     #[track_caller]
     pub(super) fn into_tensor(self, dtype: DType) -> Tensor {
+        let is_weak = self.is_weak();
+        self.into_strong(dtype).weak_if(is_weak)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn into_strong(self, dtype: DType) -> Tensor {
         match self {
-            Self::Tensor(tensor) if tensor.dtype() == dtype => tensor,
-            Self::Tensor(tensor) => bind(Primitive::Cast(dtype), [tensor]),
+            Self::Tensor(tensor) if tensor.dtype() == dtype => tensor.strong(),
+            Self::Tensor(tensor) => bind(Primitive::Cast(dtype), [tensor.strong()]),
             Self::Number(number) => Tensor::from_scalar(number.cast(dtype)),
         }
     }
@@ -124,7 +141,7 @@ impl Value {
     pub(super) fn into_elements(self, dtype: DType) -> Tensor {
         let (own, is_number) = match &self {
             Self::Tensor(tensor) if tensor.is_symbolic_zero() => (dtype, true),
-            Self::Tensor(tensor) => (tensor.dtype(), false),
+            Self::Tensor(tensor) => (tensor.dtype(), tensor.is_weak()),
             Self::Number(number) => (number.dtype(), true),
         };
         let fits = match (own.is_differentiable(), dtype.is_differentiable()) {

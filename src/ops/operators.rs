@@ -1,6 +1,6 @@
 //! Rust's operators. An owned operand is passed on by value, so that its buffer can hold the result.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
 
 use num_complex::Complex64;
 
@@ -34,9 +34,29 @@ macro_rules! binary_operators {
     )*};
 }
 
-// Only one float on the left: with `f32` too, `(2.0 * &x).sin()` would not infer.
-binary_operators!(Add add Add f64 Complex64, Sub sub Sub f64 Complex64, Mul mul Mul f64 Complex64, Div div Div f64 Complex64);
+// Only one float and one integer on the left: with `f32` too, `(2.0 * &x).sin()` would not infer.
+binary_operators!(Add add Add i64 f64 Complex64, Sub sub Sub i64 f64 Complex64);
+binary_operators!(Mul mul Mul i64 f64 Complex64, Div div Div i64 f64 Complex64);
+// As in Python and PyTorch, and unlike Rust's numbers, a remainder has the sign of the divisor.
+binary_operators!(Rem rem Remainder i64 f64);
 binary_operators!(BitAnd bitand And bool, BitOr bitor Or bool, BitXor bitxor Xor bool);
+
+macro_rules! shift_operators {
+    ($($Trait:ident $method:ident $function:ident),*) => {$(
+        shift_operators!($Trait $method $function: <T> Tensor, T; <T> &Tensor, T; <> i64, Tensor; <> i64, &Tensor;);
+    )*};
+    ($Trait:ident $method:ident $function:ident: $(<$($T:ident)?> $Left:ty, $Right:ty;)*) => {$(
+        impl<$($T: Operand)?> $Trait<$Right> for $Left {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $method(self, count: $Right) -> Tensor {
+                Tensor::of_operand(self).$function(count)
+            }
+        }
+    )*};
+}
+shift_operators!(Shl shl bitwise_left_shift, Shr shr bitwise_right_shift);
 
 macro_rules! unary_operators {
     ($($Trait:ident $method:ident),*) => {$(

@@ -1,5 +1,6 @@
 //! Products of two tensors. Their operands are of one dtype.
 
+use super::operand::Value;
 use super::viewing::Viewable;
 use super::{Axes, Dim, operation};
 use crate::error::{OrRaise, raise, require};
@@ -32,6 +33,10 @@ impl Labelled {
 
     /// The sum of products over the labels that are not in `out`. A size of 1 broadcasts.
     pub fn contract(self, other: Self, out: Labels) -> Self {
+        if self.tensor.dtype() != other.tensor.dtype() {
+            let [a, b] = <[_; 2]>::try_from(as_factors(&[&self.tensor, &other.tensor])).expect("there are two");
+            return Self { tensor: a, ..self }.contract(Self { tensor: b, ..other }, out);
+        }
         let broadcasts =
             |to: &Self, label, size| size == 1 && to.dim_of(label).is_some_and(|dim| to.tensor.sizes()[dim] != 1);
         let a = self.without(|label, size| broadcasts(&other, label, size));
@@ -51,6 +56,18 @@ impl Labelled {
 pub(super) fn labels(numbers: impl IntoIterator<Item = usize>) -> Labels {
     let label = |number: usize| number.try_into().unwrap_or_else(|_| raise!(Shape, "there are too many dimensions"));
     numbers.into_iter().map(label).collect()
+}
+
+/// The factors of a product in one dtype. Masks, integers and weak floats take that of the others.
+pub(super) fn as_factors(factors: &[&Tensor]) -> Vec<Tensor> {
+    let leader = factors.iter().max_by_key(|factor| (factor.has_precision(), factor.dtype().category()));
+    let promote = |(factor, leader): (&&Tensor, &&Tensor)| {
+        if factor.dtype().is_differentiable() {
+            leader.require_dtype_of(factor);
+        }
+        Value::of(*factor).into_tensor(leader.dtype())
+    };
+    factors.iter().zip(leader.into_iter().cycle()).map(promote).collect()
 }
 
 impl Tensor {

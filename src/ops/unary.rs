@@ -149,7 +149,7 @@ impl Tensor {
     }
 
     /// Converts the elements as Rust's `as` does; anything but 0 is `true`. Derivatives pass between
-    /// f32 and f64, and on to complex numbers.
+    /// f32 and f64, and on to complex numbers. The result is never [weak](Self::is_weak).
     ///
     /// # Panics
     /// If a complex number would lose its imaginary part: take its [`real`](Self::real) part first.
@@ -160,7 +160,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Self {
-        Value::of(self).into_tensor(dtype)
+        Value::of(self).into_strong(dtype)
     }
 
     /// The same values, as a constant of every derivative.
@@ -177,7 +177,7 @@ impl Tensor {
 
     #[track_caller]
     pub(super) fn to_float(&self) -> Self {
-        self.to_dtype(self.dtype().computed_in())
+        Value::of(self).into_tensor(self.dtype().computed_in())
     }
 
     /// The magnitude as a constant, or the larger of those of two parts. Their modulus could overflow.

@@ -66,12 +66,13 @@ pub(super) trait Viewable: Sized {
         self.with_cut(dim, cut)
     }
 
-    fn sliced(self, elements: &[SliceInfoElem]) -> Self {
-        let (ndim, named) = (self.extents().len(), elements.iter().filter(|e| !e.is_new_axis()).count());
+    fn sliced(self, [first, last]: [&[SliceInfoElem]; 2]) -> Self {
+        let (ndim, named) = (self.extents().len(), first.iter().chain(last).filter(|e| !e.is_new_axis()).count());
         require!(named <= ndim, Dim, "the slice has entries for {named} dimensions, but there are {ndim}");
         let (mut cuts, mut new_dims) = (Cuts::from_elem(SliceDim::All, ndim), Dims::new());
         let (mut from, mut to) = (0, 0);
-        for element in elements {
+        let whole = SliceInfoElem::from(..);
+        for element in first.iter().chain(std::iter::repeat_n(&whole, ndim - named)).chain(last) {
             match *element {
                 SliceInfoElem::NewAxis => new_dims.push(to),
                 SliceInfoElem::Index(index) => cuts[from] = entry(index, self.extents()[from]),

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::args::{AxisList, Lengths, resolve_dim};
 use super::viewing::{Viewable, range};
-use super::{Axes, Dim, Extent, IntoShape, Position, operation};
+use super::{Axes, Dim, Extent, IntoShape, Position, Slicing, operation};
 use crate::error::{OrRaise, require};
 use crate::ir::{Dims, Shape, Size, SliceDim, View, Window, element_count};
 use crate::tensor::Tensor;
@@ -247,13 +247,13 @@ impl Tensor {
     /// assert_eq!(tensor![[1, 2, 3], [4, 5, 6]].slice(s![1, ..;2]), tensor![4, 6]);
     /// ```
     #[track_caller]
-    pub fn slice(&self, slice: impl AsRef<[SliceInfoElem]>) -> Self {
-        self.slice_by(slice.as_ref())
+    pub fn slice(&self, slice: impl Slicing) -> Self {
+        self.slice_by(slice.ends())
     }
 
     // Each rank of `s![..]` has a type of its own, and all share this body.
     #[track_caller]
-    fn slice_by(&self, elements: &[SliceInfoElem]) -> Self {
+    fn slice_by(&self, elements: [&[SliceInfoElem]; 2]) -> Self {
         operation("slice", &[self], || self.clone().sliced(elements))
     }
 

@@ -4,11 +4,9 @@
 use std::fmt;
 use std::ops::{AddAssign, DivAssign, MulAssign, SubAssign};
 
-use ndarray::SliceInfoElem;
-
 use super::operand::Value;
 use super::viewing::Viewable;
-use super::{Axes, Dim, IntoShape, Operand, operation};
+use super::{Axes, Dim, IntoShape, Operand, Slicing, operation};
 use crate::error::{OrRaise, require};
 use crate::ir::{Combine, Primitive, Shape, Size, SliceDim, View};
 use crate::tensor::Tensor;
@@ -54,8 +52,8 @@ impl Viewable for ViewMut<'_> {
 impl ViewMut<'_> {
     /// The part that an [`s![..]`](crate::s) names: see [`Tensor::slice`].
     #[track_caller]
-    pub fn slice(self, slice: impl AsRef<[SliceInfoElem]>) -> Self {
-        operation("slice", &[], || self.sliced(slice.as_ref()))
+    pub fn slice(self, slice: impl Slicing) -> Self {
+        operation("slice", &[], || self.sliced(slice.ends()))
     }
 
     /// Entry `index` of the first dimension.
@@ -224,7 +222,7 @@ impl Tensor {
     /// assert_eq!(x, tensor![7, 2, 9]);
     /// ```
     #[track_caller]
-    pub fn slice_mut(&mut self, slice: impl AsRef<[SliceInfoElem]>) -> ViewMut<'_> {
+    pub fn slice_mut(&mut self, slice: impl Slicing) -> ViewMut<'_> {
         self.view_mut().slice(slice)
     }
 

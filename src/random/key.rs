@@ -2,7 +2,7 @@
 
 use crate::error::{OrRaise, require};
 use crate::ir::{Binary, DType, Primitive, Size, element_count};
-use crate::ops::{Operand, operation};
+use crate::ops::{Operand, Position, operation};
 use crate::tensor::{Tensor, Tensors, bind, bind_all};
 use crate::tree::{Nest, Tree, Visitor};
 
@@ -81,6 +81,22 @@ impl Key {
     }
 
     /// Children take the negative counters, so that none is among the key's own bits.
+    /// Key `index` of a batch, such as [`split`](Self::split) gives.
+    ///
+    /// # Panics
+    /// If there is no such key.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// let [first, _] = Key::new(0).fork();
+    /// assert_eq!(Key::new(0).split(2).at(0), first);
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn at(&self, index: impl Position) -> Self {
+        Self(self.0.at(index))
+    }
+
     fn child(&self, index: Tensor) -> Self {
         Self(threefry(&self.0, -index - 1))
     }

@@ -75,6 +75,9 @@ fn run_directly(primitive: &Primitive, first: &Tensor, second: Option<&Tensor>) 
         (Primitive::Binary(_), Some(second)) => (first.on_host()?, second.on_host()?),
         _ => return None,
     };
+    if first.is_weak() || second.is_some_and(Tensor::is_weak) {
+        return None;
+    }
     if !ModeStack::is_empty() || Level::any(|interpreter| interpreter.is_tracing()) {
         return None;
     }
@@ -84,6 +87,9 @@ fn run_directly(primitive: &Primitive, first: &Tensor, second: Option<&Tensor>) 
 #[track_caller]
 fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
     let _site = Site::here().enter();
+    if args.iter().any(Tensor::is_weak) {
+        return dispatch_weak(op, args);
+    }
     let mut has_wrapper = false;
     for arg in &mut args {
         arg.shed_ended_levels();
@@ -118,6 +124,24 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
         OpKind::Primitive(primitive) => run_kernel(primitive, args).or_raise(),
         OpKind::HigherOrder(operation) => operation.evaluate(args.into_vec()).into(),
     }
+}
+
+/// Weak operands of a primitive take the precision of the others. If none has one, the results are weak.
+///
+/// The code of a higher-order operation was traced for the dtypes that its operands have, so they keep those.
+#[inline(never)]
+fn dispatch_weak(op: &Op, args: Tensors) -> Tensors {
+    let is_primitive = op.primitive().is_some();
+    let precise = args.iter().find(|arg| is_primitive && arg.has_precision()).cloned();
+    let promote = |arg: Tensor| {
+        let dtype = precise.as_ref().map_or(arg.dtype(), |precise| arg.dtype_beside(precise));
+        if dtype == arg.dtype() { arg.strong() } else { bind(Primitive::Cast(dtype), [arg.strong()]) }
+    };
+    let args = listed(args.into_iter().map(promote));
+    let are_results_weak = is_primitive && precise.is_none();
+    // A kernel reuses only a buffer that it alone holds.
+    drop(precise);
+    listed(bind_all(op, args).into_iter().map(|result| result.weak_if(are_results_weak)))
 }
 
 /// Offers a primitive to each wrapper among the operands, and failing that runs it on their dense forms.
@@ -200,8 +224,8 @@ impl Tensor {
     /// The array, moved out if nothing else holds this tensor.
     #[inline]
     fn lend_array(&mut self) -> Option<Cow<'_, Array>> {
-        if Arc::strong_count(&self.0) == 1
-            && let Some(Repr::Dense(array)) = Arc::get_mut(&mut self.0)
+        if Arc::strong_count(&self.repr) == 1
+            && let Some(Repr::Dense(array)) = Arc::get_mut(&mut self.repr)
         {
             return Some(Cow::Owned(std::mem::replace(array, Array::scalar(Scalar::Bool(false)))));
         }

@@ -171,6 +171,13 @@ impl Level {
 
     #[inline]
     pub fn wrap(self: &Arc<Self>, ty: Type, payload: Payload) -> Tensor {
+        let payload = match payload {
+            Payload::Taped(primal, slot) => Payload::Taped(primal.strong(), slot),
+            Payload::Dual(primal, tangent) => Payload::Dual(primal.strong(), tangent.strong()),
+            Payload::Expanded(primal, terms) => Payload::Expanded(primal.strong(), terms),
+            Payload::Batched(examples) => Payload::Batched(examples.strong()),
+            Payload::Var(var) => Payload::Var(var),
+        };
         Tensor::new(Repr::Tracer(Tracer { level: self.clone(), ty, payload }))
     }
 }
@@ -192,7 +199,7 @@ impl Tensor {
     #[inline]
     pub(super) fn shed_ended_levels(&mut self) {
         while let Some(primal) = self.has_ended_derivative_level() {
-            *self = primal.clone();
+            *self = primal.clone().weak_if(self.is_weak());
         }
     }
 

@@ -6,8 +6,10 @@ mod hook;
 mod level;
 mod mode;
 mod op;
+mod print;
 mod read;
 mod steal_guard;
+mod weak;
 mod wrapper;
 
 pub use generator::Randomness;
@@ -46,7 +48,10 @@ use crate::lru::{Footprint, Tally};
 /// assert_eq!((&x * 2.0 + tensor![0.0, 1.0]).sum_dim(0), tensor![8.0, 14.0]);
 /// ```
 #[derive(Clone)]
-pub struct Tensor(Arc<Repr>);
+pub struct Tensor {
+    repr: Arc<Repr>,
+    is_weak: bool,
+}
 
 // An error or panic leaves every tensor as it was.
 impl UnwindSafe for Tensor {}
@@ -90,7 +95,7 @@ static SYMBOLIC_ZERO: LazyLock<Tensor> = LazyLock::new(|| Tensor::scalar(0.0));
 impl Tensor {
     #[inline]
     pub(crate) fn new(repr: Repr) -> Self {
-        Self(Arc::new(repr))
+        Self { repr: Arc::new(repr), is_weak: false }
     }
 
     #[inline]
@@ -122,13 +127,13 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn repr(&self) -> &Repr {
-        &self.0
+        &self.repr
     }
 
     /// Equal for clones, and unique among living tensors.
     #[inline]
     pub(crate) fn address(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        Arc::as_ptr(&self.repr).addr()
     }
 
     /// Whether this is a plain tensor that a kernel can read, wherever its data lies.

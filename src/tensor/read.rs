@@ -1,11 +1,10 @@
-//! Getting data out of a tensor: as Rust values, as text, or by comparing.
+//! Getting data out of a tensor: as Rust values, or by comparing.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use approx::{AbsDiffEq, RelativeEq};
 use ndarray::ArrayD;
-use num_complex::{Complex32, Complex64};
+use num_complex::Complex64;
 
 use super::{Payload, Repr, Tensor, Tracer};
 use crate::cpu::Array;
@@ -167,66 +166,5 @@ impl RelativeEq for Tensor {
             });
         }
         self.all_pairs::<f64>(other, |a, b| a.relative_eq(b, epsilon, max_relative))
-    }
-}
-
-fn elements<T: Element>(data: &Array) -> Option<ArrayD<T>> {
-    ArrayD::from_shape_vec(data.shape(), data.to_vec().ok()?).ok()
-}
-
-fn print<T: Element>(data: &Array, f: &mut fmt::Formatter) -> fmt::Result {
-    match elements::<T>(data) {
-        Some(array) => fmt::Display::fmt(&array, f),
-        None => f.write_str("<too large to print>"),
-    }
-}
-
-/// Prints as `ndarray` does, with the formatter's precision. Without one value to show, it says why.
-impl fmt::Display for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Ok(data) = self.data() else {
-            let transform = self.layers().find_map(|layer| match layer.repr() {
-                Repr::Tracer(Tracer { level, payload: Payload::Batched(_) | Payload::Var(_), .. }) => Some(level),
-                _ => None,
-            });
-            return match transform {
-                Some(level) => write!(f, "<{} under {}>", self.ty(), level.interpreter.name()),
-                None => write!(f, "<fake {}>", self.ty()),
-            };
-        };
-        match data.dtype() {
-            DType::Bool => print::<bool>(&data, f),
-            DType::I64 => print::<i64>(&data, f),
-            DType::F32 => print::<f32>(&data, f),
-            DType::F64 => print::<f64>(&data, f),
-            DType::C64 => print::<Complex32>(&data, f),
-            DType::C128 => print::<Complex64>(&data, f),
-        }
-    }
-}
-
-/// Prints floats in scientific notation.
-impl fmt::LowerExp for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fn scientific<T: Element + fmt::LowerExp>(x: &Tensor, f: &mut fmt::Formatter) -> fmt::Result {
-            match x.data().ok().as_deref().and_then(elements::<T>) {
-                Some(array) => fmt::LowerExp::fmt(&array, f),
-                None => fmt::Display::fmt(x, f),
-            }
-        }
-        match self.dtype() {
-            DType::Bool | DType::I64 => fmt::Display::fmt(self, f),
-            DType::F32 => scientific::<f32>(self, f),
-            DType::F64 => scientific::<f64>(self, f),
-            DType::C64 => scientific::<Complex32>(self, f),
-            DType::C128 => scientific::<Complex64>(self, f),
-        }
-    }
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} ", self.ty())?;
-        fmt::Display::fmt(self, f)
     }
 }

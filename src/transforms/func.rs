@@ -20,7 +20,8 @@ use crate::tree::Tree;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a function that can be transformed",
     label = "write it as `|x: &Tensor, y: &Tensor| ...`",
-    note = "take one to eight arguments, each by shared reference and with its type written out",
+    note = "take one to eight arguments, each written out as `&T` for an owned tree `T`",
+    note = "so write `&Vec<Tensor>` or `&[Tensor; 3]` for a slice `&[Tensor]`, and `&String` for `&str`",
     note = "it must be `Fn`: pass state in and return it, or see `functionalize_mut`"
 )]
 pub trait Func<Args>: Sealed<Args> {

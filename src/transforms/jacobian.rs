@@ -127,22 +127,27 @@ fn forward(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
     let mut mapped = mapped.into_iter().zip(batched);
     // A custom function may mark as batched what is the same in every direction.
     let results = mapped.by_ref().take(wanted().len()).map(|(y, batched)| if batched { y.at(0) } else { y }).collect();
-    let wirtinger = |by_x: Tensor, by_y: Tensor| (by_x - by_y.times_i()) * 0.5;
     let rows = mapped.map(|(tangents, batched)| {
-        let columns = tangents.into_batch(batched, basis.size).movedim(0, -1);
-        (0..inputs.len()).map(|at| basis.block(at, &columns, columns.ndim() - 1, wirtinger)).collect()
+        blocks_of_row(&inputs, &variables.tracked, &tangents.into_batch(batched, basis.size).movedim(0, -1))
     });
     Jacobian { results, rows: rows.collect() }
 }
 
-fn nested_leaves(tree: &impl Nest) -> Vec<bool> {
+/// The derivative of one result by each input. The last dimension of `columns` has the directions of the tracked ones.
+pub(super) fn blocks_of_row(inputs: &[Type], tracked: &[bool], columns: &Tensor) -> Vec<Tensor> {
+    let basis = Basis::new(inputs, tracked);
+    let wirtinger = |by_x: Tensor, by_y: Tensor| (by_x - by_y.times_i()) * 0.5;
+    (0..inputs.len()).map(|at| basis.block(at, columns, columns.ndim() - 1, wirtinger)).collect()
+}
+
+pub(super) fn nested_leaves(tree: &impl Nest) -> Vec<bool> {
     let mut flags = vec![];
     tree.nested_leaves(&mut flags);
     flags
 }
 
 /// `outer` with a row of blocks at each leaf.
-fn nest<Outer: Nest, Args: Tree, W: Wrt<Args>>(
+pub(super) fn nest<Outer: Nest, Args: Tree, W: Wrt<Args>>(
     outer: &Outer,
     rows: Vec<Vec<Tensor>>,
     chosen: &Chosen<Args, W>,

@@ -28,7 +28,7 @@ pub use grad::{Grad, GradAndValue, Loss, grad, grad_and_value};
 pub use hvp::hvp;
 pub use jacobian::{Hessian, Jacfwd, Jacrev, hessian, jacfwd, jacrev};
 pub use jit::{Jit, jit};
-pub use laplacian::{Laplacian, laplacian};
+pub use laplacian::{Laplacian, ValueGradientLaplacian, laplacian};
 pub use linear::{Linear, jvp, linearize, vjp};
 pub use taylor::taylor;
 pub use trace::{Trace, trace};

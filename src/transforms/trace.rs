@@ -64,13 +64,15 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Trace<F, Args> {
 
     fn invoke(&self, args: &Args) -> Graph {
         let ((leaves, of_args), mut of_results) = (Wrapping::split(args.leaves()), Wrapping::default());
+        let mut weak_outputs = vec![];
         let graph = record(types_of(&leaves), &self.dynamic, &mut |leaves| {
             let results;
             (results, of_results) =
                 Wrapping::split(self.f.invoke(&tree::with_leaves(args, of_args.join(leaves))).leaves());
+            weak_outputs = (0..results.len()).filter(|&at| results[at].is_weak()).collect();
             results
         });
-        Graph { wrappings: [of_args, of_results], ..graph }
+        Graph { wrappings: [of_args, of_results], weak_outputs, ..graph }
     }
 }
 

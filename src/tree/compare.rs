@@ -4,6 +4,7 @@ use super::Tree;
 use super::places::{AnyTree, Part, paths, walk};
 use super::visit::spell;
 use crate::error::{Error, Result, error};
+use crate::ir::Type;
 use crate::tensor::Tensor;
 
 /// Fails unless lengths, keys, variants and static values agree.
@@ -15,6 +16,29 @@ pub(crate) fn check_structure<T: Tree>(expected: &T, found: &T) -> Result<()> {
 pub(crate) fn check_types<T: Tree>(expected: &T, found: &T) -> Result<()> {
     check_structure(expected, found)?;
     check_leaves(expected, &expected.leaves(), &found.leaves())
+}
+
+/// The types in which two trees meet, as fake tensors. It fails as `check_types` does, but that a weak float takes
+/// the precision of its counterpart.
+pub(crate) fn common_signature<T: Tree>(a: &T, b: &T) -> Result<T> {
+    check_structure(a, b)?;
+    let (of_a, of_b) = (a.leaves(), b.leaves());
+    let beside = |(leaf, other): (&Tensor, &Tensor)| {
+        Type::new(leaf.dtype_beside(other), leaf.sizes()).fake().weak_if(leaf.is_weak() && other.is_weak())
+    };
+    let [of_a, of_b] =
+        [(&of_a, &of_b), (&of_b, &of_a)].map(|(own, others)| Vec::from_iter(own.iter().zip(others).map(beside)));
+    check_leaves(a, &of_a, &of_b)?;
+    let mut leaves = of_a.into_iter();
+    Ok(a.rebuild(&mut |_| leaves.next().expect("there is a type for each leaf")))
+}
+
+/// A tree like `signature`, of these leaves in its dtypes.
+pub(crate) fn converted_like<T: Tree>(signature: &T, leaves: Vec<Tensor>) -> T {
+    let mut leaves = leaves.into_iter();
+    signature.rebuild(&mut |like| {
+        leaves.next().expect("there is a tensor for each leaf").to_dtype(like.dtype()).weak_if(like.is_weak())
+    })
 }
 
 fn check_leaves(tree: &dyn AnyTree, expected: &[Tensor], found: &[Tensor]) -> Result<()> {

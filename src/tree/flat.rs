@@ -20,9 +20,13 @@ pub(crate) fn ravel(leaves: &[Tensor]) -> Tensor {
 /// Leaves of different dtypes meet in the widest. There is at least one, which may be empty.
 fn in_one_dtype(leaves: &[Tensor]) -> Vec<Tensor> {
     let Some(first) = leaves.first() else { return vec![Tensor::zeros([0], DType::F64)] };
-    let is_mixed = leaves.iter().any(|leaf| leaf.dtype() != first.dtype());
+    let first = leaves.iter().find(|leaf| !leaf.is_weak()).unwrap_or(first);
+    let is_mixed = leaves.iter().any(|leaf| leaf.dtype_beside(first) != first.dtype());
     let widest = if leaves.iter().any(|leaf| leaf.dtype().is_complex()) { DType::C128 } else { DType::F64 };
-    leaves.iter().map(|leaf| leaf.to_dtype(if is_mixed { widest } else { first.dtype() })).collect()
+    leaves
+        .iter()
+        .map(|leaf| leaf.to_dtype(if is_mixed { widest } else { first.dtype() }).weak_if(first.is_weak()))
+        .collect()
 }
 
 // These two go leaf by leaf. Joined, the per-example gradients of a layer would have to be stored, where the compiler

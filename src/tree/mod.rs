@@ -15,7 +15,7 @@ mod visit;
 pub use gradstack_derive::Tree;
 pub use nest::{Aux, Nest};
 
-pub(crate) use compare::{check_structure, check_types};
+pub(crate) use compare::{check_structure, check_types, common_signature, converted_like};
 pub(crate) use flat::{ravel, unravel};
 pub(crate) use places::{argument_paths, child_counts, frozen, leaf_steps, paths, structure_bytes};
 #[cfg(feature = "io")]
@@ -198,11 +198,11 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
         let same = check_structure(self, second).and_then(|()| check_structure(self, third));
         same.map_err(|error| error.within("zip3_leaves")).or_raise();
         let (second, third) = (second.leaves(), third.leaves());
-        let leaves = self.leaves().into_iter().enumerate().map(|(at, leaf)| {
-            let new = f(&leaf, &second[at], &third[at]);
-            if is_spoiled(self, at, &leaf, &new) { leaf } else { new }
-        });
-        with_leaves(self, leaves)
+        let mut others = second.iter().zip(&third);
+        self.map_leaves(|leaf| {
+            let (second, third) = others.next().expect("equal structures have as many leaves");
+            f(leaf, second, third)
+        })
     }
 
     /// The sum of the products of all trainable elements. Leaves of different dtypes meet in `f64`. Complex
@@ -235,7 +235,7 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
     /// ```
     #[track_caller]
     fn select_leaves(&self, mask: &Tensor, otherwise: &Self) -> Self {
-        check_types(self, otherwise).map_err(|error| error.within("select_leaves")).or_raise();
+        let like = common_signature(self, otherwise).map_err(|error| error.within("select_leaves")).or_raise();
         let mut selected = Vec::new();
         for (at, (leaf, other)) in self.leaves().into_iter().zip(otherwise.leaves()).enumerate() {
             require!(
@@ -248,19 +248,20 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
             );
             selected.push(mask.with_trailing(leaf.ndim() - mask.ndim()).if_else(leaf, other));
         }
-        with_leaves(self, selected)
+        with_leaves(&like, selected)
     }
 }
 
-/// The structure of `template` around other leaves, of which there must be enough.
+/// The structure of `template` around other leaves, of which there must be enough. Each is weak where the template's
+/// is, which is how that passes through a transform.
 pub(crate) fn with_leaves<T: Tree>(template: &T, leaves: impl IntoIterator<Item = Tensor>) -> T {
     let mut leaves = leaves.into_iter();
-    template.rebuild(&mut |_| leaves.next().expect("there is a tensor for each leaf"))
+    template.rebuild(&mut |old| leaves.next().expect("there is a tensor for each leaf").weak_if(old.is_weak()))
 }
 
 /// The structure without the data: every leaf is the symbolic zero.
 pub(crate) fn skeleton<T: Tree>(tree: &T) -> T {
-    tree.rebuild(&mut |_| Tensor::symbolic_zero())
+    tree.rebuild(&mut |leaf| Tensor::symbolic_zero().weak_if(leaf.is_weak()))
 }
 
 /// As `check_types`, for a tangent or gradient of `primal`, any leaf of which may be the symbolic zero.

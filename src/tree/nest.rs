@@ -5,7 +5,7 @@ use crate::tensor::Tensor;
 
 /// The type of a Jacobian: the output's tree, with an input's tree at each leaf.
 ///
-/// A derived type nests as `Vec<X>`, in leaf order. A block's shape is the output leaf's followed by the
+/// A derived type nests as `Vec<X>` in leaf order, or as the struct that its `#[tree(blocks = Name)]` declares. A block's shape is the output leaf's followed by the
 /// input leaf's. Every [`Tree`] has this trait, and only the derive may implement it.
 ///
 /// ```

@@ -175,7 +175,7 @@ fn an_error_names_the_users_operation_and_shapes() {
         (Index, "at(f64[2, 3]): index -3 is out of range for size 2", &|x| x.at(-3)),
         (Index, "slice(f64[2, 3])", &|x| x.slice(s![.., 1..4])),
         (Index, "cross_entropy(f64[2, 3], i64[2])", &|x| x.cross_entropy(&tensor![0, 3])),
-        (Value, "cat: it needs at least one tensor", &|_| Tensor::cat(&[], 0)),
+        (Value, "cat: it needs at least one tensor", &|_| Tensor::cat(&[] as &[Tensor], 0)),
         (Value, "may only have letters", &|x| einsum("i?", &[x])),
         (Value, "max_pool2d(f64[1, 2, 3])", &|x| x.unsqueeze(0).max_pool2d(Pool::new([0, 1]))),
     ];

@@ -38,19 +38,6 @@ pub fn read(program: &Program, values: &[Value], view: &Access) -> Value {
     positions(view, &program.nodes[view.node].shape).into_iter().map(|at| values[view.node][at]).collect()
 }
 
-pub fn to_array(value: &[Scalar], dtype: DType, shape: &[usize]) -> Array {
-    fn of<T: Element>(value: &[Scalar], shape: &[usize]) -> Array {
-        Array::from_vec(value.iter().map(|&element| T::from_scalar(element)).collect(), shape)
-    }
-    match dtype {
-        DType::Bool => of::<bool>(value, shape),
-        DType::I64 => of::<i64>(value, shape),
-        DType::F32 => of::<f32>(value, shape),
-        DType::F64 => of::<f64>(value, shape),
-        DType::C64 | DType::C128 => unreachable!("a program has only the parts of complex numbers"),
-    }
-}
-
 pub fn to_value(array: &Array) -> Option<Value> {
     fn of<T: Element>(array: &Array) -> Option<Value> {
         Some(array.row_major().ok()?.as_slice::<T>().iter().map(|element| element.into_scalar()).collect())
@@ -94,7 +81,7 @@ fn map(function: Elementwise, dtype: DType, args: &[Value]) -> Option<Value> {
         _ => function.primitive()?,
     };
     let shape = [args[0].len()];
-    let operands = args.iter().map(|arg| to_array(arg, arg[0].dtype(), &shape)).collect();
+    let operands = args.iter().map(|arg| Array::from_scalars(arg, arg[0].dtype(), &shape)).collect();
     run_kernel(&primitive, operands, &[Type::new(dtype, sizes(&shape))])?.pop()
 }
 
@@ -206,7 +193,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn call(&mut self, program: &Program, call: &Node, callee: &Callee, args: Vec<Value>) -> Option<Vec<Value>> {
-        let arrays = call.args.iter().zip(&args).map(|(view, arg)| to_array(arg, program.dtype(view), &view.shape()));
+        let arrays =
+            call.args.iter().zip(&args).map(|(view, arg)| Array::from_scalars(arg, program.dtype(view), &view.shape()));
         match callee {
             Callee::Primitive(primitive, results) => run_kernel(primitive, arrays.collect(), results),
             Callee::Effect(op) if op.effects().can_be_repeated() => run_eagerly(op, arrays),

@@ -1,7 +1,7 @@
 //! The check of each pass: an import step against eager code, and a rewrite against the program before it.
 
 use super::compare::{Tolerance, largest};
-use super::evaluate::{Evaluator, Value, read, run_eagerly, to_array, to_value};
+use super::evaluate::{Evaluator, Value, read, run_eagerly, to_value};
 use crate::compile::audit::Audit;
 use crate::compile::coverage::Event;
 use crate::compile::import::{Speculation, import_with_steps};
@@ -86,7 +86,8 @@ fn check_step(
     }
     let [operands, found] = [&step.operands, &step.results]
         .map(|views| views.iter().map(|view| read(program, values, view)).collect::<Vec<_>>());
-    let parts = step.operands.iter().zip(&operands).map(|(view, x)| to_array(x, program.dtype(view), &view.shape()));
+    let parts =
+        step.operands.iter().zip(&operands).map(|(view, x)| Array::from_scalars(x, program.dtype(view), &view.shape()));
     let Some(expected) = run_eagerly(&step.op, Array::joined(parts, step.dtypes.iter().copied())) else {
         return Ok(());
     };

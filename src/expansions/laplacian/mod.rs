@@ -17,8 +17,29 @@ use jacobian::{Jacobian, if_sparse, prefixed};
 use operations::{Laplacian, Terms};
 use pattern::Pattern;
 
-/// Runs `f`, and gives its results with their Laplacians by all entries of the `tracked` primals. `None` is a zero.
-pub(crate) fn laplacian(primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
+/// A result of a function, with its derivatives by all entries of the tracked primals.
+pub(crate) struct Expanded {
+    pub value: Tensor,
+    terms: Option<Terms>,
+    inputs: Size,
+}
+
+impl Expanded {
+    pub fn laplacian(&self) -> Tensor {
+        let laplacian = self.terms.as_ref().and_then(|terms| terms.laplacian.clone());
+        laplacian.map_or_else(|| self.value.zeros_like(), Tensor::into_value)
+    }
+
+    /// The first derivatives, with the entries of the tracked primals along one more dimension, which is the last.
+    pub fn jacobian(&self) -> Tensor {
+        let shape = prefixed(self.inputs, self.value.sizes());
+        let slots = self.terms.as_ref().map(|terms| terms.jacobian.in_slots_of(None, self.inputs).into_value());
+        slots.unwrap_or_else(|| self.value.zeros_like()).expand(shape).movedim(0, -1)
+    }
+}
+
+/// Runs `f`, and gives its results with their Laplacians.
+pub(crate) fn laplacian(primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> Vec<Expanded> {
     let count =
         |(x, &tracked): (&Tensor, &bool)| if tracked { element_count(x.sizes()).or_raise() } else { Size::ZERO };
     let counts: Vec<_> = primals.iter().zip(tracked).map(count).collect();
@@ -30,7 +51,7 @@ pub(crate) fn laplacian(primals: Vec<Tensor>, tracked: &[bool], f: Flat) -> (Vec
     });
     let seeds = seeds.collect();
     let (results, terms) = Laplacian { inputs }.run(primals, seeds, f);
-    (results, terms.into_iter().map(|terms| terms?.laplacian).collect())
+    results.into_iter().zip(terms).map(|(value, terms)| Expanded { value, terms, inputs }).collect()
 }
 
 /// The Jacobian of the `count` inputs from `first` on, which are the entries of `x`.

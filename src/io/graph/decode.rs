@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::encode::{DENSE, EARLIER, FAKE};
+use super::encode::{DENSE, EARLIER, FAKE, WEAK_OUTPUT};
 use super::limits::Budget;
 use super::operation::take_primitive;
 use super::wire::Reader;
@@ -55,10 +55,18 @@ impl Decoder<'_> {
             graph.constants.push((var, constant));
         }
         for at in 0..self.reader.take::<usize>()? {
-            let node = self.node(&mut graph, nesting).map_err(|error| error.within(format_args!("node {at}")))?;
+            let name = self.reader.take_text()?;
+            if name == WEAK_OUTPUT && nesting == 0 {
+                graph.weak_outputs.push(self.reader.take()?);
+                continue;
+            }
+            let node = self.node(name, &mut graph, nesting).map_err(|error| error.within(format_args!("node {at}")))?;
             graph.nodes.push(node);
         }
         graph.outputs = self.uses(&graph)?.into_vec();
+        let positions = &graph.weak_outputs;
+        let are_outputs = positions.is_sorted_by(|a, b| a < b) && positions.last() < Some(&graph.outputs.len());
+        ensure!(are_outputs, Format, "the weak outputs are out of order or out of range");
         Ok(graph)
     }
 
@@ -98,8 +106,8 @@ impl Decoder<'_> {
         Ok(constant)
     }
 
-    fn node(&mut self, graph: &mut Graph, nesting: usize) -> Result<Node> {
-        let op = self.operation(nesting)?;
+    fn node(&mut self, name: &str, graph: &mut Graph, nesting: usize) -> Result<Node> {
+        let op = self.operation(name, nesting)?;
         self.options.admit(&op)?;
         let operands = self.uses(graph)?;
         let location = self.reader.take_text()?;
@@ -112,9 +120,9 @@ impl Decoder<'_> {
         Ok(node)
     }
 
-    fn operation(&mut self, nesting: usize) -> Result<Op> {
+    fn operation(&mut self, name: &str, nesting: usize) -> Result<Op> {
         let body = |this: &mut Self| this.graph(nesting + 1).map(Arc::new);
-        let control = match self.reader.take_text()? {
+        let control = match name {
             "cond" => Control::Cond { then: body(self)?, otherwise: body(self)? },
             "scan" => Control::Scan(Scan {
                 length: self.reader.take()?,

@@ -19,6 +19,9 @@ pub(super) const FAKE: usize = 0;
 pub(super) const DENSE: usize = 1;
 pub(super) const EARLIER: usize = 2;
 
+/// What stands in a list of nodes, with the position of an output, to mark that as a weak float.
+pub(super) const WEAK_OUTPUT: &str = "weak_output";
+
 enum Step {
     Node(usize, String),
     Constant(usize),
@@ -115,7 +118,8 @@ impl<'a> Encoder<'a> {
             vars.define(*var, &mut self.writer)?;
         }
         let hooked = if self.options.drops_hooks() { HashSet::new() } else { hooked_variables(graph) };
-        self.writer.put(&(graph.nodes.iter().filter(|node| hook_of(node).is_none()).count() + hooked.len()))?;
+        let operations = graph.nodes.iter().filter(|node| hook_of(node).is_none()).count();
+        self.writer.put(&(operations + hooked.len() + graph.weak_outputs.len()))?;
         let given = graph.inputs.iter().chain(graph.constants.iter().map(|(var, _)| var));
         given.filter(|var| hooked.contains(var)).try_for_each(|&var| self.barrier(var, &mut vars, nesting))?;
         for (at, node) in graph.nodes.iter().enumerate() {
@@ -124,6 +128,9 @@ impl<'a> Encoder<'a> {
                 let mut results = node.results.iter().filter(|var| hooked.contains(var));
                 results.try_for_each(|&var| this.barrier(var, &mut vars, nesting))
             })?;
+        }
+        for position in &graph.weak_outputs {
+            self.writer.put(&(WEAK_OUTPUT.to_owned(), *position))?;
         }
         vars.put_uses(&graph.outputs, &mut self.writer)
     }

@@ -29,6 +29,8 @@ pub(super) struct Signature<'a> {
 
 pub(super) struct Traced {
     graph: Arc<Graph>,
+    /// Which leaves of the arguments were weak floats.
+    weak: Vec<bool>,
     of_args: Wrapping,
     of_results: Wrapping,
     hooks: HookDependencies,
@@ -63,7 +65,13 @@ impl Traced {
             results
         };
         let (graph, hooks) = HookDependencies::of(|| interpreters::trace(Purpose::Jit, types_of(leaves), run));
-        Self { graph: Arc::new(graph), of_args: wrapping.clone(), of_results, hooks }
+        Self {
+            graph: Arc::new(graph),
+            weak: leaves.iter().map(Tensor::is_weak).collect(),
+            of_args: wrapping.clone(),
+            of_results,
+            hooks,
+        }
     }
 }
 
@@ -75,6 +83,7 @@ impl Entry {
 
     fn has(&self, signature: &Signature) -> bool {
         self.traced.graph.input_types().map(Type::by_ref).eq(signature.leaves.iter().map(Tensor::ty))
+            && self.traced.weak.iter().copied().eq(signature.leaves.iter().map(Tensor::is_weak))
             && self.traced.of_args == *signature.wrapping
             && (signature.same_structure)(self)
     }
@@ -150,7 +159,11 @@ fn changed_leaves(before: &Traced, now: &Traced, paths: &[String]) -> String {
             "the wrapper tensors among the arguments differ: their leaves were {old:?}, and are now {new:?}"
         );
     }
-    let leaves = paths.iter().zip(before.graph.input_types().zip(now.graph.input_types()));
+    let [old, new] = [before, now].map(|traced| {
+        let types = traced.graph.input_types().zip(&traced.weak);
+        types.map(|(ty, &is_weak)| if is_weak { format!("a weak {ty}") } else { ty.to_string() })
+    });
+    let leaves = paths.iter().zip(old.zip(new));
     let changed = leaves.filter(|(_, (old, new))| old != new);
     changed.map(|(path, (old, new))| format!("{path} was {old}, and is now {new}")).collect::<Vec<_>>().join("; ")
 }
