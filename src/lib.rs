@@ -54,7 +54,7 @@
 //! | For | See |
 //! |---|---|
 //! | Jacobians and Hessians | [`jacrev`], [`jacfwd`], [`hessian`], [`jvp`], [`vjp`], [`hvp`], [`linearize`] |
-//! | Higher orders | [`taylor`], [`laplacian`], [`Tensor::matrix_function`] |
+//! | Higher orders | [`taylor()`], [`laplacian`], [`Tensor::matrix_function`] |
 //! | Rules of your own, and foreign code | [`Function`], [`callback`], [`check()`], [`implicit`] |
 //! | Training | [`optim`], [`trait@Tree`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
@@ -95,8 +95,8 @@ mod interpreters;
 // Floor 7
 mod compile;
 mod control;
-mod expansions;
 mod function;
+mod taylor;
 
 // Floor 8
 pub mod transforms;
@@ -108,13 +108,11 @@ pub mod hooks;
 pub mod implicit;
 #[cfg(feature = "io")]
 pub mod io;
-mod matrix_functions;
 pub mod modes;
+mod numerics;
 pub mod optim;
-mod sequences;
 #[cfg(feature = "sparse")]
 pub mod sparse;
-mod special;
 mod wrapper;
 
 pub use check::{Check, check};
@@ -125,11 +123,11 @@ pub use function::{Context, Function, Setup, VmapInfo, callback, collective, lif
 pub use graph::Graph;
 pub use interpreters::is_tracing;
 pub use ir::{DType, Element, Size};
+pub use numerics::sequences::associative_scan;
 pub use ops::{
     Attention, Axes, BinaryCrossEntropy, Conv, CrossEntropy, Dim, Extent, Fft, FftNorm, IntoShape, Keep, Operand, Pool,
     Position, Slicing, Triangular, ViewMut, einsum,
 };
-pub use sequences::associative_scan;
 #[cfg(feature = "sparse")]
 pub use sparse::{sparse_hessian, sparse_jacobian};
 pub use tensor::{Aliasing, Op, Randomness, Tensor};

@@ -5,5 +5,5 @@
 mod common;
 #[path = "suite/jit/mod.rs"]
 mod jit;
-#[path = "suite/programs.rs"]
+#[path = "suite/transforms/programs.rs"]
 mod programs;

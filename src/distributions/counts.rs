@@ -3,9 +3,9 @@
 
 use super::rejection::first_accepted;
 use crate::ir::{DType, Shape};
+use crate::numerics::special::gamma::{log_binomial, log_poisson};
+use crate::numerics::special::lanes::{iterate, piecewise};
 use crate::random::Key;
-use crate::special::gamma::{log_binomial, log_poisson};
-use crate::special::lanes::{iterate, piecewise};
 use crate::tensor::Tensor;
 
 /// Hörmann's hats cover the masses from this mean on.

@@ -4,9 +4,9 @@ use super::counts::{binomial_draws, poisson_draws};
 use super::parameters::{broadcasting, draws_shape, family, nan_unless, restricted, value_as, value_like, widened};
 use crate::error::{OrRaise, require};
 use crate::ir::{DType, Shape, Size, element_count};
+use crate::numerics::special::gamma::{log_binomial, log_poisson};
 use crate::ops::{Argument, Keep, Operand};
 use crate::random::Key;
-use crate::special::gamma::{log_binomial, log_poisson};
 use crate::tensor::Tensor;
 use crate::tree::Tree;
 

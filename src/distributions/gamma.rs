@@ -3,9 +3,9 @@
 use super::log_gamma::log_gamma_draws;
 use super::parameters::{draws_shape, family, is_positive, nan_unless, off_zero, restricted, value_like, widened};
 use crate::ir::Size;
+use crate::numerics::special::gamma::{STIRLING_FROM, betaln, large_log_binomial, large_log_poisson};
+use crate::numerics::special::lanes::piecewise;
 use crate::random::Key;
-use crate::special::gamma::{STIRLING_FROM, betaln, large_log_binomial, large_log_poisson};
-use crate::special::lanes::piecewise;
 use crate::tensor::Tensor;
 
 family! {

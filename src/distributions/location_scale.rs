@@ -5,8 +5,8 @@ use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 use super::log_gamma::log_gamma_draws;
 use super::parameters::{LOG_SQRT_TAU, draws_shape, family, is_positive, nan_unless, restricted, value_like, widened};
 use crate::ir::Size;
+use crate::numerics::special::gamma::lgamma_rise;
 use crate::random::Key;
-use crate::special::gamma::lgamma_rise;
 use crate::tensor::Tensor;
 
 /// The map from a standard distribution to one of its family.

@@ -7,10 +7,10 @@ use super::rejection::first_accepted;
 use crate::error::Result;
 use crate::function::{Context, Function, Setup};
 use crate::ir::{DType, Shape};
+use crate::numerics::special::gamma::log_poisson;
+use crate::numerics::special::incomplete::gamma_tail;
+use crate::numerics::special::tails::NEARLY_NORMAL_FROM;
 use crate::random::Key;
-use crate::special::gamma::log_poisson;
-use crate::special::incomplete::gamma_tail;
-use crate::special::tails::NEARLY_NORMAL_FROM;
 use crate::tensor::Tensor;
 use crate::transforms::jvp;
 

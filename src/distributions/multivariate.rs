@@ -8,9 +8,9 @@ use super::parameters::{
 use crate::control::cond;
 use crate::error::require;
 use crate::ir::{DType, Precision, Size};
+use crate::numerics::special::lanes::joint_shape;
 use crate::ops::{Argument, Keep, Triangular, operation};
 use crate::random::Key;
-use crate::special::lanes::joint_shape;
 use crate::tensor::Tensor;
 use crate::tree::Tree;
 

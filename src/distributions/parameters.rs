@@ -2,8 +2,8 @@
 
 use crate::error::require;
 use crate::ir::{DType, Shape, Size};
+use crate::numerics::special::lanes::joint_shape;
 use crate::ops::{Argument, operation};
-use crate::special::lanes::joint_shape;
 use crate::tensor::Tensor;
 
 /// ln √(2π)

@@ -2,8 +2,8 @@
 
 use crate::error::OrRaise;
 use crate::ir::{Shape, element_count};
+use crate::numerics::special::lanes::iterate;
 use crate::random::Key;
-use crate::special::lanes::iterate;
 use crate::tensor::Tensor;
 
 /// An element's counters are its position plus multiples of this, so its draw does not depend on the others.

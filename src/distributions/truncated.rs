@@ -5,8 +5,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 use super::parameters::{LOG_SQRT_TAU, draws_shape, family, is_positive, nan_unless, restricted, value_as, widened};
 use crate::control::cond;
 use crate::ir::{DType, Size};
+use crate::numerics::special::lanes::piecewise;
 use crate::random::Key;
-use crate::special::lanes::piecewise;
 use crate::tensor::Tensor;
 use crate::tree::Tree;
 

@@ -1,6 +1,6 @@
 //! Sorting, and searching in what is sorted. NaN is the largest value, and ties keep their order.
 
-use super::samples::interpolated;
+use super::statistics::interpolated;
 use super::viewing::Viewable;
 use super::{Dim, operation};
 use crate::error::{OrRaise, require};

@@ -1,13 +1,14 @@
-//! Means and spreads. No step overflows where the result fits.
+//! Statistics: means, spreads, quantiles and the like.
 
-use super::args::resolve_shape;
+use super::args::{AxisList, resolve_shape};
 use super::norms::is_moderate;
 use super::operand::Value;
 use super::reductions::reductions;
-use super::{Axes, IntoShape, operation};
+use super::viewing::Viewable;
+use super::{Axes, Dim, IntoShape, Keep, Operand, operation};
 use crate::error::{OrRaise, require};
-use crate::ir::Dims;
 use crate::ir::Reduction::Sum;
+use crate::ir::{DType, Dims, Shape, Size};
 use crate::tensor::Tensor;
 
 reductions! {
@@ -179,4 +180,156 @@ impl Tensor {
             (self * &shrink).reduced(Sum, dims) / (count * shrink)
         })
     }
+}
+
+reductions! {
+    /// The [`quantile`](Self::quantile) at ½, so the mean of the middle two of an even count. No elements is an error.
+    median, median_dim: [[1.0, 2.0], [4.0, 8.0]] => "3.00000", "[1.50000, 6.00000]",
+        |x, dims| x.quantiles(&Tensor::scalar(0.5), dims);
+}
+
+impl Tensor {
+    /// The value at position `q` · (n - 1) of the n sorted elements, by linear interpolation, or NaN if there is one.
+    ///
+    /// `q` is a number, or a tensor whose dimensions lead those of the result. Such a tensor is differentiable, and its
+    /// entries outside 0 to 1 give NaN. Integers give f64.
+    ///
+    /// # Panics
+    /// If there are no elements, or `q` is a number outside 0 to 1.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![4.0, 0.0, 2.0].quantile(tensor![0.25, 1.0]), tensor![1.0, 4.0]);
+    /// ```
+    #[track_caller]
+    pub fn quantile(&self, q: impl Operand) -> Self {
+        operation("quantile", &[self], || self.quantile_over(Value::of(q), &AxisList { dims: None, keep: false }))
+    }
+
+    /// [`quantile`](Self::quantile) over `dims` only. A dimension that is out of range or repeated is an error too.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![[0.0, 4.0], [8.0, 0.0]].quantile_dim(0.25, 1), tensor![1.0, 2.0]);
+    /// ```
+    #[track_caller]
+    pub fn quantile_dim(&self, q: impl Operand, dims: impl Axes) -> Self {
+        operation("quantile_dim", &[self], || self.quantile_over(Value::of(q), &dims.list()))
+    }
+
+    fn quantile_over(&self, q: Value, axes: &AxisList) -> Self {
+        if let Value::Number(number) = q {
+            let number: f64 = Self::from_scalar(number.cast(DType::F64)).item();
+            require!((0.0..=1.0).contains(&number), Value, "q is {number}, which is not between 0 and 1");
+        }
+        let (q, dims) = (q.into_tensor(DType::F64), axes.positions(self.ndim()));
+        let kept = self.quantiles(&q, &dims);
+        if axes.keep { kept } else { kept.squeezed(&dims.iter().map(|dim| dim + q.ndim()).collect::<Dims>()) }
+    }
+
+    /// The dimensions of `q`, and then this tensor's, with size 1 in `dims`.
+    fn quantiles(&self, q: &Self, dims: &[usize]) -> Self {
+        let (count, mut kept) = (self.count_along(dims), Shape::from_slice(self.sizes()));
+        require!(count != 0, Shape, "there are no elements, so there is no quantile");
+        dims.iter().for_each(|&dim| kept[dim] = Size::ONE);
+        let (sorted, _) = self.to_float().with_last(dims).reshape([&kept[..], &[count]].concat()).sort(-1, false);
+        let sorted = sorted.movedim(-1, 0);
+
+        let last = Self::of_operand(count) - 1;
+        let position = (q.ge(0.0) & q.le(1.0)).if_else(q * &last, q * f64::NAN);
+        let below = position.detach().to_dtype(DType::I64).minimum(&last - 1).relu();
+        let weight = (position - &below).to_dtype(sorted.dtype()).with_trailing(self.ndim());
+        let between = interpolated(&sorted.at(&below), &sorted.at((below + 1).minimum(&last)), &weight);
+        // NaN sorts last.
+        let largest = sorted.at(last);
+        largest.isnan().if_else(largest, between)
+    }
+
+    /// The covariances of the rows, each of which holds one variable's n observations: the sums of products of
+    /// deviations, over n - `correction`. A vector is one variable, and gives a scalar.
+    ///
+    /// # Panics
+    /// Unless this is a vector or a matrix of floats.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![[0.0, 1.0, 2.0], [4.0, 2.0, 0.0]].cov(1), tensor![[1.0, -2.0], [-2.0, 4.0]]);
+    /// ```
+    #[track_caller]
+    pub fn cov(&self, correction: usize) -> Self {
+        operation("cov", &[self], || {
+            require!(matches!(self.ndim(), 1 | 2), Shape, "it takes a vector or a matrix; for a batch, use `vmap`");
+            if self.ndim() == 1 {
+                return self.var(correction);
+            }
+            // The second pass removes the rounding error of the first.
+            let rough = self - self.detach().mean_dim(Keep(1));
+            let deviations = &rough - rough.mean_dim(Keep(1));
+            deviations.matmul(&deviations.adjoint())
+                / (Self::of_operand(self.size(1)) - correction).relu().to_dtype(self.dtype().to_real())
+        })
+    }
+
+    /// The integral along `dim` by the trapezoid rule, for points that are `spacing` apart.
+    ///
+    /// # Panics
+    /// If there is no such dimension, or the spacing does not broadcast with the result.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![0.0, 2.0, 2.0].trapezoid(0.5, 0).item::<f64>(), 1.5);
+    /// ```
+    #[track_caller]
+    pub fn trapezoid(&self, spacing: impl Operand, dim: impl Dim) -> Self {
+        operation("trapezoid", &[self], || self.midpoints(self.position(dim.signed())).sum_dim(dim) * spacing)
+    }
+
+    /// As [`trapezoid`](Self::trapezoid), for values at the `points`: a vector along `dim`, or a tensor of this rank
+    /// that broadcasts in the other dimensions.
+    ///
+    /// # Panics
+    /// If there is no such dimension, or there is not one point for each value.
+    ///
+    /// ```
+    /// # use gradstack::prelude::*;
+    /// assert_eq!(tensor![0.0, 2.0, 2.0].trapezoid_at(&tensor![0.0, 1.0, 4.0], 0).item::<f64>(), 7.0);
+    /// ```
+    #[track_caller]
+    pub fn trapezoid_at(&self, points: &Self, dim: impl Dim) -> Self {
+        operation("trapezoid_at", &[self, points], || {
+            let dim = self.position(dim.signed());
+            let mut shape = Shape::from_slice(points.sizes());
+            if let [length] = shape[..] {
+                shape = (0..self.ndim()).map(|at| if at == dim { length } else { Size::ONE }).collect();
+            }
+            let fits = shape.len() == self.ndim() && shape[dim] == self.sizes()[dim];
+            require!(fits, Shape, "there must be one point for each value along dimension {dim}");
+            (self.midpoints(dim) * points.reshape(shape).diff(dim)).sum_dim(dim)
+        })
+    }
+
+    /// The mean of each two neighbours.
+    fn midpoints(&self, dim: usize) -> Self {
+        let halves = self * 0.5;
+        match self.sizes()[dim] {
+            Size::ZERO => halves,
+            size => halves.narrow(dim, 0, size - 1) + halves.narrow(dim, 1, size - 1),
+        }
+    }
+}
+
+/// Exact at both ends, and where the two are equal. An infinite end without weight has no part in the value.
+pub(super) fn interpolated(low: &Tensor, high: &Tensor, weight: &Tensor) -> Tensor {
+    let is_low = weight.lt(0.5);
+    let (near, far, share) =
+        (is_low.if_else(low, high), is_low.if_else(high, low), is_low.if_else(weight, 1.0 - weight));
+    let gap = &far - &near;
+    let (ordinary, is_extreme) = (&near + &share * &gap, !gap.isfinite());
+    if is_extreme.is_known_false() {
+        return ordinary;
+    }
+    // The line leaves the near end infinitely steeply, as a root leaves 0.
+    let is_steep = share.equal(0.0) & !far.isfinite();
+    let of_far = is_steep.if_else(is_steep.if_else(&share, 1.0).sqrt() * far.detach().sgn(), &share * far);
+    is_extreme.if_else((1.0 - share) * near + of_far, ordinary)
 }

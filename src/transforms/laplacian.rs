@@ -4,9 +4,9 @@ use super::jacobian::{blocks_of_row, nest, nested_leaves};
 use super::wrt::{Chosen, Variables};
 use super::{Func, Wrt, transform};
 use crate::error::require;
-use crate::expansions::{self, Expanded};
 use crate::graph;
 use crate::interpreters::Template;
+use crate::taylor::{self, Expanded};
 use crate::tensor::types_of;
 use crate::tree::{Nest, Tree};
 
@@ -63,7 +63,7 @@ fn expand<F: Func<Args, Output: Tree>, Args: Tree, W: Wrt<Args>>(
     let has_complex = primals.iter().zip(&tracked).any(|(x, &is_tracked)| is_tracked && x.dtype().is_complex());
     require!(!has_complex, DType, "laplacian: it takes real variables; pass `real` and `imag` as two");
     let output = Template::new();
-    let leaves = expansions::laplacian(primals, &tracked, &mut |x| output.flatten(&f.invoke(&chosen.args_with(x))));
+    let leaves = taylor::laplacian(primals, &tracked, &mut |x| output.flatten(&f.invoke(&chosen.args_with(x))));
     (output, leaves)
 }
 

@@ -4,7 +4,6 @@ use super::Func;
 use super::linear::{directions, variables};
 use super::wrt::Variables;
 use crate::error::{Caller, require};
-use crate::expansions;
 use crate::interpreters::Template;
 use crate::tensor::Tensor;
 use crate::tree::{self, Tree};
@@ -43,7 +42,7 @@ pub fn taylor<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, series: &
     }
     let by_leaf = |leaf: usize| tracked[leaf].then(|| by_order.iter().map(|leaves| leaves[leaf].clone()).collect());
     let (output, given) = (Template::new(), (0..tracked.len()).map(by_leaf).collect());
-    let (values, found) = expansions::taylor(order, primals, given, &mut |leaves| {
+    let (values, found) = crate::taylor::taylor(order, primals, given, &mut |leaves| {
         output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),)))
     });
     let derivatives = (0..order).map(|at| {

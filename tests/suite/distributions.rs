@@ -4,8 +4,7 @@ use gradstack::distributions::*;
 use gradstack::random::Key;
 use gradstack::{ErrorKind, Graph, prelude::*};
 
-use crate::common::{assert_close, assert_raises};
-use crate::edges::assert_gives;
+use crate::common::{assert_close, assert_gives, assert_raises};
 
 const DRAWS: usize = 20_000;
 const INFINITY: f64 = f64::INFINITY;

@@ -12,7 +12,7 @@ use gradstack::{scan_reverse, sparse_hessian, sparse_jacobian};
 use quickcheck::{Gen, QuickCheck, TestResult};
 
 use crate::common::{assert_close, assert_raises};
-use crate::programs::Program;
+use crate::transforms::programs::Program;
 
 /// Bratu's equation u'' + λ exp(u) = 0 on (0, 1), with u = 0 at both ends.
 fn bratu(u: &Tensor, lambda: &Tensor) -> Tensor {

@@ -1,0 +1,3 @@
+mod collectives;
+mod custom_functions;
+mod reference_tables;

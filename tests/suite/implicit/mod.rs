@@ -1,0 +1,4 @@
+mod convergence;
+mod linear_solvers;
+mod roots;
+mod sparse_roots;

@@ -1,0 +1,3 @@
+mod matrix_functions;
+mod sequences;
+mod special;

@@ -1,0 +1,4 @@
+mod dense;
+mod eigenvalues;
+mod factorisations;
+mod soft_failures;

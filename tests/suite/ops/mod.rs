@@ -1,0 +1,14 @@
+mod arguments;
+mod complex;
+mod empty;
+mod extremes;
+mod indexing;
+mod interpolation;
+mod kinks;
+mod linalg;
+mod log_space;
+mod nn;
+mod powers;
+mod spellings;
+mod sums;
+mod writes;

@@ -1,0 +1,2 @@
+mod absence;
+mod masks;

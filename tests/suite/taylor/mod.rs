@@ -1,0 +1,2 @@
+mod higher_orders;
+mod with_other_families;

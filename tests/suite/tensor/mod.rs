@@ -1,0 +1,2 @@
+mod stress;
+mod weak;

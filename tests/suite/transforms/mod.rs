@@ -1,0 +1,4 @@
+mod misuse;
+mod options;
+pub mod programs;
+mod tracing;
