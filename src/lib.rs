@@ -66,42 +66,42 @@
 //! | Random numbers and files | [`random`], [`distributions`], [`io`] |
 //! | Operations that several processes run together | [`collective`] |
 
+#![warn(missing_docs)]
+
 // Lets `#[derive(Tree)]` name this crate from inside it.
 extern crate self as gradstack;
 
+// The crates below all floors.
+use gradstack_core::{cpu, error, ir, lru, math};
+
+/// The folder of this crate's sources.
+const SOURCES: &str = error::folder_of(file!());
+
 // Floor 1
-mod error;
-mod ir;
-mod lru;
-
-// Floor 2
-mod cpu;
-
-// Floor 3
 mod tensor;
 
-// Floor 4
+// Floor 2
 mod ops;
 pub mod random;
 mod tree;
 
-// Floor 5
+// Floor 3
 mod graph;
 mod rules;
 
-// Floor 6
+// Floor 4
 mod interpreters;
 
-// Floor 7
+// Floor 5
 mod compile;
 mod control;
 mod function;
 mod taylor;
 
-// Floor 8
+// Floor 6
 pub mod transforms;
 
-// Floor 9
+// Floor 7
 mod check;
 pub mod distributions;
 pub mod hooks;

@@ -95,7 +95,7 @@ pub(super) fn interleave(known: Optional, others: Vec<Tensor>) -> Vec<Tensor> {
 pub(super) fn fill(derivatives: Optional, primals: &[Tensor], wanted: &[bool]) -> Optional {
     let filled = derivatives.into_iter().zip(primals).zip(wanted);
     filled
-        .map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| primal.ty().owned().absent())))
+        .map(|((given, primal), wanted)| wanted.then(|| given.unwrap_or_else(|| Tensor::absent_of(primal.ty()))))
         .collect()
 }
 

@@ -161,7 +161,8 @@ impl Construct for Cond {
                 let (args, batched) = guard(&batch, body, &args, &batched);
                 body.vmap(&batch, args, &batched, &all)
             };
-            let skipped = || body.output_types().map(|ty| ty.absent().into_batch(false, batch.size)).collect();
+            let skipped =
+                || body.output_types().map(|ty| Tensor::absent_of(ty.by_ref()).into_batch(false, batch.size)).collect();
             cond(&batch.any_active(), taken, skipped)
         };
         let (then, otherwise) = (run(&self.0[0], &pred), run(&self.0[1], &!&pred));

@@ -8,7 +8,7 @@ use super::{Backward, Construct, ControlOp, Forward, Optional, checkpoint, cond,
 use crate::error::{OrRaise, Result};
 use crate::graph::{Control, Graph};
 use crate::interpreters::{Purpose, functionalize, trace};
-use crate::ir::{Effects, Size, Type, Types};
+use crate::ir::{Effects, Size, Types};
 use crate::tensor::{Batch, HigherOrder, Op, PullBack, Repeatable, Repr, Reversed, TakeSum, Tensor, types_of};
 
 /// The backward pass through a construct. It takes the sums of those operands of which it reads small parts.
@@ -77,7 +77,7 @@ impl HigherOrder for ControlOp {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
         let types = self.0.infer(&types_of(&args)).or_raise();
         if args.iter().any(|arg| matches!(arg.repr(), Repr::Fake(_))) {
-            return types.into_iter().map(Type::fake).collect();
+            return types.into_iter().map(Tensor::of_type).collect();
         }
         self.0.with_construct(|construct| construct.evaluate(args))
     }

@@ -26,7 +26,7 @@ pub(super) struct BackwardPass {
 
 /// Stand-ins for derivatives. They have no values, which a rule might take a short cut for.
 fn unknown_where<'a>(types: impl Iterator<Item = &'a Type>, flags: &[bool]) -> Vec<Option<Tensor>> {
-    types.zip(flags).map(|(ty, flag)| flag.then(|| ty.clone().fake())).collect()
+    types.zip(flags).map(|(ty, flag)| flag.then(|| Tensor::of_type(ty.clone()))).collect()
 }
 
 impl Graph {

@@ -68,7 +68,7 @@ impl Journal {
         if types.is_empty() {
             return vec![];
         }
-        let like: Vec<_> = types.into_iter().map(Type::fake).collect();
+        let like: Vec<_> = types.into_iter().map(Tensor::of_type).collect();
         self.call(&(list.clone(), position.clone()), &like, |lists, (list, position)| {
             let entry = lists.entries(list)?.get(position.item::<i64>() as usize).cloned();
             entry.ok_or_else(|| error!(Transform, "a while_loop took more steps when it ran again for its derivative"))

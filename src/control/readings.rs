@@ -78,7 +78,7 @@ impl Recorder {
                 // A branch gives zeros for the readings of the other.
                 let (before, after) = (&types[..first], &types[first + readings.len()..]);
                 first += readings.len();
-                let zeros = |types: &[Type]| types.iter().map(Type::zeros).collect();
+                let zeros = |types: &[Type]| types.iter().map(Type::by_ref).map(Tensor::zeros_of).collect();
                 [results, zeros(before), readings, zeros(after)].concat()
             }))
         };

@@ -214,7 +214,8 @@ impl Recorded {
         let step = |(sums, of_next): &(Optional, Optional), (values, x, of_y): &(Optional, Vec<Tensor>, Optional)| {
             let (of_carries, of_parts) = values.split_at(scan.carries);
             // Only dead code reads a carry that was not kept.
-            let or_fake = |(value, like): (&Option<Tensor>, &Tensor)| value.clone().unwrap_or(like.ty().owned().fake());
+            let or_fake =
+                |(value, like): (&Option<Tensor>, &Tensor)| value.clone().unwrap_or(Tensor::of_type(like.ty().owned()));
             let carry: Vec<_> = of_carries.iter().zip(&init).map(or_fake).collect();
             let recalled = parts.iter().zip(of_parts).filter_map(|(&var, value)| Some((var, value.clone()?)));
             let (operands, cotangents) = ([&captures[..], &carry, x].concat(), [&of_next[..], of_y].concat());
@@ -257,7 +258,11 @@ impl Construct for Scan {
             if self.reverse {
                 ys.reverse();
             }
-            if ys.is_empty() { ty.zeros().into_batch(false, Size::ZERO) } else { Tensor::stack(&ys, 0) }
+            if ys.is_empty() {
+                Tensor::zeros_of(ty.by_ref()).into_batch(false, Size::ZERO)
+            } else {
+                Tensor::stack(&ys, 0)
+            }
         });
         carry.into_iter().chain(stacked).collect()
     }

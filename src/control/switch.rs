@@ -7,7 +7,7 @@ use crate::error::{Caller, OrRaise, require};
 use crate::interpreters::signature;
 use crate::ir::DType;
 use crate::ops::operation;
-use crate::tensor::Tensor;
+use crate::tensor::{LIBRARY, Tensor};
 use crate::tree::{self, Tree};
 
 /// `branches[index]()`, under every transform: a [`cond`] of any number of branches, of which only one runs.
@@ -23,7 +23,7 @@ use crate::tree::{self, Tree};
 /// Unless `index` is a scalar `i64` in `0..branches.len()`, and the branches agree in structure, shapes and dtypes.
 #[track_caller]
 pub fn switch<T: Tree>(index: &Tensor, branches: &[&dyn Fn() -> T]) -> T {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let index = operation("switch", &[index], || {
         require!(!branches.is_empty(), Value, "it needs at least one branch");
         require!(index.dtype() == DType::I64, DType, "the index must be i64; for a mask, use `cond`");

@@ -36,7 +36,7 @@ pub fn callback<X: Tree, Y: Tree>(input: &X, like: &Y, f: impl Fn(&X) -> Result<
     let (taken, given) = (dtypes(input.leaves()), dtypes(like.leaves()));
     let run = move |parts, types: &[Type]| {
         let output = f(&tree::with_leaves(&structure, Tensor::join_complex(parts, taken.clone())))?;
-        let fakes = types.iter().cloned().map(Type::fake).collect();
+        let fakes = types.iter().cloned().map(Tensor::of_type).collect();
         let like = tree::with_leaves(&result, Tensor::join_complex(fakes, given.clone()));
         tree::check_types(&like, &output).map_err(|error| error.within("its result is not as `like` says"))?;
         Ok(Tensor::split_complex(&output.leaves()))
@@ -88,7 +88,7 @@ impl Callback {
     fn run_each(&self, active: &Tensor, args: Vec<Tensor>) -> Vec<Tensor> {
         let count = active.shape().first().copied();
         if count == Some(0) || (count.is_none() && !active.item::<bool>()) {
-            return self.result_types(active).iter().map(Type::zeros).collect();
+            return self.result_types(active).iter().map(Type::by_ref).map(Tensor::zeros_of).collect();
         }
         let Some(count) = count else {
             let outcome = {

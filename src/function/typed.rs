@@ -98,7 +98,8 @@ impl<S: Tree> State<S> {
     }
 
     fn spelled_out(&self, derivatives: Derivatives, types: &[Type]) -> Vec<Tensor> {
-        let absent = |ty: &Type| if self.setup.materialize { ty.zeros() } else { Tensor::symbolic_zero() };
+        let absent =
+            |ty: &Type| if self.setup.materialize { Tensor::zeros_of(ty.by_ref()) } else { Tensor::symbolic_zero() };
         derivatives.into_iter().zip(types).map(|(t, ty)| t.map_or_else(|| absent(ty), Tensor::into_value)).collect()
     }
 }
@@ -143,14 +144,16 @@ fn transpose(
     weights: Derivatives,
 ) -> Option<Derivatives> {
     let mut seeds = None;
-    let (_, tape) = interpreters::vjp(types.iter().map(Type::zeros).collect(), variables, &mut |args| {
-        let args = args.into_iter().zip(variables).map(|(arg, varies)| varies.then_some(arg));
-        let Some(results) = rule(args.collect()).or_raise() else { return vec![] };
-        let weighted = results.into_iter().zip(&weights).filter_map(|(y, weight)| Some((y?, Some(weight.clone()?))));
-        let (results, weights) = weighted.unzip();
-        seeds = Some(weights);
-        results
-    });
+    let (_, tape) =
+        interpreters::vjp(types.iter().map(Type::by_ref).map(Tensor::zeros_of).collect(), variables, &mut |args| {
+            let args = args.into_iter().zip(variables).map(|(arg, varies)| varies.then_some(arg));
+            let Some(results) = rule(args.collect()).or_raise() else { return vec![] };
+            let weighted =
+                results.into_iter().zip(&weights).filter_map(|(y, weight)| Some((y?, Some(weight.clone()?))));
+            let (results, weights) = weighted.unzip();
+            seeds = Some(weights);
+            results
+        });
     Some(tape.pull_back_once(seeds?))
 }
 

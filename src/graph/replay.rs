@@ -3,7 +3,7 @@
 use super::{Graph, Node};
 use crate::error::{Caller, Error, Result, Site, catch, ensure, error};
 use crate::ir::{Size, Symbols, Type};
-use crate::tensor::{Op, OpKind, Tensor, Tensors, bind_all};
+use crate::tensor::{LIBRARY, Op, OpKind, Tensor, Tensors, bind_all};
 
 impl Graph {
     /// Runs the graph on the leaves of its arguments, and gives the leaves of its result.
@@ -14,7 +14,7 @@ impl Graph {
     /// If the inputs do not fit the signature, or an operation fails on their data.
     #[track_caller]
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let (location, _caller) = (std::panic::Location::caller(), Caller::enter());
+        let (location, _caller) = (std::panic::Location::caller(), Caller::enter(LIBRARY));
         let misfit = |error: Error| error.within("running a graph").at(location);
         let inputs = self.wrappings[0].split_like(inputs).map_err(misfit)?;
         let inputs = catch(|| self.in_traced_precision(inputs))?;
@@ -32,7 +32,7 @@ impl Graph {
     /// A weak float takes the precision that its input was traced with.
     fn in_traced_precision(&self, mut inputs: Vec<Tensor>) -> Vec<Tensor> {
         for (input, traced) in inputs.iter_mut().zip(self.input_types()).filter(|(input, _)| input.is_weak()) {
-            *input = input.to_dtype(input.dtype_beside(&traced.clone().fake()));
+            *input = input.to_dtype(input.dtype_beside(&Tensor::of_type(traced.clone())));
         }
         inputs
     }

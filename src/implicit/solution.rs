@@ -8,7 +8,7 @@ use crate::error::{Caller, OrRaise, raise, require};
 use crate::function::Function;
 use crate::interpreters::Template;
 use crate::ir::Primitive;
-use crate::tensor::Tensor;
+use crate::tensor::{LIBRARY, Tensor};
 use crate::tree::{self, Tree};
 
 /// An equation, for a linear solver to prepare for.
@@ -65,14 +65,14 @@ pub(super) use uses;
 
 #[track_caller]
 pub(super) fn root<X: Tree>(f: &dyn Fn(&X) -> X, solver: &dyn Fn() -> X, prepare: Prepare<X>) -> X {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let found = found_by("root", solver);
     with_derivatives("root", &found, &on_vectors("root: the equation", &found, f), prepare)
 }
 
 #[track_caller]
 pub(super) fn fixed_point<X: Tree>(step: &dyn Fn(&X) -> X, solver: &dyn Fn() -> X, prepare: Prepare<X>) -> X {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let found = found_by("fixed_point", solver);
     let step = on_vectors("fixed_point: the equation", &found, step);
     with_derivatives("fixed_point", &found, &|x| step(x) - x, prepare)
@@ -80,7 +80,7 @@ pub(super) fn fixed_point<X: Tree>(step: &dyn Fn(&X) -> X, solver: &dyn Fn() -> 
 
 #[track_caller]
 pub(super) fn solve<X: Tree>(operator: &dyn Fn(&X) -> X, rhs: &X, prepare: Prepare<X>) -> X {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     require_floats("solve", "the right-hand side", rhs);
     // Traced once, so that the user's code is not run again for each use.
     let (traced, captures) = Traced::new(&packed(rhs), &on_vectors("solve: the operator", rhs, operator));

@@ -34,5 +34,5 @@ impl<T: Tree> Template<T> {
 
 /// The structure and the types of `tree`, without its data.
 pub(crate) fn signature<T: Tree>(tree: &T) -> T {
-    tree.rebuild(&mut |leaf| leaf.ty().owned().fake().weak_if(leaf.is_weak()))
+    tree.rebuild(&mut |leaf| Tensor::of_type(leaf.ty().owned()).weak_if(leaf.is_weak()))
 }

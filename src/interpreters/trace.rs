@@ -7,7 +7,9 @@ use super::Flat;
 use crate::error::{OrRaise, Site};
 use crate::graph::{Graph, Node, Var};
 use crate::ir::Type;
-use crate::tensor::{Interpreter, Level, Op, OpKind, Payload, Repr, StealGuard, Takes, Tensor, Tensors, lock};
+use crate::tensor::{
+    Interpreter, Level, Op, OpKind, Payload, Repr, StealGuard, Takes, Tensor, Tensors, lock, result_types,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -114,7 +116,7 @@ impl Interpreter for Trace {
 
     fn process(&self, level: &Arc<Level>, op: &Op, args: Tensors) -> Tensors {
         let (op, types) = match &op.0 {
-            OpKind::Primitive(primitive) => (op.clone(), primitive.infer_for(&args).or_raise()),
+            OpKind::Primitive(primitive) => (op.clone(), result_types(primitive, &args).or_raise()),
             OpKind::HigherOrder(operation) => operation.clone().record(&args),
         };
         let builder = &mut *lock(&self.builder);

@@ -8,7 +8,7 @@ use crate::ir::{Binary, Effects, Primitive, Size};
 use crate::rules::{self, Flags};
 use crate::tensor::{
     Batch, GeneratorState, Interpreter, Level, Op, OpKind, Payload, Randomness, StealGuard, Takes, Tensor, Tensors,
-    bind, bind_all, lock,
+    bind, bind_all, lock, result_types,
 };
 
 struct Vmap {
@@ -143,7 +143,7 @@ impl Interpreter for Vmap {
             OpKind::Primitive(Primitive::Reserve(_)) => self.reserve(level, op),
             OpKind::Primitive(primitive) => {
                 // Below this level the shapes are no longer the user's, so a misfit must be caught here.
-                primitive.infer_for(&args).or_raise();
+                result_types(primitive, &args).or_raise();
                 let site = Site::here();
                 let _site = Site { batch_dims: site.batch_dims + 1, first_example: self.batch.first, ..site }.enter();
                 let mut batched = Flags::new();

@@ -8,7 +8,7 @@ use num_complex::{Complex, Complex32, Complex64};
 
 use super::file::read_error;
 use crate::cpu::Array;
-use crate::error::{Cause, ErrorKind, Result, error};
+use crate::error::{Error, ErrorKind, Result, error, reserve};
 use crate::ir::{DType, Element, Shape, Size, element_count};
 use crate::tensor::Tensor;
 
@@ -44,16 +44,19 @@ impl Stored {
     }
 }
 
-impl From<DType> for Stored {
-    fn from(dtype: DType) -> Self {
-        match dtype {
+impl TryFrom<DType> for Stored {
+    type Error = Error;
+
+    fn try_from(dtype: DType) -> Result<Self> {
+        Ok(match dtype {
             DType::Bool => Self::Bool,
             DType::I64 => Self::I64,
             DType::F32 => Self::F32,
             DType::F64 => Self::F64,
             DType::C64 => Self::C64,
             DType::C128 => Self::C128,
-        }
+            other => return Err(not_stored(other)),
+        })
     }
 }
 
@@ -126,7 +129,7 @@ impl Layout {
         while elements.len() < count {
             let chunk = &mut buffer[..CHUNK.min(count - elements.len())];
             reader.read_exact(chunk.as_flattened_mut()).map_err(read_error)?;
-            Self::reserve(&mut elements, chunk.len())?;
+            reserve(&mut elements, chunk.len())?;
             for bytes in chunk {
                 if self.big_endian {
                     bytes.reverse();
@@ -142,18 +145,17 @@ impl Layout {
         if self.column_major {
             let stored = std::mem::take(&mut elements);
             let view = ArrayViewD::from_shape(self.shape.clone().f(), &stored);
-            Self::reserve(&mut elements, stored.len())?;
+            reserve(&mut elements, stored.len())?;
             elements.extend(view.map_err(|error| error!(Format, "{error}"))?);
         }
         elements.shrink_to_fit();
         Ok(Tensor::from_array(Array::from_vec(elements, &self.shape)))
     }
+}
 
-    fn reserve<T>(elements: &mut Vec<T>, more: usize) -> Result<()> {
-        elements
-            .try_reserve(more)
-            .map_err(|_| Cause::OutOfMemory { count: elements.len() + more, size: size_of::<T>() }.into())
-    }
+/// For a dtype that a format lacks.
+pub(super) fn not_stored(dtype: DType) -> Error {
+    error!(Format, "the format has no {dtype}; convert with `to_dtype`")
 }
 
 /// Writes the elements in the layout [`Layout::plain`].
@@ -176,5 +178,6 @@ pub(super) fn write_elements(array: &Array, writer: &mut dyn Write) -> Result<()
         DType::F64 => write(array, writer, f64::to_le_bytes),
         DType::C64 => write::<_, 8>(array, writer, |z: Complex32| bytemuck::cast([z.re, z.im].map(f32::to_le_bytes))),
         DType::C128 => write::<_, 16>(array, writer, |z: Complex64| bytemuck::cast([z.re, z.im].map(f64::to_le_bytes))),
+        other => Err(not_stored(other)),
     }
 }

@@ -4,7 +4,7 @@
 //! which parses any Python literal by recursion without a limit, so that a header of nested brackets overflows the
 //! stack and aborts the process. The dictionary that NumPy writes for plain arrays needs no recursion.
 
-use super::elements::{Layout, Stored};
+use super::elements::{Layout, Stored, not_stored};
 use crate::error::{Cause, Error, Result, ensure, error};
 use crate::ir::DType;
 
@@ -20,6 +20,7 @@ pub(super) fn print(dtype: DType, shape: &[usize]) -> Result<String> {
         DType::F64 => "<f8",
         DType::C64 => "<c8",
         DType::C128 => "<c16",
+        other => return Err(not_stored(other)),
     };
     let lengths = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
     let comma = if shape.len() == 1 { "," } else { "" };
@@ -136,5 +137,5 @@ fn unsupported(descr: &str, code: &str) -> Error {
         Some('f') => "floats of extended precision",
         _ => "elements of an unknown type",
     };
-    Cause::UnsupportedElements { contents, dtype: descr.into() }.into()
+    Cause::unsupported_elements(contents, descr).into()
 }

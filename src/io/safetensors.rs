@@ -217,9 +217,9 @@ fn header(arrays: &IndexMap<String, Array>, structure: &Structure) -> Option<Vec
             DType::F32 => Dtype::F32,
             DType::F64 => Dtype::F64,
             DType::C64 => Dtype::C64,
-            DType::C128 => return None,
+            _ => return None,
         };
-        let bytes = Layout::plain(array.dtype().into(), array.shape()).bytes().ok()?;
+        let bytes = Layout::plain(array.dtype().try_into().ok()?, array.shape()).bytes().ok()?;
         let end = start.checked_add(bytes.try_into().ok()?)?;
         entries.push((name.clone(), TensorInfo { dtype, shape: array.shape().into(), data_offsets: (start, end) }));
         start = end;

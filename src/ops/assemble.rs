@@ -261,7 +261,7 @@ impl Tensor {
             let cuts = batch.iter().map(|_| SliceDim::All).chain([run(top, len, side), run(left, len, side)]);
             path.insert(0, View::Slice(cuts.collect()));
         }
-        Self::zeros([batch, &[side, side]].concat(), self.dtype()).updated(path, self.clone())
+        self.new_zeros([batch, &[side, side]].concat()).updated(path, self.clone())
     }
 
     /// The diagonal matrix of a vector, or the diagonal of a matrix.

@@ -7,7 +7,7 @@ use super::operand::Value;
 use super::{Dim, IntoShape, Operand, operation};
 use crate::cpu::Array;
 use crate::error::{Error, OrRaise, Result, Site, ensure, error};
-use crate::ir::{DType, Element, Primitive, Scalar, Size, Type, element_count, known};
+use crate::ir::{DType, Element, Primitive, Scalar, Size, Type, TypeRef, element_count, known};
 use crate::tensor::{Repr, Tensor, bind};
 
 impl<T: Element, D: ndarray::Dimension> From<ndarray::Array<T, D>> for Tensor {
@@ -106,6 +106,17 @@ impl Tensor {
         operation(name, &[], || bind(Primitive::Full(value, resolve_shape(shape).or_raise()), []))
     }
 
+    #[track_caller]
+    pub(crate) fn zeros_of(ty: TypeRef) -> Self {
+        bind(Primitive::Full(Scalar::zero(ty.dtype), ty.shape.into()), [])
+    }
+
+    /// Zeros of this tensor's dtype and weakness, in another shape.
+    #[track_caller]
+    pub(crate) fn new_zeros(&self, shape: impl IntoShape) -> Self {
+        Self::zeros(shape, self.dtype()).weak_if(self.is_weak())
+    }
+
     /// Zeros of this tensor's shape and dtype.
     ///
     /// ```
@@ -114,7 +125,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        bind(Primitive::Full(Scalar::zero(self.dtype()), self.sizes().into()), []).weak_if(self.is_weak())
+        Self::zeros_of(self.ty()).weak_if(self.is_weak())
     }
 
     /// Ones of this tensor's shape and dtype.
@@ -197,7 +208,7 @@ impl Tensor {
             let last = (steps - 1) as f64;
             let half_step = (end / 2.0 - start / 2.0) / last;
             let halves = Self::iota(steps.into()) * 2.0;
-            halves.le(last).if_else(&halves * half_step + start, end - (2.0 * last - &halves) * half_step)
+            halves.le(last).if_else(&halves * half_step + start, end - (2.0 * last - &halves) * half_step).strong()
         })
     }
 

@@ -6,18 +6,16 @@
 use super::Operand;
 use super::binary::binary;
 use super::operand::Value;
-use crate::ir::{Binary, DType, Primitive, Scalar, Type, Unary};
+use crate::ir::{Binary, DType, Primitive, Scalar, Type, TypeRef, Unary};
 use crate::tensor::{Tensor, bind};
 
-impl Type {
-    /// A derivative of which every entry is absent.
-    #[track_caller]
-    pub(crate) fn absent(&self) -> Tensor {
-        bind(Primitive::Full(Scalar::absent(self.dtype), self.shape.clone()), [])
-    }
-}
-
 impl Tensor {
+    /// A derivative of this type, of which every entry is absent.
+    #[track_caller]
+    pub(crate) fn absent_of(ty: TypeRef) -> Self {
+        bind(Primitive::Full(Scalar::absent(ty.dtype), ty.shape.into()), [])
+    }
+
     /// This value as a derivative, with every entry present.
     pub(crate) fn into_derivative(self) -> Self {
         if self.dtype().is_differentiable() { bind(Primitive::Unary(Unary::AsDerivative), [self]) } else { self }
@@ -93,7 +91,7 @@ impl Tensor {
             (from, to) if from.is_complex() && to.is_complex() => self.map_parts(|t| t.converted(dtype.to_real())),
             (from, _) if from.is_complex() => self.real().converted(dtype),
             (_, to) if to.is_complex() => {
-                let absent = Type::new(dtype.to_real(), self.sizes()).absent();
+                let absent = Tensor::absent_of(Type::new(dtype.to_real(), self.sizes()).by_ref());
                 Self::from_parts([self.converted(dtype.to_real()), absent])
             }
             (from, to) if from.is_float() && to.min_positive() > from.min_positive() => {

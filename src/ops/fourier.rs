@@ -321,7 +321,7 @@ impl Tensor {
         }
         let mut padding = Shape::from_slice(self.sizes());
         padding[dim] = length - size;
-        let zeros = Self::zeros(padding, self.dtype());
+        let zeros = self.new_zeros(padding);
         Self::cat(&[self, zeros], dim)
     }
 }

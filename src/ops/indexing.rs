@@ -275,7 +275,7 @@ impl Tensor {
         let index = index.counted_from_start(size);
         let is_outside = index.lt(0) | index.ge(size);
         let found = match size.get() {
-            Some(0) => Self::zeros([before, index.sizes(), after].concat(), self.dtype()),
+            Some(0) => self.new_zeros([before, index.sizes(), after].concat()),
             _ => self.taken(dim.cast_signed(), &is_outside.if_else(0, index)),
         };
         found.masked_fill(&is_outside.with_trailing(after.len()), fill)

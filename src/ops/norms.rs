@@ -105,7 +105,7 @@ impl Tensor {
         require!(!p.is_nan(), Value, "p cannot be NaN");
         let extreme = if p > 0.0 { Max } else { Min };
         match p {
-            0.0 => self.not_equal(0.0).to_dtype(self.dtype()).reduced(Sum, dims),
+            0.0 => self.not_equal(0.0).cast_like(self).reduced(Sum, dims),
             1.0 => self.abs().reduced(Sum, dims),
             2.0 => self.length(dims),
             f64::INFINITY | f64::NEG_INFINITY => self.abs().reduced(extreme, dims),

@@ -104,7 +104,7 @@ impl Tensor {
         let extended = dims.iter().filter(may_be_empty).fold(self.clone(), |x, &dim| {
             let mut shape = Shape::from_slice(x.sizes());
             shape[dim] = Size::ONE;
-            let filler = Self::scalar(of_none).to_dtype(x.dtype()).expand(shape);
+            let filler = Self::scalar(of_none).cast_like(&x).expand(shape);
             Self::cat(&[x, filler], dim)
         });
         extended.reduced(extreme, dims)

@@ -20,7 +20,7 @@ impl Segments {
     }
 
     fn zeros(&self, rows: &Tensor) -> Tensor {
-        Tensor::zeros([&[self.count + 1], &rows.sizes()[1..]].concat(), rows.dtype())
+        rows.new_zeros([&[self.count + 1], &rows.sizes()[1..]].concat())
     }
 
     fn totals(&self, rows: &Tensor) -> Tensor {

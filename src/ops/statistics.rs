@@ -238,7 +238,7 @@ impl Tensor {
         let last = Self::of_operand(count) - 1;
         let position = (q.ge(0.0) & q.le(1.0)).if_else(q * &last, q * f64::NAN);
         let below = position.detach().to_dtype(DType::I64).minimum(&last - 1).relu();
-        let weight = (position - &below).to_dtype(sorted.dtype()).with_trailing(self.ndim());
+        let weight = (position - &below).cast_like(&sorted).with_trailing(self.ndim());
         let between = interpolated(&sorted.at(&below), &sorted.at((below + 1).minimum(&last)), &weight);
         // NaN sorts last.
         let largest = sorted.at(last);
@@ -266,7 +266,10 @@ impl Tensor {
             let rough = self - self.detach().mean_dim(Keep(1));
             let deviations = &rough - rough.mean_dim(Keep(1));
             deviations.matmul(&deviations.adjoint())
-                / (Self::of_operand(self.size(1)) - correction).relu().to_dtype(self.dtype().to_real())
+                / (Self::of_operand(self.size(1)) - correction)
+                    .relu()
+                    .to_dtype(self.dtype().to_real())
+                    .weak_if(self.is_weak())
         })
     }
 

@@ -163,6 +163,12 @@ impl Tensor {
         Value::of(self).into_strong(dtype)
     }
 
+    /// In the dtype of `like`, and weak if that is.
+    #[track_caller]
+    pub(crate) fn cast_like(&self, like: &Self) -> Self {
+        self.to_dtype(like.dtype()).weak_if(like.is_weak())
+    }
+
     /// The same values, as a constant of every derivative.
     ///
     /// ```

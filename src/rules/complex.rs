@@ -37,7 +37,7 @@ pub(super) fn adjoint(cotangents: Cotangents, transpose: impl FnOnce(Cotangents)
 
 /// The other part gets nothing.
 pub(super) fn part_vjp(part: Part, cotangent: Tensor) -> Tensor {
-    let absent = cotangent.ty().owned().absent();
+    let absent = Tensor::absent_of(cotangent.ty());
     Tensor::from_parts(if part == Part::Real { [cotangent, absent] } else { [absent, cotangent] })
 }
 
@@ -49,7 +49,7 @@ pub(super) fn joining_vjp(primals: &Primals, cotangent: &Tensor) -> Contribution
 /// The parts of a derivative, of which one at least is there, with absent entries for the other.
 pub(super) fn filled(parts: Tangents) -> SmallVec<[Tensor; 3]> {
     let ty = parts.iter().flatten().next().expect("a part is there").ty().owned();
-    parts.into_iter().map(|part| part.unwrap_or_else(|| ty.absent())).collect()
+    parts.into_iter().map(|part| part.unwrap_or_else(|| Tensor::absent_of(ty.by_ref()))).collect()
 }
 
 /// √(1 - z²), on the side of the cut that the sign of a zero picks. Adding 1 would turn -0 into 0.

@@ -47,7 +47,7 @@ impl Accumulator {
     #[inline]
     pub fn add(&mut self, ty: &Type, term: Contribution) {
         let (combine, in_place) = (Combine::Add, false);
-        let or_absent = |sum: Option<Tensor>| sum.unwrap_or_else(|| ty.absent());
+        let or_absent = |sum: Option<Tensor>| sum.unwrap_or_else(|| Tensor::absent_of(ty.by_ref()));
         self.0 = Some(match (self.0.take(), term) {
             (None, Contribution::Whole(first)) => first,
             (Some(sum), Contribution::Whole(term)) => sum + term,

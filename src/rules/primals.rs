@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{Primitive, Scalar, Type};
-use crate::tensor::{Tensor, bind, listed};
+use crate::ir::Type;
+use crate::tensor::{Tensor, listed};
 
 #[derive(Clone, Copy)]
 pub(super) struct Reads {
@@ -86,13 +86,6 @@ impl Primals {
 
     /// A derivative of an operand, with every entry absent.
     pub fn absent(&self, at: usize) -> Tensor {
-        self.ty(at).absent()
-    }
-}
-
-impl Type {
-    #[track_caller]
-    pub(crate) fn zeros(&self) -> Tensor {
-        bind(Primitive::Full(Scalar::zero(self.dtype), self.shape.clone()), [])
+        Tensor::absent_of(self.ty(at).by_ref())
     }
 }

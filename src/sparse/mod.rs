@@ -17,7 +17,6 @@ mod colouring;
 mod compression;
 mod derivative;
 mod detect;
-mod factors;
 mod matrix;
 mod memory;
 mod outline;

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use super::factors::Factorizer;
-use super::memory::{filled, reserve, with_capacity};
+use super::memory::filled;
 use crate::cpu::Array;
-use crate::error::OrRaise;
+use crate::cpu::sparse::Factorizer;
+use crate::error::{OrRaise, reserve, with_room};
 use crate::tensor::Tensor;
 
 /// Compressed rows, with what has been worked out from them. Entries are numbered in row-major order.
@@ -38,7 +38,7 @@ pub(super) fn index_tensor(indices: impl IntoIterator<Item = usize>) -> Tensor {
 impl Pattern {
     /// `fill` appends the columns of a row, in strictly ascending order.
     pub fn by_rows(shape: [usize; 2], fill: &mut dyn FnMut(usize, &mut Vec<usize>)) -> Self {
-        let (mut starts, mut columns) = (with_capacity(shape[0].saturating_add(1)).or_raise(), vec![]);
+        let (mut starts, mut columns) = (with_room(shape[0].saturating_add(1)).or_raise(), vec![]);
         starts.push(0);
         for row in 0..shape[0] {
             fill(row, &mut columns);

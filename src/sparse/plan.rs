@@ -7,11 +7,11 @@ use super::compression::{Compression, Modes};
 use super::derivative::{Derivative, common_dtype, count};
 use super::detect::dependencies;
 use super::matrix::Matrix;
-use super::memory::{ensure_room, with_capacity};
+use super::memory::ensure_room;
 use super::outline::Outline;
 use super::pattern::{Pattern, index_tensor};
 use crate::cpu::Array;
-use crate::error::{ErrorKind, OrRaise, Result, catch, require};
+use crate::error::{ErrorKind, OrRaise, Result, catch, require, with_room};
 use crate::graph::Graph;
 use crate::interpreters::{self, Body};
 use crate::ir::{DType, Type};
@@ -51,7 +51,7 @@ struct Directions(Tensor);
 
 impl Directions {
     fn new(Colouring { colours, count }: Colouring, dtype: DType) -> Self {
-        let mut seeds = with_capacity(count * colours.len()).or_raise();
+        let mut seeds = with_room(count * colours.len()).or_raise();
         for own in 0..count {
             seeds.extend(colours.iter().map(|&colour| if colour == Some(own) { 1.0 } else { -0.0 }));
         }

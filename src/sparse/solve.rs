@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use faer::MatMut;
 
-use super::factors::{Factorizer, Factors, Rows};
 use super::matrix::Matrix;
 use super::pattern::Pattern;
 use crate::cpu::Array;
+use crate::cpu::sparse::{Factorizer, Factors, Rows};
 use crate::error::{Error, OrRaise, Result, require};
-use crate::ir::{Effects, Shape, Size, Type, Types};
+use crate::ir::{Effects, Shape, Size, Types};
 use crate::ops::{Keep, operation};
 use crate::tensor::{Batch, HigherOrder, Op, Repr, Reversed, Tensor};
 
@@ -114,7 +114,7 @@ impl HigherOrder for Solve {
 
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
         if args.iter().any(|arg| matches!(arg.repr(), Repr::Fake(_))) {
-            return vec![args[1].ty().owned().fake()];
+            return vec![Tensor::of_type(args[1].ty().owned())];
         }
         vec![self.run(&args[0], &args[1]).map_err(|error| error.in_operation("sparse solve")).or_raise()]
     }
@@ -126,7 +126,7 @@ impl HigherOrder for Solve {
     /// From a x = b: a dx = db - da x.
     fn jvp(self: Arc<Self>, primals: Vec<Tensor>, tangents: Vec<Option<Tensor>>) -> (Vec<Tensor>, Vec<Option<Tensor>>) {
         let (x, [rows, columns]) = (self.bind(&primals[0], &primals[1]), self.indices());
-        let db = tangents[1].clone().unwrap_or_else(|| Type::absent(&x.ty().owned()));
+        let db = tangents[1].clone().unwrap_or_else(|| Tensor::absent_of(x.ty()));
         let rhs = match &tangents[0] {
             Some(da) => db.index_add(-2, rows, &da.unsqueeze(-1).strong_mul(-x.index_select(-2, columns))),
             None => db,

@@ -10,7 +10,7 @@ use crate::error::{Caller, require};
 use crate::graph::chosen;
 use crate::interpreters::signature;
 use crate::lru::{Footprint, LruCache, Tally};
-use crate::tensor::{Tensor, types_of};
+use crate::tensor::{LIBRARY, Tensor, types_of};
 use crate::transforms::{Func, Wrt, transform};
 use crate::tree::{self, Tree};
 
@@ -101,7 +101,7 @@ macro_rules! sparse {
             /// [fake](Tensor::fake). It finds the pattern, and panics, as a call does.
             #[track_caller]
             pub fn products(&self, args: &Args) -> usize {
-                let _caller = Caller::enter();
+                let _caller = Caller::enter(LIBRARY);
                 with_plan::<Args, W, _, _>((Order::$order, &self.plans), &self.f, args, |plan, _, _| plan.products())
             }
         }

@@ -109,7 +109,7 @@ fn flatten<E: Listed>(
         if wanted[at] {
             let mut given = terms.map(|terms| expansion.to_list(terms)).into_iter().flatten();
             for ty in expansion.term_types(&value.ty().owned()) {
-                let term = given.next().flatten().unwrap_or_else(|| ty.absent());
+                let term = given.next().flatten().unwrap_or_else(|| Tensor::absent_of(ty.by_ref()));
                 flat.push(steps_swapped(term, &value, at >= first_stacked));
             }
         }

@@ -12,7 +12,7 @@ use super::level::SavedStack;
 use super::{Aliasing, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, Tracer, generator};
 use crate::cpu::{self, Array};
 use crate::error::{Error, OrRaise, Result, Site, catch, ensure, error};
-use crate::ir::{Primitive, Scalar, Type, TypeRef, Types, known};
+use crate::ir::{Primitive, Scalar, TypeRef, Types, known};
 
 /// `collect`, for lists that nearly always fit inline. It skips the general path, which is slow for them.
 #[inline(always)]
@@ -148,7 +148,7 @@ fn dispatch_weak(op: &Op, args: Tensors) -> Tensors {
 #[cold]
 fn dispatch_to_wrappers(op: &Op, args: Tensors) -> Tensors {
     if let Some(primitive) = op.primitive() {
-        primitive.infer_for(&args).or_raise();
+        result_types(primitive, &args).or_raise();
         for wrapper in args.iter().filter_map(Tensor::wrapped) {
             let handled = wrapper
                 .dispatch(op, &args)
@@ -189,22 +189,20 @@ impl Op {
     }
 }
 
-impl Primitive {
-    /// The shape rule, on tensors.
-    #[inline]
-    pub(crate) fn infer_for(&self, args: &[Tensor]) -> Result<Types> {
-        match args {
-            [x] => self.infer(&[x.ty()]),
-            [a, b] => self.infer(&[a.ty(), b.ty()]),
-            _ => self.infer(&listed::<[TypeRef; 3]>(args.iter().map(Tensor::ty))),
-        }
+/// The shape rule, on tensors.
+#[inline]
+pub(crate) fn result_types(primitive: &Primitive, args: &[Tensor]) -> Result<Types> {
+    match args {
+        [x] => primitive.infer(&[x.ty()]),
+        [a, b] => primitive.infer(&[a.ty(), b.ty()]),
+        _ => primitive.infer(&listed::<[TypeRef; 3]>(args.iter().map(Tensor::ty))),
     }
 }
 
 fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
-    let types = primitive.infer_for(&args)?;
+    let types = result_types(primitive, &args)?;
     if args.iter().any(|arg| !arg.has_data()) {
-        return Ok(types.into_iter().map(Type::fake).collect());
+        return Ok(types.into_iter().map(Tensor::of_type).collect());
     }
     let is_dynamic = match primitive {
         Primitive::SizeOf(size) | Primitive::Reserve(size) => size.get().is_none(),
@@ -239,7 +237,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn overwrite(&mut self, primitive: Primitive, rest: impl IntoIterator<Item = Tensor>) {
         let mut args: Tensors = std::iter::once(self.clone()).chain(rest).collect();
-        primitive.infer_for(&args).or_raise();
+        result_types(&primitive, &args).or_raise();
         args[0] = Tensor::symbolic_zero();
         let cannot_fail = ModeStack::is_empty() && args.iter().chain([&*self]).all(Tensor::is_usable_here);
         let needs_no_copy = self.layers().last().and_then(Tensor::on_host).is_some_and(Array::is_exclusive);

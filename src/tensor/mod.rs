@@ -17,7 +17,7 @@ pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
 pub(crate) use crate::error::lock;
-pub(crate) use bind::{bind, bind_all, listed};
+pub(crate) use bind::{bind, bind_all, listed, result_types};
 pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Interpreter, Level, Payload, Takes, Tracer};
@@ -70,12 +70,8 @@ pub(crate) enum Repr {
     Wrapper(Type, Box<dyn Wrapped>),
 }
 
-impl Type {
-    /// A tensor of this type without data.
-    pub(crate) fn fake(self) -> Tensor {
-        Tensor::new(Repr::Fake(self))
-    }
-}
+/// The folders of the sources whose lines are never the user's.
+pub(crate) const LIBRARY: &[&str] = &[crate::SOURCES, gradstack_core::SOURCES];
 
 /// Only the data of a plain tensor counts.
 impl Footprint for Tensor {
@@ -106,6 +102,11 @@ impl Tensor {
     #[inline]
     pub(crate) fn from_scalar(value: Scalar) -> Self {
         Self::from_array(Array::scalar(value))
+    }
+
+    /// A tensor of this type without data.
+    pub(crate) fn of_type(ty: Type) -> Self {
+        Self::new(Repr::Fake(ty))
     }
 
     /// A tensor without dimensions.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
+use super::bind::result_types;
 use super::{Op, Tensor, Tensors};
 use crate::error::{OrRaise, Result, short_type_name};
 
@@ -102,7 +103,7 @@ impl ModeStack {
     #[cold]
     pub(super) fn dispatch(op: &Op, args: &[Tensor]) -> Tensors {
         // A misfit is the program's fault, and a mode should not have to expect one.
-        op.primitive().map(|primitive| primitive.infer_for(args)).transpose().or_raise();
+        op.primitive().map(|primitive| result_types(primitive, args)).transpose().or_raise();
         let change = Self::suspend(1);
         let mode = &change.suspended[0];
         let results = mode.dispatch(op, args).or_raise();

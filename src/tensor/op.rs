@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use super::bind::result_types;
 use super::{GradientHook, Tensor, Tensors, types_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Effects, Primitive, Size, Types};
@@ -165,7 +166,7 @@ impl Op {
     /// Checks what a user's handler gave against the shape rule.
     pub(super) fn check_results(&self, args: &[Tensor], results: Vec<Tensor>) -> Result<Tensors> {
         let Some(primitive) = self.primitive() else { return Ok(results.into()) };
-        let (expected, found) = (primitive.infer_for(args)?, types_of(&results));
+        let (expected, found) = (result_types(primitive, args)?, types_of(&results));
         let same_shapes = expected.iter().map(|ty| &ty.shape).eq(found.iter().map(|ty| &ty.shape));
         let kind = if same_shapes { ErrorKind::DType } else { ErrorKind::Shape };
         let misfit = || Error::new(kind, format!("it gave {found:?} for `{self}`, which must give {expected:?}"));

@@ -7,7 +7,7 @@ use num_complex::{Complex32, Complex64};
 
 use super::{Payload, Repr, Tensor, Tracer};
 use crate::cpu::Array;
-use crate::ir::{DType, Element, Scalar};
+use crate::ir::{Category, Element, Precision, Scalar};
 
 /// Where a number written in full would be mostly zeros.
 fn is_extreme(value: Scalar) -> bool {
@@ -56,13 +56,13 @@ impl Tensor {
                 None => write!(f, "<fake {}>", self.ty()),
             };
         };
-        match data.dtype() {
-            DType::Bool => print_as::<bool>(&data, is_scientific, f),
-            DType::I64 => print_as::<i64>(&data, is_scientific, f),
-            DType::F32 => print_as::<f32>(&data, is_scientific, f),
-            DType::F64 => print_as::<f64>(&data, is_scientific, f),
-            DType::C64 => print_as::<Complex32>(&data, is_scientific, f),
-            DType::C128 => print_as::<Complex64>(&data, is_scientific, f),
+        match (data.dtype().category(), data.dtype().precision()) {
+            (Category::Bool, _) => print_as::<bool>(&data, is_scientific, f),
+            (Category::Integer, _) => print_as::<i64>(&data, is_scientific, f),
+            (Category::Float, Precision::Single) => print_as::<f32>(&data, is_scientific, f),
+            (Category::Float, Precision::Double) => print_as::<f64>(&data, is_scientific, f),
+            (Category::Complex, Precision::Single) => print_as::<Complex32>(&data, is_scientific, f),
+            (Category::Complex, Precision::Double) => print_as::<Complex64>(&data, is_scientific, f),
         }
     }
 }

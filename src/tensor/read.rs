@@ -9,7 +9,7 @@ use num_complex::Complex64;
 use super::{Payload, Repr, Tensor, Tracer};
 use crate::cpu::Array;
 use crate::error::{OrRaise, Result, ensure, error};
-use crate::ir::{DType, Element};
+use crate::ir::{Category, Element};
 
 impl Tensor {
     /// The data, seen through any `grad` and `jvp`.
@@ -128,10 +128,10 @@ impl Tensor {
 impl PartialEq for Tensor {
     #[track_caller]
     fn eq(&self, other: &Self) -> bool {
-        match self.dtype() {
-            DType::Bool | DType::I64 => self.all_pairs(other, i64::eq),
-            DType::F32 | DType::F64 => self.all_pairs(other, f64::eq),
-            DType::C64 | DType::C128 => self.all_pairs(other, Complex64::eq),
+        match self.dtype().category() {
+            Category::Bool | Category::Integer => self.all_pairs(other, i64::eq),
+            Category::Float => self.all_pairs(other, f64::eq),
+            Category::Complex => self.all_pairs(other, Complex64::eq),
         }
     }
 }

@@ -59,7 +59,7 @@ impl Wrapping {
         let mut places = vec![];
         while let Some((at, wrapper)) = tensors.iter().enumerate().find_map(|(at, x)| Some((at, x.wrapped()?))) {
             let inner = wrapper.inner();
-            let template = wrapper.around(inner.iter().map(|x| x.ty().owned().fake()).collect()).into();
+            let template = wrapper.around(inner.iter().map(|x| Tensor::of_type(x.ty().owned())).collect()).into();
             places.push(Place { at, template, count: inner.len() });
             tensors.splice(at..=at, inner);
         }

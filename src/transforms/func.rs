@@ -2,6 +2,7 @@
 
 use super::sealed::Sealed;
 use crate::error::Caller;
+use crate::tensor::LIBRARY;
 use crate::tree::Tree;
 
 /// A function of one to eight trees, each by reference: a closure, an `fn`, or a transform.
@@ -59,7 +60,7 @@ macro_rules! arity {
             #[track_caller]
             #[allow(clippy::too_many_arguments)]
             fn call(&self, $($a: &$A),*) -> Self::Output {
-                let _caller = Caller::enter();
+                let _caller = Caller::enter(LIBRARY);
                 self.invoke(&($($a.rebuild(&mut Clone::clone),)*))
             }
         }

@@ -52,7 +52,11 @@ impl<A: Tree> Loss for (Tensor, Aux<A>) {
 #[track_caller]
 pub(super) fn materialize(gradients: Vec<Option<Tensor>>, types: &[Type]) -> Vec<Tensor> {
     let _site = Site::here().enter();
-    gradients.into_iter().zip(types).map(|(gradient, ty)| gradient.unwrap_or_else(|| ty.zeros())).collect()
+    gradients
+        .into_iter()
+        .zip(types)
+        .map(|(gradient, ty)| gradient.unwrap_or_else(|| Tensor::zeros_of(ty.by_ref())))
+        .collect()
 }
 
 /// The gradient of the first result of `f`, and all its results.

@@ -12,7 +12,7 @@ use crate::compile::{Backend, Profile};
 use crate::error::{Caller, OrRaise, require};
 use crate::interpreters::{self, Template};
 use crate::ir::known;
-use crate::tensor::{ModeStack, Tensor, Wrapping};
+use crate::tensor::{LIBRARY, ModeStack, Tensor, Wrapping};
 use crate::tree::{self, Tree};
 use cache::{Cache, Entry, Signature, Traced};
 
@@ -75,7 +75,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
     /// If a size is dynamic, or the function captures a tensor of a running transform.
     #[track_caller]
     pub fn plan(&self, args: &Args) -> String {
-        let _caller = Caller::enter();
+        let _caller = Caller::enter(LIBRARY);
         let _modes = ModeStack::suspend(usize::MAX);
         let (leaves, wrapping) = Wrapping::split(args.leaves());
         self.entry(args, &leaves, &wrapping).executable().to_string()
@@ -94,7 +94,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
     /// As `plan` and a call do, or unless the arguments are plain data.
     #[track_caller]
     pub fn profile(&self, args: &Args) -> Profile {
-        let _caller = Caller::enter();
+        let _caller = Caller::enter(LIBRARY);
         let _modes = ModeStack::suspend(usize::MAX);
         let (leaves, wrapping) = Wrapping::split(args.leaves());
         let leaves: Vec<_> = leaves.into_iter().map(Tensor::without_ended_levels).collect();

@@ -8,7 +8,7 @@ use super::sealed::Sealed;
 use super::wrt::Variables;
 use crate::error::{Caller, OrRaise};
 use crate::interpreters::{self, Template, backward_pass, signature};
-use crate::tensor::{Tensor, types_of};
+use crate::tensor::{LIBRARY, Tensor, types_of};
 use crate::tree::{self, Tree};
 
 #[track_caller]
@@ -36,7 +36,7 @@ pub(super) fn directions<T: Tree>(role: &str, primal: &T, direction: &T) -> Vec<
 /// If `tangent` differs from `x` in structure, shape or dtype, or a leaf is an integer or a mask and not frozen.
 #[track_caller]
 pub fn jvp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, tangent: &X) -> (Y, Y) {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let Variables { primals, tracked } = variables("jvp", x);
     let tangents = directions("tangent", x, tangent).into_iter().zip(tracked).map(|(t, tracked)| t.filter(|_| tracked));
     let output = Template::new();
@@ -60,7 +60,7 @@ pub fn jvp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, tangent: &X)
 /// If a leaf of `x` is neither a float nor frozen.
 #[track_caller]
 pub fn vjp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y, Linear<Y, X>) {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let Variables { primals, tracked } = variables("vjp", x);
     let (types, output) = (types_of(&primals), Template::new());
     let (values, tape) =
@@ -87,7 +87,7 @@ pub fn vjp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y, Linea
 /// If a leaf of `x` is neither a float nor frozen.
 #[track_caller]
 pub fn linearize<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y, Linear<X, Y>) {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let Variables { primals, tracked } = variables("linearize", x);
     let output = Template::new();
     let (values, graph) = interpreters::linearize(primals, &tracked, &mut |leaves| {
@@ -95,7 +95,10 @@ pub fn linearize<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y,
     });
     let y = output.fill(values);
     let pushforward = Linear::new("tangent", x, &y, move |tangents| {
-        let tangents = tangents.into_iter().zip(graph.input_types()).map(|(t, ty)| t.unwrap_or_else(|| ty.absent()));
+        let tangents = tangents
+            .into_iter()
+            .zip(graph.input_types())
+            .map(|(t, ty)| t.unwrap_or_else(|| Tensor::absent_of(ty.by_ref())));
         graph.replay(tangents.collect()).into_iter().map(Tensor::into_value).collect()
     });
     (y, pushforward)

@@ -5,7 +5,7 @@ use super::linear::{directions, variables};
 use super::wrt::Variables;
 use crate::error::{Caller, require};
 use crate::interpreters::Template;
-use crate::tensor::Tensor;
+use crate::tensor::{LIBRARY, Tensor};
 use crate::tree::{self, Tree};
 
 /// A little beyond this, the binomial coefficients of Leibniz's rule overflow.
@@ -32,7 +32,7 @@ const MAX_ORDER: usize = 1000;
 /// if the order is above 1,000.
 #[track_caller]
 pub fn taylor<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, series: &[X]) -> (Y, Vec<Y>) {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let order = series.len();
     require!(order <= MAX_ORDER, Value, "taylor: the order is {order}, past the limit of {MAX_ORDER}");
     let Variables { primals, tracked } = variables("taylor", x);

@@ -24,7 +24,7 @@ pub(crate) fn common_signature<T: Tree>(a: &T, b: &T) -> Result<T> {
     check_structure(a, b)?;
     let (of_a, of_b) = (a.leaves(), b.leaves());
     let beside = |(leaf, other): (&Tensor, &Tensor)| {
-        Type::new(leaf.dtype_beside(other), leaf.sizes()).fake().weak_if(leaf.is_weak() && other.is_weak())
+        Tensor::of_type(Type::new(leaf.dtype_beside(other), leaf.sizes())).weak_if(leaf.is_weak() && other.is_weak())
     };
     let [of_a, of_b] =
         [(&of_a, &of_b), (&of_b, &of_a)].map(|(own, others)| Vec::from_iter(own.iter().zip(others).map(beside)));
@@ -36,9 +36,7 @@ pub(crate) fn common_signature<T: Tree>(a: &T, b: &T) -> Result<T> {
 /// A tree like `signature`, of these leaves in its dtypes.
 pub(crate) fn converted_like<T: Tree>(signature: &T, leaves: Vec<Tensor>) -> T {
     let mut leaves = leaves.into_iter();
-    signature.rebuild(&mut |like| {
-        leaves.next().expect("there is a tensor for each leaf").to_dtype(like.dtype()).weak_if(like.is_weak())
-    })
+    signature.rebuild(&mut |like| leaves.next().expect("there is a tensor for each leaf").cast_like(like))
 }
 
 fn check_leaves(tree: &dyn AnyTree, expected: &[Tensor], found: &[Tensor]) -> Result<()> {

@@ -5,9 +5,9 @@ use std::slice;
 use crate::compile::kernel::{Inst, Opcode, Rounding, identity_bits, true_bits};
 use crate::compile::program::Fold;
 use crate::compile::schedule::{Element, Indexing, Nest, Place};
-use crate::cpu::math::Float;
 use crate::cpu::vectorized;
 use crate::ir::Comparison;
+use crate::math::Float;
 
 /// Lanes in a register: enough to hide the decoding, and few enough for the registers to stay in a cache.
 const BLOCK: usize = 128;

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use crate::compile::program::{
     Access, Callee, Elementwise, Fold, Kind, Node, Program, Region, RegionKind, Role, Sharding, Source, Write,
 };
-use crate::cpu::{self, Array, Layout};
+use crate::cpu::{self, Array};
 use crate::error::catch;
-use crate::ir::{DType, Element, Primitive, Scalar, Type, sizes};
+use crate::ir::{Category, DType, Element, Layout, Primitive, Scalar, Type, sizes};
 use crate::tensor::{Op, Tensor, bind_all};
 
 /// Elements in row-major order.
@@ -39,15 +39,13 @@ pub fn read(program: &Program, values: &[Value], view: &Access) -> Value {
 }
 
 pub fn to_value(array: &Array) -> Option<Value> {
-    fn of<T: Element>(array: &Array) -> Option<Value> {
-        Some(array.row_major().ok()?.as_slice::<T>().iter().map(|element| element.into_scalar()).collect())
-    }
-    match array.dtype() {
-        DType::Bool => of::<bool>(array),
-        DType::I64 => of::<i64>(array),
-        DType::F32 => of::<f32>(array),
-        DType::F64 => of::<f64>(array),
-        DType::C64 | DType::C128 => unreachable!("a program has only the parts of complex numbers"),
+    let dtype = array.dtype();
+    match dtype.category() {
+        Category::Bool | Category::Integer => {
+            Some(array.to_vec().ok()?.into_iter().map(|x| Scalar::I64(x).cast(dtype)).collect())
+        }
+        Category::Float => Some(array.to_vec().ok()?.into_iter().map(|x| Scalar::F64(x).cast(dtype)).collect()),
+        Category::Complex => unreachable!("a program has only the parts of complex numbers"),
     }
 }
 

@@ -9,9 +9,9 @@ use smallvec::smallvec;
 use super::builder::{Builder, Speculation};
 use crate::compile::coverage::Event;
 use crate::compile::program::{Access, Axis, Elementwise, Fold, Kind, Node};
-use crate::cpu::{self, Array, Layout, Strides};
+use crate::cpu::{self, Array};
 use crate::error::Result;
-use crate::ir::{Binary, Contraction, DType, Primitive, Scalar, Type, Unary, sizes};
+use crate::ir::{Binary, Contraction, DType, Layout, Primitive, Scalar, Strides, Type, Unary, sizes};
 
 impl Builder {
     pub fn unmasked(&mut self, function: Elementwise, dtype: DType, args: &[Access]) -> Option<Access> {

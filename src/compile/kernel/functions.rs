@@ -8,8 +8,8 @@ use super::opcode::{Opcode, Rounding};
 use super::recorder::Recorder;
 use crate::compile::program::{Elementwise, Fold, Shortcut, shortcut};
 use crate::compile::target::MAX_CHAIN;
-use crate::cpu::math::{self, Real, families};
 use crate::ir::{Binary, Comparison, DType, Family, Unary};
+use crate::math::{self, Real, families};
 
 /// A value, and perhaps a factor for it.
 pub type Term = (Reg, Option<Reg>);

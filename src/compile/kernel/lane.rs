@@ -5,8 +5,8 @@ use std::ops::{Add, Div, Mul, Sub};
 use super::inst::{Inst, Reg, true_bits};
 use super::opcode::{Opcode, Rounding};
 use super::recorder::Recorder;
-use crate::cpu::math::Real;
 use crate::ir::Comparison;
+use crate::math::Real;
 
 /// A register, whose operations are recorded.
 #[derive(Clone, Copy)]

@@ -11,9 +11,9 @@ use crate::compile::plan::{Buffer, Plan, Step, Storage};
 use crate::compile::program::{Access, Id, Kind, Node, Program, Role};
 use crate::compile::schedule::{BufferId, Strided, Value, span, weights};
 use crate::compile::target::Target;
-use crate::cpu::{self, Array, Layout};
+use crate::cpu::{self, Array};
 use crate::error::Result;
-use crate::ir::{DType, Dims, Primitive, Scalar, Type, sizes, sort_by_key};
+use crate::ir::{DType, Dims, Layout, Primitive, Scalar, Type, sizes, sort_by_key};
 
 /// A program at each stage so far.
 #[derive(Clone, Copy)]

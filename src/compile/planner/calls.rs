@@ -4,8 +4,8 @@ use super::body::Planner;
 use super::notes::note_of;
 use crate::compile::plan::{Action, HostCall, Note, Storage, Work};
 use crate::compile::program::{Callee, Id, Kind};
-use crate::cpu::Layout;
 use crate::error::Result;
+use crate::ir::Layout;
 
 impl Planner<'_> {
     pub fn call(&mut self, id: Id) -> Result<()> {

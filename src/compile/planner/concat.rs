@@ -4,8 +4,7 @@ use super::body::Planner;
 use crate::compile::coverage::Event;
 use crate::compile::kernel::{Inst, Kernel, lane_bits};
 use crate::compile::program::{Access, Concat, Id, Kind};
-use crate::cpu::Layout;
-use crate::ir::sort_by_key;
+use crate::ir::{Layout, sort_by_key};
 
 /// Where a place in a concatenation lies.
 enum Found {

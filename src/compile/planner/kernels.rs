@@ -10,8 +10,7 @@ use crate::compile::plan::{Action, Launch, Note, Step};
 use crate::compile::program::{Access, Axis, Elementwise, Fold, Id};
 use crate::compile::schedule::{Addressed, CostModel, Division, Partial, Strided, interleave, packed_like, span};
 use crate::compile::target::CACHE_LINE;
-use crate::cpu::Layout;
-use crate::ir::{DType, Dims, Scalar};
+use crate::ir::{DType, Dims, Layout, Scalar};
 
 /// The chunks' own copies of a node.
 struct Copies {

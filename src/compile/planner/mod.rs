@@ -18,10 +18,9 @@ use super::kernel::Kernels;
 use super::plan::{Plan, Storage};
 use super::program::{Access, Program};
 use super::target::Target;
-use crate::cpu::Layout;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::ir::Type;
+use crate::ir::{Layout, Type};
 use body::{Draft, Stages};
 
 /// Inputs are row-major. So are the outputs that the plan computes; others may be views.

@@ -7,9 +7,8 @@ use crate::compile::coverage::Event;
 use crate::compile::plan::{Action, Note, Shard, Shards, Step, Storage};
 use crate::compile::program::{Access, Id, Kind, Region, RegionKind, Role, Sharding};
 use crate::compile::schedule::{Base, Strided};
-use crate::cpu::Layout;
 use crate::error::Result;
-use crate::ir::{DType, sort_by};
+use crate::ir::{DType, Layout, sort_by};
 
 /// A buffer that shows one part of another at a time.
 struct Cursor {

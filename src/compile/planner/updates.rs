@@ -7,7 +7,7 @@ use crate::compile::kernel::Kernel;
 use crate::compile::plan::Note;
 use crate::compile::program::{Access, Axis, Id, Kind, Source, Write};
 use crate::compile::schedule::{Strided, packed_like};
-use crate::cpu::Layout;
+use crate::ir::Layout;
 
 /// What an update in memory needs before its kernel runs.
 #[derive(PartialEq)]

@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::cpu::Layout;
-use crate::ir::{Dims, sort_by_key};
+use crate::ir::{Dims, Layout, sort_by_key};
 
 /// An index into `Program::nodes`.
 pub type Id = usize;

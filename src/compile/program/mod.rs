@@ -15,9 +15,11 @@ pub use simplify::{Shortcut, evaluate, shortcut};
 
 use smallvec::SmallVec;
 
-use crate::cpu::{Array, Layout};
+use crate::cpu::Array;
 use crate::error::Site;
-use crate::ir::{Binary, Category, Comparison, DType, Dims, Family, Precision, Primitive, Scalar, Types, Unary};
+use crate::ir::{
+    Binary, Category, Comparison, DType, Dims, Family, Layout, Precision, Primitive, Scalar, Types, Unary,
+};
 use crate::tensor::Op;
 
 /// Nodes come after their operands.

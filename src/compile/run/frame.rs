@@ -13,8 +13,9 @@ use crate::compile::backend::{Move, Repeat};
 use crate::compile::plan::{Action, HostCall, Launch, Plan, Scope, Shards, Step, Storage};
 use crate::compile::schedule::{Base, BufferId, Strided};
 use crate::compile::target::{CACHE_LINE, TASKS_PER_THREAD};
-use crate::cpu::{Address, Array, Buffer, Layout, parallel_for};
+use crate::cpu::{Address, Array, Buffer, parallel_for};
 use crate::error::error;
+use crate::ir::Layout;
 
 type Outcome<T = ()> = Result<T, Stop>;
 

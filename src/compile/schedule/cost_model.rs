@@ -11,8 +11,7 @@ use super::storage::Value;
 use crate::compile::kernel::{Inst, Kernel};
 use crate::compile::program::{Access, Id};
 use crate::compile::target::{ARITHMETIC_COST, INTERLEAVED_THREADS, LOOP_COST, Target, VECTOR_COST, Vectors};
-use crate::cpu::Strides;
-use crate::ir::{Dims, sort_by_key};
+use crate::ir::{Dims, Strides, sort_by_key};
 
 /// The places of a kernel that lie in one node and move alike.
 struct Use<'a> {

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::partition::Weights;
 use crate::compile::program::Access;
-use crate::cpu::Layout;
-use crate::ir::{DType, Dims, sort_by_key};
+use crate::ir::{DType, Dims, Layout, sort_by_key};
 
 slotmap::new_key_type! {
     pub struct BufferId;

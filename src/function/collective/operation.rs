@@ -90,7 +90,8 @@ impl Floats {
 
 /// Applies a linear collective to derivatives of these types. One that this process lacks goes as absent entries.
 fn send_derivatives(collective: Arc<dyn Collective>, derivatives: Derivatives, types: &[Type]) -> Derivatives {
-    let args = derivatives.into_iter().zip(types).map(|(given, ty)| given.unwrap_or_else(|| ty.absent()));
+    let args =
+        derivatives.into_iter().zip(types).map(|(given, ty)| given.unwrap_or_else(|| Tensor::absent_of(ty.by_ref())));
     Exchange { collective, of_derivatives: true }.bind(args.collect()).into_iter().map(Some).collect()
 }
 
@@ -111,7 +112,7 @@ impl HigherOrder for Exchange {
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor> {
         let types = self.result_types(&args).or_raise();
         if args.iter().any(|arg| matches!(arg.repr(), Repr::Fake(_))) {
-            return types.into_iter().map(Type::fake).collect();
+            return types.into_iter().map(Tensor::of_type).collect();
         }
         let outcome = {
             let _own_lines = Site::leave();

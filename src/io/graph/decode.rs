@@ -92,7 +92,7 @@ impl Decoder<'_> {
             DENSE => {
                 let ty: Type = self.reader.take()?;
                 let shape = known(&ty.shape).ok_or_else(|| error!(Format, "the constant {ty} is dynamic"))?;
-                let layout = Layout::plain(ty.dtype.into(), shape);
+                let layout = Layout::plain(ty.dtype.try_into()?, shape);
                 let is_there = layout.bytes()? <= self.reader.rest.len() as u128;
                 ensure!(is_there, Format, "the file is too short for the constant {ty}");
                 layout.read(&mut self.reader.rest)?

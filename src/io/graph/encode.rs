@@ -156,7 +156,8 @@ impl<'a> Encoder<'a> {
             Repr::Wrapper(..) => Err(error!(Format, "a wrapper tensor carries code; capture its inner tensors")),
             Repr::Dense(_) | Repr::Tracer(_) => {
                 let array = constant.export()?;
-                let bytes = Layout::plain(ty.dtype.into(), array.shape()).bytes()? + self.writer.bytes.len() as u128;
+                let bytes =
+                    Layout::plain(ty.dtype.try_into()?, array.shape()).bytes()? + self.writer.bytes.len() as u128;
                 envelope::check_length(bytes.try_into().unwrap_or(u64::MAX))?;
                 self.writer.put(&(DENSE, ty))?;
                 write_elements(&array, &mut self.writer.bytes)

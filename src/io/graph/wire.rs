@@ -8,6 +8,7 @@ use smallvec::{Array, SmallVec};
 
 use super::limits::{Budget, check_entries, check_text};
 use crate::error::{Error, Result, error};
+use crate::io::elements::not_stored;
 use crate::ir::{Combine, DType, Polynomial, Scalar, Size, SliceDim, Symbols, Type, Window};
 
 pub(super) struct Writer {
@@ -104,10 +105,10 @@ plain!(bool u8 usize isize i64 f32 f64);
 
 /// An enum by name, so that its variants can be reordered.
 macro_rules! by_name {
-    ($Enum:ident $kind:literal { $($Variant:ident $name:literal),* }) => {
+    ($Enum:ident $kind:literal { $($Variant:ident $name:literal),* } $($other:ident => $error:expr)?) => {
         impl Wire for $Enum {
             fn put(&self, writer: &mut Writer) -> Result<()> {
-                writer.put_text(match self { $(Self::$Variant => $name),* })
+                writer.put_text(match *self { $(Self::$Variant => $name,)* $($other => return Err($error))? })
             }
 
             fn take(reader: &mut Reader) -> Result<Self> {
@@ -119,7 +120,7 @@ macro_rules! by_name {
         }
     };
 }
-by_name!(DType "dtype" { Bool "bool", I64 "i64", F32 "f32", F64 "f64", C64 "c64", C128 "c128" });
+by_name!(DType "dtype" { Bool "bool", I64 "i64", F32 "f32", F64 "f64", C64 "c64", C128 "c128" } other => not_stored(other));
 by_name!(Combine "kind of write" { Set "set", Add "add" });
 
 impl Wire for String {
@@ -217,6 +218,7 @@ impl Wire for Scalar {
             DType::F64 => reader.take().map(Self::F64),
             DType::C64 => Ok(Self::C64(Complex::new(reader.take()?, reader.take()?))),
             DType::C128 => Ok(Self::C128(Complex::new(reader.take()?, reader.take()?))),
+            other => Err(not_stored(other)),
         }
     }
 }

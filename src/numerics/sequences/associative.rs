@@ -3,7 +3,7 @@
 use crate::control::{cond, scan};
 use crate::error::{Caller, OrRaise, require};
 use crate::ir::{Combine, Primitive, Size, SliceDim, View};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{LIBRARY, Tensor, bind};
 use crate::transforms::{Call2, vmap};
 use crate::tree::{self, Tree};
 
@@ -26,7 +26,7 @@ use crate::tree::{self, Tree};
 /// dtypes.
 #[track_caller]
 pub fn associative_scan<X: Tree>(xs: &X, combine: impl Fn(&X, &X) -> X) -> X {
-    let _caller = Caller::enter();
+    let _caller = Caller::enter(LIBRARY);
     let leaves = xs.leaves();
     for (at, leaf) in leaves.iter().enumerate() {
         require!(

@@ -111,7 +111,8 @@ fn member(family: Family, order: u8, x: &Tensor) -> Tensor {
 }
 
 fn in_f64<const N: usize>(operands: [&Tensor; N], function: fn(&[Tensor; N]) -> Tensor) -> Tensor {
-    function(&operands.map(|operand| operand.to_dtype(DType::F64))).to_dtype(operands[0].dtype())
+    let is_weak = operands.iter().all(|operand| operand.is_weak());
+    function(&operands.map(|operand| operand.to_dtype(DType::F64))).to_dtype(operands[0].dtype()).weak_if(is_weak)
 }
 
 /// The tail beyond |x| is exp(-x² / 2) erfcx(|x| / √2) / 2.

@@ -118,7 +118,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn inv(&self) -> Self {
-        operation("inv", &[self], || self.solved(Linalg::Solve, &Self::identity(self.order(), self.dtype())))
+        operation("inv", &[self], || {
+            self.solved(Linalg::Solve, &Self::identity(self.order(), self.dtype()).weak_if(self.is_weak()))
+        })
     }
 
     /// The determinant. Singular matrices are ordinary points of every derivative.

@@ -58,7 +58,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn inv_ex(&self) -> (Self, Self) {
-        operation("inv_ex", &[self], || self.solve_ex(&Self::identity(self.order(), self.dtype())))
+        operation("inv_ex", &[self], || {
+            self.solve_ex(&Self::identity(self.order(), self.dtype()).weak_if(self.is_weak()))
+        })
     }
 
     /// The `(factors, rows)` of LU with partial pivoting, for [`lu_solve`](Self::lu_solve). Row `rows[i]` of the matrix
@@ -171,7 +173,7 @@ impl Tensor {
         operation("matrix_power", &[self], || {
             let (order, exponent) = (self.order(), n.unsigned_abs());
             let Some(leading_bit) = exponent.checked_ilog2() else {
-                return Self::identity(order, self.dtype()).expand(self.sizes());
+                return Self::identity(order, self.dtype()).weak_if(self.is_weak()).expand(self.sizes());
             };
             let base = if n < 0 { self.inv() } else { self.clone() };
             (0..leading_bit).rev().fold(base.clone(), |power, bit| {
@@ -213,7 +215,7 @@ impl Tensor {
 
     /// A 1 × 1 matrix of 1 for each vector of pivots. If one is 0, it fails as `solve` does.
     pub(crate) fn require_pivots(&self) -> Self {
-        self.not_equal(0.0).all_dim(-1).to_dtype(self.dtype()).with_trailing(2).inv()
+        self.not_equal(0.0).all_dim(-1).cast_like(self).with_trailing(2).inv()
     }
 
     /// NaN, in every derivative too, where `info` is not 0. Each example has `ndim` dimensions.

@@ -64,7 +64,7 @@ impl Tensor {
     pub fn pinv(&self) -> Self {
         operation("pinv", &[self], || {
             let PseudoInverse { left, core, right } = PseudoInverse::of(self);
-            right.matmul(&core.solve(&left.adjoint())).to_dtype(self.dtype())
+            right.matmul(&core.solve(&left.adjoint())).cast_like(self)
         })
     }
 

@@ -81,10 +81,10 @@ impl Tensor {
             require!(self.size(-1) == key.size(-1), Shape, "the queries and the keys differ in their features");
             require!(key.size(-2) == value.size(-2), Shape, "there must be one value for each key");
             let scale = options.scale.map_or_else(|| Self::of_operand(self.size(-1)).rsqrt(), Self::scalar);
-            let (scores, is_seen) = options.applied((self * scale.to_dtype(self.dtype())).matmul(&key.t()));
+            let (scores, is_seen) = options.applied((self * scale.cast_like(self)).matmul(&key.t()));
             let Some(is_seen) = is_seen else { return scores.softmax(-1).matmul(value) };
             let sees_any = is_seen.any_dim(Keep(-1));
-            let hidden = sees_any.if_else(f64::NEG_INFINITY, Self::zeros([], self.dtype()));
+            let hidden = sees_any.if_else(f64::NEG_INFINITY, self.new_zeros([]));
             let weights = is_seen.if_else(scores, hidden).softmax(-1);
             let is_harmless = self.shortcut(|| value.detach().sum(), f64::is_finite).is_some();
             sees_any

@@ -146,7 +146,7 @@ impl Tensor {
             self.require_float();
             require!(target.sizes() == self.sizes(), Shape, "the targets must have the shape of the logits");
             let times = |x: Self, factor: Option<Self>| factor.into_iter().fold(x, |x, by| x * by.expand(self.sizes()));
-            let target = if target.dtype().is_float() { target.clone() } else { target.to_dtype(self.dtype()) };
+            let target = if target.dtype().is_float() { target.clone() } else { target.cast_like(self) };
             let negative = weighted(1.0 - &target, (-self).logsigmoid());
             let losses = times(-(weighted(times(target, pos_weight), self.logsigmoid()) + negative), weight);
             match total {

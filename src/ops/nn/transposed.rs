@@ -72,7 +72,7 @@ impl<const N: usize> Conv<N> {
         };
         let path = vec![View::Windows((0..N).map(window).collect())];
         let addition = Primitive::Update { path, combine: Combine::Add, in_place: false };
-        bind(addition, [Tensor::zeros(shape, windows.dtype()), windows.clone()])
+        bind(addition, [windows.new_zeros(shape), windows.clone()])
     }
 }
 

@@ -59,7 +59,7 @@ impl Resolvent {
     pub fn apply(&self, given: impl IntoIterator<Item = Option<Tensor>>) -> Vec<Tensor> {
         let projected = |(t, Side { right, left, .. }): (Option<Tensor>, &Side)| match t {
             Some(t) => column_products(&t, left).negated().strong_mul(right) + t,
-            None => right.ty().owned().absent(),
+            None => Tensor::absent_of(right.ty()),
         };
         let rhs: Vec<_> = given.into_iter().zip(&self.sides).map(projected).collect();
         let operands = self.sides.iter().zip(&rhs).flat_map(|(side, b)| [&side.matrix, &side.right, &side.left, b]);

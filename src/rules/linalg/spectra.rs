@@ -97,7 +97,7 @@ fn is_undetermined(basis: &Tensor, s: &Tensor) -> Tensor {
 /// Complex vectors also turn apart in phase, which keeps s real: each by i Im(p) / 2s, where p = uᴴ da v.
 fn phase_slope(p: &Tensor, s: &Tensor) -> Tensor {
     let angle = p.imag().strong_div(is_zero(s).if_else(f64::NAN, 2.0 * s));
-    Tensor::from_parts([angle.ty().owned().absent(), angle])
+    Tensor::from_parts([Tensor::absent_of(angle.ty()), angle])
 }
 
 pub(super) fn svd_jvp([a, u, s, vh]: [&Tensor; 4], da: &Tensor) -> [Tensor; 3] {

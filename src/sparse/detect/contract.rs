@@ -2,9 +2,9 @@
 
 use super::grid::{Grid, filled, from_sets, to_sets};
 use super::sets::{FREE, Set, Sets, ZERO};
-use crate::error::Result;
+use crate::error::{Result, with_room};
 use crate::ir::{Contraction, Dims, Labels, View};
-use crate::sparse::memory::{ensure_room, with_capacity};
+use crate::sparse::memory::ensure_room;
 
 /// The factors that one operand has for one element of the result.
 struct Fibre<'a> {
@@ -43,7 +43,7 @@ impl Sets {
         let (a, b) = (arranged(a, lhs, &rows)?, arranged(b, rhs, &columns)?);
         ensure_room((a.len() + b.len()) / length * size_of::<Fibre>() / size_of::<usize>())?;
         let (left, right) = (self.fibres(&a, length), self.fibres(&b, length));
-        let (mut sums, mut terms) = (with_capacity(shape.iter().product())?, vec![]);
+        let (mut sums, mut terms) = (with_room(shape.iter().product())?, vec![]);
         let matrices = left.chunks(sizes(&rows).iter().product()).zip(right.chunks(sizes(&columns).iter().product()));
         for (left, right) in matrices {
             for row in left {

@@ -11,9 +11,8 @@ mod sets;
 mod value;
 mod walk;
 
-use super::memory::reserve;
 use super::pattern::Pattern;
-use crate::error::{OrRaise, Result, ensure};
+use crate::error::{OrRaise, Result, ensure, reserve};
 use crate::graph::Graph;
 use sets::Sets;
 use value::Value;

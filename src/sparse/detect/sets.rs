@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-use crate::error::OrRaise;
-use crate::sparse::memory::reserve;
+use crate::error::{OrRaise, reserve};
 
 /// The number of a set. It is an `i64`, so that kernels can move it about.
 pub(super) type Set = i64;

@@ -6,7 +6,7 @@ use ndarray::ArrayD;
 
 use super::pattern::Pattern;
 use crate::error::OrRaise;
-use crate::ir::{Combine, Primitive, Shape, Size, Type, broadcast, element_count, known};
+use crate::ir::{Combine, Primitive, Shape, Size, Type, TypeRef, broadcast, element_count, known};
 use crate::ops::Keep;
 use crate::tensor::{Tensor, bind};
 
@@ -38,7 +38,7 @@ pub(super) fn resized(slots: Tensor, width: usize) -> Tensor {
     match slots.size(0).get() {
         Some(own) if own < width => {
             let added = Type { dtype: slots.dtype(), shape: prefixed(width - own, &slots.sizes()[1..]) };
-            Tensor::cat(&[slots, added.absent()], 0)
+            Tensor::cat(&[slots, Tensor::absent_of(added.by_ref())], 0)
         }
         Some(own) if own > width => slots.narrow(0, 0, width),
         _ => slots,
@@ -72,7 +72,7 @@ fn added_into(slots: &Tensor, places: &ArrayD<i64>, width: usize, summed: &[usiz
     if let Some(order) = orders.iter().find(|order| is_in_place(order)) {
         return as_slots(slots, order);
     }
-    let blank = Type { dtype: slots.dtype(), shape: prefixed(width, &kept) }.absent();
+    let blank = Tensor::absent_of(TypeRef { dtype: slots.dtype(), shape: &prefixed(width, &kept) });
     let add = Primitive::Scatter { dim: 0, combine: Combine::Add, in_place: false };
     bind(add, [blank, as_slots(&index, &orders[0]), as_slots(slots, &orders[0])])
 }

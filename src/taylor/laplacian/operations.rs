@@ -198,7 +198,9 @@ impl Laplacian {
         let terms = results.iter().zip(layout).map(|(result, is_present): (_, Vec<bool>)| {
             let [slopes, bends] = [0, 1].map(|at| is_present[at].then(|| derivatives.next()).flatten());
             (slopes.is_some() || bends.is_some()).then(|| Terms {
-                jacobian: Jacobian::dense(slopes.unwrap_or_else(|| self.term_types(&result.ty().owned())[0].absent())),
+                jacobian: Jacobian::dense(
+                    slopes.unwrap_or_else(|| Tensor::absent_of(self.term_types(&result.ty().owned())[0].by_ref())),
+                ),
                 laplacian: bends.map(|bends| bends.sum_dim(0)),
             })
         });

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
 
 use crate::cpu;
-use crate::error::{Cause, Error, OrRaise};
+use crate::error::{OrRaise, reserve};
 use crate::ir::{Primitive, known};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, result_types};
 
 /// A slot without an input. It sorts last.
 const EMPTY: i64 = i64::MAX;
@@ -31,15 +31,10 @@ fn joint_shape(a: &[usize], b: &[usize]) -> Vec<usize> {
     a.iter().zip(b).map(|(&a, &b)| a.max(b)).collect()
 }
 
-/// Makes room for `count` more items, or raises the error that a tensor of that size would.
-fn reserve<T>(items: &mut Vec<T>, count: usize) {
-    items.try_reserve(count).map_err(|_| Error::from(Cause::OutOfMemory { count, size: size_of::<T>() })).or_raise();
-}
-
 /// The first of `items`, one for each entry of `shape`. A broadcast tensor may have more entries than fit in memory.
 fn listed<T>(shape: &[usize], items: impl IntoIterator<Item = T>) -> Vec<T> {
     let (count, mut list) = (shape.iter().copied().fold(1, usize::saturating_mul), vec![]);
-    reserve(&mut list, count);
+    reserve(&mut list, count).or_raise();
     list.extend(items.into_iter().take(count));
     list
 }
@@ -108,7 +103,7 @@ impl Pattern {
         let (mut rows, targets) = (listed(&shape, std::iter::repeat_with(Vec::new)), sources(&shape, &whole));
         for pattern in patterns {
             for (&target, entry) in targets.iter().zip(sources(pattern.shape(), &whole)) {
-                reserve(&mut rows[target], pattern.width());
+                reserve(&mut rows[target], pattern.width()).or_raise();
                 rows[target].extend(pattern.row(entry).iter().filter(|&&input| input != EMPTY));
             }
         }
@@ -147,7 +142,7 @@ impl Pattern {
             let numbers = match pattern {
                 Some(pattern) => {
                     let count = pattern.shape().iter().product();
-                    reserve(&mut rows, count);
+                    reserve(&mut rows, count).or_raise();
                     rows.extend((0..count).map(|entry| pattern.row(entry)));
                     listed(shape, sources(pattern.shape(), shape).into_iter().map(|entry| (first + entry) as i64))
                 }
@@ -157,7 +152,8 @@ impl Pattern {
         });
         let numbered = numbered.collect::<Option<Vec<_>>>()?;
         let mut arrays: Vec<_> = numbered.iter().filter_map(Tensor::on_host).map(Cow::Borrowed).collect();
-        let result = cpu::run(&primitive.to_pure(), &mut arrays, &primitive.infer_for(&numbered).ok()?).ok()?.remove(0);
+        let result =
+            cpu::run(&primitive.to_pure(), &mut arrays, &result_types(primitive, &numbered).ok()?).ok()?.remove(0);
 
         let numbers = compact(table(result.shape(), 1, result.to_vec::<i64>().ok()?).view());
         let (shape, width) = (&numbers.shape()[..numbers.ndim() - 1], patterns.iter().flatten().map(|it| it.width()));

@@ -220,7 +220,7 @@ impl Solver<'_> {
         if step.is_none() && derivatives[next.order..].iter().all(Option::is_none) {
             return Some((value?, None));
         }
-        Some((value.unwrap_or_else(|| like.ty().owned().absent()), Some(next)))
+        Some((value.unwrap_or_else(|| Tensor::absent_of(like.ty())), Some(next)))
     }
 
     /// Runs the rule of a step, the first time.

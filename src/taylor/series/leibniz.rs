@@ -97,7 +97,7 @@ fn product(primitive: &Primitive, a: Tensor, b: Tensor) -> Tensor {
         &(Primitive::Recurrence(dim) | Primitive::StrongRecurrence(dim)) => {
             let mut first: Type = b.ty().owned();
             first.shape[dim] = Size::ONE;
-            let previous = Tensor::cat(&[first.absent(), b], dim).narrow(dim, 0, a.size(dim));
+            let previous = Tensor::cat(&[Tensor::absent_of(first.by_ref()), b], dim).narrow(dim, 0, a.size(dim));
             a.strong_mul_both(previous).negated()
         }
         _ => a.strong_mul_both(b),

@@ -107,7 +107,7 @@ impl Reverse {
         let inputs = types(residuals).into_iter().chain(chosen(types(cotangents), given));
         let graph = trace(inputs.collect(), &mut |mut args| {
             let cotangents = placed(args.split_off(residuals.len()), given).into_iter().zip(types(cotangents));
-            args.extend(cotangents.map(|(cotangent, ty)| cotangent.unwrap_or_else(|| ty.absent())));
+            args.extend(cotangents.map(|(cotangent, ty)| cotangent.unwrap_or_else(|| Tensor::absent_of(ty.by_ref()))));
             let found = chosen(backward.replay(args), &is_given_to);
             found.map(|cotangent| if as_values { cotangent.into_value() } else { cotangent }).collect()
         });

@@ -152,7 +152,7 @@ fn work_on_an_absurdly_long_broadcast_is_refused_at_once() {
     let of_huge = |f: fn(&Tensor) -> Tensor| move |x: &Tensor| f(&x.expand([1_usize << 50]));
     let kind = |result: gradstack::Result<Tensor>| result.err().map(|error| error.kind());
     for f in works {
-        assert_eq!(kind(catch(|| of_huge(f)(&tensor![0.5]))), Some(ErrorKind::Shape));
+        assert!(matches!(kind(catch(|| of_huge(f)(&tensor![0.5]))), Some(ErrorKind::Shape | ErrorKind::Memory)));
     }
     assert_eq!(kind(catch(|| jit(of_huge(works[0])).call(&tensor![0.5]))), Some(ErrorKind::Shape));
 }

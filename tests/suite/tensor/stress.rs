@@ -147,8 +147,8 @@ fn a_panic_at_any_depth_leaves_the_thread_as_it_was() {
 #[test]
 fn a_tensor_too_large_to_allocate_is_an_error() {
     let huge = Tensor::ones([1_usize << 28, 1 << 28], DType::F64);
-    assert_raises(ErrorKind::Shape, &[], || huge.to_vec::<f64>());
-    assert_raises(ErrorKind::Shape, &[], || Tensor::eye(1 << 28, DType::F64));
+    assert_raises(ErrorKind::Memory, &[], || huge.to_vec::<f64>());
+    assert_raises(ErrorKind::Memory, &[], || Tensor::eye(1 << 28, DType::F64));
     assert_raises(ErrorKind::Shape, &[], || Tensor::zeros([usize::MAX / 4, 8], DType::F64));
     assert_raises(ErrorKind::Shape, &[], || for_loop(1 << 56, &Tensor::scalar(1.0), |i, x| x + i));
 

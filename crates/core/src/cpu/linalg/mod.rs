@@ -1,0 +1,141 @@
+//! Batched linear algebra. Each matrix is worked on in f64, whatever its dtype.
+//!
+//! A matrix with an entry that is not finite gives results that are all NaN.
+
+mod batch;
+mod batched;
+mod cofactor;
+mod complex;
+mod decompose;
+mod eig;
+mod exponential;
+mod householder;
+mod lu;
+mod matrix;
+mod pivots;
+mod resolvent;
+mod symmetry;
+mod triangular;
+
+use std::borrow::Cow;
+
+use faer::{MatMut, MatRef};
+use smallvec::SmallVec;
+
+use super::array::Array;
+use super::elementwise::converted;
+use crate::error::{Result, ensure, error};
+use crate::ir::layout;
+use crate::ir::{DType, Linalg, Type, known};
+use batch::{Matrices, share_out};
+use lu::Lu;
+use matrix::is_finite;
+use resolvent::Side;
+use triangular::Triangle;
+
+/// The results are row-major.
+pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], types: &[Type]) -> Result<SmallVec<[Array; 1]>> {
+    run_with(apply, batched::takes(operation, operands), operation, operands, types)
+}
+
+/// As `run`, for complex matrices that come and go as their parts.
+pub(super) fn run_on_parts(operation: Linalg, parts: &[Cow<Array>], types: &[Type]) -> Result<SmallVec<[Array; 1]>> {
+    run_with(complex::apply, false, operation, parts, types)
+}
+
+/// Runs an operation on one matrix.
+type Apply = fn(Linalg, &[MatRef<f64>], &mut [MatMut<f64>]) -> Result<()>;
+
+fn run_with(
+    apply: Apply,
+    is_batched: bool,
+    operation: Linalg,
+    operands: &[Cow<Array>],
+    types: &[Type],
+) -> Result<SmallVec<[Array; 1]>> {
+    let mut results = SmallVec::<[Array; 1]>::new();
+    for ty in types {
+        let dtype = if is_batched { ty.dtype } else { DType::F64 };
+        results.push(Array::unfilled(dtype, known(&ty.shape).ok_or_else(layout::escaped_size)?)?);
+    }
+    match results.iter().all(Array::is_empty) {
+        true => {}
+        false if is_batched => batched::run(operation, operands, &mut results)?,
+        false => one_by_one(apply, operation, operands, &mut results)?,
+    }
+    for (result, ty) in results.iter_mut().zip(types).filter(|(result, ty)| result.dtype() != ty.dtype) {
+        *result = converted(result, ty.dtype)?.row_major()?.into_owned();
+    }
+    Ok(results)
+}
+
+/// Fills the row-major `results`, which are of f64.
+fn one_by_one(apply: Apply, operation: Linalg, operands: &[Cow<Array>], results: &mut [Array]) -> Result<()> {
+    let operands = operands.iter().map(|operand| converted(operand, DType::F64)).collect::<Result<Vec<_>>>()?;
+    let (batch, sides) = operands[0].shape().split_at(operands[0].shape().len() - 2);
+    let sources: Vec<_> = operands.iter().map(|operand| Matrices::of(operand, batch.len())).collect();
+    let targets: Vec<_> = results.iter_mut().map(|result| Matrices::of_result(result, batch.len())).collect();
+    let work = sides[0].saturating_mul(sides[1]).saturating_mul(sides[0]).saturating_add(100);
+    share_out(batch, batch.iter().product(), work, &|mut range| {
+        range.try_for_each(|at| {
+            // SAFETY: the arrays are of f64 and outlive the loop, and `at` is in the batch and goes to one task.
+            let (inputs, mut outputs): (SmallVec<[_; 2]>, SmallVec<[_; 3]>) = unsafe {
+                let outputs = targets.iter().map(|target| target.matrix(at).const_cast());
+                (sources.iter().map(|source| source.matrix(at)).collect(), outputs.collect())
+            };
+            apply(operation, &inputs, &mut outputs).map_err(|error| (at, error))
+        })
+    })
+}
+
+fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>]) -> Result<()> {
+    use Linalg::*;
+    let a = inputs[0];
+    if !matches!(operation, SolveLower | SolveUpper | Converged) && !is_finite(a) {
+        outputs.iter_mut().for_each(|output| output.fill(f64::NAN));
+        return Ok(());
+    }
+    match (operation, outputs) {
+        (Cholesky | TryCholesky, [l]) => decompose::cholesky(a, l, operation == Cholesky)?,
+        (PivotedLu, [factors, rows]) => {
+            let lu = Lu::of(a)?;
+            factors.copy_from(lu.factors.view());
+            lu.store_rows(rows);
+        }
+        (Converged, [one]) => {
+            let [residual, tolerance, steps] = [0, 1, 2].map(|at| inputs[at][(0, 0)]);
+            ensure!(
+                residual <= tolerance,
+                Linalg,
+                "the solver did not converge: after {steps} steps the relative residual is {residual:e}, not \
+                 {tolerance:e}; the operator may be singular here or not linear, or need a preconditioner, or a \
+                 larger `restart`, `max_steps` or `tolerance`"
+            );
+            one.fill(1.0);
+        }
+        (Solve, [x]) => Lu::of(a)?.solve(inputs[1], x.as_mut())?,
+        (SolveLower | SolveUpper, [x]) => {
+            let triangle = if operation == SolveLower { Triangle::Lower } else { Triangle::Upper };
+            triangular::solve(a, &[triangle], &|i| i, inputs[1], x.as_mut());
+        }
+        (Det, [det]) => det[(0, 0)] = Lu::of(a)?.determinant().value(),
+        (Slogdet, [sign, log]) => (sign[(0, 0)], log[(0, 0)]) = Lu::of(a)?.determinant().signed_log(),
+        (Cofactor, [out]) => out.copy_from(cofactor::cofactor(a, &inputs[1..])?.view()),
+        (Qr, [q, r]) => r.copy_from(decompose::qr(a, q.as_mut())?.view()),
+        (Svd, [u, s, vh]) => decompose::svd(a, u, s, vh)?,
+        (Eigh, [values, vectors]) => decompose::eigh(a, values, vectors)?,
+        (MatrixExp, [out]) => out.copy_from(exponential::exponential(a)?.view()),
+        // The real eigenvectors here are those of `Eigh`, which are a basis.
+        (Resolvent, [x]) => x.copy_from(resolvent::of_basis(Side::of(inputs, 0), inputs[4])?.view()),
+        (Resolvent, outputs) => {
+            let solutions = resolvent::of_singular_vectors([0, 1].map(|side| Side::of(inputs, side)), inputs[8])?;
+            outputs.iter_mut().zip(solutions).for_each(|(output, x)| output.copy_from(x.view()));
+        }
+        (Symmetric, [same]) => {
+            symmetry::require_symmetric(a, inputs[1][(0, 0)])?;
+            same.copy_from(a);
+        }
+        _ => return Err(error!(Value, "no kernel gives these results")),
+    }
+    Ok(())
+}

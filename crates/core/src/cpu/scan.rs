@@ -1,0 +1,76 @@
+//! Kernels that go along a dimension in order: running sums and products, and linear recurrences.
+
+use super::array::Array;
+use super::parallel::parallel_rows;
+use crate::error::Result;
+use crate::ir::Cumulative;
+use crate::math::number::{Number, with_element, with_float};
+use crate::math::{is_absent, unless_absent};
+
+/// How many neighbouring scans advance together.
+const WIDTH: usize = 64;
+
+/// `y[0] = first[0]` and `y[i] = step(y[i - 1], place of i)`, for a row-major `first`. The state is wide,
+/// so that a long `f32` sum does not stall.
+fn scan<T: Number>(first: &Array, dim: usize, step: impl Fn(T::Wide, usize) -> T::Wide + Sync) -> Result<Array> {
+    let (len, inner) = (first.shape()[dim], first.shape()[dim + 1..].iter().product::<usize>());
+    let (slab, start) = (len * inner, first.as_slice::<T>());
+    Array::build(first.shape(), |result: &mut [T]| {
+        parallel_rows(result, slab, 4 * slab, &|outer, result| {
+            let next = |state, i, place: usize| if i == 0 { start[place].cast() } else { step(state, place) };
+            if inner == 1 {
+                // One state stays in a register.
+                let mut state = T::Wide::ZERO;
+                for (i, result) in result.iter_mut().enumerate() {
+                    state = next(state, i, outer * slab + i);
+                    *result = state.cast();
+                }
+                return;
+            }
+            for column in (0..inner).step_by(WIDTH) {
+                let states = &mut [T::Wide::ZERO; WIDTH][..WIDTH.min(inner - column)];
+                for i in 0..len {
+                    for (at, state) in (i * inner + column..).zip(&mut *states) {
+                        *state = next(*state, i, outer * slab + at);
+                        result[at] = state.cast();
+                    }
+                }
+            }
+        });
+    })
+}
+
+pub(super) fn cumulative(kind: Cumulative, x: &Array, dim: usize) -> Result<Array> {
+    let x = x.row_major()?;
+    with_element!(x.dtype(), T => {
+        let terms = x.as_slice::<T>();
+        scan::<T>(&x, dim, |state, at| match kind {
+            Cumulative::Sum => state.plus(terms[at].cast()),
+            Cumulative::Prod => state.times(terms[at].cast()),
+        })
+    })
+}
+
+pub(super) fn recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {
+    let (a, b) = (a.row_major()?, b.row_major()?);
+    with_element!(a.dtype(), T => {
+        let (factors, terms) = (a.as_slice::<T>(), b.as_slice::<T>());
+        scan::<T>(&b, dim, |state, at| state.times(factors[at].cast()).plus(terms[at].cast()))
+    })
+}
+
+/// The recurrence of a derivative `b`.
+pub(super) fn strong_recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {
+    let (a, b) = (a.row_major()?, b.row_major()?);
+    let step = |state: f64, factor: f64, term: f64| unless_absent(is_absent(state), state * factor) + term;
+    with_float!(a.dtype(), T => {
+        let (factors, terms) = (a.as_slice::<T>(), b.as_slice::<T>());
+        scan::<T>(&b, dim, |state, at| still_present::<T>(step(state, factors[at].cast(), terms[at].cast())))
+    })
+}
+
+/// A derivative that is too small for a `T` must not become -0 when it is stored as one.
+#[inline(always)]
+pub(super) fn still_present<T: Number>(derivative: f64) -> f64 {
+    if derivative != 0.0 && derivative.cast::<T>() == T::ZERO { 0.0 } else { derivative }
+}

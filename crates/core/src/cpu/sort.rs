@@ -1,0 +1,100 @@
+//! Kernels that order elements. NaN is the largest value.
+
+use super::array::Array;
+use super::blocks::{axes_of, offsets_at};
+use super::parallel::parallel_rows;
+use crate::error::Result;
+use crate::ir::{Dims, Scalar};
+use crate::math::number::{Number, with_element};
+
+/// An integer that orders as the value does. All NaNs are equal, and so are both zeros.
+#[inline(always)]
+fn rank<T: Number>(value: T) -> i64 {
+    match value.into_scalar() {
+        Scalar::Bool(_) | Scalar::I64(_) => value.cast(),
+        _ if value.is_nan() => i64::MAX,
+        _ => {
+            let value = value.cast::<f64>();
+            let size = value.abs().to_bits().cast_signed();
+            if value < 0.0 { -size } else { size }
+        }
+    }
+}
+
+/// The ranks of `x`, row-major, with `dim` and the last dimension swapped, and that swap.
+fn ranks_along(x: &Array, dim: usize) -> Result<(Array, Dims)> {
+    let mut swap: Dims = (0..x.shape().len()).collect();
+    swap.swap(dim, x.shape().len() - 1);
+    let swapped = x.with_layout(x.layout().permute(&swap));
+    let rows = swapped.row_major()?;
+    let ranks = Array::build(rows.shape(), |ranks| {
+        with_element!(x.dtype(), T => ranks.iter_mut().zip(rows.as_slice::<T>()).for_each(|(to, &x)| *to = rank(x)));
+    })?;
+    Ok((ranks, swap))
+}
+
+pub(super) fn argsort(x: &Array, dim: usize, descending: bool) -> Result<Array> {
+    let (mut order, swap) = ranks_along(x, dim)?;
+    let len = x.shape()[dim];
+    let mut pairs = Array::unfilled(order.dtype(), &[order.layout().count(), 2])?;
+    let (ranks, (pairs, _)) = (order.as_mut_slice::<i64>(), pairs.as_mut_slice::<i64>().as_chunks_mut());
+    parallel_rows(pairs, len, 64 * len, &|row, pairs| {
+        for (place, (pair, &rank)) in (0..).zip(pairs.iter_mut().zip(&ranks[row * len..])) {
+            *pair = [if descending { !rank } else { rank }, place];
+        }
+        pairs.sort_unstable_by_key(|&[rank, place]| i128::from(rank) << 64 | i128::from(place));
+    });
+    ranks.iter_mut().zip(pairs).for_each(|(entry, [_, place])| *entry = *place);
+    Ok(order.with_layout(order.layout().permute(&swap)))
+}
+
+pub(super) fn search_sorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
+    if sorted.is_empty() || values.is_empty() {
+        return Ok(Array::full(Scalar::I64(0), values.shape()));
+    }
+    let last = sorted.shape().len() - 1;
+    let (len, count) = (sorted.shape()[last], values.shape()[last]);
+    // A table that is shared by a batch is not copied for each of its members.
+    let mut table = sorted.layout().without_repeats();
+    table.shape[last] = len;
+    let table = sorted.with_layout(table);
+    let table = table.row_major()?;
+    let rows = table.layout().expand(sorted.shape());
+    let rows = axes_of(&rows.shape[..last], [&rows.strides]);
+
+    let (mut result, _) = ranks_along(values, last)?;
+    parallel_rows(result.as_mut_slice::<i64>(), count, 32 * count, &|row, values| {
+        let [start] = offsets_at(&rows, row);
+        with_element!(table.dtype(), T => {
+            let entries = &table.as_slice::<T>()[start.unsigned_abs()..][..len];
+            for value in values {
+                let is_before = |&entry: &T| rank(entry) < *value || (right && rank(entry) == *value);
+                *value = entries.partition_point(is_before) as i64;
+            }
+        });
+    });
+    Ok(result)
+}
+
+/// The place along `dim` of the first NaN, or else of the first of the largest or smallest values.
+pub(super) fn arg_extreme(x: &Array, dim: usize, largest: bool, shape: &[usize]) -> Result<Array> {
+    let x = x.row_major()?;
+    let (len, inner) = (x.shape()[dim], x.shape()[dim + 1..].iter().product::<usize>());
+    Array::build(shape, |places: &mut [i64]| {
+        parallel_rows(places, inner, 4 * len * inner, &|outer, places| {
+            with_element!(x.dtype(), T => {
+                let slab = &x.as_slice::<T>()[outer * len * inner..][..len * inner];
+                for (column, place) in places.iter_mut().enumerate() {
+                    let beats = |new: T, best: T| if largest { new.gt(&best) } else { new.lt(&best) };
+                    let mut best = (0, slab[column]);
+                    for (at, &new) in (0..).zip(slab[column..].iter().step_by(inner)) {
+                        if beats(new, best.1) || (Number::is_nan(new) && !Number::is_nan(best.1)) {
+                            best = (at, new);
+                        }
+                    }
+                    *place = best.0;
+                }
+            });
+        });
+    })
+}
