@@ -72,7 +72,7 @@
 extern crate self as gradstack;
 
 // The crates below all floors.
-use gradstack_core::{cpu, error, ir, lru, math};
+use gradstack_core::{cpu, error, ir, lru};
 
 /// The folder of this crate's sources.
 const SOURCES: &str = error::folder_of(file!());
@@ -93,8 +93,8 @@ mod rules;
 mod interpreters;
 
 // Floor 5
-mod compile;
 mod control;
+mod executable;
 mod function;
 mod taylor;
 
@@ -116,10 +116,11 @@ pub mod sparse;
 mod wrapper;
 
 pub use check::{Check, check};
-pub use compile::{Backend, Profile};
 pub use control::{Steps, cond, for_loop, scan, scan_reverse, switch, while_loop};
 pub use error::{Cause, Error, ErrorKind, Result, catch};
 pub use function::{Context, Function, Setup, VmapInfo, callback, collective, lift, reductify};
+pub use gradstack_compile::cpu::Backend;
+pub use gradstack_compile::run::Profile;
 pub use graph::Graph;
 pub use interpreters::is_tracing;
 pub use ir::{DType, Element, Size};
@@ -145,7 +146,8 @@ pub use {ops::__literal, tree::__derive};
 /// For tests of the compiler: smaller thresholds, a check of each pass, and counts of the paths that were taken.
 #[doc(hidden)]
 pub mod audit {
-    pub use crate::compile::{Audit, coverage};
+    pub use gradstack_compile::audit::Audit;
+    pub use gradstack_compile::coverage::coverage;
 }
 
 /// The names that most programs use: `use gradstack::prelude::*`.

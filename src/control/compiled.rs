@@ -6,12 +6,14 @@
 use std::sync::Arc;
 
 use super::operation;
-use crate::compile::{Audit, Event, Executable};
 use crate::error::{OrRaise, Site};
+use crate::executable::Executable;
 use crate::graph::{Control, Graph, Node, Scan, Var, While};
 use crate::ir::{DType, Effects, Element, Primitive, Scalar, Type};
 use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{ModeStack, Op, Tensor};
+use gradstack_compile::audit::Audit;
+use gradstack_compile::coverage::Event;
 
 static COMPILED: LruCache<Structure, Arc<Executable>, 32, { 32 << 20 }> = LruCache::new();
 

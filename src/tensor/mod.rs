@@ -71,7 +71,7 @@ pub(crate) enum Repr {
 }
 
 /// The folders of the sources whose lines are never the user's.
-pub(crate) const LIBRARY: &[&str] = &[crate::SOURCES, gradstack_core::SOURCES];
+pub(crate) const LIBRARY: &[&str] = &[crate::SOURCES, gradstack_core::SOURCES, gradstack_compile::SOURCES];
 
 /// Only the data of a plain tensor counts.
 impl Footprint for Tensor {

@@ -8,13 +8,14 @@ mod rules;
 use std::sync::Arc;
 
 use super::{Func, transform};
-use crate::compile::{Backend, Profile};
 use crate::error::{Caller, OrRaise, require};
 use crate::interpreters::{self, Template};
 use crate::ir::known;
 use crate::tensor::{LIBRARY, ModeStack, Tensor, Wrapping};
 use crate::tree::{self, Tree};
 use cache::{Cache, Entry, Signature, Traced};
+use gradstack_compile::cpu::Backend;
+use gradstack_compile::run::Profile;
 
 transform! {
     /// What [`jit`] returns. Clones share their compiled code.

@@ -4,13 +4,14 @@ use std::any::Any;
 use std::sync::{Arc, Mutex};
 
 use super::compiled::Compiled;
-use crate::compile::{Backend, Executable};
 use crate::error::{Error, OrRaise, Result, Site, raise};
+use crate::executable::Executable;
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::Type;
 use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{HookDependencies, Tensor, Wrapping, lock, types_of};
+use gradstack_compile::cpu::Backend;
 
 /// How many signatures a function keeps compiled, and how many reasons it remembers.
 const CAPACITY: usize = 64;

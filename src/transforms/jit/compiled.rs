@@ -5,14 +5,15 @@
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-use crate::compile::{Backend, Executable};
 use crate::error::{Result, Site, catch};
+use crate::executable::Executable;
 use crate::function::Generator;
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
 use crate::ir::{Effects, Primitive, Size, Type};
 use crate::lru::{Footprint, LruCache, Tally};
 use crate::tensor::{HookDependencies, Level, ModeStack, Op, Randomness, Takes, Tensor, types_of};
+use gradstack_compile::cpu::Backend;
 
 /// How many transforms of one graph stay compiled.
 const CAPACITY: usize = 64;

@@ -16,7 +16,7 @@ mod parallel;
 mod product;
 mod reduce;
 mod scan;
-mod simd;
+pub(crate) mod simd;
 mod sort;
 #[cfg(feature = "sparse")]
 pub mod sparse;

@@ -37,7 +37,7 @@ thread_local!(static CHOSEN: std::cell::Cell<Option<Arch>> = const { std::cell::
 
 /// Runs `test` once with each instruction set that the processor has, and tells it the name.
 #[cfg(test)]
-pub(super) fn on_each_instruction_set(mut test: impl FnMut(&str)) {
+pub(crate) fn on_each_instruction_set(mut test: impl FnMut(&str)) {
     #[cfg(target_arch = "x86_64")]
     let sets = [("AVX2", pulp::x86::V3::try_new().map(Arch::V3)), ("AVX-512", pulp::x86::V4::try_new().map(Arch::V4))];
     #[cfg(target_arch = "aarch64")]

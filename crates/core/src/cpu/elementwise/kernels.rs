@@ -166,7 +166,7 @@ impl Kernel {
     }
 
     /// A quicker kernel for `Pow`, if `exponent` is a common one. It ignores its second input.
-    pub(in crate::cpu) fn power(exponent: Scalar) -> Option<Self> {
+    pub(crate) fn power(exponent: Scalar) -> Option<Self> {
         match exponent {
             Scalar::F32(exponent) => common_power::<f32>(exponent.into()),
             Scalar::F64(exponent) => common_power::<f64>(exponent),

@@ -1,0 +1,95 @@
+//! Counts how often each rewrite and each kind of schedule is chosen, so that tests can show that they reach all.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+macro_rules! events {
+    ($($event:ident: $name:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub enum Event {
+            $($event,)*
+        }
+
+        const NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+events! {
+    ConstantFolded: "import: constant folded",
+    ReadThroughUpdate: "import: read through an update",
+    GatherReshaped: "import: gather reshaped",
+    GatherSelected: "import: gather as selections",
+    ScatterSelected: "import: scatter as selections",
+    ScatterWidened: "import: scatter added in a wider dtype",
+    SlidingBasis: "import: basis as a sliding window",
+    IdentityCancelled: "import: identity cancelled",
+    SumReordered: "import: sum reordered",
+    ProductsReordered: "import: chain of matrix products reordered",
+    PeakOfProduct: "import: largest magnitude of an outer product",
+    SumInStages: "import: sum in stages",
+    EmittedProduct: "import: emitted matrix product",
+    LibraryProduct: "import: the library's matrix product",
+    ProductMended: "import: exact derivative from an unmasked product",
+    LinalgWrittenOut: "import: linear algebra written out",
+    RunningUnrolled: "import: running sum unrolled",
+    RunningLoop: "import: running sum as a loop",
+    LoopInvariant: "import: invariant moved out of a loop",
+
+    Shards: "rewrite: shards",
+    LastShard: "rewrite: last shard of another size",
+    GuardedShards: "rewrite: shards under a guard",
+    SummedShards: "rewrite: shards that add up",
+    ScaledShards: "rewrite: shards that scale their sums",
+    ParallelShards: "rewrite: shards on threads",
+    DonorDropped: "rewrite: donor dropped",
+    ProductAccumulated: "rewrite: product accumulated",
+    WrittenPiece: "rewrite: write left in pieces",
+    AddedPiece: "rewrite: addition left in pieces",
+    Recomputed: "rewrite: value recomputed",
+    OutputCopied: "rewrite: output copied",
+
+    Unrolled: "fuse: dimension unrolled",
+    Hoisted: "fuse: node moved up",
+    NewEpoch: "fuse: new epoch",
+    FullGroup: "fuse: full group",
+
+    PackedOperand: "schedule: packed operand",
+    LanesAlongSum: "schedule: lanes along a sum",
+    Transposing: "schedule: transposing pass",
+    Tasks: "schedule: tasks on threads",
+    Chunks: "schedule: chunks of a sum",
+    ParallelChunks: "schedule: chunks on threads",
+    PrivateCopies: "schedule: private copies of a scatter",
+    Segments: "schedule: segments",
+    ChunksOfSegment: "schedule: partial results of a segment",
+    ConcatStored: "schedule: concatenation stored",
+    UpdateInPlace: "schedule: update in place",
+    MergedInPlace: "schedule: dimensions merged in place",
+    WhileVjp: "schedule: backward pass through a while_loop",
+    Script: "schedule: loop or branch emitted whole",
+
+    FirstPlan: "run: first plan",
+    SecondPlan: "run: second plan",
+    ThirdPlan: "run: third plan",
+    Deopt: "run: deoptimised",
+    EagerLoop: "run: eager loop compiled",
+    Evaluated: "run: passes held against the evaluator",
+}
+
+static COUNTS: [AtomicU64; NAMES.len()] = [const { AtomicU64::new(0) }; NAMES.len()];
+
+impl Event {
+    pub fn count(self) {
+        COUNTS[self as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn count_if(self, has_happened: bool) {
+        if has_happened {
+            self.count();
+        }
+    }
+}
+
+/// Each rewrite and kind of schedule, with how often this process has chosen it.
+pub fn coverage() -> Vec<(&'static str, u64)> {
+    NAMES.iter().zip(&COUNTS).map(|(&name, count)| (name, count.load(Relaxed))).collect()
+}

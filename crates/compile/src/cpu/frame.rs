@@ -1,0 +1,251 @@
+//! The memory of one run, and the loop that takes its steps.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use slotmap::SecondaryMap;
+
+use super::launch::Launch;
+use super::processor::{CACHE_LINE, TASKS_PER_THREAD};
+use crate::eager::{Address, Array, Buffer, parallel_for};
+use crate::error::error;
+use crate::ir::Layout;
+use crate::kernel::{Base, BufferId, Move, Repeat};
+use crate::plan::{self, Action, HostCall, Storage, Strided};
+use crate::run::{Effects, Fits, Stop, Timings};
+
+pub type Plan = plan::Plan<Launch>;
+pub type Step = plan::Step<Launch>;
+type Scope = plan::Scope<Launch>;
+type Shards = plan::Shards<Launch>;
+type Outcome<T = ()> = Result<T, Stop>;
+
+/// The plan's verifier has checked that each view lies in its buffer. A frame keeps each buffer's address valid from
+/// its first step to its last, and shares with other frames only what none writes, or what shards divide.
+struct Frame<'a> {
+    plan: &'a Plan,
+    addresses: SecondaryMap<BufferId, Address<u8>>,
+    /// It never outgrows its first capacity, since a small array holds its element itself.
+    arrays: SecondaryMap<BufferId, Array>,
+    /// What loops keep for their backward pass.
+    history: Vec<u8>,
+    effects: &'a mut Effects<'a>,
+    timings: Option<&'a Timings>,
+}
+
+/// # Panics
+/// Unless the inputs have the types that the plan was made for.
+pub fn execute(
+    plan: &Plan,
+    inputs: &[&Array],
+    effects: &mut Effects,
+    timings: Option<&Timings>,
+) -> Outcome<Vec<Array>> {
+    let addresses = plan.buffers.keys().map(|buffer| (buffer, Address::new(std::ptr::null()))).collect();
+    let mut frame = Frame::new(plan, addresses, effects, timings);
+    assert_eq!(inputs.len(), plan.inputs.len(), "there is an input for each argument");
+    for (&buffer, input) in plan.inputs.iter().zip(inputs) {
+        let wanted = &plan.buffers[buffer];
+        assert!((input.dtype(), input.layout().count()) == (wanted.dtype, wanted.span.len()), "the inputs fit");
+        frame.hold(buffer, input.row_major()?.into_owned());
+    }
+    plan.constants.iter().for_each(|(buffer, array)| frame.hold(*buffer, array.clone()));
+    for output in plan.outputs.iter().filter(|output| plan.buffers[output.buffer].storage == Storage::Output) {
+        frame.hold(output.buffer, Array::unfilled(plan.buffers[output.buffer].dtype, &output.layout.shape)?);
+        frame.addresses[output.buffer] = Address::new(frame.arrays[output.buffer].as_mut_ptr());
+    }
+    let _scratch = frame.enter(&plan.scope)?;
+    frame.run(&plan.scope.steps)?;
+    let output = |Strided { buffer, layout }: &Strided| {
+        let array = &frame.arrays[*buffer];
+        array.with_layout(Layout { offset: array.layout().offset + layout.offset, ..layout.clone() })
+    };
+    Ok(plan.outputs.iter().map(output).collect())
+}
+
+impl<'a> Frame<'a> {
+    fn new(
+        plan: &'a Plan,
+        addresses: SecondaryMap<BufferId, Address<u8>>,
+        effects: &'a mut Effects<'a>,
+        timings: Option<&'a Timings>,
+    ) -> Self {
+        let arrays = SecondaryMap::with_capacity(plan.buffers.capacity());
+        Self { plan, addresses, arrays, history: vec![], effects, timings }
+    }
+
+    fn hold(&mut self, buffer: BufferId, array: Array) {
+        // A kernel may write to it.
+        array.note_all_present(false);
+        self.arrays.insert(buffer, array);
+        self.addresses[buffer] = Address::new(self.arrays[buffer].as_ptr());
+    }
+
+    /// Gives the buffers of a scope their memory, which lasts as long as what this returns.
+    fn enter(&mut self, scope: &Scope) -> Outcome<Option<Buffer>> {
+        if scope.scratch.is_empty() {
+            return Ok(None);
+        }
+        let memory = Buffer::new(scope.scratch_bytes.saturating_add(CACHE_LINE), 1)?;
+        let start = memory.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));
+        scope
+            .scratch
+            .iter()
+            .for_each(|&(buffer, offset)| self.addresses[buffer] = Address::new(start.wrapping_add(offset)));
+        Ok(Some(memory))
+    }
+
+    #[inline]
+    fn address(&self, Base { buffer, offset }: Base) -> *mut u8 {
+        self.addresses[buffer].at(offset)
+    }
+
+    fn is_true(&self, flag: Base) -> bool {
+        // SAFETY: a flag is a byte of a living buffer.
+        unsafe { *self.address(flag) != 0 }
+    }
+
+    fn run(&mut self, steps: &[Step]) -> Outcome {
+        for step in steps {
+            match self.timings.zip(step.note) {
+                None => self.take(step)?,
+                Some((timings, note)) => {
+                    let start = Instant::now();
+                    self.take(step)?;
+                    timings.add(note, start.elapsed());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take(&mut self, step: &Step) -> Outcome {
+        // A profile wants the time of each step inside, and takes them one by one.
+        if let Some(native) = step.native.as_ref().filter(|_| self.timings.is_none()) {
+            // SAFETY: it does what the steps below do.
+            if let Some(has_ended) = unsafe { native.run(&mut self.addresses) } {
+                return has_ended.then_some(()).ok_or(Stop::Deopt);
+            }
+        }
+        match step.action {
+            Action::Launch(ref launch) => self.launch(launch)?,
+            Action::HostCall(ref call) => self.call(call)?,
+            Action::Release(buffer) => _ = self.arrays.remove(buffer),
+            Action::Move(Move::Point(cursor, base)) => self.addresses[cursor] = Address::new(self.address(base)),
+            Action::Move(Move::Swap(a, b)) => {
+                (self.addresses[a], self.addresses[b]) = (self.addresses[b], self.addresses[a])
+            }
+            Action::Branch { flag, ref then, ref otherwise } => {
+                self.run(if self.is_true(flag) { then } else { otherwise })?
+            }
+            Action::Loop(Repeat::Times(count), ref body) => (0..count).try_for_each(|_| self.run(body))?,
+            Action::Loop(Repeat::While(flag), ref body) => {
+                while self.is_true(flag) {
+                    self.run(body)?;
+                }
+            }
+            Action::WhileVjp { flag, ref saved, ref forward, ref back } => {
+                self.while_vjp(flag, saved, forward, back)?
+            }
+            Action::Shards(ref shards) => self.shards(shards)?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn launch(&self, launch: &Launch) -> Outcome {
+        let addresses = &self.addresses;
+        let task = |index| {
+            let (compiled, starts) = launch.task(index);
+            // SAFETY: see `Frame`. A launch has checked that its tasks write different memory.
+            unsafe { compiled.run(starts.map(|start| addresses[start.buffer].at(start.offset))) }
+        };
+        all_hold(launch.tasks(), launch.is_parallel, &task)
+    }
+
+    fn call(&mut self, call: &HostCall) -> Outcome {
+        let lend = |Strided { buffer, layout }: &Strided| {
+            // SAFETY: see `Frame`. No step runs while the call does, and it keeps nothing that is lent.
+            unsafe { Array::lent(self.plan.buffers[*buffer].dtype, self.addresses[*buffer].get(), layout.clone()) }
+        };
+        let results = call.run(call.operands.iter().map(lend).collect(), &self.plan.buffers, self.effects)?;
+        for (&buffer, result) in call.results.iter().zip(results) {
+            if let Some(buffer) = buffer {
+                self.hold(buffer, result);
+            }
+        }
+        Ok(())
+    }
+
+    fn while_vjp(&mut self, flag: Base, saved: &[BufferId], forward: &[Step], back: &[Step]) -> Outcome {
+        let (buffers, mut steps) = (&self.plan.buffers, 0_usize);
+        let bytes: usize = saved.iter().map(|&buffer| buffers[buffer].bytes()).sum();
+        while self.is_true(flag) {
+            self.history.try_reserve(bytes).map_err(|_| error!(Memory, "cannot keep the carries of {steps} steps"))?;
+            for &buffer in saved {
+                // SAFETY: a carry fills its buffer, which is alive.
+                let carry =
+                    unsafe { std::slice::from_raw_parts(self.addresses[buffer].get(), buffers[buffer].bytes()) };
+                self.history.extend_from_slice(carry);
+            }
+            self.run(forward)?;
+            steps += 1;
+        }
+        for _ in 0..steps {
+            for &buffer in saved.iter().rev() {
+                let start = self.history.len() - buffers[buffer].bytes();
+                let carry = &self.history[start..];
+                // SAFETY: as above, and the buffer is this frame's own.
+                unsafe { self.addresses[buffer].get().copy_from_nonoverlapping(carry.as_ptr(), carry.len()) };
+                self.history.truncate(start);
+            }
+            self.run(back)?;
+        }
+        Ok(())
+    }
+
+    /// A shard that fails cannot tell which example of the batch did, so it only deoptimises the run.
+    fn shards(&self, shards: &Shards) -> Outcome {
+        let (plan, addresses, timings) = (self.plan, &self.addresses, self.timings);
+        let run = |range: Range<usize>| -> Outcome {
+            let mut effects = |_, _: &_, _: &Fits| unreachable!("a batch with effects is not cut into shards");
+            let mut frame = Frame::new(plan, addresses.clone(), &mut effects, timings);
+            let mut scratch = [None, None];
+            for index in range {
+                let kind = if index + 1 == shards.count { shards.kinds.len() - 1 } else { 0 };
+                let shard = &shards.kinds[kind];
+                if scratch[kind].is_none() {
+                    scratch[kind] = frame.enter(&shard.scope)?;
+                }
+                for &(cursor, first, stride) in &shard.cursors {
+                    frame.addresses[cursor] =
+                        Address::new(frame.address(first).wrapping_offset(index as isize * stride));
+                }
+                frame.run(&shard.scope.steps)?;
+            }
+            Ok(())
+        };
+        let tasks =
+            if shards.is_parallel { shards.count.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { 1 };
+        let start = |task: usize| task * shards.count / tasks;
+        all_hold(tasks, true, &|task| run(start(task)..start(task + 1)).is_ok())
+    }
+}
+
+#[inline]
+fn all_hold(count: usize, is_parallel: bool, task: &(impl Fn(usize) -> bool + Sync)) -> Outcome {
+    let all = if is_parallel {
+        let all = AtomicBool::new(true);
+        parallel_for(count, &|index| {
+            if all.load(Relaxed) && !task(index) {
+                all.store(false, Relaxed);
+            }
+        });
+        all.into_inner()
+    } else {
+        (0..count).all(task)
+    };
+    all.then_some(()).ok_or(Stop::Deopt)
+}

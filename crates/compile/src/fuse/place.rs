@@ -1,0 +1,319 @@
+//! Gathers nodes into groups that run in one nest of loops, and puts the groups in order.
+//!
+//! Each node first goes as late as it can, into the group of its earliest reader if their loops agree.
+//! Those that shorten the life of an operand then move up to the group that computes it.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::epochs::epochs;
+use super::groups::{Group, Groups, Placement};
+use super::unroll::unrolled;
+use crate::coverage::Event;
+use crate::ir::{DType, Dims, sort_by_key};
+use crate::program::{Callee, Id, Kind, Node, Program};
+use crate::target::{KernelClass, Target};
+
+/// A group while nodes are joining it.
+struct Forming {
+    sizes: Dims,
+    /// How many groups, at the least, must run one after another after this one.
+    depth: usize,
+    /// The loops that its reductions run along, as bits.
+    reduced: Option<u64>,
+    /// How many nodes have joined it.
+    joined: usize,
+}
+
+struct Fusion<'a> {
+    program: &'a Program,
+    target: &'a dyn Target,
+    groups: Vec<Forming>,
+    group_of: Vec<Option<usize>>,
+    placements: Vec<Placement>,
+    unrolled: Vec<Vec<bool>>,
+    inline: Vec<bool>,
+    readers: Vec<Vec<(Id, usize)>>,
+    classes: Vec<KernelClass>,
+    epochs: Vec<usize>,
+    by_loops: FxHashMap<(usize, Dims, KernelClass), usize>,
+}
+
+/// The groups of one program, without those of its bodies.
+pub fn place(program: &Program, target: &dyn Target) -> Groups {
+    let count = program.nodes.len();
+    let (mut readers, unrolled) = (vec![vec![]; count], unrolled(program, target.thresholds()));
+    for (id, node) in program.nodes.iter().enumerate() {
+        node.args.iter().enumerate().for_each(|(at, arg)| readers[arg.node].push((id, at)));
+    }
+    let mut fusion = Fusion {
+        program,
+        target,
+        groups: vec![],
+        group_of: vec![None; count],
+        placements: vec![Placement::new(); count],
+        inline: program.nodes.iter().zip(&unrolled).map(|(node, unrolled)| is_inline(node, unrolled)).collect(),
+        unrolled,
+        readers,
+        classes: target.kernel_classes(program),
+        epochs: epochs(program, target.thresholds()),
+        by_loops: FxHashMap::default(),
+    };
+    fusion.place_late();
+    (0..count).filter(|&id| program.nodes[id].fuses()).for_each(|id| fusion.hoist(id));
+    fusion.finish()
+}
+
+fn is_inline(node: &Node, unrolled: &[bool]) -> bool {
+    let (own, others) = unrolled.split_at(node.shape.len());
+    match &node.kind {
+        _ if !node.fuses() => false,
+        Kind::Map(_) | Kind::Gather => true,
+        Kind::Reduce { .. } => !others.contains(&false),
+        Kind::Update(write) if !node.is_indexed() => node.shape.iter().enumerate().all(|(dim, &size)| {
+            let place = &write.place;
+            place.aligned_axis(dim, size).is_some() || (own[dim] && place.along(dim).all(|(axis, _)| others[axis]))
+        }),
+        _ => false,
+    }
+}
+
+impl Fusion<'_> {
+    fn is_inline(&self, id: Id) -> bool {
+        self.inline[id]
+    }
+
+    /// The dimensions of the extent that need a loop each.
+    fn loops(&self, id: Id) -> Dims {
+        let (node, unrolled) = (&self.program.nodes[id], &self.unrolled[id]);
+        let dims = match node.kind {
+            Kind::Update(_) if self.is_inline(id) => 0..node.shape.len(),
+            Kind::Update(_) => node.shape.len()..unrolled.len(),
+            _ => 0..unrolled.len(),
+        };
+        dims.filter(|&dim| !unrolled[dim]).collect()
+    }
+
+    /// An inline update's value shares the loops of the dimensions into which it goes.
+    fn completed(&self, id: Id, mut placement: Placement) -> Placement {
+        let node = &self.program.nodes[id];
+        placement.resize(self.unrolled[id].len(), None);
+        if let Some(write) = node.write()
+            && self.is_inline(id)
+        {
+            for (at, axis) in write.place.axes.iter().enumerate() {
+                let along = placement[axis.dim].or(placement[node.shape.len() + at]);
+                (placement[axis.dim], placement[node.shape.len() + at]) = (along, along);
+            }
+        }
+        placement
+    }
+
+    /// Pairs each looped dimension of an argument's node with the dimension of the reader's extent that
+    /// follows it, if the reader could take that argument from registers.
+    fn edge(&self, reader: Id, at: usize) -> Option<SmallVec<[(usize, usize); 4]>> {
+        let node = &self.program.nodes[reader];
+        let (arg, first) = (&node.args[at], node.first_axis(at));
+        let is_in_memory = match node.kind {
+            Kind::Gather => at == 0,
+            Kind::Update(_) => !self.is_inline(reader) && (at == 0 || self.must_be_in_place(reader)),
+            _ => !node.fuses(),
+        };
+        let class = self.classes[arg.node];
+        let is_unrounded = !self.target.holds_exactly(class, self.program.dtype(arg));
+        if is_in_memory || is_unrounded || !self.is_inline(arg.node) || self.classes[reader] != class {
+            return None;
+        }
+        let is_unrolled = |axis: usize| self.unrolled[reader][first + axis];
+        let mut pairs = SmallVec::new();
+        for (dim, &size) in self.program.nodes[arg.node].shape.iter().enumerate() {
+            if self.unrolled[arg.node][dim] {
+                arg.along(dim).all(|(axis, _)| is_unrolled(axis)).then_some(())?;
+            } else {
+                pairs.push((dim, first + arg.aligned_axis(dim, size).filter(|&axis| !is_unrolled(axis))?));
+            }
+        }
+        (pairs.len() == self.loops(reader).len()).then_some(pairs)
+    }
+
+    /// The placement that an argument's node needs for a reader with this one to take it from registers.
+    fn placement_for(&self, reader: Id, placement: &Placement, at: usize) -> Option<Placement> {
+        let source = self.program.nodes[reader].args[at].node;
+        let pairs = self.edge(reader, at)?;
+        let mut needed = Placement::from_elem(None, self.unrolled[source].len());
+        pairs.iter().for_each(|&(own, theirs)| needed[own] = placement[theirs]);
+        Some(self.completed(source, needed))
+    }
+
+    /// Whether it is a small update in memory of a base that others read. They have to go first.
+    fn must_be_in_place(&self, id: Id) -> bool {
+        let node = &self.program.nodes[id];
+        matches!(node.kind, Kind::Update(_))
+            && node.args[1].count() <= node.count() / self.target.thresholds().small_part
+            && self.readers[node.args[0].node].len() > 1
+            && !matches!(self.program.nodes[node.args[0].node].kind, Kind::Scalar(_) | Kind::Constant(_))
+            && !self.is_inline(id)
+    }
+
+    fn reduced_loops(&self, id: Id, placement: &Placement) -> Option<u64> {
+        let node = &self.program.nodes[id];
+        let loops = placement[node.shape.len()..].iter().flatten().fold(0, |loops, at| loops | 1 << at);
+        (matches!(node.kind, Kind::Reduce { .. }) && loops != 0).then_some(loops)
+    }
+
+    fn depth(&self, id: Id) -> Option<usize> {
+        self.group_of[id].map(|group| self.groups[group].depth)
+    }
+
+    /// Fails if the group is full, or reduces along other loops.
+    fn join(&mut self, id: Id, group: usize, placement: &Placement) -> bool {
+        if self.groups[group].joined == self.target.thresholds().max_group {
+            Event::FullGroup.count();
+            return false;
+        }
+        if let Some(loops) = self.reduced_loops(id, placement)
+            && *self.groups[group].reduced.get_or_insert(loops) != loops
+        {
+            return false;
+        }
+        self.groups[group].joined += 1;
+        (self.group_of[id], self.placements[id]) = (Some(group), placement.clone());
+        true
+    }
+
+    fn place_late(&mut self) {
+        let nodes = &self.program.nodes;
+        // For each node, the least depth of its readers that are yet to be placed.
+        let mut overwritten = vec![0; nodes.len()];
+        // What may fail goes before the next call that may, or that has an effect.
+        let mut before_pinned_call = 0;
+        // An epoch goes before all of the next.
+        let (mut epoch, mut before_next_epoch, mut before_all) = (usize::MAX, 0, 0);
+        for (id, node) in nodes.iter().enumerate().rev() {
+            let callee = self.program.callee(node);
+            if !node.is_grouped() {
+                continue;
+            }
+            if self.epochs[id] < epoch {
+                (epoch, before_next_epoch) = (self.epochs[id], before_all);
+            }
+            let grows = node.fuses() && node.args.iter().all(|arg| nodes[arg.node].count() < node.count());
+            let in_order = [(node.pinned, before_pinned_call), (!grows, before_next_epoch)];
+            let in_order = in_order.into_iter().filter_map(|(applies, depth)| applies.then_some(depth));
+            let least = node.args.iter().map(|arg| overwritten[arg.node]).chain(in_order).max().unwrap_or(0);
+
+            let results =
+                self.readers[id].iter().filter(|_| callee.is_some()).flat_map(|&(result, _)| &self.readers[result]);
+            let deepest = self.readers[id].iter().chain(results).filter_map(|&(reader, _)| self.depth(reader)).max();
+            if !deepest.is_some_and(|depth| depth >= least && self.join_readers(id, depth)) {
+                self.start(id, deepest.map_or(0, |depth| depth + 1).max(least));
+            }
+
+            let before = self.depth(id).map_or(0, |depth| depth + 1);
+            before_all = before_all.max(before);
+            if node.pinned && callee.is_some_and(|callee| self.is_ordered(callee)) {
+                before_pinned_call = before;
+            }
+            if self.must_be_in_place(id) {
+                overwritten[node.args[0].node] = before.max(overwritten[node.args[0].node]);
+            }
+        }
+    }
+
+    /// Whether it could raise an error or be seen from outside. All else that fails only deoptimises the run.
+    fn is_ordered(&self, callee: &Callee) -> bool {
+        let is_ordered_in = |body: &Program| {
+            body.nodes.iter().any(|node| node.pinned && body.callee(node).is_some_and(|callee| self.is_ordered(callee)))
+        };
+        !matches!(callee, Callee::Region(_)) || callee.bodies().iter().any(is_ordered_in)
+    }
+
+    /// Joins the group of the readers at this depth, if they are in one and want the same placement.
+    fn join_readers(&mut self, id: Id, depth: usize) -> bool {
+        let earliest = self.readers[id].iter().filter(|&&(reader, _)| self.depth(reader) == Some(depth));
+        let mut wishes = earliest
+            .map(|&(reader, at)| self.group_of[reader].zip(self.placement_for(reader, &self.placements[reader], at)));
+        let Some(Some((group, placement))) = wishes.next() else { return false };
+        wishes.all(|wish| wish.is_some_and(|wish| (wish.0, &wish.1) == (group, &placement)))
+            && self.join(id, group, &placement)
+    }
+
+    /// Puts a node beside others that have its loops, at this depth or a greater one.
+    fn start(&mut self, id: Id, least_depth: usize) {
+        let (node, class) = (&self.program.nodes[id], self.classes[id]);
+        let (extent, mut loops) = (node.extent(), self.loops(id));
+        sort_by_key(&mut loops, |&dim| extent[dim]);
+        let sizes: Dims = loops.iter().map(|&dim| extent[dim]).collect();
+        let placement = (0..extent.len()).map(|dim| loops.iter().position(|&looped| looped == dim)).collect();
+        let placement = self.completed(id, placement);
+        for depth in least_depth.. {
+            let next = self.groups.len();
+            let group =
+                if node.fuses() { *self.by_loops.entry((depth, sizes.clone(), class)).or_insert(next) } else { next };
+            if group == next {
+                self.groups.push(Forming { sizes: sizes.clone(), depth, reduced: None, joined: 0 });
+            }
+            if self.join(id, group, &placement) {
+                return;
+            }
+        }
+    }
+
+    /// Moves a node up to the group of its latest operand, if it reduces that or is its last reader.
+    fn hoist(&mut self, id: Id) {
+        let node = &self.program.nodes[id];
+        let producer = |at: usize| match &self.program.nodes[node.args[at].node] {
+            Node { kind: Kind::Result(_), args, .. } => args[0].node,
+            _ => node.args[at].node,
+        };
+        let args = 0..node.args.len();
+        let Some(depth) = args.clone().filter_map(|at| self.depth(producer(at))).min() else { return };
+        let latest: Dims = args.filter(|&at| self.depth(producer(at)) == Some(depth)).collect();
+        let is_last_reader = |&at: &usize| {
+            let source = producer(at);
+            self.program.nodes[source].count() >= node.count()
+                && self.readers[source]
+                    .iter()
+                    .rev()
+                    .all(|&(other, _)| other == id || self.depth(other) > self.depth(id))
+        };
+        let gains = match self.is_inline(id) {
+            true => node.dtype != DType::Bool && latest.iter().any(is_last_reader),
+            false => matches!(node.kind, Kind::Reduce { .. }),
+        };
+        if !gains || Some(depth) == self.depth(id) || self.epochs[producer(latest[0])] != self.epochs[id] {
+            return;
+        }
+        let (Some(group), Some(pairs)) = (self.group_of[producer(latest[0])], self.edge(id, latest[0])) else {
+            return;
+        };
+        let mut placement = Placement::from_elem(None, self.unrolled[id].len());
+        pairs.iter().for_each(|&(theirs, own)| placement[own] = self.placements[producer(latest[0])][theirs]);
+        let placement = self.completed(id, placement);
+        let fits = |&at: &usize| {
+            self.group_of[producer(at)] == Some(group)
+                && self.placement_for(id, &placement, at).as_ref() == Some(&self.placements[producer(at)])
+        };
+        if latest.iter().all(fits) {
+            Event::Hoisted.count_if(self.join(id, group, &placement));
+        }
+    }
+
+    fn finish(self) -> Groups {
+        let mut members = vec![vec![]; self.groups.len()];
+        for (id, group) in self.group_of.iter().enumerate() {
+            group.iter().for_each(|&group| members[group].push(id));
+        }
+        let mut groups: Vec<_> = self.groups.into_iter().zip(members).filter(|(_, nodes)| !nodes.is_empty()).collect();
+        sort_by_key(&mut groups, |(group, nodes)| (Reverse(group.depth), nodes[0]));
+        let formed = |(Forming { sizes, .. }, nodes)| Group { nodes, sizes };
+        let (groups, mut group_of): (Vec<Group>, _) = (groups.into_iter().map(formed).collect(), self.group_of);
+        for (at, group) in groups.iter().enumerate() {
+            group.nodes.iter().for_each(|&id| group_of[id] = Some(at));
+        }
+        let Self { placements, unrolled, inline, readers, .. } = self;
+        Groups { groups, group_of, placements, unrolled, inline, readers, bodies: vec![] }
+    }
+}

@@ -1,0 +1,90 @@
+//! Chooses the short dimensions that are unrolled. The others are loops.
+//!
+//! An unrolled dimension costs a register for each entry, and in return can be sliced, joined, broadcast
+//! and summed inside a fused loop. A `vmap` over a function of small vectors thus has one loop: the batch.
+
+use crate::coverage::Event;
+use crate::ir::{Dims, sort_by_key};
+use crate::program::{Classes, Kind, Node, Program};
+use crate::thresholds::Thresholds;
+
+/// The dimensions of a node's extent that it sums, or along which it reads a constant or repeats a result.
+fn wanted(program: &Program, node: &Node, thresholds: &Thresholds) -> Dims {
+    let is_trailing = |shape: &[usize], dim: usize| {
+        shape[dim] <= thresholds.tiny || shape[dim..].iter().all(|&size| size <= thresholds.max_unrolled)
+    };
+    let is_one_of_many_rows = |shape: &[usize], dim: usize| {
+        let rows: usize = shape[..dim].iter().product();
+        dim + 1 == shape.len() && shape[dim] <= thresholds.max_unrolled_row && rows > thresholds.max_entries
+    };
+    let mut wanted = Dims::new();
+    for (position, arg) in node.args.iter().enumerate().skip(node.is_indexed().into()) {
+        let (source, shape) = (&program.nodes[arg.node], arg.shape());
+        for (at, axis) in arg.axes.iter().enumerate() {
+            let is_reduced = matches!(node.kind, Kind::Reduce { .. }) && at >= node.shape.len();
+            let gains = match axis.moves() {
+                true if is_reduced => {
+                    axis.size <= thresholds.tiny
+                        || is_trailing(&source.shape, axis.dim)
+                        || is_one_of_many_rows(&source.shape, axis.dim)
+                }
+                true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
+                false => source.fuses() && is_trailing(&shape, at),
+            };
+            wanted.extend(gains.then_some(node.first_axis(position) + at));
+        }
+    }
+    wanted
+}
+
+/// For each node, whether each dimension of its extent is unrolled.
+pub fn unrolled(program: &Program, thresholds: &Thresholds) -> Vec<Vec<bool>> {
+    let classes = Classes::of(program, |source, reader| {
+        reader.fuses() && (source.fuses() || matches!(source.kind, Kind::Input(_)))
+    });
+    let mut is_unrolled = vec![false; classes.count()];
+    for (_, dims) in classes.broken.iter().filter(|(size, _)| *size <= thresholds.max_unrolled) {
+        dims.iter().for_each(|&class| is_unrolled[class] = true);
+    }
+    let fused = || program.nodes.iter().enumerate().filter(|(_, node)| node.fuses());
+    // Unrolled outside a long run of elements, a dimension only multiplies the code and the places that it touches.
+    let mut is_outer = vec![false; classes.count()];
+    for (id, node) in fused() {
+        let leads = |&dim: &usize| {
+            node.shape[dim] > thresholds.tiny
+                && node.shape[dim + 1..].iter().product::<usize>() > thresholds.max_entries
+        };
+        (0..node.shape.len()).filter(leads).for_each(|dim| is_outer[classes.of_node(id)[dim]] = true);
+    }
+    for (id, node) in fused() {
+        let wanted = wanted(program, node, thresholds).into_iter().map(|dim| classes.of_node(id)[dim]);
+        wanted.for_each(|class| is_unrolled[class] |= !is_outer[class]);
+    }
+    for (id, node) in fused() {
+        node.examples.into_iter().for_each(|dim| is_unrolled[classes.of_node(id)[dim]] = false);
+    }
+    // Where a node would have too many entries, its longest dimensions stay loops.
+    for (id, node) in fused() {
+        let (class, extent, rank) = (classes.of_node(id), node.extent(), node.shape.len());
+        let summed = if matches!(node.kind, Kind::Reduce { .. }) { 0 } else { rank };
+        let (entries, terms) = if node.examples.is_some() {
+            (thresholds.max_entries_in_shard, thresholds.max_terms_in_shard)
+        } else {
+            (thresholds.max_entries, thresholds.max_terms)
+        };
+        for (dims, most) in [(0..rank, entries), (summed..extent.len(), terms)] {
+            let mut dims: Dims = dims.collect();
+            sort_by_key(&mut dims, |&dim| (extent[dim], usize::MAX - dim));
+            let mut entries = 1;
+            for dim in dims {
+                is_unrolled[class[dim]] &= extent[dim] <= thresholds.max_unrolled_row && entries * extent[dim] <= most;
+                entries *= if is_unrolled[class[dim]] { extent[dim] } else { 1 };
+            }
+        }
+    }
+    Event::Unrolled.count_if(is_unrolled.contains(&true));
+    let of_node = |(id, node): (usize, &Node)| {
+        classes.of_node(id).iter().map(|&class| node.fuses() && is_unrolled[class]).collect()
+    };
+    program.nodes.iter().enumerate().map(of_node).collect()
+}

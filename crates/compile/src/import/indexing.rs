@@ -1,0 +1,104 @@
+//! Gathers and scatters. Those over few entries become selections, which can stay in registers.
+
+use smallvec::smallvec;
+
+use super::builder::{Builder, spanning};
+use crate::coverage::Event;
+use crate::ir::{Comparison, DType, Scalar};
+use crate::program::{Access, Axis, Fold, Kind, Source, Write};
+use crate::thresholds::Thresholds;
+
+/// Entry `at` along a dimension, repeated `len` times.
+fn repeated(x: &Access, dim: usize, at: usize, len: usize) -> Access {
+    let mut entry = x.narrow(dim, at, 1);
+    entry.axes[dim] = Axis::broadcast(len);
+    entry
+}
+
+/// Whether each entry of the index stands for a long row, which is best moved whole.
+fn picks_rows(index: &Access, thresholds: &Thresholds) -> bool {
+    index.count() > thresholds.tiny * index.distinct_count()
+}
+
+impl Builder {
+    pub fn gather(&mut self, x: &Access, index: &Access, dim: usize) -> Access {
+        let (size, len) = (x.axes[dim].size, index.axes[dim].size);
+        let is_short = size <= self.thresholds.tiny
+            || (size <= self.thresholds.max_unrolled && !picks_rows(index, &self.thresholds));
+        if self.donors.contains(&index.node) {
+            return self.gathered(x, index, dim);
+        }
+        if !is_short {
+            let gathered = self.gathered(x, index, dim);
+            self.pin(&gathered);
+            return gathered;
+        }
+        Event::GatherSelected.count();
+        let index = self.checked(index, size);
+        (1..size).fold(repeated(x, dim, 0, len), |found, at| {
+            let position = self.number(at as f64, &index);
+            let is_here = self.compare(Comparison::Eq, &index, &position);
+            self.select(&is_here, &repeated(x, dim, at, len), &found)
+        })
+    }
+
+    /// A gather that is checked only if its result is used.
+    pub fn gathered(&mut self, x: &Access, index: &Access, dim: usize) -> Access {
+        let (along, len) = (x.axes[dim], index.axes[dim].size);
+        if let Some(Scalar::I64(at @ 0..)) = self.program.scalar(index)
+            && (at as usize) < along.size
+        {
+            return repeated(x, dim, at as usize, len);
+        }
+        let rows = repeated(x, dim, 0, len);
+        spanning(&[&rows, index], rows.axes.len(), |mut args, shape| {
+            args[0].axes.push(along);
+            self.node(Kind::Gather, self.program.dtype(x), shape, args)
+        })
+    }
+
+    pub fn scatter(&mut self, [base, index, value]: [&Access; 3], dim: usize, add: bool) -> Access {
+        let (size, len, dtype) = (base.axes[dim].size, index.axes[dim].size, self.program.dtype(base));
+        let is_cheap_to_read = size <= self.thresholds.max_sum || self.program.scalar(base).is_some();
+        if len <= self.thresholds.max_selected_entries && is_cheap_to_read {
+            Event::ScatterSelected.count();
+            return self.selected([base, index, value], dim, add);
+        }
+        let accumulator = self.target.accumulator(dtype);
+        if add && dtype.is_float() && accumulator != dtype && len > self.thresholds.max_narrow_scatter {
+            Event::ScatterWidened.count();
+            let [base, value] = [base, value].map(|x| self.cast(x, accumulator));
+            let sums = self.scatter([&base, index, &value], dim, add);
+            return self.cast(&sums, dtype);
+        }
+        let whole = Access::whole(0, &base.shape());
+        let (mut value, mut index) = (value.squeeze(), index.squeeze());
+        // The order of additions is free, so they can follow the axes that the value had before they were merged.
+        if let Some(shape) = self.shape_before_merging(&value).filter(|_| add) {
+            [value, index] = [value, index].map(|x| self.resolved(x.reshape(&shape).expect("it only splits axes")));
+        }
+        let mut place = repeated(&whole, dim, 0, len).reshape(&value.shape()).expect("it only splits axes");
+        place.axes.push(whole.axes[dim]);
+        let kind = Kind::Update(Box::new(Write { place, add, source: Source::Indexed }));
+        let scattered = self.node(kind, dtype, &base.shape(), smallvec![base.squeeze(), value, index]);
+        self.pin(&scattered);
+        scattered
+    }
+
+    fn selected(&mut self, [base, index, value]: [&Access; 3], dim: usize, add: bool) -> Access {
+        let (size, addition) = (base.axes[dim].size, Fold::addition(self.program.dtype(base)).binary());
+        let (index, positions) = (self.checked(index, size), self.positions(DType::I64, &base.shape(), dim));
+        (0..index.axes[dim].size).fold(base.clone(), |old, at| {
+            let is_here = self.compare(Comparison::Eq, &repeated(&index, dim, at, size), &positions);
+            let entry = repeated(value, dim, at, size);
+            let new = if add { self.binary(addition, &old, &entry) } else { entry };
+            self.select(&is_here, &new, &old)
+        })
+    }
+
+    fn checked(&mut self, index: &Access, size: usize) -> Access {
+        let checked = self.assume_between(-1.0, index, size as f64);
+        self.pin(&checked);
+        checked
+    }
+}

@@ -1,0 +1,212 @@
+//! Steps that run bodies: branches, loops and shards.
+
+use super::body::{Planner, Scheduler, Stages};
+use super::memory;
+use crate::coverage::Event;
+use crate::error::Result;
+use crate::ir::{DType, Layout, sort_by};
+use crate::kernel::Base;
+use crate::kernel::{Move, Repeat};
+use crate::plan::Strided;
+use crate::plan::{Action, Note, Shard, Shards, Step, Storage};
+use crate::program::{Access, Id, Kind, Region, RegionKind, Role, Sharding};
+
+/// A buffer that shows one part of another at a time.
+struct Cursor {
+    part: Strided,
+    /// Where it is for the first part, and the bytes from one part to the next.
+    first: Base,
+    stride: isize,
+}
+
+impl<'a, S: Scheduler> Planner<'a, S> {
+    pub fn region(&mut self, id: Id, callee: usize, region: &'a Region, note: Note) -> Result<()> {
+        let stages = Stages { program: self.program, groups: self.groups, kernels: self.kernels };
+        let bodies: Vec<Stages> = (0..region.bodies.len()).map(|at| stages.body(callee, at)).collect();
+        let action = match &region.kind {
+            RegionKind::Cond => self.branch(id, &bodies)?,
+            &RegionKind::Scan { length, reverse } => self.scan(id, region, bodies[0], length, reverse)?,
+            RegionKind::While => self.while_loop(id, region, &bodies)?,
+            RegionKind::Shards(sharding) => self.shards(id, region, &bodies, sharding)?,
+        };
+        self.step(action, note);
+        Ok(())
+    }
+
+    fn branch(&mut self, id: Id, bodies: &[Stages]) -> Result<Action<S::Launch>> {
+        let inputs: Vec<Strided> = self.program.nodes[id].args.iter().map(|arg| self.located(arg)).collect();
+        let results: Vec<_> = self.results_in_order(id, 0).map(|result| self.place_result(result, None)).collect();
+        let [then, otherwise] = [0, 1].map(|at| self.run(bodies[at], &inputs, &[], &results));
+        Ok(Action::Branch { flag: inputs[0].base(DType::Bool), then: then?, otherwise: otherwise? })
+    }
+
+    fn scan(
+        &mut self,
+        id: Id,
+        region: &Region,
+        body: Stages,
+        length: usize,
+        reverse: bool,
+    ) -> Result<Action<S::Launch>> {
+        let (mut inputs, carries, mut cursors) = (self.loop_inputs(id, region), region.fed_by(0), vec![]);
+        for (input, _) in inputs.iter_mut().zip(&region.roles).filter(|(_, role)| **role == Role::Stacked) {
+            cursors.push(self.cursor(input, 0, None, 1));
+            *input = cursors[cursors.len() - 1].part.clone();
+        }
+        let mut entries = vec![];
+        for result in self.results_in_order(id, carries.len()) {
+            let node = &self.program.nodes[result];
+            let mut stacked = self.draft.preferred(&node.shape[1..], node.examples.and_then(|dim| dim.checked_sub(1)));
+            stacked.strides.insert(0, stacked.count() as isize);
+            stacked.shape.insert(0, length);
+            let stack = self.place_result(result, Some(stacked));
+            cursors.push(self.cursor(&stack, 0, None, 1));
+            entries.push(cursors[cursors.len() - 1].part.clone());
+        }
+        let mut steps = self.run(body, &inputs, &carries, &entries)?;
+        for Cursor { part: Strided { buffer, .. }, first, stride } in cursors {
+            let (start, stride) = if reverse { ((length - 1) as isize * stride, -stride) } else { (0, stride) };
+            self.steps.push(Action::Move(Move::Point(buffer, Base { offset: first.offset + start, ..first })).into());
+            steps.push(Action::Move(Move::Point(buffer, Base { buffer, offset: stride })).into());
+        }
+        self.keep_carries(id, &carries, &inputs);
+        Ok(Action::Loop(Repeat::Times(length), steps))
+    }
+
+    fn while_loop(&mut self, id: Id, region: &Region, bodies: &[Stages]) -> Result<Action<S::Launch>> {
+        let (inputs, carries) = (self.loop_inputs(id, region), region.fed_by(0));
+        let (flag, forward) = (inputs[0].base(DType::Bool), self.run(bodies[0], &inputs, &carries, &[])?);
+        let Some(&back) = bodies.get(1) else {
+            self.keep_carries(id, &carries, &inputs);
+            return Ok(Action::Loop(Repeat::While(flag), forward));
+        };
+        let is_read = |&&carry: &&usize| back.program.nodes.iter().any(|node| node.kind == Kind::Input(carry));
+        let saved = carries.iter().filter(is_read).map(|&carry| inputs[carry].buffer).collect();
+        let adjoints = region.fed_by(1);
+        let back = self.run(back, &inputs, &adjoints, &[])?;
+        self.keep_carries(id, &adjoints, &inputs);
+        Event::WhileVjp.count();
+        Ok(Action::WhileVjp { flag, saved, forward, back })
+    }
+
+    fn shards(&mut self, id: Id, region: &Region, bodies: &[Stages], sharding: &Sharding) -> Result<Action<S::Launch>> {
+        let args: Vec<Strided> = self.program.nodes[id].args.iter().map(|arg| self.located(arg)).collect();
+        let results = self.results_in_order(id, 0);
+        let place = |(result, &join): (Id, &Option<usize>)| {
+            let shape = &self.program.nodes[result].shape;
+            self.place_result(
+                result,
+                Some(if join.is_some() { self.draft.preferred(shape, join) } else { Layout::row_major(shape) }),
+            )
+        };
+        let results: Vec<Strided> = results.zip(&sharding.joins).map(place).collect();
+
+        let (outer_scratch, mut kinds) = (std::mem::take(&mut self.draft.scratch), vec![]);
+        self.draft.is_in_shard = true;
+        for (&body, size) in bodies.iter().zip([sharding.size, sharding.last_size]) {
+            let mut cursors = vec![];
+            let mut part = |whole: &Strided, dim: usize, size: Option<usize>| {
+                let Cursor { part, first, stride } = self.cursor(whole, dim, size, size.map_or(1, |_| sharding.size));
+                cursors.push((part.buffer, first, stride));
+                part
+            };
+            let input = |(arg, role): (&Strided, &Role)| {
+                if let Role::Split(axis) = *role { part(arg, axis, Some(size)) } else { arg.clone() }
+            };
+            let inputs: Vec<Strided> = args.iter().zip(&region.roles).map(input).collect();
+            let output = |(result, join): (&Strided, &Option<usize>)| match *join {
+                Some(dim) => part(result, dim, Some(size)),
+                None if sharding.count > 1 => part(result, 0, None),
+                None => result.clone(),
+            };
+            let outputs: Vec<Strided> = results.iter().zip(&sharding.joins).map(output).collect();
+            let mut steps = self.run(body, &inputs, &[], &outputs)?;
+            memory::release_results(&mut steps, &self.draft.plan);
+            let scope =
+                memory::scope::<S>(steps, std::mem::take(&mut self.draft.scratch), &mut self.draft.plan.buffers)?;
+            kinds.push(Shard { cursors, scope });
+        }
+        (self.draft.scratch, self.draft.is_in_shard) = (outer_scratch, false);
+        Ok(Action::Shards(Box::new(Shards { count: sharding.count, kinds, is_parallel: sharding.is_parallel })))
+    }
+
+    /// The steps of one run of a body. Its first outputs replace the inputs that are `carries`, and the others go to
+    /// `destinations`. A carry that is not updated in place takes turns between two buffers.
+    fn run(
+        &mut self,
+        body: Stages,
+        inputs: &[Strided],
+        carries: &[usize],
+        destinations: &[Strided],
+    ) -> Result<Vec<Step<S::Launch>>> {
+        let mut twin = |&carry: &usize| {
+            let dtype = self.draft.plan.buffers[inputs[carry].buffer].dtype;
+            self.draft.buffer(dtype, inputs[carry].layout.clone(), Storage::Scratch)
+        };
+        let twins: Vec<Strided> = carries.iter().map(&mut twin).collect();
+        let wanted: Vec<_> = twins.iter().chain(destinations).cloned().map(Some).collect();
+        let (mut planner, mut swaps) = (self.draft.body(body, inputs, carries, &wanted)?, vec![]);
+        for (at, destination) in wanted.iter().enumerate() {
+            let carry = carries.get(at).map(|&carry| &inputs[carry]);
+            if carry.is_none_or(|carry| !planner.deliver(at, None).is_at(carry)) {
+                let delivered = planner.deliver(at, destination.as_ref());
+                swaps.extend(carry.map(|carry| Action::Move(Move::Swap(carry.buffer, delivered.buffer)).into()));
+            }
+        }
+        Ok(planner.finish().into_iter().chain(swaps).collect())
+    }
+
+    /// Where the arguments of a loop lie. What every step reads is first copied into a good layout.
+    fn loop_inputs(&mut self, id: Id, region: &Region) -> Vec<Strided> {
+        let args = &self.program.nodes[id].args;
+        let input = |(arg, &role): (&Access, &Role)| {
+            let (located, wanted) = (self.located(arg), self.draft.preferred(&arg.shape(), self.program.examples(arg)));
+            let innermost = wanted.strides.iter().position(|&stride| stride == 1);
+            if role != Role::Shared || innermost.is_none_or(|dim| matches!(located.layout.strides[dim], 0 | 1)) {
+                return located;
+            }
+            let copy = self.copied(arg, wanted);
+            self.located(&copy)
+        };
+        args.iter().zip(&region.roles).map(input).collect()
+    }
+
+    /// The last carries are results, and stay where they are.
+    fn keep_carries(&mut self, id: Id, carries: &[usize], inputs: &[Strided]) {
+        for (at, result) in self.results_of(id).into_iter().filter(|&(at, _)| at < carries.len()) {
+            self.keep(result, inputs[carries[at]].clone());
+        }
+    }
+
+    /// The results from a position on. Each of them is used.
+    fn results_in_order(&self, id: Id, first: usize) -> impl Iterator<Item = Id> + use<S> {
+        let mut results = self.results_of(id);
+        sort_by(&mut results, Ord::cmp);
+        results.into_iter().filter(move |&(at, _)| at >= first).map(|(_, result)| result)
+    }
+
+    /// Gives a result its storage: where it is wanted, or else a buffer with this layout or the preferred one.
+    fn place_result(&mut self, result: Id, layout: Option<Layout>) -> Strided {
+        let node = &self.program.nodes[result];
+        let layout = layout.unwrap_or_else(|| self.draft.preferred(&node.shape, node.examples));
+        let storage = self.demands.get(&result).cloned().unwrap_or_else(|| self.own_buffer(node.dtype, layout));
+        self.keep(result, storage.clone());
+        storage
+    }
+
+    /// A cursor whose parts are `step` entries apart along a dimension. They have `size` entries, or lack it.
+    fn cursor(&mut self, whole: &Strided, dim: usize, size: Option<usize>, step: usize) -> Cursor {
+        let (dtype, mut layout) =
+            (self.draft.plan.buffers[whole.buffer].dtype, Layout { offset: 0, ..whole.layout.clone() });
+        let stride = layout.strides[dim] * (step * dtype.size_in_bytes()) as isize;
+        match size {
+            Some(size) => layout.shape[dim] = size,
+            None => _ = (layout.shape.remove(dim), layout.strides.remove(dim)),
+        }
+        Cursor {
+            part: self.draft.buffer(dtype, layout, Storage::Cursor(whole.buffer)),
+            first: whole.base(dtype),
+            stride,
+        }
+    }
+}
