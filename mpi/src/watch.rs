@@ -46,7 +46,9 @@ pub fn start(world: &SimpleCommunicator) {
 
 /// All ranks must call it, when none waits any more.
 pub fn end() {
-    WATCH.take().into_iter().for_each(|watch| watch.post.close());
+    for watch in WATCH.take() {
+watch.post.close();
+}
 }
 
 fn with_watch<T>(f: impl FnOnce(&mut Watch) -> T) -> T {

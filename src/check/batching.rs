@@ -36,7 +36,9 @@ fn batch(leaf: &Leaf, at: usize) -> Tensor {
 fn compare_mapping(subject: &Subject, mapped: &[usize], accuracy: &Accuracy) -> Result<()> {
     let f = |example: &Vec<Tensor>| {
         let mut inputs = values(&subject.inputs);
-        mapped.iter().zip(example).for_each(|(&at, tensor)| inputs[at] = tensor.clone());
+        for (&at, tensor) in mapped.iter().zip(example) {
+            inputs[at] = tensor.clone();
+        }
         (subject.f)(inputs)
     };
     let batches: Vec<Tensor> = mapped.iter().map(|&at| batch(&subject.inputs[at], at)).collect();

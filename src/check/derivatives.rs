@@ -79,7 +79,9 @@ fn restricted(subject: &Subject, point: &[Tensor]) -> impl Fn(&Vec<Tensor>) -> V
     move |moved| {
         let mut point = point.to_vec();
         let places = point.iter_mut().zip(&subject.inputs).filter(|(_, leaf)| leaf.varies);
-        places.zip(moved).for_each(|((place, _), tensor)| *place = tensor.clone());
+        for ((place, _), tensor) in places.zip(moved) {
+            *place = tensor.clone();
+        }
         pick(&subject.outputs, (subject.f)(point))
     }
 }

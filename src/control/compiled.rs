@@ -26,7 +26,9 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
     graph.outputs = results.into_iter().map(|ty| graph.add_variable(ty)).collect();
     let (operands, results) = (graph.inputs[..].into(), graph.outputs[..].into());
     graph.nodes.push(Node { op, operands, results, site: Some(Site::here()), saved_location: None });
-    (ModeStack::is_empty() && graph.is_compilable() && graph.runs_on_kernels(args)).then_some(())?;
+    if !ModeStack::is_empty() || !graph.is_compilable() || !graph.runs_on_kernels(args) {
+        return None;
+    }
 
     let (graph, data) = graph.with_data_as_inputs();
     let graph = Arc::new(graph);

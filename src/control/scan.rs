@@ -251,7 +251,9 @@ impl Construct for Scan {
             let at = if self.reverse { length - 1 - step } else { step };
             let operands = captures.iter().cloned().chain(carry).chain(xs.iter().map(|x| x.at(at)));
             let (next, ys) = self.halves(self.body.replay(operands.collect()));
-            outputs.iter_mut().zip(ys).for_each(|(output, y)| output.push(y));
+            for (output, y) in outputs.iter_mut().zip(ys) {
+                output.push(y);
+            }
             carry = next;
         }
         let stacked = outputs.into_iter().zip(self.body.output_types().skip(self.carries)).map(|(mut ys, ty)| {

@@ -85,7 +85,9 @@ fn bind_while(init: Vec<Tensor>, adjoints: Vec<Tensor>, bodies: Vec<Body>) -> Ve
     let unchanged = Unchanged::take_from(&mut graphs[1], captures.len(), &init);
     let mut operands = [captures, init, adjoints].concat();
     unchanged.move_to_captures(&mut operands);
-    graphs.iter_mut().for_each(|graph| unchanged.move_to_captures(&mut graph.inputs));
+    for graph in &mut graphs {
+        unchanged.move_to_captures(&mut graph.inputs);
+    }
     let graphs: Vec<_> = graphs.into_iter().map(Arc::new).collect();
     let (test, step, back) = (graphs[0].clone(), graphs[1].clone(), graphs.get(2).cloned());
     let gives_carries = back.is_none();
@@ -197,36 +199,48 @@ impl While {
 
     /// The backward pass through a loop whose own backward pass is `back`.
     ///
-    /// The adjoints went from the last step to the first, so their cotangents go from the first to the last, as more
-    /// carries. At each step they give to the captures and the carries, whose cotangents go back again.
+    /// Such a loop takes `x[k + 1] = step(c, x[k])` from the first step to the last, and then gives `a[0]`, where
+    /// `a[k] = back(c, x[k], a[k + 1])`. With two steps, `a[0] = back(c, x[0], back(c, x[1], a[2]))`. So a cotangent of
+    /// `a[0]` reaches `a[1]` and then `a[2]`: it goes forwards, as one more carry beside `x`. On its way each `back` gives
+    /// cotangents to `c` and to its `x[k]`, and those go backwards through the steps as usual, beside `a` itself.
     fn pull_back_twice(&self, back: &Graph, primals: &[Tensor], tracked: &[bool], cotangents: Optional) -> Optional {
+        // Which adjoints ever get a cotangent, and which captures and carries do.
         let (state, mut carried) = (self.state(), present(&cotangents));
         let all = 0..carried.len();
         let by_back = fixed_point(&mut carried, all, state, |given| back.backward_pass(tracked, given, &[]).reached);
         let reached = self.reached(tracked, &by_back[..state]);
-        let (captures, init, at_end) = self.parts(primals.into());
+
+        let (captures, init, last_adjoints) = self.parts(primals.into());
+        // From the cotangent of `a[k]` to those of `c`, `x[k]` and `a[k + 1]`.
         let through_back = |carry: &[Tensor], adjoints: &[Tensor], of_adjoints: &Optional| {
             back.pull_back([&captures, carry, adjoints].concat(), tracked, of_adjoints.clone(), vec![])
         };
 
-        type Carry = (Vec<Tensor>, Optional);
-        let test = |(carry, _): &Carry| self.test.replay([&captures[..], carry].concat()).remove(0);
-        let step = |(carry, of_adjoints): &Carry| {
+        // `x[k]`, and the cotangent of `a[k]`.
+        type Forwards = (Vec<Tensor>, Optional);
+        let test = |(carry, _): &Forwards| self.test.replay([&captures[..], carry].concat()).remove(0);
+        let step = |(carry, of_adjoints): &Forwards| {
             let next = self.step.vjp([&captures[..], carry].concat(), &tracked[..state]).0;
             // The rest of the loop gives this step's adjoints. That is dead code where `back` is linear in them.
-            let adjoints = self.run_tracked([&captures[..], &next, &at_end].concat(), tracked);
-            (next, fill(through_back(carry, &adjoints, of_adjoints).split_off(state), &at_end, &carried))
+            let adjoints = self.run_tracked([&captures[..], &next, &last_adjoints].concat(), tracked);
+            let of_next_adjoints = through_back(carry, &adjoints, of_adjoints).split_off(state);
+            (next, fill(of_next_adjoints, &last_adjoints, &carried))
         };
-        let step_back = |(carry, of_adjoints): &Carry, (adjoints, of_state): &Carry| {
+
+        // `a[k + 1]`, and the cotangents of `c` and `x[k + 1]`.
+        type Backwards = (Vec<Tensor>, Optional);
+        let step_back = |(carry, of_adjoints): &Forwards, (adjoints, of_state): &Backwards| {
             let operands = [&captures[..], carry, adjoints].concat();
             let by_step = self.step_back(&operands[..state], tracked, of_state);
-            (back.vjp(operands, tracked).0, accumulate(by_step, through_back(carry, adjoints, of_adjoints)))
+            let earlier_adjoints = back.vjp(operands, tracked).0;
+            (earlier_adjoints, accumulate(by_step, through_back(carry, adjoints, of_adjoints)))
         };
-        let start = (init, fill(cotangents, &at_end, &carried));
-        let end = (at_end.clone(), fill(vec![None; state], primals, &reached));
+
+        let start: Forwards = (init, fill(cotangents, &last_adjoints, &carried));
+        let end: Backwards = (last_adjoints.clone(), fill(vec![None; state], primals, &reached));
         let (_, of_state) = run(&start, &test, &step, Some((&end, &step_back))).1.expect("there is a backward pass");
-        let (_, of_adjoints) = while_loop(&start, test, step);
-        [of_state, of_adjoints].concat()
+        let (_, of_last_adjoints) = while_loop(&start, test, step);
+        [of_state, of_last_adjoints].concat()
     }
 
     /// Examples stop at different times. The loop also carries which of them go on; the others keep their state.

@@ -22,7 +22,9 @@ impl Graph {
                 let Some(results) = node.unchecked_results(flags(&node.operands, &unchecked)) else {
                     return vec![false];
                 };
-                node.results.iter().zip(results).for_each(|(&var, flag)| unchecked[var] = flag);
+                for (&var, flag) in node.results.iter().zip(results) {
+                    unchecked[var] = flag;
+                }
             }
             [flags(&self.outputs, &unchecked), vec![true]].concat()
         });

@@ -12,7 +12,9 @@ impl Graph {
     /// A flag for each variable, set for these.
     pub(crate) fn marking(&self, vars: impl IntoIterator<Item = Var>) -> Vec<bool> {
         let mut marked = vec![false; self.types.len()];
-        vars.into_iter().for_each(|var| marked[var] = true);
+        for var in vars {
+            marked[var] = true;
+        }
         marked
     }
 
@@ -21,7 +23,9 @@ impl Graph {
         let mut needed = self.marking(chosen(self.outputs.iter().copied(), outputs));
         for node in self.nodes.iter().rev() {
             if let Some(needs) = node.needs(&needed) {
-                chosen(&node.operands, &needs.operands).for_each(|&var| needed[var] = true);
+                for &var in chosen(&node.operands, &needs.operands) {
+                    needed[var] = true;
+                }
             }
         }
         needed

@@ -10,8 +10,12 @@ impl Graph {
     fn names(&self) -> Vec<String> {
         let mut names = vec![String::new(); self.types.len()];
         let results = self.nodes.iter().flat_map(|node| &node.results);
-        self.inputs.iter().enumerate().for_each(|(at, &var)| names[var] = format!("x{at}"));
-        results.enumerate().for_each(|(at, &var)| names[var] = format!("v{at}"));
+        for (at, &var) in self.inputs.iter().enumerate() {
+            names[var] = format!("x{at}");
+        }
+        for (at, &var) in results.enumerate() {
+            names[var] = format!("v{at}");
+        }
         let mut arrays = 0..;
         for (var, constant) in &self.constants {
             names[*var] = match constant.on_host() {
@@ -71,7 +75,9 @@ impl Graph {
                 writeln!(dot, "  {} -> {id} [label=\"{}\"];", sources[var], self.types[var])?;
             }
             let Some(node) = self.nodes.get(at) else { break };
-            node.results.iter().for_each(|&var| sources[var].clone_from(&id));
+            for &var in &node.results {
+                sources[var].clone_from(&id);
+            }
             for (role, body) in node.op.control().into_iter().flat_map(Control::bodies) {
                 writeln!(dot, "  subgraph cluster_{id}_{role} {{\n  label={role:?};")?;
                 body.write_dot(dot, &format!("{id}_{role}"))?;

@@ -121,7 +121,9 @@ impl Graph {
         let mut last_uses = vec![0; self.types.len()];
         let operands = self.nodes.iter().map(|node| &node.operands[..]);
         for (at, vars) in operands.chain([&self.outputs[..]]).enumerate() {
-            vars.iter().for_each(|&var| last_uses[var] = at);
+            for &var in vars {
+                last_uses[var] = at;
+            }
         }
         last_uses
     }

@@ -45,7 +45,9 @@ impl Graph {
         let mut depends = self.marking(sources);
         for node in &self.nodes {
             if node.operands.iter().any(|&var| depends[var]) {
-                node.results.iter().for_each(|&var| depends[var] = true);
+                for &var in &node.results {
+                    depends[var] = true;
+                }
             }
         }
         depends
@@ -56,7 +58,9 @@ impl Graph {
         let mut feeds = self.marking([]);
         for node in self.nodes.iter().rev() {
             if node.results.iter().any(|&var| feeds[var]) || node.op.has_user_rules() {
-                node.operands.iter().for_each(|&var| feeds[var] = true);
+                for &var in &node.operands {
+                    feeds[var] = true;
+                }
             }
         }
         self.inputs.iter().map(|&var| feeds[var]).collect()
@@ -84,7 +88,9 @@ impl Graph {
         for node in self.nodes.iter().rev() {
             let picks = self.picks_small_part(node) || (node.op.rearranges() && in_parts[node.results[0]]);
             let by_operand = node.op.control().map_or_else(|| vec![picks], Control::read_in_parts);
-            node.operands.iter().zip(by_operand).for_each(|(&var, is_so)| in_parts[var] |= is_so);
+            for (&var, is_so) in node.operands.iter().zip(by_operand) {
+                in_parts[var] |= is_so;
+            }
         }
         in_parts
     }

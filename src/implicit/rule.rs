@@ -81,7 +81,9 @@ impl Varying {
     }
 
     fn put(&self, picked: &[Tensor], mut all: Vec<Tensor>) -> Vec<Tensor> {
-        self.0.iter().zip(picked).for_each(|(&at, tensor)| all[at] = tensor.clone());
+        for (&at, tensor) in self.0.iter().zip(picked) {
+            all[at] = tensor.clone();
+        }
         all
     }
 }

@@ -130,7 +130,9 @@ impl Tape {
         for page in pages.rev() {
             for entry in page.into_iter().rev() {
                 let entry = entry.borrow();
-                entry.results.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
+                for &slot in entry.results.iter().flatten() {
+                    self.hooks.fire(slot, &mut sums, &mut pending);
+                }
                 let is_idle = entry.results.iter().flatten().all(|&slot| sums[slot].is_zero());
                 if is_idle && !matches!(entry.rule, Rule::Collective(_)) {
                     continue;
@@ -149,7 +151,9 @@ impl Tape {
                 }
             }
         }
-        self.inputs.iter().flatten().for_each(|&slot| self.hooks.fire(slot, &mut sums, &mut pending));
+        for &slot in self.inputs.iter().flatten() {
+            self.hooks.fire(slot, &mut sums, &mut pending);
+        }
         let _site = Site::here().enter();
         let total = |slot: &Option<usize>| match take(&mut sums, *slot) {
             Some(cotangent) if is_for_user => Some(cotangent.into_value()),

@@ -59,7 +59,9 @@ fn canonical(value: &dyn Debug) -> String {
             open.push(vec![String::new()]);
         } else if line.ends_with(',') {
             extend(&mut open, " ");
-            open.last_mut().into_iter().for_each(|items| items.push(String::new()));
+            if let Some(items) = open.last_mut() {
+                items.push(String::new());
+            }
         }
     }
     open.concat().concat()

@@ -52,7 +52,9 @@ fn report(name: &str, site: Site, born: &Tensor) -> Result<()> {
     let shape = born.shape();
     let index = |dim: usize| first / shape[dim + 1..].iter().product::<usize>() % shape[dim];
     let mut example: Vec<_> = (0..site.batch_dims.min(shape.len())).map(index).collect();
-    example.iter_mut().take(1).for_each(|outermost| *outermost += site.first_example);
+    for outermost in example.iter_mut().take(1) {
+        *outermost += site.first_example;
+    }
     let example = match &example[..] {
         [] => String::new(),
         [only] => format!(" in example {only}"),

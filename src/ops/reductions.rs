@@ -129,7 +129,9 @@ impl Tensor {
             return self.reduced(extreme, dims);
         }
         let mut kept = Shape::from_slice(self.sizes());
-        dims.iter().for_each(|&dim| kept[dim] = Size::ONE);
+        for &dim in dims {
+            kept[dim] = Size::ONE;
+        }
         let rows = [element_count(&kept).or_raise(), self.count_along(dims)];
         self.clone().with_last(dims).reshape(rows).reduced(extreme, &[1]).with_shape(kept)
     }

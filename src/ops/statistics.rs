@@ -231,7 +231,9 @@ impl Tensor {
     fn quantiles(&self, q: &Self, dims: &[usize]) -> Self {
         let (count, mut kept) = (self.count_along(dims), Shape::from_slice(self.sizes()));
         require!(count != 0, Shape, "there are no elements, so there is no quantile");
-        dims.iter().for_each(|&dim| kept[dim] = Size::ONE);
+        for &dim in dims {
+            kept[dim] = Size::ONE;
+        }
         let (sorted, _) = self.to_float().with_last(dims).reshape([&kept[..], &[count]].concat()).sort(-1, false);
         let sorted = sorted.movedim(-1, 0);
 

@@ -85,7 +85,9 @@ pub(super) trait Viewable: Sized {
         }
         let part = self.with_cuts(cuts);
         let mut shape = Shape::from_slice(part.extents());
-        new_dims.iter().for_each(|&dim| shape.insert(dim, Size::ONE));
+        for &dim in &new_dims {
+            shape.insert(dim, Size::ONE);
+        }
         part.with_shape(shape)
     }
 

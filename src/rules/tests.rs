@@ -322,7 +322,9 @@ fn check(cases: Vec<Case>) {
 
 #[test]
 fn every_primitive_has_right_rules() {
-    [elementwise_cases, moving_cases, along_cases, matrix_cases].into_iter().for_each(|cases| check(cases()));
+    for cases in [elementwise_cases, moving_cases, along_cases, matrix_cases] {
+        check(cases());
+    }
 }
 
 #[test]

@@ -15,7 +15,9 @@ pub(super) fn read(path: &[View], x: Tensor) -> Tensor {
 
 pub(super) fn inverse_permutation(dims: &[usize]) -> Dims {
     let mut inverse = Dims::from_slice(dims);
-    dims.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    for (to, &from) in dims.iter().enumerate() {
+        inverse[from] = to;
+    }
     inverse
 }
 

@@ -61,7 +61,9 @@ fn first_fit(pattern: &Pattern) -> Colouring {
             let rows = pattern.t().row(column);
             let with_row = |all: Palette, &row: &usize| Some(all | taken[row]).filter(|&all| all != Palette::MAX);
             let Some(colour) = rows.iter().try_fold(0, with_row).map(Palette::trailing_ones) else { return true };
-            rows.iter().for_each(|&row| taken[row] |= 1 << colour);
+            for &row in rows {
+                taken[row] |= 1 << colour;
+            }
             colours[column] = Some(first + colour as usize);
             false
         });

@@ -30,7 +30,9 @@ fn long_rows(pattern: &Pattern) -> (Vec<bool>, usize) {
     let products = |count: usize| count + rows.get(count).map_or(0, |&row| pattern.row(row).len());
     let count = (0..=rows.len()).rev().min_by_key(|&count| products(count)).unwrap_or(0);
     let mut is_long = vec![false; rows.len()];
-    rows[..count].iter().for_each(|&row| is_long[row] = true);
+    for &row in &rows[..count] {
+        is_long[row] = true;
+    }
     (is_long, products(count))
 }
 
@@ -86,7 +88,9 @@ impl Compression {
         // Hubs come first, since an entry is read from the product of the lower of its colours.
         let hubs: Vec<_> = (0..is_hub.len()).filter(|&column| is_hub[column]).collect();
         let mut colours: Vec<_> = of_rest.colours.iter().map(|colour| colour.map(|own| hubs.len() + own)).collect();
-        hubs.iter().enumerate().for_each(|(colour, &hub)| colours[hub] = Some(colour));
+        for (colour, &hub) in hubs.iter().enumerate() {
+            colours[hub] = Some(colour);
+        }
         let rank = |column: usize| (colours[column].unwrap_or(usize::MAX), column);
         let source = |(row, column): (usize, usize)| {
             let ((colour, _), (_, read_in)) = (rank(row).min(rank(column)), rank(row).max(rank(column)));

@@ -83,7 +83,9 @@ impl Derivative<'_> {
         dtype: DType,
     ) -> (impl Fn(&Tensor) -> Tensor, Vec<Tensor>) {
         let mut tracked = vec![false; leaves.len()];
-        self.variables.iter().for_each(|variable| tracked[variable.position] = variable.is_tracked);
+        for variable in self.variables {
+            tracked[variable.position] = variable.is_tracked;
+        }
         let (mut results, tape) = interpreters::vjp(leaves.into(), &tracked, &mut |leaves| (self.f)(leaves));
         let beside = results.split_off(results.len() - extra);
         let (inputs, outputs) = (self.variable_types(leaves), types_of(&results));
@@ -104,7 +106,9 @@ impl Derivative<'_> {
         let tracked = || self.variables.iter().filter(|variable| variable.is_tracked).map(|variable| variable.position);
         let of_tracked = |values: &Vec<Tensor>| {
             let mut leaves = leaves.clone();
-            tracked().zip(values).for_each(|(position, value)| leaves[position] = value.clone());
+            for (position, value) in tracked().zip(values) {
+                leaves[position] = value.clone();
+            }
             (self.f)(leaves).remove(0)
         };
         let mut gradients =

@@ -52,7 +52,9 @@ impl Outline {
                 _ => Action::Other(node.op.name().into()),
             };
             self.items.push(Item::Node { action, operands: node.operands.clone(), results: node.results.clone() });
-            node.op.control().into_iter().flat_map(Control::bodies).for_each(|(_, body)| self.add(body));
+            for (_, body) in node.op.control().into_iter().flat_map(Control::bodies) {
+                self.add(body);
+            }
         }
         self.items.push(Item::EndOfGraph);
     }

@@ -97,8 +97,12 @@ impl Pattern {
         self.transposed.get_or_init(|| {
             let [height, width] = self.shape;
             let mut starts = filled(0, width.saturating_add(1)).or_raise();
-            self.columns.iter().for_each(|&column| starts[column + 1] += 1);
-            (0..width).for_each(|column| starts[column + 1] += starts[column]);
+            for &column in &self.columns {
+                starts[column + 1] += 1;
+            }
+            for column in 0..width {
+                starts[column + 1] += starts[column];
+            }
             let (mut next, mut columns, mut sources) = (starts.clone(), vec![0; self.nnz()], vec![0; self.nnz()]);
             for (entry, (row, column)) in self.places().enumerate() {
                 (columns[next[column]], sources[next[column]]) = (row, entry);
@@ -149,7 +153,9 @@ impl fmt::Debug for Pattern {
         // A file tells static values apart by this form, so it must never change.
         if f.alternate() {
             let mut checksum = crc32fast::Hasher::new();
-            self.starts.iter().chain(&self.columns).for_each(|&index| checksum.update(&(index as u64).to_le_bytes()));
+            for &index in self.starts.iter().chain(&self.columns) {
+                checksum.update(&(index as u64).to_le_bytes());
+            }
             write!(f, " at places of checksum {:08x}", checksum.finalize())?;
         }
         Ok(())

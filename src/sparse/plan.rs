@@ -42,7 +42,9 @@ impl Footprint for Plan {
     fn add_to(&self, tally: &mut Tally) {
         self.pattern.starts.add_to(tally);
         self.pattern.columns.add_to(tally);
-        [&self.forward.0, &self.reverse.0, &self.sources].iter().for_each(|tensor| tensor.add_to(tally));
+        for tensor in &[&self.forward.0, &self.reverse.0, &self.sources] {
+            tensor.add_to(tally);
+        }
     }
 }
 
@@ -161,7 +163,9 @@ impl<'a> Traced<'a> {
     pub fn outline(&self) -> Outline {
         let mut outline = Outline::default();
         outline.add(&self.function);
-        self.by_rules.iter().flatten().for_each(|graph| outline.add(graph.as_ref().unwrap_or(&Graph::default())));
+        for graph in self.by_rules.iter().flatten() {
+            outline.add(graph.as_ref().unwrap_or(&Graph::default()));
+        }
         outline
     }
 

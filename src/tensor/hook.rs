@@ -116,7 +116,9 @@ impl HookDependencies {
         let result = trace();
         let mut found = RECORDING.take().unwrap_or_default();
         drop(outer);
-        found.0.iter_mut().for_each(|(version, seen)| *seen = seen.or(Some(version.0.load(Relaxed))));
+        for (version, seen) in &mut found.0 {
+            *seen = seen.or(Some(version.0.load(Relaxed)));
+        }
         (result, found)
     }
 
@@ -126,7 +128,9 @@ impl HookDependencies {
 
     /// An enclosing trace that takes in the traced code depends on the same hooks.
     pub fn pass_on(&self) {
-        self.0.iter().for_each(|(version, seen)| version.record(*seen));
+        for (version, seen) in &self.0 {
+            version.record(*seen);
+        }
     }
 }
 

@@ -76,7 +76,9 @@ pub(crate) const LIBRARY: &[&str] = &[crate::SOURCES, gradstack_core::SOURCES, g
 /// Only the data of a plain tensor counts.
 impl Footprint for Tensor {
     fn add_to(&self, tally: &mut Tally) {
-        self.on_host().into_iter().for_each(|array| array.add_to(tally));
+        if let Some(array) = self.on_host() {
+            array.add_to(tally);
+        }
     }
 }
 

@@ -106,7 +106,9 @@ impl Function for FromGraphs {
         setup.set_materialize_grads(false);
         let repeats = (self.0.outputs..results.len()).filter(|&at| self.known_as(at, inputs, results).is_some());
         let constants = repeats.chain((results.len()..).take(readings.iter().map(Vec::len).sum()));
-        self.0.non_differentiable.iter().copied().chain(constants).for_each(|at| setup.mark_non_differentiable(at));
+        for at in self.0.non_differentiable.iter().copied().chain(constants) {
+            setup.mark_non_differentiable(at);
+        }
         (inputs.clone(), output.clone())
     }
 

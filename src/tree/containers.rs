@@ -153,7 +153,9 @@ impl<T: Tree> Tree for Vec<T> {
     }
 
     fn edit_values(&mut self, edit: Edit) {
-        self.iter_mut().for_each(|item| item.edit_values(edit));
+        for item in self.iter_mut() {
+            item.edit_values(edit);
+        }
     }
 }
 
@@ -165,7 +167,9 @@ impl<T: Nest> Nest for Vec<T> {
     }
 
     fn nested_leaves(&self, flags: &mut Vec<bool>) {
-        self.iter().for_each(|item| item.nested_leaves(flags));
+        for item in self {
+            item.nested_leaves(flags);
+        }
     }
 }
 
@@ -183,7 +187,9 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
     }
 
     fn edit_values(&mut self, edit: Edit) {
-        self.iter_mut().for_each(|item| item.edit_values(edit));
+        for item in self.iter_mut() {
+            item.edit_values(edit);
+        }
     }
 }
 
@@ -195,7 +201,9 @@ impl<T: Nest, const N: usize> Nest for [T; N] {
     }
 
     fn nested_leaves(&self, flags: &mut Vec<bool>) {
-        self.iter().for_each(|item| item.nested_leaves(flags));
+        for item in self {
+            item.nested_leaves(flags);
+        }
     }
 }
 
@@ -219,7 +227,9 @@ impl<T: Tree> Tree for Option<T> {
     }
 
     fn edit_values(&mut self, edit: Edit) {
-        self.iter_mut().for_each(|inner| inner.edit_values(edit));
+        for inner in self.iter_mut() {
+            inner.edit_values(edit);
+        }
     }
 }
 
@@ -231,7 +241,9 @@ impl<T: Nest> Nest for Option<T> {
     }
 
     fn nested_leaves(&self, flags: &mut Vec<bool>) {
-        self.iter().for_each(|inner| inner.nested_leaves(flags));
+        if let Some(inner) = self {
+            inner.nested_leaves(flags);
+        }
     }
 }
 
@@ -297,7 +309,9 @@ macro_rules! map {
             }
 
             fn edit_values(&mut self, edit: Edit) {
-                $entries(self).for_each(|(_, value)| value.edit_values(edit));
+                for (_, value) in $entries(self) {
+value.edit_values(edit);
+}
             }
         }
 
@@ -311,7 +325,9 @@ macro_rules! map {
             }
 
             fn nested_leaves(&self, flags: &mut Vec<bool>) {
-                $entries(self).for_each(|(_, value)| value.nested_leaves(flags));
+                for (_, value) in $entries(self) {
+value.nested_leaves(flags);
+}
             }
         }
     };

@@ -148,7 +148,9 @@ impl<K: Footprint, V: Footprint, const CAPACITY: usize, const BYTES: usize> Foot
     for LruCache<K, V, CAPACITY, BYTES>
 {
     fn add_to(&self, tally: &mut Tally) {
-        self.entries().iter().for_each(|entry| entry.add_to(tally));
+        for entry in self.entries().iter() {
+            entry.add_to(tally);
+        }
     }
 }
 
@@ -169,7 +171,9 @@ impl<T: Footprint + ?Sized> Footprint for Arc<T> {
 
 impl<T: Footprint> Footprint for Option<T> {
     fn add_to(&self, tally: &mut Tally) {
-        self.iter().for_each(|value| value.add_to(tally));
+        if let Some(value) = self {
+            value.add_to(tally);
+        }
     }
 }
 
@@ -208,7 +212,9 @@ mod tests {
     #[test]
     fn the_entry_that_was_used_longest_ago_goes_first() {
         let cache = Cache::new();
-        (0..4).for_each(|key| cache.insert(key, Arc::default()));
+        for key in 0..4 {
+            cache.insert(key, Arc::default());
+        }
         assert!(cache.get(&0).is_some());
         cache.insert(4, Arc::default());
         cache.insert(3, Arc::default());
@@ -218,7 +224,9 @@ mod tests {
     #[test]
     fn bytes_bound_all_entries_but_the_latest() {
         let cache = Cache::new();
-        (0..4).for_each(|key| cache.insert(key, vec![0; 40].into()));
+        for key in 0..4 {
+            cache.insert(key, vec![0; 40].into());
+        }
         assert_eq!(keys(&cache), [3, 2, 1]);
         cache.insert(4, vec![0; 1000].into());
         assert_eq!(keys(&cache), [4, 3, 2]);
@@ -229,7 +237,9 @@ mod tests {
     #[test]
     fn what_entries_share_counts_once() {
         let (cache, shared) = (Cache::new(), Arc::new(vec![0; 1000]));
-        (0..4).for_each(|key| cache.insert(key, shared.clone()));
+        for key in 0..4 {
+            cache.insert(key, shared.clone());
+        }
         assert_eq!(keys(&cache), [3, 2, 1, 0]);
     }
 }

@@ -52,7 +52,9 @@ impl Graph {
         let bytes = encoder
             .encode(self)
             .map_err(|error| error.within(format_args!("cannot save `{}`", encoder.path())).at(location))?;
-        encoder.dropped_hooks().iter().for_each(|path| options.report_dropped_hook(path));
+        for path in encoder.dropped_hooks() {
+            options.report_dropped_hook(path);
+        }
         Ok(bytes)
     }
 

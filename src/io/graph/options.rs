@@ -65,7 +65,9 @@ impl GraphOptions {
     }
 
     pub(super) fn report_dropped_hook(&self, path: &str) {
-        self.on_dropped_hook.iter().for_each(|report| report(path));
+        if let Some(report) = &self.on_dropped_hook {
+            report(path);
+        }
     }
 }
 

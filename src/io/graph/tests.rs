@@ -169,7 +169,9 @@ fn mutants_load_and_run_without_a_panic() -> Result<()> {
         let mut dice = Dice(Key::new(seed).integers([100_000], 0..1 << 30).to_vec().into_iter());
         for _ in 0..6000 {
             let mut contents = open(&file)?.to_vec();
-            (0..=dice.below(2)).for_each(|_| dice.mutate(&mut contents));
+            for _ in 0..=dice.below(2) {
+                dice.mutate(&mut contents);
+            }
             match Graph::from_bytes(&seal(contents)?) {
                 Ok(mutant) => (loaded, finished) = (loaded + 1, finished + usize::from(runs(&mutant))),
                 Err(error) => assert_eq!(error.kind(), ErrorKind::Format, "{error}"),

@@ -58,7 +58,9 @@ fn picked(all: &[Tensor], places: &[usize]) -> Vec<Tensor> {
 
 fn replaced(all: &[Tensor], places: &[usize], values: &[Tensor]) -> Vec<Tensor> {
     let mut all = all.to_vec();
-    places.iter().zip(values).for_each(|(&at, value)| all[at] = value.clone());
+    for (&at, value) in places.iter().zip(values) {
+        all[at] = value.clone();
+    }
     all
 }
 

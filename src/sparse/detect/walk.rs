@@ -37,12 +37,16 @@ impl Sets {
     /// A value is handed over at its last use, so that it can be written in place.
     pub fn walk(&mut self, graph: &Graph, inputs: Vec<Value>) -> Result<Vec<Value>> {
         let mut values: Vec<Option<Value>> = vec![None; graph.types.len()];
-        graph.inputs.iter().zip(inputs).for_each(|(&var, input)| values[var] = Some(input));
+        for (&var, input) in graph.inputs.iter().zip(inputs) {
+            values[var] = Some(input);
+        }
         for (var, constant) in &graph.constants {
             values[*var] = constant.on_host().cloned().map(Value::Constant);
         }
         let mut uses = vec![0_usize; graph.types.len()];
-        graph.nodes.iter().flat_map(|node| &node.operands).chain(&graph.outputs).for_each(|&var| uses[var] += 1);
+        for &var in graph.nodes.iter().flat_map(|node| &node.operands).chain(&graph.outputs) {
+            uses[var] += 1;
+        }
         let mut read = |values: &mut [Option<Value>], vars: &[usize]| {
             let each = vars.iter().map(|&var| {
                 uses[var] -= 1;
@@ -52,7 +56,9 @@ impl Sets {
         };
         for node in &graph.nodes {
             let results = self.node(graph, node, read(&mut values, &node.operands)?)?;
-            node.results.iter().zip(results).for_each(|(&var, result)| values[var] = Some(result));
+            for (&var, result) in node.results.iter().zip(results) {
+                values[var] = Some(result);
+            }
         }
         read(&mut values, &graph.outputs)
     }
@@ -102,7 +108,9 @@ impl Sets {
             let at = if scan.reverse { length - 1 - step } else { step };
             let entries = xs.iter().map(|x| entry(x, at)).collect::<Result<Vec<_>>>()?;
             carries = self.walk(&scan.body, captures.iter().cloned().chain(carries).chain(entries).collect())?;
-            ys.iter_mut().zip(carries.split_off(scan.carries)).for_each(|(all, y)| all.push(y));
+            for (all, y) in ys.iter_mut().zip(carries.split_off(scan.carries)) {
+                all.push(y);
+            }
         }
         for (mut entries, ty) in ys.into_iter().zip(&results[scan.carries..]) {
             if scan.reverse {
@@ -176,7 +184,9 @@ impl Sets {
         for ((carry, first), next) in carries.iter().zip(first).zip(next).filter(|((carry, _), _)| carry.varies()) {
             let contents = to_sets(&self.either(first, next)?.into_grid()?)?;
             let promises = to_sets(&carry.clone().into_grid()?)?;
-            promises.into_iter().zip(contents).for_each(|(promise, contents)| self.fulfil(promise, contents));
+            for (promise, contents) in promises.into_iter().zip(contents) {
+                self.fulfil(promise, contents);
+            }
         }
         Ok(carries)
     }

@@ -57,7 +57,9 @@ impl<T: Any + Footprint + Send + Sync> Kept for T {}
 impl Footprint for Compiled {
     fn add_to(&self, tally: &mut Tally) {
         self.graph.add_to(tally);
-        self.executable.get().into_iter().for_each(|executable| executable.add_to(tally));
+        if let Some(executable) = self.executable.get() {
+            executable.add_to(tally);
+        }
         self.derived.add_to(tally);
     }
 }

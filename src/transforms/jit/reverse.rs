@@ -194,7 +194,9 @@ impl Graph {
             if self.is_costly(node) {
                 kept.extend(results);
             } else if !results.is_empty() {
-                node.operands.iter().for_each(|&var| needed[var] = true);
+                for &var in &node.operands {
+                    needed[var] = true;
+                }
                 nodes.push(node.clone());
             }
         }

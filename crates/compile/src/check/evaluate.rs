@@ -160,7 +160,9 @@ impl<'a> Evaluator<'a> {
                 Kind::Concat(concat) => {
                     let mut whole = vec![concat.rest; node.count()];
                     for (place, piece) in concat.places.iter().zip(args).rev() {
-                        positions(place, &node.shape).into_iter().zip(piece).for_each(|(at, x)| whole[at] = x);
+                        for (at, x) in positions(place, &node.shape).into_iter().zip(piece) {
+                            whole[at] = x;
+                        }
                     }
                     whole
                 }
@@ -204,7 +206,9 @@ impl<'a> Evaluator<'a> {
     /// Runs a body, and replaces the arguments that it feeds. Gives its other outputs.
     fn step(&mut self, region: &Region, body: usize, args: &mut [Value]) -> Option<Vec<Value>> {
         let mut outputs = self.program(&region.bodies[body], args)?.into_iter();
-        region.fed_by(body).into_iter().zip(&mut outputs).for_each(|(at, output)| args[at] = output);
+        for (at, output) in region.fed_by(body).into_iter().zip(&mut outputs) {
+            args[at] = output;
+        }
         Some(outputs.collect())
     }
 
@@ -230,7 +234,9 @@ impl<'a> Evaluator<'a> {
         }
         if region.bodies.len() > 1 {
             for earlier in history.into_iter().rev() {
-                region.fed_by(0).into_iter().for_each(|at| state[at] = earlier[at].clone());
+                for at in region.fed_by(0) {
+                    state[at] = earlier[at].clone();
+                }
                 self.step(region, 1, &mut state)?;
             }
         }
@@ -259,7 +265,9 @@ impl<'a> Evaluator<'a> {
                 shape[dim] = sharding.examples();
                 results[at].resize(shape.iter().product(), output[0]);
                 let part = positions_of_part(&shape, dim, start, size);
-                part.into_iter().zip(output).for_each(|(place, element)| results[at][place] = element);
+                for (place, element) in part.into_iter().zip(output) {
+                    results[at][place] = element;
+                }
             }
         }
         Some(results)

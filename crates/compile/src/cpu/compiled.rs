@@ -47,7 +47,9 @@ impl Backend {
         let (units, slots): (Vec<_>, Vec<_>) = nests.chain(scripts).unzip();
         let Some(entries) = emit(&mut *isa, &units) else { return Self::Interpreter };
         for (slot, entry) in slots.into_iter().zip(entries) {
-            entry.into_iter().for_each(|entry| _ = slot.set(entry));
+            if let Some(entry) = entry {
+                _ = slot.set(entry);
+            }
         }
         self
     }
@@ -89,7 +91,9 @@ impl Native {
         let before = buffers.iter().map(|&buffer| addresses.borrow()[buffer].get());
         let keep = |after: &[*mut u8]| {
             let mut addresses = addresses.borrow_mut();
-            buffers.iter().zip(after).for_each(|(&buffer, &address)| addresses[buffer] = Address::new(address));
+            for (&buffer, &address) in buffers.iter().zip(after) {
+                addresses[buffer] = Address::new(address);
+            }
         };
         // SAFETY: the caller vouches for it.
         Some(unsafe { entry.run(before, keep) })

@@ -50,7 +50,9 @@ pub fn execute(
         assert!((input.dtype(), input.layout().count()) == (wanted.dtype, wanted.span.len()), "the inputs fit");
         frame.hold(buffer, input.row_major()?.into_owned());
     }
-    plan.constants.iter().for_each(|(buffer, array)| frame.hold(*buffer, array.clone()));
+    for (buffer, array) in &plan.constants {
+        frame.hold(*buffer, array.clone());
+    }
     for output in plan.outputs.iter().filter(|output| plan.buffers[output.buffer].storage == Storage::Output) {
         frame.hold(output.buffer, Array::unfilled(plan.buffers[output.buffer].dtype, &output.layout.shape)?);
         frame.addresses[output.buffer] = Address::new(frame.arrays[output.buffer].as_mut_ptr());
@@ -89,10 +91,9 @@ impl<'a> Frame<'a> {
         }
         let memory = Buffer::new(scope.scratch_bytes.saturating_add(CACHE_LINE), 1)?;
         let start = memory.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));
-        scope
-            .scratch
-            .iter()
-            .for_each(|&(buffer, offset)| self.addresses[buffer] = Address::new(start.wrapping_add(offset)));
+        for &(buffer, offset) in &scope.scratch {
+            self.addresses[buffer] = Address::new(start.wrapping_add(offset));
+        }
         Ok(Some(memory))
     }
 
@@ -126,7 +127,7 @@ impl<'a> Frame<'a> {
         if let Some(native) = step.native.as_ref().filter(|_| self.timings.is_none()) {
             // SAFETY: it does what the steps below do.
             if let Some(has_ended) = unsafe { native.run(&mut self.addresses) } {
-                return has_ended.then_some(()).ok_or(Stop::Deopt);
+                return if has_ended { Ok(()) } else { Err(Stop::Deopt) };
             }
         }
         match step.action {
@@ -247,5 +248,5 @@ fn all_hold(count: usize, is_parallel: bool, task: &(impl Fn(usize) -> bool + Sy
     } else {
         (0..count).all(task)
     };
-    all.then_some(()).ok_or(Stop::Deopt)
+    if all { Ok(()) } else { Err(Stop::Deopt) }
 }

@@ -26,7 +26,9 @@ impl Interpreted {
     /// A register is used again after the last reader of its value. Constants and accumulators keep theirs.
     pub fn new(nest: &Nest) -> Self {
         let mut last_readers = vec![0; nest.insts.len()];
-        nest.insts.iter().enumerate().for_each(|(at, inst)| inst.for_each_arg(|arg| last_readers[arg] = at));
+        for (at, inst) in nest.insts.iter().enumerate() {
+            inst.for_each_arg(|arg| last_readers[arg] = at);
+        }
         let mut this = Self { steps: vec![], constants: vec![], reductions: vec![], registers: 0 };
         let (mut assigned, mut free) = (Vec::with_capacity(last_readers.len()), vec![]);
         for (at, &inst) in nest.insts.iter().enumerate() {
@@ -35,7 +37,9 @@ impl Interpreted {
             this.registers = this.registers.max(register + 1);
             assigned.push(register);
             let mut step = inst;
-            step.args_mut().for_each(|arg| *arg = assigned[*arg as usize] as u32);
+            for arg in step.args_mut() {
+                *arg = assigned[*arg as usize] as u32;
+            }
             match inst {
                 Inst::Const(bits) => this.constants.push((bits, register)),
                 Inst::Reduce { fold, place, add, .. } => this.reductions.push(((fold, place, add), register)),
@@ -81,7 +85,9 @@ impl<'a, T: Float> Machine<'a, T> {
         let width = nest.loops[nest.lane].size.min(BLOCK);
         let registers = vec![T::ZERO; program.registers * width];
         let mut machine = Self { program, nest, pointers, registers, width, lanes: width };
-        program.constants.iter().for_each(|&(bits, register)| machine.fill(register, bits));
+        for &(bits, register) in &program.constants {
+            machine.fill(register, bits);
+        }
         machine
     }
 
@@ -91,9 +97,9 @@ impl<'a, T: Float> Machine<'a, T> {
 
     fn level(&mut self, depth: usize) -> bool {
         let reductions = if depth == self.nest.first_reduced() { &self.program.reductions[..] } else { &[] };
-        reductions
-            .iter()
-            .for_each(|&((fold, ..), register)| self.fill(register, identity_bits(fold, self.nest.is_wide)));
+        for &((fold, ..), register) in reductions {
+            self.fill(register, identity_bits(fold, self.nest.is_wide));
+        }
         let held = if depth < self.nest.loops.len() {
             self.sweep(depth)
         } else {
@@ -102,7 +108,9 @@ impl<'a, T: Float> Machine<'a, T> {
                 || self.pass(),
             )
         };
-        reductions.iter().for_each(|&(reduction, register)| self.finish(reduction, register));
+        for &(reduction, register) in reductions {
+            self.finish(reduction, register);
+        }
         held
     }
 
@@ -233,7 +241,9 @@ impl Memory {
             } else if self.stride == 0 && indices.is_none() {
                 out.fill(self.read(self.start));
             } else {
-                out.iter_mut().enumerate().for_each(|(lane, x)| *x = self.read(self.address(lane, indices)));
+                for (lane, x) in out.iter_mut().enumerate() {
+                    *x = self.read(self.address(lane, indices));
+                }
             }
         }
     }

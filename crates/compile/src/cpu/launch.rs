@@ -44,7 +44,9 @@ impl Launch {
         for place in nest.insts.iter().filter(|inst| inst.writes()).filter_map(|inst| inst.place()) {
             streams[nest.places[place].stream].is_written = true;
         }
-        division.partials.iter().zip(rows).for_each(|(partial, row)| streams[partial.stream].strides[1] += row);
+        for (partial, row) in division.partials.iter().zip(rows) {
+            streams[partial.stream].strides[1] += row;
+        }
 
         let sizes: Vec<usize> = nest.loops.iter().map(|each| each.size).collect();
         let mut compiled = |are_last: [bool; 2]| {

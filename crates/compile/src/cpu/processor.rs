@@ -119,5 +119,14 @@ pub const SOON: usize = 12;
 pub const TASKS_PER_THREAD: usize = 8;
 /// Instructions that a call of an eager kernel is worth, for each lane.
 pub const CALL_WORK: usize = 40;
+/// The same for a load or store with an index.
+pub const INDEXED_WORK: usize = 3;
+/// For a whole vector: a division or a square root, and a load or store.
+pub const DIVISION_WORK: usize = 10;
+pub const MEMORY_WORK: usize = 2;
+/// For threads, a chunk of a sum may be this many times shorter than accuracy asks for.
+pub const MAX_CHUNK_SHORTENING: usize = 8;
+/// A product that is only a little too long is not worth the second kernel that sums its chunks.
+pub const MIN_CHUNKS_OF_PRODUCT: usize = 4;
 /// Instructions that it is worth to fold the lanes of a vector into one, which wait for each other.
 pub const ACROSS_LANES_WORK: usize = 24;

@@ -17,13 +17,13 @@ pub fn epochs(program: &Program, thresholds: &Thresholds) -> Vec<usize> {
     let share = thresholds.epoch_bytes.max(stored_bytes.iter().max().unwrap_or(&0).saturating_mul(thresholds.tiny));
     let (mut epoch, mut filled) = (0, 0_usize);
     let next = |bytes: usize| {
-        let own = epoch;
+        let of_node = epoch;
         filled = filled.saturating_add(bytes);
         if filled > share {
             Event::NewEpoch.count();
             (epoch, filled) = (epoch + 1, 0);
         }
-        own
+        of_node
     };
     stored_bytes.into_iter().map(next).collect()
 }

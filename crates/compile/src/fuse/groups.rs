@@ -51,7 +51,11 @@ impl Groups {
             ensure!(node.fuses() || self.groups[group].nodes.len() == 1, Value, "%{id} must be alone in its group");
             let sizes = node.extent().into_iter().zip(&self.placements[id]);
             let mut looped = sizes.filter_map(|(size, along)| Some((size, self.groups[group].sizes[(*along)?])));
-            ensure!(looped.all(|(own, of_loop)| own == of_loop), Value, "%{id} does not fit the loops of its group");
+            ensure!(
+                looped.all(|(of_node, of_loop)| of_node == of_loop),
+                Value,
+                "%{id} does not fit the loops of its group"
+            );
             for arg in &node.args {
                 let source = &program.nodes[arg.node];
                 let maker = if let Kind::Result(_) = source.kind { source.args[0].node } else { arg.node };

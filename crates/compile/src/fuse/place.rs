@@ -27,6 +27,39 @@ struct Forming {
     joined: usize,
 }
 
+/// The least depths that the nodes placed so far demand of those before them, apart from reading them.
+struct Floors {
+    /// For each node: its readers go before an update that overwrites it.
+    before_overwriting: Vec<usize>,
+    /// What may fail goes before the next call that may, or that has an effect.
+    before_pinned_call: usize,
+    /// An epoch goes before all of the next.
+    before_next_epoch: usize,
+    before_all: usize,
+    epoch: usize,
+}
+
+impl Floors {
+    fn new(nodes: usize) -> Self {
+        let before_overwriting = vec![0; nodes];
+        Self { before_overwriting, before_pinned_call: 0, before_next_epoch: 0, before_all: 0, epoch: usize::MAX }
+    }
+
+    fn enter_epoch(&mut self, epoch: usize) {
+        if epoch < self.epoch {
+            (self.epoch, self.before_next_epoch) = (epoch, self.before_all);
+        }
+    }
+
+    fn least_depth(&self, program: &Program, node: &Node) -> usize {
+        let as_reader = node.args.iter().map(|arg| self.before_overwriting[arg.node]).max().unwrap_or(0);
+        let as_check = if node.pinned { self.before_pinned_call } else { 0 };
+        // What is larger than all its operands may wait for a later epoch, since they take less memory meanwhile.
+        let grows = node.fuses() && node.args.iter().all(|arg| program.nodes[arg.node].count() < node.count());
+        as_reader.max(as_check).max(if grows { 0 } else { self.before_next_epoch })
+    }
+}
+
 struct Fusion<'a> {
     program: &'a Program,
     target: &'a dyn Target,
@@ -46,7 +79,9 @@ pub fn place(program: &Program, target: &dyn Target) -> Groups {
     let count = program.nodes.len();
     let (mut readers, unrolled) = (vec![vec![]; count], unrolled(program, target.thresholds()));
     for (id, node) in program.nodes.iter().enumerate() {
-        node.args.iter().enumerate().for_each(|(at, arg)| readers[arg.node].push((id, at)));
+        for (at, arg) in node.args.iter().enumerate() {
+            readers[arg.node].push((id, at));
+        }
     }
     let mut fusion = Fusion {
         program,
@@ -62,19 +97,22 @@ pub fn place(program: &Program, target: &dyn Target) -> Groups {
         by_loops: FxHashMap::default(),
     };
     fusion.place_late();
-    (0..count).filter(|&id| program.nodes[id].fuses()).for_each(|id| fusion.hoist(id));
+    for id in (0..count).filter(|&id| program.nodes[id].fuses()) {
+        fusion.hoist(id);
+    }
     fusion.finish()
 }
 
 fn is_inline(node: &Node, unrolled: &[bool]) -> bool {
-    let (own, others) = unrolled.split_at(node.shape.len());
+    let (of_result, others) = unrolled.split_at(node.shape.len());
     match &node.kind {
         _ if !node.fuses() => false,
         Kind::Map(_) | Kind::Gather => true,
         Kind::Reduce { .. } => !others.contains(&false),
         Kind::Update(write) if !node.is_indexed() => node.shape.iter().enumerate().all(|(dim, &size)| {
             let place = &write.place;
-            place.aligned_axis(dim, size).is_some() || (own[dim] && place.along(dim).all(|(axis, _)| others[axis]))
+            place.aligned_axis(dim, size).is_some()
+                || (of_result[dim] && place.along(dim).all(|(axis, _)| others[axis]))
         }),
         _ => false,
     }
@@ -130,7 +168,9 @@ impl Fusion<'_> {
         let mut pairs = SmallVec::new();
         for (dim, &size) in self.program.nodes[arg.node].shape.iter().enumerate() {
             if self.unrolled[arg.node][dim] {
-                arg.along(dim).all(|(axis, _)| is_unrolled(axis)).then_some(())?;
+                if !arg.along(dim).all(|(axis, _)| is_unrolled(axis)) {
+                    return None;
+                }
             } else {
                 pairs.push((dim, first + arg.aligned_axis(dim, size).filter(|&axis| !is_unrolled(axis))?));
             }
@@ -143,7 +183,9 @@ impl Fusion<'_> {
         let source = self.program.nodes[reader].args[at].node;
         let pairs = self.edge(reader, at)?;
         let mut needed = Placement::from_elem(None, self.unrolled[source].len());
-        pairs.iter().for_each(|&(own, theirs)| needed[own] = placement[theirs]);
+        for &(of_operand, of_reader) in &pairs {
+            needed[of_operand] = placement[of_reader];
+        }
         Some(self.completed(source, needed))
     }
 
@@ -183,43 +225,38 @@ impl Fusion<'_> {
         true
     }
 
+    /// Places the nodes from the last to the first, so that a node's readers have their groups when its turn comes.
+    ///
+    /// Take `e = exp(x)`, `s = sum(e)` and `y = e / s`. Nothing reads `y`, which starts a group at depth 0. That needs
+    /// all of `s` first, so `s` starts one at depth 1. The earliest reader of `e` is then `s`, whose group it joins.
     fn place_late(&mut self) {
-        let nodes = &self.program.nodes;
-        // For each node, the least depth of its readers that are yet to be placed.
-        let mut overwritten = vec![0; nodes.len()];
-        // What may fail goes before the next call that may, or that has an effect.
-        let mut before_pinned_call = 0;
-        // An epoch goes before all of the next.
-        let (mut epoch, mut before_next_epoch, mut before_all) = (usize::MAX, 0, 0);
-        for (id, node) in nodes.iter().enumerate().rev() {
-            let callee = self.program.callee(node);
-            if !node.is_grouped() {
-                continue;
-            }
-            if self.epochs[id] < epoch {
-                (epoch, before_next_epoch) = (self.epochs[id], before_all);
-            }
-            let grows = node.fuses() && node.args.iter().all(|arg| nodes[arg.node].count() < node.count());
-            let in_order = [(node.pinned, before_pinned_call), (!grows, before_next_epoch)];
-            let in_order = in_order.into_iter().filter_map(|(applies, depth)| applies.then_some(depth));
-            let least = node.args.iter().map(|arg| overwritten[arg.node]).chain(in_order).max().unwrap_or(0);
-
-            let results =
-                self.readers[id].iter().filter(|_| callee.is_some()).flat_map(|&(result, _)| &self.readers[result]);
-            let deepest = self.readers[id].iter().chain(results).filter_map(|&(reader, _)| self.depth(reader)).max();
-            if !deepest.is_some_and(|depth| depth >= least && self.join_readers(id, depth)) {
-                self.start(id, deepest.map_or(0, |depth| depth + 1).max(least));
+        let mut floors = Floors::new(self.program.nodes.len());
+        for (id, node) in self.program.nodes.iter().enumerate().rev().filter(|(_, node)| node.is_grouped()) {
+            floors.enter_epoch(self.epochs[id]);
+            let least = floors.least_depth(self.program, node);
+            let earliest = self.depth_of_earliest_reader(id);
+            let has_joined = earliest.is_some_and(|depth| depth >= least && self.join_readers(id, depth));
+            if !has_joined {
+                self.start(id, earliest.map_or(0, |depth| depth + 1).max(least));
             }
 
-            let before = self.depth(id).map_or(0, |depth| depth + 1);
-            before_all = before_all.max(before);
-            if node.pinned && callee.is_some_and(|callee| self.is_ordered(callee)) {
-                before_pinned_call = before;
+            let before_node = self.depth(id).map_or(0, |depth| depth + 1);
+            floors.before_all = floors.before_all.max(before_node);
+            if node.pinned && self.program.callee(node).is_some_and(|callee| self.is_ordered(callee)) {
+                floors.before_pinned_call = before_node;
             }
             if self.must_be_in_place(id) {
-                overwritten[node.args[0].node] = before.max(overwritten[node.args[0].node]);
+                let floor = &mut floors.before_overwriting[node.args[0].node];
+                *floor = before_node.max(*floor);
             }
         }
+    }
+
+    /// A call is read through its results.
+    fn depth_of_earliest_reader(&self, id: Id) -> Option<usize> {
+        let is_call = self.program.callee(&self.program.nodes[id]).is_some();
+        let of_results = self.readers[id].iter().filter(|_| is_call).flat_map(|&(result, _)| &self.readers[result]);
+        self.readers[id].iter().chain(of_results).filter_map(|&(reader, _)| self.depth(reader)).max()
     }
 
     /// Whether it could raise an error or be seen from outside. All else that fails only deoptimises the run.
@@ -261,57 +298,79 @@ impl Fusion<'_> {
         }
     }
 
-    /// Moves a node up to the group of its latest operand, if it reduces that or is its last reader.
-    fn hoist(&mut self, id: Id) {
-        let node = &self.program.nodes[id];
-        let producer = |at: usize| match &self.program.nodes[node.args[at].node] {
+    /// The node that computes an argument. For a result, that is its call.
+    fn producer(&self, id: Id, at: usize) -> Id {
+        let source = self.program.nodes[id].args[at].node;
+        match &self.program.nodes[source] {
             Node { kind: Kind::Result(_), args, .. } => args[0].node,
-            _ => node.args[at].node,
-        };
-        let args = 0..node.args.len();
-        let Some(depth) = args.clone().filter_map(|at| self.depth(producer(at))).min() else { return };
-        let latest: Dims = args.filter(|&at| self.depth(producer(at)) == Some(depth)).collect();
-        let is_last_reader = |&at: &usize| {
-            let source = producer(at);
-            self.program.nodes[source].count() >= node.count()
-                && self.readers[source]
-                    .iter()
-                    .rev()
-                    .all(|&(other, _)| other == id || self.depth(other) > self.depth(id))
-        };
-        let gains = match self.is_inline(id) {
-            true => node.dtype != DType::Bool && latest.iter().any(is_last_reader),
-            false => matches!(node.kind, Kind::Reduce { .. }),
-        };
-        if !gains || Some(depth) == self.depth(id) || self.epochs[producer(latest[0])] != self.epochs[id] {
+            _ => source,
+        }
+    }
+
+    /// Moves a node up to the group of its latest operands, if less then has to be stored.
+    ///
+    /// Take `e = exp(x)`, `s = sum(e)` and `t = sum(e * e)`, where only the program's end reads `t`. Placed late, `t`
+    /// would read `e` from memory. Hoisted, it is summed in the pass that computes `e`, which is then never stored.
+    fn hoist(&mut self, id: Id) {
+        let args = 0..self.program.nodes[id].args.len();
+        let depth_of_arg = |at: usize| self.depth(self.producer(id, at));
+        let Some(depth) = args.clone().filter_map(depth_of_arg).min() else { return };
+        let latest: Dims = args.filter(|&at| depth_of_arg(at) == Some(depth)).collect();
+        let is_there_already = Some(depth) == self.depth(id);
+        let crosses_epochs = self.epochs[self.producer(id, latest[0])] != self.epochs[id];
+        if is_there_already || crosses_epochs || !self.gains_by_hoisting(id, &latest) {
             return;
         }
-        let (Some(group), Some(pairs)) = (self.group_of[producer(latest[0])], self.edge(id, latest[0])) else {
-            return;
-        };
-        let mut placement = Placement::from_elem(None, self.unrolled[id].len());
-        pairs.iter().for_each(|&(theirs, own)| placement[own] = self.placements[producer(latest[0])][theirs]);
-        let placement = self.completed(id, placement);
-        let fits = |&at: &usize| {
-            self.group_of[producer(at)] == Some(group)
-                && self.placement_for(id, &placement, at).as_ref() == Some(&self.placements[producer(at)])
-        };
-        if latest.iter().all(fits) {
+        if let Some((group, placement)) = self.beside_operands(id, &latest) {
             Event::Hoisted.count_if(self.join(id, group, &placement));
         }
+    }
+
+    /// A reduction gains, and so does the last reader of an operand that is no smaller than itself.
+    fn gains_by_hoisting(&self, id: Id, latest: &[usize]) -> bool {
+        let node = &self.program.nodes[id];
+        let frees = |&at: &usize| {
+            let source = self.producer(id, at);
+            let comes_no_later = |&(reader, _): &(Id, usize)| reader == id || self.depth(reader) > self.depth(id);
+            self.program.nodes[source].count() >= node.count() && self.readers[source].iter().rev().all(comes_no_later)
+        };
+        match self.is_inline(id) {
+            true => node.dtype != DType::Bool && latest.iter().any(frees),
+            false => matches!(node.kind, Kind::Reduce { .. }),
+        }
+    }
+
+    /// The group and the placement in which a node could take all these arguments from registers.
+    fn beside_operands(&self, id: Id, args: &[usize]) -> Option<(usize, Placement)> {
+        let first = self.producer(id, args[0]);
+        let (group, mut placement) = (self.group_of[first]?, Placement::from_elem(None, self.unrolled[id].len()));
+        for (of_operand, of_reader) in self.edge(id, args[0])? {
+            placement[of_reader] = self.placements[first][of_operand];
+        }
+        let placement = self.completed(id, placement);
+        let fits = |&at: &usize| {
+            let source = self.producer(id, at);
+            self.group_of[source] == Some(group)
+                && self.placement_for(id, &placement, at).as_ref() == Some(&self.placements[source])
+        };
+        args.iter().all(fits).then_some((group, placement))
     }
 
     fn finish(self) -> Groups {
         let mut members = vec![vec![]; self.groups.len()];
         for (id, group) in self.group_of.iter().enumerate() {
-            group.iter().for_each(|&group| members[group].push(id));
+            if let &Some(group) = group {
+                members[group].push(id);
+            }
         }
         let mut groups: Vec<_> = self.groups.into_iter().zip(members).filter(|(_, nodes)| !nodes.is_empty()).collect();
         sort_by_key(&mut groups, |(group, nodes)| (Reverse(group.depth), nodes[0]));
         let formed = |(Forming { sizes, .. }, nodes)| Group { nodes, sizes };
         let (groups, mut group_of): (Vec<Group>, _) = (groups.into_iter().map(formed).collect(), self.group_of);
         for (at, group) in groups.iter().enumerate() {
-            group.nodes.iter().for_each(|&id| group_of[id] = Some(at));
+            for &id in &group.nodes {
+                group_of[id] = Some(at);
+            }
         }
         let Self { placements, unrolled, inline, readers, .. } = self;
         Groups { groups, group_of, placements, unrolled, inline, readers, bodies: vec![] }

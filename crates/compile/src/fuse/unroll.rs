@@ -44,7 +44,9 @@ pub fn unrolled(program: &Program, thresholds: &Thresholds) -> Vec<Vec<bool>> {
     });
     let mut is_unrolled = vec![false; classes.count()];
     for (_, dims) in classes.broken.iter().filter(|(size, _)| *size <= thresholds.max_unrolled) {
-        dims.iter().for_each(|&class| is_unrolled[class] = true);
+        for &class in dims {
+            is_unrolled[class] = true;
+        }
     }
     let fused = || program.nodes.iter().enumerate().filter(|(_, node)| node.fuses());
     // Unrolled outside a long run of elements, a dimension only multiplies the code and the places that it touches.
@@ -54,14 +56,20 @@ pub fn unrolled(program: &Program, thresholds: &Thresholds) -> Vec<Vec<bool>> {
             node.shape[dim] > thresholds.tiny
                 && node.shape[dim + 1..].iter().product::<usize>() > thresholds.max_entries
         };
-        (0..node.shape.len()).filter(leads).for_each(|dim| is_outer[classes.of_node(id)[dim]] = true);
+        for dim in (0..node.shape.len()).filter(leads) {
+            is_outer[classes.of_node(id)[dim]] = true;
+        }
     }
     for (id, node) in fused() {
         let wanted = wanted(program, node, thresholds).into_iter().map(|dim| classes.of_node(id)[dim]);
-        wanted.for_each(|class| is_unrolled[class] |= !is_outer[class]);
+        for class in wanted {
+            is_unrolled[class] |= !is_outer[class];
+        }
     }
     for (id, node) in fused() {
-        node.examples.into_iter().for_each(|dim| is_unrolled[classes.of_node(id)[dim]] = false);
+        if let Some(dim) = node.examples {
+            is_unrolled[classes.of_node(id)[dim]] = false;
+        }
     }
     // Where a node would have too many entries, its longest dimensions stay loops.
     for (id, node) in fused() {

@@ -88,7 +88,7 @@ impl<'a> RegionCall<'a> {
         if value.count() == 0 {
             return body.builder.empty(&Type::new(node.dtype, sizes(&value.shape())));
         }
-        let (captured, seen) = if value.splits_dimension() && !self.outer.bases.contains(&value.node) {
+        let (captured, view_of_captured) = if value.splits_dimension() && !self.outer.bases.contains(&value.node) {
             let moving: Dims = (0..value.axes.len()).filter(|&at| value.axes[at].moves()).collect();
             let ones: Dims = value.axes.iter().map(|axis| if axis.moves() { axis.size } else { 1 }).collect();
             (value.pick(&moving), Access::whole(0, &ones).expand(&value.shape()))
@@ -114,7 +114,7 @@ impl<'a> RegionCall<'a> {
             }
             body.captured.insert(captured.clone(), inside);
         }
-        Ok(seen.through(&body.captured[&captured]))
+        Ok(view_of_captured.through(&body.captured[&captured]))
     }
 
     pub fn finish(&mut self, mut body: Inner, outputs: Vec<Bound>) -> Result<()> {

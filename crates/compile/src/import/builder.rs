@@ -273,16 +273,16 @@ impl Builder {
     }
 }
 
-/// Builds a node over only those of the first `kept` axes along which some argument moves, and broadcasts
+/// Builds a node over only those of the first `rank` axes along which some argument moves, and broadcasts
 /// it along the rest. The arguments keep their later axes, but for those of size 1.
-pub fn spanning(args: &[&Access], kept: usize, build: impl FnOnce(Args, &[usize]) -> Access) -> Access {
+pub fn spanning(args: &[&Access], rank: usize, build: impl FnOnce(Args, &[usize]) -> Access) -> Access {
     let all = &args[0].axes;
-    let spans = |&at: &usize| args.iter().any(|arg| arg.axes[at].moves()) || (at >= kept && all[at].size > 1);
+    let spans = |&at: &usize| args.iter().any(|arg| arg.axes[at].moves()) || (at >= rank && all[at].size > 1);
     let axes: Dims = (0..all.len()).filter(spans).collect();
-    let shape: Dims = axes.iter().filter(|&&at| at < kept).map(|&at| all[at].size).collect();
+    let shape: Dims = axes.iter().filter(|&&at| at < rank).map(|&at| all[at].size).collect();
     let node = build(args.iter().map(|arg| arg.pick(&axes)).collect(), &shape);
     let axis = |at: usize| {
-        axes.iter().position(|&axis| axis == at).map_or(Axis::broadcast(all[at].size), |own| node.axes[own])
+        axes.iter().position(|&axis| axis == at).map_or(Axis::broadcast(all[at].size), |spanned| node.axes[spanned])
     };
-    node.with_axes((0..kept).map(axis))
+    node.with_axes((0..rank).map(axis))
 }

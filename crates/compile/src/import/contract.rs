@@ -1,6 +1,6 @@
 //! Reductions and sums of products, and the order in which their factors are multiplied.
 //!
-//! The factors of one sum share their axes: first those that the result keeps, then those that are summed.
+//! The factors of one sum share their axes: first the `rank` axes of the result, then those that are summed.
 
 use super::builder::{Builder, Speculation, spanning};
 use super::order::{Pairing, Set, first, greedy_order, members, take, volume};
@@ -15,6 +15,16 @@ fn moving(factor: &Access) -> Set {
     factor.axes.iter().rev().fold(0, |set, axis| set << 1 | Set::from(axis.moves()))
 }
 
+/// A factor `identity[i, k]` of a sum over `k`.
+struct SummedIdentity {
+    /// Among the factors.
+    position: usize,
+    /// `k`, as an axis of the sum.
+    summed_axis: usize,
+    /// `i`, as a dimension of the matrix.
+    free_dim: usize,
+}
+
 impl Builder {
     pub fn contract(&mut self, labels: &Contraction, a: &Access, b: &Access) -> Access {
         self.sum_of_products(&Self::factors(labels, a, b).each_ref(), labels.out.len(), Elementwise::TIMES)
@@ -24,43 +34,43 @@ impl Builder {
     pub fn factors(labels: &Contraction, a: &Access, b: &Access) -> [Access; 2] {
         let summed = labels.lhs.iter().filter(|label| !labels.out.contains(label));
         let all: Labels = labels.out.iter().chain(summed).copied().collect();
-        let find = |x: &Access, own: &Labels, label| own.iter().position(|&l| l == label).map(|at| x.axes[at]);
+        let find = |x: &Access, named: &Labels, label| named.iter().position(|&l| l == label).map(|at| x.axes[at]);
         let size = |label| find(a, &labels.lhs, label).or(find(b, &labels.rhs, label)).map_or(1, |axis| axis.size);
-        let spread = |x: &Access, own| {
-            x.with_axes(all.iter().map(|&label| find(x, own, label).unwrap_or(Axis::broadcast(size(label)))))
+        let spread = |x: &Access, named| {
+            x.with_axes(all.iter().map(|&label| find(x, named, label).unwrap_or(Axis::broadcast(size(label)))))
         };
         [spread(a, &labels.lhs), spread(b, &labels.rhs)]
     }
 
-    pub fn is_matrix_product(&self, factors: &[Access], kept: usize) -> bool {
-        Sides::of(factors, kept).is_some_and(|sides| sides.is_matrix_product(&self.thresholds))
+    pub fn is_matrix_product(&self, factors: &[Access], rank: usize) -> bool {
+        Sides::of(factors, rank).is_some_and(|sides| sides.is_matrix_product(&self.thresholds))
     }
 
     /// The result lacks the reduced dimensions.
     pub fn reduce(&mut self, reduction: Reduction, x: &Access, dims: &[usize]) -> Access {
-        let kept = (0..x.axes.len()).filter(|dim| !dims.contains(dim));
-        let (x, kept) = (x.pick(&kept.chain(dims.iter().copied()).collect::<Dims>()), x.axes.len() - dims.len());
+        let remaining = (0..x.axes.len()).filter(|dim| !dims.contains(dim));
+        let (x, rank) = (x.pick(&remaining.chain(dims.iter().copied()).collect::<Dims>()), x.axes.len() - dims.len());
         if let (Reduction::Max | Reduction::Min, Some(value)) = (reduction, self.program.scalar(&x)) {
-            return self.full(value, &x.shape()[..kept]);
+            return self.full(value, &x.shape()[..rank]);
         }
         let fold = match (reduction, self.program.dtype(&x)) {
             (Reduction::Sum, DType::I64) => Fold::IntegerSum,
-            (Reduction::Sum, _) => return self.sum_of_products(&[&x], kept, Elementwise::TIMES),
+            (Reduction::Sum, _) => return self.sum_of_products(&[&x], rank, Elementwise::TIMES),
             (Reduction::Prod, _) => Fold::Product,
             (Reduction::Max | Reduction::ArgMax, DType::Bool) => Fold::Any,
             (Reduction::Min | Reduction::ArgMin, DType::Bool) => Fold::All,
             (Reduction::Max | Reduction::ArgMax, DType::I64) => Fold::IntegerMax,
             (Reduction::Min | Reduction::ArgMin, DType::I64) => Fold::IntegerMin,
-            (Reduction::Max, _) if let Some(peak) = self.peak_of_outer_product(&x, kept) => return peak,
+            (Reduction::Max, _) if let Some(peak) = self.peak_of_outer_product(&x, rank) => return peak,
             (Reduction::Max | Reduction::ArgMax, _) => Fold::Max,
             (Reduction::Min | Reduction::ArgMin, _) => Fold::Min,
         };
-        self.folded_along(fold, &[&x], kept)
+        self.folded_along(fold, &[&x], rank)
     }
 
     /// max |a[i] b[j]| = max |a[i]| max |b[j]|, if no reduced axis is in two factors. It assumes that the result is
     /// finite, since the right side misses the NaN of 0 · ∞.
-    fn peak_of_outer_product(&mut self, x: &Access, kept: usize) -> Option<Access> {
+    fn peak_of_outer_product(&mut self, x: &Access, rank: usize) -> Option<Access> {
         let node = &self.program.nodes[x.node];
         let is_magnitude = node.kind == Kind::Map(Elementwise::Unary(Unary::Abs));
         if !is_magnitude
@@ -71,13 +81,13 @@ impl Builder {
         }
         let factors = self.exact_factors(&x.through(&node.args[0]))?;
         let shared_axes = moving(&factors[0]) & moving(&factors[1]);
-        if shared_axes & !first(kept) != 0 {
+        if shared_axes & !first(rank) != 0 {
             return None;
         }
         Event::PeakOfProduct.count();
         let [a, b] = factors.map(|factor| {
             let magnitudes = self.unary(Unary::Abs, &factor);
-            self.folded_along(Fold::Max, &[&magnitudes], kept)
+            self.folded_along(Fold::Max, &[&magnitudes], rank)
         });
         let peak = self.binary(Binary::Mul, &a, &b);
         Some(self.assume_in_range(&peak, None))
@@ -100,7 +110,9 @@ impl Builder {
     /// result is a normal number, or is 0 because a factor is.
     pub fn product_along(&mut self, x: &Access, dims: &[usize]) -> Option<Access> {
         let has_one_order = dims.iter().map(|&dim| x.axes[dim].size).product::<usize>() <= 2;
-        (has_one_order || self.speculation == Speculation::Numbers).then_some(())?;
+        if !has_one_order && self.speculation < Speculation::Numbers {
+            return None;
+        }
         let product = self.reduce(Reduction::Prod, x, dims);
         if has_one_order {
             return Some(product);
@@ -115,85 +127,119 @@ impl Builder {
     }
 
     /// `times` multiplies the factors, if there are two.
-    pub fn sum_of_products(&mut self, factors: &[&Access], kept: usize, times: Elementwise) -> Access {
+    pub fn sum_of_products(&mut self, factors: &[&Access], rank: usize, times: Elementwise) -> Access {
         if matches!(times, Elementwise::Unmasked(_)) && self.is_neutral(factors[0]) {
-            return factors[0].pick(&(0..kept).collect::<Dims>());
+            return factors[0].pick(&(0..rank).collect::<Dims>());
         }
-        spanning(factors, kept, |factors, shape| {
-            let (mut factors, kept) = (factors.into_vec(), shape.len());
-            self.cancel_identities(&mut factors, kept);
-            let reordered = [false, true].into_iter().find_map(|nested| self.reordered(&factors, kept, nested));
-            reordered.unwrap_or_else(|| self.reduced(Fold::Sum, times, &factors.iter().collect::<Vec<_>>(), kept))
+        spanning(factors, rank, |factors, shape| {
+            let (mut factors, rank) = (factors.into_vec(), shape.len());
+            self.cancel_identities(&mut factors, rank);
+            let reordered = [false, true].into_iter().find_map(|nested| self.reordered(&factors, rank, nested));
+            reordered.unwrap_or_else(|| self.reduced(Fold::Sum, times, &factors.iter().collect::<Vec<_>>(), rank))
         })
     }
 
-    /// The sum over `k` of `identity[i, k] * x[k]` is `x[i]`.
-    fn cancel_identities(&self, factors: &mut Vec<Access>, kept: usize) {
-        while factors.len() > 1 && self.speculation == Speculation::Numbers {
-            let cancels = |(at, factor): (usize, &Access)| {
-                self.bases.contains(&factor.node).then_some(())?;
-                let size = self.program.nodes[factor.node].shape[0];
-                let summed = |dim| Some((at, dim, factor.aligned_axis(dim, size).filter(|&axis| axis >= kept)?));
-                let stays_apart = |&(_, dim, axis): &(usize, usize, usize)| {
-                    let walks_once = |other: &Access| factor.along(1 - dim).all(|(with, _)| !other.axes[with].moves());
-                    factors
-                        .iter()
-                        .enumerate()
-                        .all(|(i, other)| i == at || !other.axes[axis].moves() || walks_once(other))
-                };
-                (0..2).filter_map(summed).find(stays_apart)
-            };
-            let Some((at, dim, axis)) = factors.iter().enumerate().find_map(cancels) else { return };
+    /// Takes the identity matrices out of a sum, and with each the axis along which it is summed.
+    ///
+    /// The sum over `k` of `identity[i, k] * x[k]` is `x[i]`: where `x` walked along `k`, it now walks along `i`.
+    fn cancel_identities(&self, factors: &mut Vec<Access>, rank: usize) {
+        while factors.len() > 1
+            && self.speculation == Speculation::Numbers
+            && let Some(SummedIdentity { position, summed_axis, free_dim }) = self.summed_identity(factors, rank)
+        {
             Event::IdentityCancelled.count();
-            let identity = factors.remove(at);
+            let identity = factors.remove(position);
             for factor in factors.iter_mut() {
-                let replaced = factor.axes[axis];
-                factor.advance(replaced, identity.start[1 - dim]);
-                for (with, walk) in identity.along(1 - dim).filter(|_| replaced.moves()) {
-                    factor.axes[with] = replaced.strided(walk.size, walk.step);
+                let along_sum = factor.axes[summed_axis];
+                // The identity may be a slice of a larger one, whose `i` does not start at 0.
+                factor.advance(along_sum, identity.start[free_dim]);
+                for (free_axis, walk) in identity.along(free_dim).filter(|_| along_sum.moves()) {
+                    factor.axes[free_axis] = along_sum.strided(walk.size, walk.step);
                 }
-                factor.axes.remove(axis);
+                factor.axes.remove(summed_axis);
             }
         }
     }
 
+    /// The first identity matrix of which a whole dimension is summed, and that can be cancelled.
+    ///
+    /// That in `identity[i, k] * x[i, k]` cannot, since it would leave `x[i, i]`, and an axis of a view walks along
+    /// only one dimension.
+    fn summed_identity(&self, factors: &[Access], rank: usize) -> Option<SummedIdentity> {
+        for (position, identity) in factors.iter().enumerate().filter(|(_, factor)| self.bases.contains(&factor.node)) {
+            let order = self.program.nodes[identity.node].shape[0];
+            for (summed_dim, free_dim) in [(0, 1), (1, 0)] {
+                let Some(summed_axis) = identity.aligned_axis(summed_dim, order).filter(|&axis| axis >= rank) else {
+                    continue;
+                };
+                let walks_both = |other: &Access| {
+                    other.axes[summed_axis].moves()
+                        && identity.along(free_dim).any(|(axis, _)| other.axes[axis].moves())
+                };
+                if !factors.iter().enumerate().any(|(at, other)| at != position && walks_both(other)) {
+                    return Some(SummedIdentity { position, summed_axis, free_dim });
+                }
+            }
+        }
+        None
+    }
+
     /// The sum in a much cheaper order, if there is one. With `nested`, factors that are matrix products are opened too.
-    fn reordered(&mut self, factors: &[Access], kept: usize, nested: bool) -> Option<Access> {
+    ///
+    /// Take the squared norm of an outer product, the sum over `i` and `j` of `g[i, j] * g[i, j]`, where `g[i, j]` is
+    /// `a[i] * b[j]`. As written it has m n terms. Opened, its factors are `a`, `b`, `a` and `b`. The cheapest order sums
+    /// `a * a`, sums `b * b`, and multiplies the two: m + n + 1 multiplications.
+    fn reordered(&mut self, factors: &[Access], rank: usize, nested: bool) -> Option<Access> {
         let terms = factors[0].axes.iter().map(|axis| axis.size as f64).product::<f64>();
-        if self.speculation < Speculation::Numbers
-            || factors[0].axes.len() == kept
-            || terms < self.thresholds.min_reordered
-        {
+        let is_sum = factors[0].axes.len() > rank;
+        if self.speculation < Speculation::Numbers || !is_sum || terms < self.thresholds.min_reordered {
             return None;
         }
-        let (mut budget, mut opened) = (terms / 2.0, vec![]);
-        for factor in factors {
-            let parts = self.factorized(factor);
-            budget += if parts.len() > 1 { volume(&factor.shape(), moving(factor)) } else { 0.0 };
-            opened.extend(parts);
+        // The new order may cost half of the old, and besides what opening a factor saves.
+        let (mut factors, saved) = self.open_outer_products(factors);
+        let mut budget = terms / 2.0 + saved;
+        if nested {
+            // A matrix product may be needed anyway, so only a little of its cost counts as saved.
+            budget += self.open_products(&mut factors)? / 8.0;
         }
-        let mut factors = opened;
-        // A matrix product may be needed anyway, so only a little of its cost counts as saved.
-        budget += if nested { self.open_products(&mut factors)? / 8.0 } else { 0.0 };
-        self.cancel_identities(&mut factors, kept);
-        let shape = factors[0].shape();
-        let (pairings, cost) = greedy_order(factors.iter().map(moving).collect(), &shape, kept);
+        self.cancel_identities(&mut factors, rank);
+        let (pairings, cost) = greedy_order(factors.iter().map(moving).collect(), &factors[0].shape(), rank);
         // A plain product of known numbers could be a -0, and pass for an absent entry.
         if cost > budget || factors.iter().all(|factor| self.may_be_known(factor)) {
             return None;
         }
         if nested { Event::ProductsReordered } else { Event::SumReordered }.count();
-        let used = factors.iter().map(moving).fold(first(kept), |a, b| a | b);
-        let repeats = volume(&shape, first(shape.len()) & !used);
+        Some(self.summed_in_order(factors, pairings, rank))
+    }
+
+    /// The factors, with each outer product replaced by its own, and the number of entries that those products had.
+    fn open_outer_products(&mut self, factors: &[Access]) -> (Vec<Access>, f64) {
+        let (mut opened, mut entries) = (vec![], 0.0);
+        for factor in factors {
+            let parts = self.factorized(factor);
+            if parts.len() > 1 {
+                entries += volume(&factor.shape(), moving(factor));
+            }
+            opened.extend(parts);
+        }
+        (opened, entries)
+    }
+
+    fn summed_in_order(&mut self, mut factors: Vec<Access>, pairings: Vec<Pairing>, rank: usize) -> Access {
+        // A summed axis along which no factor moves only repeats each term.
+        let shape = factors[0].shape();
+        let walked = factors.iter().map(moving).fold(first(rank), |a, b| a | b);
+        let repeats = volume(&shape, first(shape.len()) & !walked);
+
         let gain = (pairings.len() > 1).then(|| self.greatest_gain(&factors));
         for Pairing { factors: chosen, summed } in pairings {
             let operands = take(&mut factors, chosen);
             factors.push(self.summed_along(&operands, summed));
         }
-        let sum = factors[0].pick(&(0..kept).collect::<Dims>());
+        let sum = factors[0].pick(&(0..rank).collect::<Dims>());
         let repeats = self.number(repeats, &sum);
         let sum = self.binary(Binary::Mul, &sum, &repeats);
-        Some(self.assume_in_range(&sum, gain))
+        self.assume_in_range(&sum, gain)
     }
 
     /// How much the factors together could magnify an error in a partial product.
@@ -232,11 +278,13 @@ impl Builder {
     /// The sum keeps its operands' axes, and is broadcast along those that were summed.
     fn summed_along(&mut self, operands: &[Access], summed: Set) -> Access {
         let all = &operands[0].axes;
-        let kept = (0..all.len()).filter(|axis| summed >> axis & 1 == 0);
-        let axes: Dims = kept.clone().chain(members(summed)).collect();
+        let remaining = (0..all.len()).filter(|axis| summed >> axis & 1 == 0);
+        let axes: Dims = remaining.clone().chain(members(summed)).collect();
         let operands: Vec<_> = operands.iter().map(|operand| operand.pick(&axes)).collect();
-        let mut sum = self.folded_along(Fold::Sum, &operands.iter().collect::<Vec<_>>(), kept.count());
-        members(summed).for_each(|axis| sum.axes.insert(axis, Axis::broadcast(all[axis].size)));
+        let mut sum = self.folded_along(Fold::Sum, &operands.iter().collect::<Vec<_>>(), remaining.count());
+        for axis in members(summed) {
+            sum.axes.insert(axis, Axis::broadcast(all[axis].size));
+        }
         sum
     }
 
@@ -286,9 +334,10 @@ impl Builder {
             let found = factors.iter().enumerate().find_map(|(at, x)| Some((at, self.products.get(&x.node)?)));
             let Some((at, operands)) = found else { break };
             let product = factors.remove(at);
-            let rank = product.start.len();
-            let summed = &operands[0].axes[rank..];
-            factors.iter_mut().for_each(|x| x.axes.extend(summed.iter().map(|axis| Axis::broadcast(axis.size))));
+            let summed = &operands[0].axes[product.start.len()..];
+            for x in factors.iter_mut() {
+                x.axes.extend(summed.iter().map(|axis| Axis::broadcast(axis.size)));
+            }
             factors.extend(operands.iter().map(|operand| product.through_product(operand)));
             *work.get_or_insert(0.0) += operands[0].axes.iter().map(|axis| axis.size as f64).product::<f64>();
         }
@@ -296,12 +345,12 @@ impl Builder {
     }
 
     /// The reduction of one factor, or the sum of the product of two, as it stands.
-    pub fn folded_along(&mut self, fold: Fold, factors: &[&Access], kept: usize) -> Access {
-        self.reduced(fold, Elementwise::TIMES, factors, kept)
+    pub fn folded_along(&mut self, fold: Fold, factors: &[&Access], rank: usize) -> Access {
+        self.reduced(fold, Elementwise::TIMES, factors, rank)
     }
 
-    fn reduced(&mut self, fold: Fold, times: Elementwise, factors: &[&Access], kept: usize) -> Access {
-        spanning(factors, kept, |factors, shape| {
+    fn reduced(&mut self, fold: Fold, times: Elementwise, factors: &[&Access], rank: usize) -> Access {
+        spanning(factors, rank, |factors, shape| {
             let summed = &factors[0].shape()[shape.len()..];
             let others = summed.iter().product::<usize>() / summed.iter().max().unwrap_or(&1);
             let sides = Sides::of(&factors, shape.len()).filter(|sides| sides.is_matrix_product(&self.thresholds));
@@ -344,13 +393,13 @@ impl Builder {
 }
 
 impl Sides {
-    fn of(factors: &[Access], kept: usize) -> Option<Self> {
+    fn of(factors: &[Access], rank: usize) -> Option<Self> {
         let [a, b] = factors else { return None };
-        let own = |x: &Access, other: &Access| {
-            (0..kept).filter(|&at| !other.axes[at].moves()).map(|at| x.axes[at].size).product()
+        let side = |x: &Access, other: &Access| {
+            (0..rank).filter(|&at| !other.axes[at].moves()).map(|at| x.axes[at].size).product()
         };
-        let depth = a.axes[kept..].iter().fold(1, |depth: usize, axis| depth.saturating_mul(axis.size));
-        Some(Self { rows: own(a, b), columns: own(b, a), depth })
+        let depth = a.axes[rank..].iter().fold(1, |depth: usize, axis| depth.saturating_mul(axis.size));
+        Some(Self { rows: side(a, b), columns: side(b, a), depth })
     }
 
     /// Whether reusing operands from registers gains more than fusing would.

@@ -15,7 +15,9 @@ use crate::program::{Access, Axis, Elementwise, Fold, Kind, Node};
 
 impl Builder {
     pub fn unmasked(&mut self, function: Elementwise, dtype: DType, args: &[Access]) -> Option<Access> {
-        self.is_unmasked.then_some(())?;
+        if !self.is_unmasked {
+            return None;
+        }
         Some(match function {
             Elementwise::Binary(Binary::StrongMul) if self.is_one(&args[0]) => self.unmasked_derivative(&args[1]),
             Elementwise::Binary(strong @ (Binary::StrongMul | Binary::StrongDiv | Binary::StrongMulBoth)) => {
@@ -33,7 +35,7 @@ impl Builder {
         if !derivatives[0] {
             factors.reverse();
         }
-        let (strong, kept) =
+        let (strong, rank) =
             (if derivatives == [true; 2] { Binary::StrongMulBoth } else { Binary::StrongMul }, labels.out.len());
         let [derivative, other] = &factors;
         if self.is_unmasked {
@@ -41,28 +43,28 @@ impl Builder {
             let cancels =
                 strong == Binary::StrongMul && (self.is_one(derivative) || self.bases.contains(&derivative.node));
             let other = if cancels { self.unmasked_derivative(other) } else { other.clone() };
-            return Some(self.sum_of_products(&[derivative, &other], kept, Elementwise::Unmasked(strong)));
+            return Some(self.sum_of_products(&[derivative, &other], rank, Elementwise::Unmasked(strong)));
         }
         if self.speculation == Speculation::Numbers
             && strong == Binary::StrongMul
-            && is_worth_mending(derivative, other, kept)
+            && is_worth_mending(derivative, other, rank)
         {
-            return Some(self.mended_product(derivative, other, kept));
+            return Some(self.mended_product(derivative, other, rank));
         }
-        (!self.is_matrix_product(&factors, kept)).then(|| {
+        (!self.is_matrix_product(&factors, rank)).then(|| {
             let terms = self.binary(strong, derivative, other);
-            self.sum_of_products(&[&terms], kept, Elementwise::TIMES)
+            self.sum_of_products(&[&terms], rank, Elementwise::TIMES)
         })
     }
 
     /// The exact sum of products, by way of the unmasked one. If that is no NaN, only the sign of a zero can be wrong:
     /// a sum is absent where all its terms are, and so where the plain sum of the derivative is.
-    fn mended_product(&mut self, derivative: &Access, slope: &Access, kept: usize) -> Access {
+    fn mended_product(&mut self, derivative: &Access, slope: &Access, rank: usize) -> Access {
         let dtype = self.program.dtype(derivative);
         Event::ProductMended.count();
-        let unmasked = self.sum_of_products(&[derivative, slope], kept, Elementwise::Unmasked(Binary::StrongMul));
+        let unmasked = self.sum_of_products(&[derivative, slope], rank, Elementwise::Unmasked(Binary::StrongMul));
         let present = self.map(Elementwise::CheckedValue, dtype, &[&unmasked]);
-        let total = self.folded_along(Fold::Sum, &[derivative], kept);
+        let total = self.folded_along(Fold::Sum, &[derivative], rank);
         let is_absent = self.map(Elementwise::IsAbsent, DType::Bool, &[&total]);
         let absent = self.full(Scalar::absent(dtype), &present.shape());
         self.select(&is_absent, &absent, &present)
@@ -133,7 +135,7 @@ impl Builder {
 }
 
 /// Whether each sum of the derivative's entries would serve several results.
-fn is_worth_mending(derivative: &Access, slope: &Access, kept: usize) -> bool {
-    let is_sum = derivative.axes[kept..].iter().any(|axis| axis.size > 1);
-    is_sum && (0..kept).any(|at| slope.axes[at].moves() && !derivative.axes[at].moves())
+fn is_worth_mending(derivative: &Access, slope: &Access, rank: usize) -> bool {
+    let is_sum = derivative.axes[rank..].iter().any(|axis| axis.size > 1);
+    is_sum && (0..rank).any(|at| slope.axes[at].moves() && !derivative.axes[at].moves())
 }

@@ -72,7 +72,9 @@ impl Builder {
         }
         if let Some(is_finite) = is_finite {
             let nan = self.number(f64::NAN, &a[0][0]);
-            b.iter_mut().flatten().for_each(|entry| *entry = self.select(&is_finite, entry, &nan));
+            for entry in b.iter_mut().flatten() {
+                *entry = self.select(&is_finite, entry, &nan);
+            }
         }
         let rank = args[0].axes.len();
         let rows: Vec<_> = b.iter().map(|row| self.cat(row, rank - 1)).collect();
@@ -173,7 +175,9 @@ impl Builder {
     fn eliminate(&mut self, a: &mut Matrix, b: &mut Matrix) -> Access {
         let order = a.len();
         let mut sign = self.number(1.0, &a[0][0]);
-        a.iter_mut().zip(&mut *b).for_each(|(row, more)| row.append(more));
+        for (row, more) in a.iter_mut().zip(&mut *b) {
+            row.append(more);
+        }
         for k in 0..order {
             let (done, below) = a.split_at_mut(k + 1);
             let pivots = &mut done[k][k..];
@@ -195,7 +199,9 @@ impl Builder {
                 }
             }
         }
-        a.iter_mut().zip(b).for_each(|(row, more)| *more = row.split_off(order));
+        for (row, more) in a.iter_mut().zip(b) {
+            *more = row.split_off(order);
+        }
         sign
     }
 

@@ -33,7 +33,7 @@ pub struct Pairing {
 struct Factors {
     axes: Vec<Set>,
     /// The axes that the result has.
-    kept: Set,
+    of_result: Set,
 }
 
 impl Factors {
@@ -44,7 +44,7 @@ impl Factors {
     /// The axes that can be summed once these factors are multiplied, since nothing else needs them.
     fn private_axes(&self, chosen: Set) -> Set {
         let others = first(self.axes.len()) & !chosen;
-        self.axes_of(chosen) & !self.axes_of(others) & !self.kept
+        self.axes_of(chosen) & !self.axes_of(others) & !self.of_result
     }
 
     /// Each factor that has something to sum by itself, and then each pair.
@@ -55,8 +55,8 @@ impl Factors {
 }
 
 /// Always takes the step with the fewest multiplications. Gives the steps, and that number for all of them.
-pub fn greedy_order(axes: Vec<Set>, shape: &[usize], kept: usize) -> (Vec<Pairing>, f64) {
-    let (mut factors, mut pairings, mut total) = (Factors { axes, kept: first(kept) }, vec![], 0.0);
+pub fn greedy_order(axes: Vec<Set>, shape: &[usize], rank: usize) -> (Vec<Pairing>, f64) {
+    let (mut factors, mut pairings, mut total) = (Factors { axes, of_result: first(rank) }, vec![], 0.0);
     loop {
         let costs = factors.choices().map(|chosen| (chosen, volume(shape, factors.axes_of(chosen))));
         let Some((chosen, cost)) = costs.min_by(|a, b| a.1.total_cmp(&b.1)) else { return (pairings, total) };

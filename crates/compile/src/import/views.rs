@@ -45,12 +45,12 @@ fn sliced(x: &Access, cuts: &[SliceDim]) -> Access {
 }
 
 fn windowed(x: &Access, windows: &[Window], shape: &[usize]) -> Access {
-    let (kept, covered) = x.axes.split_at(x.axes.len() - windows.len());
+    let (leading, covered) = x.axes.split_at(x.axes.len() - windows.len());
     let each = || covered.iter().zip(windows);
     let counts =
-        each().zip(&shape[kept.len()..]).map(|((axis, window), &count)| axis.strided(count, window.step as isize));
+        each().zip(&shape[leading.len()..]).map(|((axis, window), &count)| axis.strided(count, window.step as isize));
     let entries = each().map(|(axis, window)| axis.strided(window.size, window.dilation as isize));
-    x.with_axes(kept.iter().copied().chain(counts).chain(entries))
+    x.with_axes(leading.iter().copied().chain(counts).chain(entries))
 }
 
 fn shape_of(view: &View, x: &Access) -> Dims {
@@ -77,22 +77,22 @@ fn shape_for(view: &View, x: &Access) -> Dims {
 impl Builder {
     pub fn view(&mut self, x: &Access, view: &View) -> Access {
         let shape = shape_of(view, x);
-        let seen = viewed(x, view, &shape).unwrap_or_else(|| {
+        let shown = viewed(x, view, &shape).unwrap_or_else(|| {
             let merged = self.merged(x, &shape_for(view, x));
             let x = if *view == View::Diagonal { split(&merged, &x.shape()) } else { merged };
             viewed(&x, view, &shape).expect("the dimensions have been merged")
         });
-        let seen = self.resolved(seen);
-        let node = &self.program.nodes[seen.node];
+        let shown = self.resolved(shown);
+        let node = &self.program.nodes[shown.node];
         match node.kind {
             // Were a small part to pin its base, the next write to the base would copy all of that.
             Kind::Update(_)
-                if node.count() > self.thresholds.max_entries.max(self.thresholds.small_part * seen.count()) =>
+                if node.count() > self.thresholds.max_entries.max(self.thresholds.small_part * shown.count()) =>
             {
-                self.node(Kind::Map(Elementwise::Copy), node.dtype, &shape, smallvec![seen.squeeze()])
+                self.node(Kind::Map(Elementwise::Copy), node.dtype, &shape, smallvec![shown.squeeze()])
             }
-            Kind::Gather if seen.splits_dimension() && seen.count() == node.count() => self.gathered_as(&seen),
-            _ => seen,
+            Kind::Gather if shown.splits_dimension() && shown.count() == node.count() => self.gathered_as(&shown),
+            _ => shown,
         }
     }
 
@@ -192,7 +192,9 @@ impl Builder {
         let add = add && (!self.is_neutral(&base) || place.overlaps());
         if place.is_permutation_of(&base.shape()) {
             let mut axes = Axes::from_slice(&value.axes);
-            place.axes.iter().zip(&value.axes).for_each(|(to, &from)| axes[to.dim] = from);
+            for (to, &from) in place.axes.iter().zip(&value.axes) {
+                axes[to.dim] = from;
+            }
             let value = value.with_axes(axes);
             return split(
                 &if add { self.binary(Fold::addition(dtype).binary(), &base, &value) } else { value },

@@ -77,7 +77,9 @@ impl<F: Copy, C: Copy> Inst<F, C> {
     }
 
     pub fn for_each_arg(mut self, mut visit: impl FnMut(usize)) {
-        self.args_mut().for_each(|arg| visit(*arg as usize));
+        for arg in self.args_mut() {
+            visit(*arg as usize);
+        }
     }
 
     pub fn place_mut(&mut self) -> Option<&mut u32> {
@@ -119,7 +121,9 @@ impl<F: Copy, C: Copy> Kernel<F, C> {
             renumbered.push(count);
             if is_kept {
                 count += 1;
-                inst.args_mut().for_each(|arg| *arg = renumbered[*arg as usize]);
+                for arg in inst.args_mut() {
+                    *arg = renumbered[*arg as usize];
+                }
                 if let Some(place) = inst.place_mut() {
                     places.push(shared_places(*place as usize));
                     *place = places.len() as u32 - 1;
@@ -129,7 +133,9 @@ impl<F: Copy, C: Copy> Kernel<F, C> {
         });
         if sizes.is_empty() {
             sizes.push(1);
-            places.iter_mut().for_each(|place| place.axes.insert(0, Axis::broadcast(1)));
+            for place in &mut places {
+                place.axes.insert(0, Axis::broadcast(1));
+            }
         }
         Self { insts, places, sizes }
     }

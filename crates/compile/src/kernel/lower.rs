@@ -85,11 +85,11 @@ impl Lowering<'_> {
 
     fn inline(&mut self, id: Id, is_stored: bool) {
         let (node, extent) = (&self.program.nodes[id], self.unrolled_extent(id));
-        let (own, others) = extent.split_at(node.shape.len());
-        let mut entries: Vec<Reg> = points(own).map(|point| self.element(id, &point, others)).collect();
+        let (of_result, others) = extent.split_at(node.shape.len());
+        let mut entries: Vec<Reg> = points(of_result).map(|point| self.element(id, &point, others)).collect();
         if let Some(Write { place, add, .. }) = node.write() {
             for point in points(others) {
-                let entry = self.entry(id, &self.at(id, place, own.len(), &point).start);
+                let entry = self.entry(id, &self.at(id, place, of_result.len(), &point).start);
                 let mut value = self.read(id, 1, &point);
                 if *add {
                     let terms = [(entries[entry], None), (value, None)];
@@ -98,7 +98,7 @@ impl Lowering<'_> {
                 entries[entry] = value;
             }
         }
-        for (point, &value) in points(own).zip(&entries).filter(|_| is_stored) {
+        for (point, &value) in points(of_result).zip(&entries).filter(|_| is_stored) {
             let place = self.at(id, &Access::whole(id, &node.shape), 0, &point);
             self.recorder.store(place, value, None);
         }
@@ -160,9 +160,9 @@ impl Lowering<'_> {
     /// A reduction along a loop, or a product.
     fn reduction(&mut self, id: Id) {
         let (node, extent) = (&self.program.nodes[id], self.unrolled_extent(id));
-        let (own, others) = extent.split_at(node.shape.len());
+        let (of_result, others) = extent.split_at(node.shape.len());
         let (fold, times) = folding(node);
-        for point in points(own) {
+        for point in points(of_result) {
             let term = match self.terms(id, &point, others)[..] {
                 [term] => term,
                 ref terms => (self.recorder.fold(fold, times, terms), None),

@@ -86,7 +86,9 @@ impl Recorder {
             renumbered.push(insts.len() as Reg);
             let due = std::iter::from_fn(|| sinks.next_if(|&(after, _)| after as usize == reg));
             for mut inst in [inst].into_iter().chain(due.map(|(_, sink)| sink)) {
-                inst.args_mut().for_each(|arg| *arg = renumbered[*arg as usize]);
+                for arg in inst.args_mut() {
+                    *arg = renumbered[*arg as usize];
+                }
                 insts.push(inst);
             }
         }

@@ -52,12 +52,12 @@ impl Walk<'_> {
 
     /// Checks that these bytes from a buffer's address are whole elements of it.
     fn holds(&self, buffer: BufferId, used: Range<i128>) -> Result<()> {
-        let (own, size) = (self.bytes(buffer), self.buffers[buffer].dtype.size_in_bytes() as isize);
+        let (extent, size) = (self.bytes(buffer), self.buffers[buffer].dtype.size_in_bytes() as isize);
         let is_placed =
             !matches!(self.buffers[buffer].storage, Storage::Cursor(_)) || self.cursors.contains_key(&buffer);
         ensure!(is_placed, Value, "the cursor {buffer:?} is used where it points nowhere");
-        let is_inside = own.start <= used.start && used.end <= own.end && used.start as isize % size == 0;
-        ensure!(used.is_empty() || is_inside, Value, "bytes {used:?} lie outside {buffer:?}, which has {own:?}");
+        let is_inside = extent.start <= used.start && used.end <= extent.end && used.start as isize % size == 0;
+        ensure!(used.is_empty() || is_inside, Value, "bytes {used:?} lie outside {buffer:?}, which has {extent:?}");
         Ok(())
     }
 
@@ -76,9 +76,9 @@ impl Walk<'_> {
         let (part, whole) = (&self.buffers[cursor], &self.buffers[first.buffer]);
         ensure!(part.storage == Storage::Cursor(first.buffer), Value, "{cursor:?} is no cursor of {:?}", first.buffer);
         ensure!(part.dtype == whole.dtype, Value, "the cursor {cursor:?} shows a buffer of another dtype");
-        let (own, first_start) = (self.bytes(cursor), first.offset as i128);
+        let (extent, first_start) = (self.bytes(cursor), first.offset as i128);
         for start in [first_start, first_start + moves as i128 * stride as i128] {
-            self.holds(first.buffer, start + own.start..start + own.end)?;
+            self.holds(first.buffer, start + extent.start..start + extent.end)?;
         }
         Ok(())
     }
@@ -124,7 +124,9 @@ impl Walk<'_> {
                 Action::Shards(ref shards) => self.shards(shards)?,
             }
         }
-        pointed.iter().for_each(|cursor| _ = self.cursors.remove(cursor));
+        for cursor in &pointed {
+            self.cursors.remove(cursor);
+        }
         Ok(())
     }
 
@@ -146,7 +148,9 @@ impl Walk<'_> {
             self.cursor(cursor, *first, count.saturating_sub(1), stride)?;
         }
         self.steps(steps)?;
-        moved.keys().for_each(|cursor| _ = self.cursors.remove(cursor));
+        for cursor in moved.keys() {
+            self.cursors.remove(cursor);
+        }
         Ok(())
     }
 
@@ -160,7 +164,9 @@ impl Walk<'_> {
                 self.cursors.insert(cursor, start);
             }
             self.steps(&shard.scope.steps)?;
-            shard.cursors.iter().for_each(|(cursor, ..)| _ = self.cursors.remove(cursor));
+            for (cursor, ..) in &shard.cursors {
+                self.cursors.remove(cursor);
+            }
         }
         Ok(())
     }

@@ -23,7 +23,9 @@ impl<'a> Liveness<'a> {
         // After a swap, either may be in the other's memory.
         for pair in std::mem::take(&mut lives.swapped) {
             let [a, b] = pair.map(|buffer| lives.spans[buffer]);
-            pair.into_iter().for_each(|buffer| lives.spans[buffer] = (a.0.min(b.0), a.1.max(b.1)));
+            for buffer in pair {
+                lives.spans[buffer] = (a.0.min(b.0), a.1.max(b.1));
+            }
         }
         lives
     }
@@ -47,18 +49,26 @@ impl<'a> Liveness<'a> {
         for Step { action, .. } in steps {
             self.now += 1;
             let (start, first_use) = (self.now, self.log.len());
-            action.uses().into_iter().for_each(|(buffer, _)| self.touch(buffer));
+            for (buffer, _) in action.uses() {
+                self.touch(buffer);
+            }
             match action {
                 &Action::Move(change) => {
-                    change.buffers().into_iter().for_each(|buffer| self.touch(buffer));
+                    for buffer in change.buffers() {
+                        self.touch(buffer);
+                    }
                     self.swapped.extend(matches!(change, Move::Swap(..)).then_some(change.buffers()));
                 }
                 Action::Shards(shards) => {
-                    shards.kinds.iter().flat_map(|shard| &shard.cursors).for_each(|cursor| self.touch(cursor.0))
+                    for cursor in shards.kinds.iter().flat_map(|shard| &shard.cursors) {
+                        self.touch(cursor.0);
+                    }
                 }
                 _ => {}
             }
-            action.bodies().into_iter().for_each(|(_, body)| self.walk(body));
+            for (_, body) in action.bodies() {
+                self.walk(body);
+            }
             // What comes into a body from before it must last through all its runs.
             for &buffer in &self.log[first_use..] {
                 if self.spans[buffer].0 <= start {

@@ -166,7 +166,9 @@ impl<S: Scheduler> Draft<S> {
             last_readers: last_readers(program, groups),
             is_output: vec![false; program.nodes.len()],
         };
-        program.outputs.iter().for_each(|output| planner.is_output[output.node] = true);
+        for output in &program.outputs {
+            planner.is_output[output.node] = true;
+        }
         planner.demand(destinations);
         for (id, node) in program.nodes.iter().enumerate() {
             if let Kind::Input(at) = node.kind {

@@ -57,7 +57,9 @@ impl<S: Scheduler> Planner<'_, S> {
             return vec![kernel];
         }
         let mut segments = self.cut_into_segments(&kernel).unwrap_or_else(|| {
-            kernel.places.iter().for_each(|place| self.materialise(place.node));
+            for place in &kernel.places {
+                self.materialise(place.node);
+            }
             vec![kernel]
         });
         Event::Segments.count_if(segments.len() > 1);
@@ -108,7 +110,9 @@ impl<S: Scheduler> Planner<'_, S> {
         let Some(Concat { places, rest }) = self.concat(id).cloned() else { return };
         let node = &self.program.nodes[id];
         Event::ConcatStored.count();
-        node.args.iter().for_each(|arg| self.materialise(arg.node));
+        for arg in &node.args {
+            self.materialise(arg.node);
+        }
         self.store(id, Layout::row_major(&node.shape));
         self.fill(&Access::whole(id, &node.shape), rest);
         for (place, value) in places.into_iter().zip(&node.args).rev() {

@@ -76,14 +76,18 @@ pub fn release_results<L: Launch>(steps: &mut Vec<Step<L>>, plan: &Plan<L>) {
     let calls =
         steps.iter().filter_map(|step| if let Action::HostCall(call) = &step.action { Some(call) } else { None });
     let mut held: FxHashSet<BufferId> = calls.flat_map(|call| call.results.iter().flatten().copied()).collect();
-    plan.outputs.iter().for_each(|output| _ = held.remove(&output.buffer));
+    for output in &plan.outputs {
+        held.remove(&output.buffer);
+    }
     for mut step in std::mem::take(steps).into_iter().rev() {
         if !held.is_empty() {
             let used = Liveness::of(std::slice::from_ref(&step), &plan.buffers).spans;
             steps.extend(used.keys().filter(|buffer| held.remove(buffer)).map(|buffer| Action::Release(buffer).into()));
         }
         if !matches!(step.action, Action::Shards(_)) {
-            step.action.bodies_mut().into_iter().for_each(|body| release_results(body, plan));
+            for body in step.action.bodies_mut() {
+                release_results(body, plan);
+            }
         }
         steps.push(step);
     }

@@ -10,7 +10,9 @@ pub fn note_of(program: &Program, nodes: &[Id]) -> Note {
     let nodes: Vec<&Node> = nodes.iter().map(|&id| &program.nodes[id]).collect();
     let is_work = |node: &&&Node| !matches!(node.kind, Kind::Map(Elementwise::Copy | Elementwise::Active));
     let mut counts: IndexMap<&str, usize> = IndexMap::new();
-    nodes.iter().filter(is_work).for_each(|node| *counts.entry(node.name()).or_default() += 1);
+    for node in nodes.iter().filter(is_work) {
+        *counts.entry(node.name()).or_default() += 1;
+    }
     let entry = |(name, count): (&str, usize)| if count == 1 { name.into() } else { format!("{count} {name}") };
     let label =
         if counts.is_empty() { "copy".into() } else { counts.into_iter().map(entry).collect::<Vec<_>>().join(", ") };

@@ -50,7 +50,9 @@ impl<S: Scheduler> Planner<'_, S> {
             let preparation = match program.nodes[id].write().filter(|_| !self.groups.inline[id]) {
                 Some(write) => self.prepare(at, id, write, demand),
                 None => {
-                    demand.into_iter().for_each(|storage| self.keep(id, storage));
+                    if let Some(storage) = demand {
+                        self.keep(id, storage);
+                    }
                     Preparation::Ready
                 }
             };
@@ -111,7 +113,9 @@ impl<S: Scheduler> Planner<'_, S> {
 
     /// The storage of a value that fills all of `place`, if its elements already lie as they would there.
     fn merged_in_place(&self, place: &Access, value: &Access, shape: &[usize]) -> Option<Strided> {
-        (place.axes.len() == value.axes.len()).then_some(())?;
+        if place.axes.len() != value.axes.len() {
+            return None;
+        }
         let source = self.values[value.node].storage.as_ref()?.view(value);
         let stride = |dim| {
             let (unit, _) = place.along(dim).find(|(_, axis)| axis.step == 1)?;

@@ -16,8 +16,10 @@ pub fn weights(program: &Program) -> Vec<Weights> {
     let mut weights = vec![0_u64; classes.count()];
     for (id, node) in program.nodes.iter().enumerate().filter(|(_, node)| node.is_computed()) {
         let bytes = (node.count() as u64).saturating_mul(node.dtype.size_in_bytes() as u64);
-        let own = &classes.of_node(id)[..node.shape.len()];
-        own.iter().chain(own.first()).for_each(|&class| weights[class] = weights[class].saturating_add(bytes));
+        let dims = &classes.of_node(id)[..node.shape.len()];
+        for &class in dims.iter().chain(dims.first()) {
+            weights[class] = weights[class].saturating_add(bytes);
+        }
     }
     let of_node =
         |(id, rank): (usize, usize)| classes.of_node(id)[..rank].iter().map(|&class| weights[class]).collect();

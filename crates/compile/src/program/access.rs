@@ -170,16 +170,18 @@ impl Access {
             true => operand.axes[axis.dim].strided(axis.size, axis.step),
             false => *axis,
         };
-        let mut seen = operand.with_axes(self.axes.iter().map(follow));
-        operand.axes.iter().zip(&self.start).for_each(|(&axis, &entries)| seen.advance(axis, entries));
-        seen
+        let mut composed = operand.with_axes(self.axes.iter().map(follow));
+        for (&axis, &entries) in operand.axes.iter().zip(&self.start) {
+            composed.advance(axis, entries);
+        }
+        composed
     }
 
     /// As `through`, for a factor of a sum of products. The summed axes follow this view's.
     pub fn through_product(&self, factor: &Self) -> Self {
-        let mut seen = self.through(factor);
-        seen.axes.extend_from_slice(&factor.axes[self.start.len()..]);
-        seen
+        let mut composed = self.through(factor);
+        composed.axes.extend_from_slice(&factor.axes[self.start.len()..]);
+        composed
     }
 
     /// The axes that walk along a dimension of the node, with their positions.
@@ -234,10 +236,12 @@ impl Access {
                 let unit = usize::try_from(digit.step).ok()?;
                 (inner.start[at], rest) = (rest / unit, rest % unit);
             }
-            (rest == 0).then_some(())?;
-            for (own, axis) in self.along(dim) {
+            if rest != 0 {
+                return None;
+            }
+            for (position, axis) in self.along(dim) {
                 let &(at, digit) = digits.iter().find(|(_, digit)| axis.step % digit.step == 0)?;
-                inner.axes[own] = Axis::new(axis.size, at, axis.step / digit.step);
+                inner.axes[position] = Axis::new(axis.size, at, axis.step / digit.step);
             }
         }
         inner.lies_in(&part.shape()).then_some(inner)

@@ -33,14 +33,14 @@ impl DisjointSets {
         self.parents[a.max(b)] = a.min(b);
     }
 
-    /// Relates the dimensions of a node, from `own` on, to the axes of a view of it, from `seen` on.
-    pub fn relate(&mut self, shape: &[usize], own: usize, view: &Access, seen: usize) {
+    /// Relates the dimensions of a node, from `first_dim` on, to the axes of a view of it, from `first_axis` on.
+    pub fn relate(&mut self, shape: &[usize], first_dim: usize, view: &Access, first_axis: usize) {
         for (dim, &size) in shape.iter().enumerate() {
             match view.aligned_axis(dim, size) {
-                Some(axis) => self.join(own + dim, seen + axis),
+                Some(axis) => self.join(first_dim + dim, first_axis + axis),
                 None => {
-                    let walkers = view.along(dim).map(|(axis, _)| seen + axis);
-                    self.broken.push((size, walkers.chain([own + dim]).collect()));
+                    let walkers = view.along(dim).map(|(axis, _)| first_axis + axis);
+                    self.broken.push((size, walkers.chain([first_dim + dim]).collect()));
                 }
             }
         }
@@ -79,7 +79,9 @@ impl Classes {
             }
         }
         let classes = sets.classes();
-        sets.broken.iter_mut().flat_map(|(_, dims)| dims).for_each(|dim| *dim = classes[*dim]);
+        for dim in sets.broken.iter_mut().flat_map(|(_, dims)| dims) {
+            *dim = classes[*dim];
+        }
         Self { classes, firsts, broken: sets.broken }
     }
 

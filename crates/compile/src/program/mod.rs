@@ -318,7 +318,9 @@ impl Program {
     /// How often each node is read, by others or as an output.
     pub fn read_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.nodes.len()];
-        self.nodes.iter().flat_map(|node| &node.args).chain(&self.outputs).for_each(|arg| counts[arg.node] += 1);
+        for arg in self.nodes.iter().flat_map(|node| &node.args).chain(&self.outputs) {
+            counts[arg.node] += 1;
+        }
         counts
     }
 
@@ -327,10 +329,14 @@ impl Program {
     pub fn replace_nodes(&mut self, mut replace: impl FnMut(&mut Self, Id, Node) -> Access) {
         let mut replacements: Vec<Access> = Vec::with_capacity(self.nodes.len());
         for (id, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
-            node.args.iter_mut().for_each(|arg| *arg = arg.through(&replacements[arg.node]));
+            for arg in &mut node.args {
+                *arg = arg.through(&replacements[arg.node]);
+            }
             replacements.push(replace(self, id, node));
         }
-        self.outputs.iter_mut().for_each(|output| *output = output.through(&replacements[output.node]));
+        for output in &mut self.outputs {
+            *output = output.through(&replacements[output.node]);
+        }
     }
 }
 

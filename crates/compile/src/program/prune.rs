@@ -33,7 +33,9 @@ impl Node {
 impl Program {
     pub fn prune(&mut self) {
         let mut is_live = vec![false; self.nodes.len()];
-        self.outputs.iter().for_each(|output| is_live[output.node] = true);
+        for output in &self.outputs {
+            is_live[output.node] = true;
+        }
         // For each callee, the living nodes that are its results.
         let mut results: Vec<Vec<(Id, usize)>> = vec![vec![]; self.callees.len()];
         for id in (0..self.nodes.len()).rev() {
@@ -49,7 +51,9 @@ impl Program {
                 Kind::Call(callee) => self.prune_call(id, callee, &results[callee]),
                 _ => {}
             }
-            self.nodes[id].args.iter().for_each(|arg| is_live[arg.node] = true);
+            for arg in &self.nodes[id].args {
+                is_live[arg.node] = true;
+            }
         }
         self.retain_nodes(&is_live);
     }
@@ -60,7 +64,9 @@ impl Program {
         let mut flags = kept_args.into_iter();
         self.nodes[id].args.retain(|_| flags.next() == Some(true));
         let positions = renumbering(&kept_results);
-        results.iter().for_each(|&(result, at)| self.nodes[result].kind = Kind::Result(positions[at]));
+        for &(result, at) in results {
+            self.nodes[result].kind = Kind::Result(positions[at]);
+        }
     }
 
     fn retain_nodes(&mut self, is_live: &[bool]) {
@@ -68,7 +74,9 @@ impl Program {
         retain(&mut self.nodes, is_live);
         let ids = renumbering(is_live);
         let reads = self.nodes.iter_mut().flat_map(|node| &mut node.args).chain(&mut self.outputs);
-        reads.for_each(|access| access.node = ids[access.node]);
+        for access in reads {
+            access.node = ids[access.node];
+        }
 
         let mut callees: Vec<_> = std::mem::take(&mut self.callees).into_iter().map(Some).collect();
         for node in &mut self.nodes {
@@ -82,10 +90,14 @@ impl Program {
     /// Raises the flags of the inputs that these outputs or a pinned node depend on.
     fn mark_inputs(&self, outputs: &[bool], inputs: &mut [bool]) {
         let mut is_live: Vec<bool> = self.nodes.iter().map(|node| node.pinned).collect();
-        self.outputs.iter().zip(outputs).for_each(|(output, &wanted)| is_live[output.node] |= wanted);
+        for (output, &wanted) in self.outputs.iter().zip(outputs) {
+            is_live[output.node] |= wanted;
+        }
         for (id, node) in self.nodes.iter().enumerate().rev() {
             if is_live[id] {
-                node.args.iter().for_each(|arg| is_live[arg.node] = true);
+                for arg in &node.args {
+                    is_live[arg.node] = true;
+                }
                 if let Kind::Input(at) = node.kind {
                     inputs[at] = true;
                 }
@@ -99,7 +111,9 @@ impl Region {
     fn prune(&mut self, wanted: &[usize]) -> (Vec<bool>, Vec<bool>) {
         let mut outputs: Vec<Vec<bool>> = self.bodies.iter().map(|body| vec![false; body.outputs.len()]).collect();
         for body in (0..self.bodies.len()).filter(|&body| self.gives_results(body)) {
-            wanted.iter().for_each(|&at| outputs[body][at] = true);
+            for &at in wanted {
+                outputs[body][at] = true;
+            }
         }
         let mut args = vec![false; self.roles.len()];
         if self.is_conditional() {

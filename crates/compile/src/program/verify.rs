@@ -40,7 +40,7 @@ impl Program {
                 all_span(args, &extent) && extent.starts_with(&node.shape) && args.iter().all(keeps_dtype)
             }
             (Kind::Gather, [source, index]) => {
-                let has_one_more = source.shape().split_last().is_some_and(|(_, own)| *own == *node.shape);
+                let has_one_more = source.shape().split_last().is_some_and(|(_, leading)| *leading == *node.shape);
                 has_one_more && index.shape() == node.shape && keeps_dtype(source) && self.dtype(index) == DType::I64
             }
             (Kind::Update(write), [base, rest @ ..]) => {
@@ -48,7 +48,7 @@ impl Program {
                 let place_fits = match write.source {
                     Source::Value => *of_place == *of_value,
                     Source::Product => of_value.starts_with(&of_place),
-                    Source::Indexed => of_place.split_last().is_some_and(|(_, own)| own == of_value),
+                    Source::Indexed => of_place.split_last().is_some_and(|(_, leading)| leading == of_value),
                 };
                 let count = if write.source == Source::Value { 1 } else { 2 };
                 let args_fit = base.shape() == node.shape && rest.len() == count && all_span(rest, of_value);

@@ -41,9 +41,10 @@ impl Numbering {
         for (id, node) in program.nodes.iter().enumerate() {
             let first = sets.add(node.extent().len());
             let number = |(at, arg): (usize, &Access)| {
-                let seen = if has_own_axes(node, at) { sets.add(arg.axes.len()) } else { first + node.first_axis(at) };
-                sets.relate(&program.nodes[arg.node].shape, this.nodes[arg.node], arg, seen);
-                seen
+                let first_axis =
+                    if has_own_axes(node, at) { sets.add(arg.axes.len()) } else { first + node.first_axis(at) };
+                sets.relate(&program.nodes[arg.node].shape, this.nodes[arg.node], arg, first_axis);
+                first_axis
             };
             let args = node.args.iter().enumerate().map(number).collect();
             this.nodes.push(first);
@@ -51,9 +52,9 @@ impl Numbering {
             this.relate_inside(program, id, sets);
         }
         for output in &program.outputs {
-            let seen = sets.add(output.axes.len());
-            sets.relate(&program.nodes[output.node].shape, this.nodes[output.node], output, seen);
-            this.outputs.push(seen);
+            let first_axis = sets.add(output.axes.len());
+            sets.relate(&program.nodes[output.node].shape, this.nodes[output.node], output, first_axis);
+            this.outputs.push(first_axis);
         }
         this
     }
@@ -72,7 +73,9 @@ impl Numbering {
                 Callee::Region(region) => self.relate_bodies(region, node, &self.args[id], &self.bodies[callee], sets),
                 Callee::Primitive(Primitive::Linalg(_), _) => {
                     let leading = node.args[0].axes.len() - 2;
-                    self.args[id].iter().for_each(|&arg| join(sets, arg, self.args[id][0], leading));
+                    for &arg in &self.args[id] {
+                        join(sets, arg, self.args[id][0], leading);
+                    }
                 }
                 _ => {}
             },
@@ -91,7 +94,9 @@ impl Numbering {
                     Callee::Primitive(Primitive::Linalg(_), _) => {
                         let axes = &program.nodes[call].args[0].axes;
                         let leading = (0..axes.len() - 2).filter(|&axis| axes[axis].size != 1);
-                        leading.enumerate().for_each(|(dim, axis)| sets.join(first + dim, self.args[call][0] + axis));
+                        for (dim, axis) in leading.enumerate() {
+                            sets.join(first + dim, self.args[call][0] + axis);
+                        }
                     }
                     _ => {}
                 }
@@ -115,5 +120,7 @@ impl Numbering {
 }
 
 fn join(sets: &mut DisjointSets, a: usize, b: usize, count: usize) {
-    (0..count).for_each(|dim| sets.join(a + dim, b + dim));
+    for dim in 0..count {
+        sets.join(a + dim, b + dim);
+    }
 }

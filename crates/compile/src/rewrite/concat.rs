@@ -32,7 +32,9 @@ impl Chain {
         let mut updates = vec![last];
         loop {
             let node = &program.nodes[updates[0]];
-            is_segment(node, thresholds).then_some(())?;
+            if !is_segment(node, thresholds) {
+                return None;
+            }
             let base = &node.args[0];
             if program.nodes[base.node].write().is_none()
                 || reads[base.node] > 1
@@ -40,7 +42,9 @@ impl Chain {
             {
                 break;
             }
-            (updates.len() < thresholds.max_concat_parts).then_some(())?;
+            if updates.len() >= thresholds.max_concat_parts {
+                return None;
+            }
             updates.insert(0, base.node);
         }
         let adds = |&id: &Id| program.nodes[id].write().is_some_and(|write| write.add);
@@ -70,7 +74,9 @@ impl Chain {
 pub fn leave_uncopied(program: &mut Program, thresholds: &Thresholds) {
     let reads = program.read_counts();
     let (mut is_read_in_place, mut is_inside_chain) = (vec![true; reads.len()], vec![false; reads.len()]);
-    program.outputs.iter().for_each(|output| is_read_in_place[output.node] = false);
+    for output in &program.outputs {
+        is_read_in_place[output.node] = false;
+    }
     let mut is_rewritten = vec![false; reads.len()];
     // For each node, how deep it lies as a piece of arrays that are pieces themselves.
     let mut depths = vec![0; reads.len()];
@@ -78,7 +84,9 @@ pub fn leave_uncopied(program: &mut Program, thresholds: &Thresholds) {
         if node.write().is_some() && !is_inside_chain[id] && depths[id] < thresholds.max_concat_depth {
             let chain = Chain::ending_at(program, id, &reads, thresholds)
                 .filter(|chain| chain.pays(program, &reads, is_read_in_place[id]));
-            chain.into_iter().flat_map(|chain| chain.updates).for_each(|update| is_rewritten[update] = true);
+            for update in chain.into_iter().flat_map(|chain| chain.updates) {
+                is_rewritten[update] = true;
+            }
         }
         for (at, arg) in node.args.iter().enumerate() {
             let is_base = at == 0 && node.write().is_some();

@@ -35,7 +35,9 @@ pub fn recompute_broadcasts(program: &mut Program, thresholds: &Thresholds) {
         .collect();
     // What has to be in memory for one reader may as well be read there by all.
     let stored = program.nodes.iter().filter(|node| !node.fuses()).flat_map(|node| &node.args);
-    stored.chain(&program.outputs).for_each(|arg| is_recomputed[arg.node] = false);
+    for arg in stored.chain(&program.outputs) {
+        is_recomputed[arg.node] = false;
+    }
     if !is_recomputed.contains(&true) {
         return;
     }

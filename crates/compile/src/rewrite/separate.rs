@@ -80,8 +80,17 @@ pub fn separate(
         let part = walk.part(id, inputs).filter(|part| part.has_examples() == has_batch)?;
         walk.parts.push(part);
     }
-    let output = |(output, &first): (&Access, &usize)| walk.seen(walk.parts[output.node], first, output.axes.len());
+    let output =
+        |(output, &first): (&Access, &usize)| walk.part_of_view(walk.parts[output.node], first, output.axes.len());
     program.outputs.iter().zip(&numbering.outputs).map(output).collect()
+}
+
+/// Where the batch lies in the extent of a node.
+#[derive(Clone, Copy, PartialEq)]
+enum Position {
+    Nowhere,
+    InResult,
+    Reduced,
 }
 
 struct Walk<'a> {
@@ -96,7 +105,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// The part of a view that leaves its program. One that repeats a value along the batch is split.
-    fn seen(&self, part: Part, first: usize, rank: usize) -> Option<Part> {
+    fn part_of_view(&self, part: Part, first: usize, rank: usize) -> Option<Part> {
         match self.batch.among(first, rank).count() {
             0 => Some(part),
             1 if !matches!(part, Sum | Counted | Candidates) => Some(Split),
@@ -104,15 +113,32 @@ impl Walk<'_> {
         }
     }
 
+    /// Where the batch lies in a node, unless it lies there twice, as in a matrix of all pairs of examples.
+    fn position_of_batch(&self, id: Id) -> Option<Position> {
+        let node = &self.program.nodes[id];
+        let count_among = |rank| self.batch.among(self.numbering.nodes[id], rank).count();
+        match (count_among(node.shape.len()), count_among(node.extent().len())) {
+            (0, 0) => Some(Position::Nowhere),
+            (0, 1) => Some(Position::Reduced),
+            (1, 1) => Some(Position::InResult),
+            // An update has the batch among its own dimensions, and again among its value's.
+            (1, 2) if node.write().is_some() => Some(Position::InResult),
+            _ => None,
+        }
+    }
+
+    /// The part of a node, from those of its arguments.
+    ///
+    /// Let `x` be split and `w` shared. Then `x * w` is split, and its total over the batch is a sum. Twice that total is
+    /// a sum too. Its square has no part, since the shards' squares do not add up to it, and nor has `x` less that
+    /// total, for which each shard would need the others.
     fn part(&mut self, id: Id, inputs: &[Part]) -> Option<Part> {
         let node = &self.program.nodes[id];
         let args: Vec<Part> = node.args.iter().map(|arg| self.parts[arg.node]).collect();
-        let (own, all) = (node.shape.len(), node.extent().len());
-        let count = |rank| self.batch.among(self.numbering.nodes[id], rank).count();
-        let (is_split, is_reduced) = (count(own) == 1, count(own) == 0 && count(all) == 1);
-        // An update has the batch among its own dimensions, and again among its value's.
-        (count(own) <= 1 && count(all) <= 1 + usize::from(is_split && node.write().is_some())).then_some(())?;
+        let position = self.position_of_batch(id)?;
+        let (is_split, is_reduced) = (position == Position::InResult, position == Position::Reduced);
         match node.kind {
+            // Nodes that compute nothing themselves.
             Kind::Input(at) => Some(inputs[at]),
             Kind::Scalar(value) => Some(if is_zero(value) { Zero } else { Shared }),
             Kind::Constant(_) => (!is_split).then_some(Shared),
@@ -123,20 +149,20 @@ impl Walk<'_> {
                 let Kind::Call(callee) = self.program.nodes[node.args[0].node].kind else { return None };
                 self.results[callee].get(at).copied()
             }
+
+            // The steps by which a guard finds its donor. Each shard may have another, and nothing else may count.
             Kind::Map(Elementwise::Active) if is_split => Some(Guard),
             Kind::Map(Elementwise::Select) if args[..2] == [Guard, Counted] => Some(Candidates),
             Kind::Reduce { .. } if is_reduced && matches!(args[..], [Guard | Candidates]) => Some(Local),
             Kind::Gather if self.picks_example(id) => (!is_split && args[1] == Local).then_some(Local),
             _ if args.contains(&Counted) || args.contains(&Candidates) => None,
-            _ if is_split => (!args.contains(&Sum)).then_some(Split),
-            Kind::Reduce { fold: Fold::Sum, .. } | Kind::Product if is_reduced => (!args.contains(&Sum)).then_some(Sum),
-            Kind::Update(ref write) if is_reduced => {
-                (write.add && args[0].is_summand() && !args[1..].contains(&Sum)).then_some(Sum)
-            }
-            _ if is_reduced => None,
-            _ if args.contains(&Sum) => is_linear(node, &args, self.shares).then_some(Sum),
-            _ if args.contains(&Local) => Some(Local),
-            _ => Some(Shared),
+
+            _ => match position {
+                Position::InResult => (!args.contains(&Sum)).then_some(Split),
+                Position::Reduced => adds_examples_up(node, &args).then_some(Sum),
+                Position::Nowhere if args.contains(&Sum) => is_linear(node, &args, self.shares).then_some(Sum),
+                Position::Nowhere => Some(if args.contains(&Local) { Local } else { Shared }),
+            },
         }
     }
 
@@ -148,8 +174,9 @@ impl Walk<'_> {
 
     fn call(&mut self, id: Id, callee: usize, args: &[Part]) -> Option<()> {
         let views = self.program.nodes[id].args.iter().zip(&self.numbering.args[id]);
-        let seen = views.clone().zip(args).map(|((arg, &first), &part)| self.seen(part, first, arg.axes.len()));
-        let args: Vec<Part> = seen.collect::<Option<_>>()?;
+        let parts =
+            views.clone().zip(args).map(|((arg, &first), &part)| self.part_of_view(part, first, arg.axes.len()));
+        let args: Vec<Part> = parts.collect::<Option<_>>()?;
         self.results[callee] = match &self.program.callees[callee] {
             Callee::Effect { .. } => return None,
             Callee::Primitive(_, types) if args.iter().all(|part| part.is_shared()) => vec![Shared; types.len()],
@@ -163,7 +190,9 @@ impl Walk<'_> {
                 let is_stepped = |((_, &first), &role): ((_, &usize), _)| {
                     role == Role::Stacked && self.batch.among(first, 1).count() > 0
                 };
-                (!views.zip(&region.roles).any(is_stepped)).then_some(())?;
+                if views.zip(&region.roles).any(is_stepped) {
+                    return None;
+                }
                 self.region(region, &self.numbering.bodies[callee], args)?
             }
         };
@@ -195,6 +224,15 @@ impl Walk<'_> {
                 return results.filter(|_| !region.is_conditional() || args[0] != Sum);
             }
         }
+    }
+}
+
+/// Whether a node that reduces the batch only adds its examples up.
+fn adds_examples_up(node: &Node, args: &[Part]) -> bool {
+    match &node.kind {
+        Kind::Reduce { fold: Fold::Sum, .. } | Kind::Product => !args.contains(&Sum),
+        Kind::Update(write) => write.add && args[0].is_summand() && !args[1..].contains(&Sum),
+        _ => false,
     }
 }
 

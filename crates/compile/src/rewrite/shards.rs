@@ -41,7 +41,9 @@ pub fn cut_batches(program: &mut Program, target: &dyn Target, speculation: Spec
         };
         let results = results.remove(&id).unwrap_or_default();
         let Some(cut) = IsolatedCall::of(program, &node, &results).cut(target, speculation) else {
-            program.callees[callee].bodies_mut().iter_mut().for_each(|body| cut_batches(body, target, speculation));
+            for body in program.callees[callee].bodies_mut().iter_mut() {
+                cut_batches(body, target, speculation);
+            }
             return program.push(node);
         };
         let call = program.push(node);
@@ -252,7 +254,9 @@ struct Narrowing<'a> {
 
 impl Narrowing<'_> {
     fn narrow(&self, axes: &mut [Axis], first: usize) {
-        self.batch.among(first, axes.len()).for_each(|at| axes[at].size = self.size);
+        for at in self.batch.among(first, axes.len()) {
+            axes[at].size = self.size;
+        }
     }
 
     fn apply(&self, program: &mut Program, numbering: &Numbering, is_step: bool) {
@@ -260,8 +264,12 @@ impl Narrowing<'_> {
         for (id, node) in program.nodes.iter_mut().enumerate() {
             let (first, rank) = (numbering.nodes[id], node.shape.len());
             node.examples = self.batch.among(first, node.extent().len()).next();
-            self.batch.among(first, rank).for_each(|dim| node.shape[dim] = self.size);
-            node.args.iter_mut().zip(&numbering.args[id]).for_each(|(arg, &seen)| self.narrow(&mut arg.axes, seen));
+            for dim in self.batch.among(first, rank) {
+                node.shape[dim] = self.size;
+            }
+            for (arg, &first_axis) in node.args.iter_mut().zip(&numbering.args[id]) {
+                self.narrow(&mut arg.axes, first_axis);
+            }
             match &mut node.kind {
                 Kind::Update(write) => {
                     let of_value = node.args[1].axes.len().min(write.place.axes.len());
@@ -273,26 +281,24 @@ impl Narrowing<'_> {
                         (&mut program.callees[callee], node.args.first())
                     {
                         let axes: Dims = self.batch.among(numbering.args[id][0], matrices.axes.len()).collect();
-                        types
-                            .iter_mut()
-                            .for_each(|ty| axes.iter().for_each(|&at| ty.shape[at] = Size::from(self.size)));
+                        for ty in types.iter_mut() {
+                            for &at in &axes {
+                                ty.shape[at] = Size::from(self.size);
+                            }
+                        }
                     }
                 }
                 _ => {}
             }
         }
-        program
-            .outputs
-            .iter_mut()
-            .zip(&numbering.outputs)
-            .for_each(|(output, &seen)| self.narrow(&mut output.axes, seen));
+        for (output, &first_axis) in program.outputs.iter_mut().zip(&numbering.outputs) {
+            self.narrow(&mut output.axes, first_axis);
+        }
         for (callee, numberings) in program.callees.iter_mut().zip(&numbering.bodies) {
             let is_loop = matches!(callee, Callee::Region(Region { kind: RegionKind::While, .. }));
-            callee
-                .bodies_mut()
-                .iter_mut()
-                .zip(numberings)
-                .for_each(|(body, numbering)| self.apply(body, numbering, is_loop));
+            for (body, numbering) in callee.bodies_mut().iter_mut().zip(numberings) {
+                self.apply(body, numbering, is_loop);
+            }
         }
         if self.drops_donors {
             drop_donors(program, &is_donor, is_step);

@@ -50,9 +50,9 @@ impl HostCall {
             &Work::Effect(op) => effects(op, &operands, &fits)?,
         };
         assert!(fits(&results), "a call gives the types that it was traced with");
-        let kept = |result: Array| {
+        let owned_row_major = |result: Array| {
             if result.is_lent() || !result.layout().is_row_major() { result.copied() } else { Ok(result) }
         };
-        results.into_iter().map(kept).collect()
+        results.into_iter().map(owned_row_major).collect()
     }
 }

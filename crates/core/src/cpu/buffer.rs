@@ -152,7 +152,7 @@ impl Buffer {
 
     /// The size in bytes.
     #[inline]
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 

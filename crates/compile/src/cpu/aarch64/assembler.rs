@@ -96,11 +96,15 @@ impl Assembler {
     fn open_frame(&mut self, saved: Saved) {
         self.put(encode::stack_pair(Direction::Store, Bank::Generals, FRAME.0));
         self.put(encode::add_number(FRAME, STACK, 0).expect("0 fits"));
-        pairs(saved).for_each(|(bank, first)| self.put(encode::stack_pair(Direction::Store, bank, first)));
+        for (bank, first) in pairs(saved) {
+            self.put(encode::stack_pair(Direction::Store, bank, first));
+        }
     }
 
     fn close_frame(&mut self, saved: Saved) {
-        pairs(saved).rev().for_each(|(bank, first)| self.put(encode::stack_pair(Direction::Load, bank, first)));
+        for (bank, first) in pairs(saved).rev() {
+            self.put(encode::stack_pair(Direction::Load, bank, first));
+        }
         self.put(encode::stack_pair(Direction::Load, Bank::Generals, FRAME.0));
         self.put(encode::RETURN);
     }
@@ -142,7 +146,9 @@ impl Assembler {
     }
 
     pub fn jump_to_later(&mut self, condition: Option<Condition>) -> Pending {
-        condition.into_iter().for_each(|condition| self.skip_next_if(condition.opposite()));
+        if let Some(condition) = condition {
+            self.skip_next_if(condition.opposite());
+        }
         let position = self.code.len();
         self.jump(position);
         Pending(position)
@@ -154,7 +160,9 @@ impl Assembler {
     }
 
     pub fn set(&mut self, to: General, value: isize) {
-        encode::set(to, value as i64).for_each(|instruction| self.put(instruction));
+        for instruction in encode::set(to, value as i64) {
+            self.put(instruction);
+        }
     }
 
     /// `from` is not `FAR`.

@@ -77,13 +77,19 @@ impl Isa for Assembler {
 
     fn set_counter(&mut self, counter: Counter, passes: usize) {
         self.set(COUNTER, passes as isize);
-        counter.into_iter().for_each(|word| self.store_word(word, COUNTER));
+        if let Some(word) = counter {
+            self.store_word(word, COUNTER);
+        }
     }
 
     fn count_down(&mut self, counter: Counter, label: usize) {
-        counter.into_iter().for_each(|word| self.load_address(COUNTER, word, 0));
+        if let Some(word) = counter {
+            self.load_address(COUNTER, word, 0);
+        }
         self.put(encode::decrement(COUNTER));
-        counter.into_iter().for_each(|word| self.store_word(word, COUNTER));
+        if let Some(word) = counter {
+            self.store_word(word, COUNTER);
+        }
         self.jump_if(Condition::Unequal, label);
     }
 
@@ -104,19 +110,19 @@ impl Isa for Assembler {
     }
 
     fn set_pointer(&mut self, stream: usize, from: usize, offset: isize) {
-        let own = self.pointer_word(stream);
+        let pointer_word = self.pointer_word(stream);
         match pointer_register(stream) {
             Some(register) => self.load_address(register, from, offset),
-            None if (from, offset) == (own, 0) => {}
-            None => self.set_word(own, from, offset),
+            None if (from, offset) == (pointer_word, 0) => {}
+            None => self.set_word(pointer_word, from, offset),
         }
     }
 
     fn advance(&mut self, stream: usize, bytes: isize) {
-        let own = self.pointer_word(stream);
+        let pointer_word = self.pointer_word(stream);
         match pointer_register(stream) {
             Some(register) => self.add(register, register, bytes),
-            None => self.set_word(own, own, bytes),
+            None => self.set_word(pointer_word, pointer_word, bytes),
         }
     }
 
@@ -190,7 +196,9 @@ impl Isa for Assembler {
 
     fn jump_unless_any(&mut self, mask: Vector, count: usize) -> Pending {
         // What the skipped code spread would be spread on one of the two ways only.
-        (0..TEMPORARY).for_each(|vector| _ = self.read(vector));
+        for vector in 0..TEMPORARY {
+            self.read(vector);
+        }
         self.look_for(true, mask, count);
         self.jump_to_later(Some(Condition::Equal))
     }

@@ -64,7 +64,9 @@ impl Assembler {
         let are_adjacent = !elements.are_chosen && elements.stride == size as isize;
         let together = if are_adjacent { 1 << count.ilog2() } else { 1 };
         self.transfer(direction, Data::Start(vector, together * size), elements.of(0));
-        (together..count).for_each(|lane| self.transfer_lane(direction, vector, size, lane, elements.of(lane)));
+        for lane in together..count {
+            self.transfer_lane(direction, vector, size, lane, elements.of(lane));
+        }
     }
 
     fn transfer_lane(&mut self, direction: Direction, vector: Vector, size: usize, lane: usize, element: Memory) {
@@ -82,7 +84,9 @@ impl Assembler {
             Element::Lane => {}
             Element::Single => self.with_one_source(encode::FCVTL, vector, vector),
             Element::Bool => {
-                (0..self.lane_size().ilog2()).for_each(|power| self.put(encode::widen(1 << power, vector, vector)));
+                for power in 0..self.lane_size().ilog2() {
+                    self.put(encode::widen(1 << power, vector, vector));
+                }
                 self.with_one_source(encode::NEG, vector, vector);
             }
         }

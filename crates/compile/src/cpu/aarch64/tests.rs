@@ -165,8 +165,12 @@ mod running {
     fn an_entry_keeps_its_callers_registers_however_it_ends() {
         let overwrite_all = |isa: &mut Assembler| {
             let ones = isa.constant(&|_| u64::MAX);
-            (0..isa.registers()).for_each(|vector| isa.copy(vector, Operand::Memory(ones)));
-            (0..32).for_each(|stream| isa.set_pointer(stream, RESERVED, -1));
+            for vector in 0..isa.registers() {
+                isa.copy(vector, Operand::Memory(ones));
+            }
+            for stream in 0..32 {
+                isa.set_pointer(stream, RESERVED, -1);
+            }
         };
         assert_eq!([true, false].map(|holds| run(holds, overwrite_all)), [(0, 0), (1, 0)]);
     }

@@ -36,7 +36,9 @@ struct Emitter<'a> {
 /// from `free` on. Gives the end of what it uses.
 pub fn emit(isa: &mut dyn Isa, nest: &Nest, starts: &[(usize, isize)], free: usize) -> usize {
     isa.start_nest(nest.is_wide, free);
-    starts.iter().enumerate().for_each(|(stream, &(word, offset))| isa.set_pointer(stream, word, offset));
+    for (stream, &(word, offset)) in starts.iter().enumerate() {
+        isa.set_pointer(stream, word, offset);
+    }
     let mut emitter = Emitter::new(isa, nest, free + size_of::<usize>() * starts.len());
     emitter.level(0);
     emitter.end
@@ -127,10 +129,9 @@ impl<'a> Emitter<'a> {
     }
 
     fn look_ahead(&mut self, depth: usize, entries: isize) {
-        self.ahead
-            .iter_mut()
-            .zip(&self.nest.streams)
-            .for_each(|(ahead, stream)| *ahead += entries * stream.strides[depth]);
+        for (ahead, stream) in self.ahead.iter_mut().zip(&self.nest.streams) {
+            *ahead += entries * stream.strides[depth];
+        }
     }
 
     fn repeat(&mut self, depth: usize, passes: usize, length: usize) {

@@ -47,8 +47,12 @@ pub fn emit(isa: &mut dyn Isa, block: &Block, pinned: usize, first_slot: usize) 
     let mut values: Vec<State> = block.sources.iter().map(state).collect();
     let mut later_uses = vec![LaterUses::default(); block.items.len()];
     for (at, item) in block.items.iter().enumerate().rev() {
-        item.args.iter().zip(&mut later_uses[at]).for_each(|(&arg, later)| *later = Some((arg, values[arg].next_use)));
-        item.args.iter().for_each(|&arg| values[arg].next_use = at);
+        for (&arg, later) in item.args.iter().zip(&mut later_uses[at]) {
+            *later = Some((arg, values[arg].next_use));
+        }
+        for &arg in &item.args {
+            values[arg].next_use = at;
+        }
     }
     let holders = vec![None; isa.registers()];
     let mut allocator = Allocator {

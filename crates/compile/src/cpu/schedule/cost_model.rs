@@ -142,9 +142,9 @@ impl<'a> CostModel<'a> {
     }
 
     fn folding_cost(&self, lane: usize) -> f64 {
-        let kept = self.kernel.sizes.iter().zip(&self.loops).filter(|(_, info)| !info.is_reduced);
+        let unreduced = self.kernel.sizes.iter().zip(&self.loops).filter(|(_, info)| !info.is_reduced);
         let folds = self.kernel.insts.iter().filter(|inst| matches!(inst, Inst::Reduce { .. })).count();
-        let results = kept.map(|(&size, _)| size as f64).product::<f64>() * folds as f64;
+        let results = unreduced.map(|(&size, _)| size as f64).product::<f64>() * folds as f64;
         if self.loops[lane].is_reduced { results * self.cpu.tuning.across_lanes_cost } else { 0.0 }
     }
 

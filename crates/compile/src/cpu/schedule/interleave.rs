@@ -17,7 +17,10 @@ pub fn interleave(nest: &mut Nest, is_product: bool, cpu: &Cpu) {
         let varies: Vec<_> = (0..nest.loops.len()).map(|at| Varies::of(moves(0, at), moves(1, at))).collect();
         let (sizes, is_reduced): (Dims, Vec<_>) = nest.loops.iter().map(|each| (each.size, each.is_reduced)).unzip();
         let (_, unrolls) = register_tile(&sizes, &varies, &is_reduced, nest.lane, vectors);
-        return nest.loops.iter_mut().zip(unrolls).for_each(|(each, unroll)| each.unroll = unroll);
+        for (each, unroll) in nest.loops.iter_mut().zip(unrolls) {
+            each.unroll = unroll;
+        }
+        return;
     }
     let mut depths: Vec<usize> = Vec::with_capacity(nest.insts.len());
     for inst in nest.insts.iter() {

@@ -151,7 +151,9 @@ impl Addressed {
                 loops[inner].size *= loops[outer].size;
                 loops.remove(outer);
                 info.remove(inner);
-                streams.iter_mut().for_each(|stream| _ = stream.strides.remove(outer));
+                for stream in streams.iter_mut() {
+                    stream.strides.remove(outer);
+                }
                 *lane -= usize::from(*lane > outer);
             }
         }

@@ -100,8 +100,12 @@ pub fn register_tile(
                     let cycles = cycles_of_tiling([left, right], [rows, columns]);
                     if cycles < least {
                         (least, unrolls) = (cycles, Dims::from_elem(1, sizes.len()));
-                        left.along.into_iter().for_each(|at| unrolls[at] = rows);
-                        right.along.into_iter().for_each(|at| unrolls[at] = columns);
+                        if let Some(at) = left.along {
+                            unrolls[at] = rows;
+                        }
+                        if let Some(at) = right.along {
+                            unrolls[at] = columns;
+                        }
                     }
                 }
             }

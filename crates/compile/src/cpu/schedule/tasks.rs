@@ -3,10 +3,15 @@
 //! *Blocks* cut a loop along which nothing that is written meets. *Chunks* cut one along which something does, and
 //! each writes that to a partial result of its own. Chunks do not depend on the number of threads, so results do not.
 
+use std::ops::Range;
+
 use super::nest::{Addressed, Nest};
 use crate::coverage::Event;
 use crate::cpu::legalize::{Inst, Opcode};
-use crate::cpu::processor::{ACROSS_LANES_WORK, CALL_WORK, Cpu, TASKS_PER_THREAD, Vectors};
+use crate::cpu::processor::{
+    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MEMORY_WORK,
+    MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors,
+};
 use crate::error::{Result, ensure};
 use crate::program::Fold;
 
@@ -116,9 +121,9 @@ impl Divider<'_> {
         let work = |inst: &Inst| match inst {
             Inst::Const(_) => 0,
             Inst::Apply(Opcode::Call(..), _) => CALL_WORK * lanes,
-            Inst::Apply(Opcode::Div | Opcode::Sqrt, _) => 10,
-            _ if inst.is_indexed() => 3 * lanes,
-            Inst::Load { .. } | Inst::Store { .. } => 2,
+            Inst::Apply(Opcode::Div | Opcode::Sqrt, _) => DIVISION_WORK,
+            _ if inst.is_indexed() => INDEXED_WORK * lanes,
+            Inst::Load { .. } | Inst::Store { .. } => MEMORY_WORK,
             _ => 1,
         };
         let vectors =
@@ -134,35 +139,51 @@ impl Divider<'_> {
         if tasks > TASKS_PER_THREAD { tasks.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { tasks }
     }
 
-    /// For accuracy if a sum is long, or because it runs along the loop that threads had best divide.
+    /// Cuts a reduced loop: for threads if it is the one that they had best divide, or else for accuracy.
+    ///
+    /// A sum of 100,000 `f64` in passes of 16 adds 6,250 terms into each lane. At 64 terms a chunk, it needs 98 chunks.
+    /// A second kernel sums their results, and is cut in turn if that is long.
     fn chunks_of_sum(&self, tasks: usize, is_product: bool) -> Option<Split> {
-        self.nest.reductions().all(|(_, _, add)| !add).then_some(())?;
-        let (reduced, info) = (self.nest.first_reduced()..self.nest.loops.len(), &self.addressed.info);
-        let terms: usize = reduced.clone().map(|at| self.passes(at)).product();
+        // A chunk's result starts from nothing, and not from what is in memory.
+        if self.nest.reductions().any(|(_, _, add)| add) {
+            return None;
+        }
+        let terms: usize = self.reduced_loops().map(|at| self.passes(at)).product();
         let longest = if is_product { self.cpu.tuning.max_sum_in_product } else { self.cpu.shared.max_sum };
-        let mut pieces = terms.div_ceil(longest);
-        // Each chunk needs its own copy of what is scattered beside the sum, so there may be only a few.
-        if reduced.clone().any(|at| info[at].overlaps)
-            && terms <= TASKS_PER_THREAD * self.cpu.tuning.max_sum_beside_scatter
-        {
-            pieces = pieces.min(TASKS_PER_THREAD);
-        }
+        let for_accuracy = self.chunks_for_accuracy(terms, longest);
+        let for_threads = tasks.min(TASKS_PER_THREAD).min(terms / (longest / MAX_CHUNK_SHORTENING).max(2));
 
+        let info = &self.addressed.info;
         let heaviest = (0..info.len()).rev().max_by_key(|&at| info[at].weight)?;
-        let shared = tasks.min(TASKS_PER_THREAD).min(terms / (longest / 8).max(2));
-        if reduced.contains(&heaviest) && shared > 1 && 2 * pieces <= self.passes(heaviest) {
-            return self.split(heaviest, pieces.max(shared).next_multiple_of(2));
+        let has_two_passes_a_chunk = 2 * for_accuracy <= self.passes(heaviest);
+        if self.reduced_loops().contains(&heaviest) && for_threads > 1 && has_two_passes_a_chunk {
+            return self.split(heaviest, for_accuracy.max(for_threads).next_multiple_of(2));
         }
-        // A product that is only a little too long is not worth a second kernel.
-        let along =
-            reduced.rev().max_by_key(|&at| self.passes(at)).filter(|_| pieces > if is_product { 3 } else { 1 })?;
-        self.split(along, pieces.min(self.passes(along).div_ceil(2)))
+        if for_accuracy < if is_product { MIN_CHUNKS_OF_PRODUCT } else { 2 } {
+            return None;
+        }
+        let along = self.reduced_loops().rev().max_by_key(|&at| self.passes(at))?;
+        self.split(along, for_accuracy.min(self.passes(along).div_ceil(2)))
+    }
+
+    fn reduced_loops(&self) -> Range<usize> {
+        self.nest.first_reduced()..self.nest.loops.len()
+    }
+
+    /// Each chunk needs its own copy of what is scattered beside the sum, so there are then only a few, if that will do.
+    fn chunks_for_accuracy(&self, terms: usize, longest: usize) -> usize {
+        let scatters = self.reduced_loops().any(|at| self.addressed.info[at].overlaps);
+        let few_will_do = terms <= TASKS_PER_THREAD * self.cpu.tuning.max_sum_beside_scatter;
+        let chunks = terms.div_ceil(longest);
+        if scatters && few_will_do { chunks.min(TASKS_PER_THREAD) } else { chunks }
     }
 
     /// For threads, where additions to memory meet along every loop that is long enough.
     fn chunks_of_scatter(&self, tasks: usize) -> Option<Split> {
         let pieces = tasks.min(self.cpu.tuning.private_copies);
-        (pieces > 1 && self.blocks(pieces).is_none() && self.nest.reductions().next().is_none()).then_some(())?;
+        if pieces < 2 || self.blocks(pieces).is_some() || self.nest.reductions().next().is_some() {
+            return None;
+        }
         let longest = (0..self.nest.loops.len()).max_by_key(|&at| self.passes(at))?;
         self.split(longest, pieces.next_multiple_of(2)).filter(|&chunks| self.can_be_private(chunks))
     }

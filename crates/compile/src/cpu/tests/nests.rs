@@ -63,7 +63,9 @@ impl Case {
             let (size, unroll) = (case.within(1..longest), case.within(1..3));
             case.nest.loops.push(Loop { size, unroll, is_reduced: false });
         }
-        [Element::Lane, Element::Bool].into_iter().for_each(|element| case.load(element));
+        for element in [Element::Lane, Element::Bool] {
+            case.load(element);
+        }
         for _ in 0..case.within(5..120) {
             match (case.within(0..8), case.element()) {
                 (0 | 1, element) => case.load(element),
@@ -191,7 +193,9 @@ impl Case {
 }
 
 fn fill<T: bytemuck::Pod>(words: &mut [u64], values: impl Iterator<Item = T>) {
-    bytemuck::cast_slice_mut(words).iter_mut().zip(values).for_each(|(element, value)| *element = value);
+    for (element, value) in bytemuck::cast_slice_mut(words).iter_mut().zip(values) {
+        *element = value;
+    }
 }
 
 fn seeds() -> Range<u64> {
@@ -228,7 +232,9 @@ fn neon_is_the_default_on_arm() {
 #[cfg(target_arch = "x86_64")]
 fn a_caller_on_windows_keeps_its_registers() {
     extern "win64" fn run_nests() {
-        (0..4).for_each(|seed| _ = Case::new(seed).run(Backend::available()[0]));
+        for seed in 0..4 {
+            Case::new(seed).run(Backend::available()[0]);
+        }
     }
     let mut kept: [u64; 16] = std::array::from_fn(|at| at as u64 + 1);
     let before = kept;

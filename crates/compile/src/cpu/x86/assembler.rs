@@ -85,12 +85,16 @@ impl Assembler {
         this.call = this.position;
         this.push(&CALLER_SAVED);
         let saved = |register: Vector| SAVED + register * LINE;
-        (0..=this.temporary()).for_each(|register| this.spill(saved(register), register));
+        for register in 0..=this.temporary() {
+            this.spill(saved(register), register);
+        }
         this.bare(Code::VEX_Vzeroupper);
         this.put(Instruction::with2(Code::Mov_r64_imm64, RAX, call_eager_kernel as *const () as u64));
         this.put(Instruction::with1(Code::Call_rm64, RAX));
         this.pop(&CALLER_SAVED);
-        (0..=this.temporary()).for_each(|register| this.reload(register, saved(register)));
+        for register in 0..=this.temporary() {
+            this.reload(register, saved(register));
+        }
         this.bare(Code::Retnq);
         this
     }
@@ -133,7 +137,9 @@ impl Assembler {
     fn forget_mask_in(&mut self, written: Register) {
         // The three sizes of the 32 vector registers are numbered in a row.
         if let Some(number) = (written as usize).checked_sub(XMM0 as usize).filter(|&number| number < 3 * 32) {
-            self.masks.iter_mut().for_each(|mask| _ = mask.take_if(|vector| *vector == number % 32));
+            for mask in &mut self.masks {
+                mask.take_if(|vector| *vector == number % 32);
+            }
         }
     }
 
@@ -169,11 +175,15 @@ impl Assembler {
     }
 
     fn push(&mut self, registers: &[Register]) {
-        registers.iter().for_each(|&register| self.put(Instruction::with1(Code::Push_r64, register)));
+        for &register in registers {
+            self.put(Instruction::with1(Code::Push_r64, register));
+        }
     }
 
     fn pop(&mut self, registers: &[Register]) {
-        registers.iter().rev().for_each(|&register| self.put(Instruction::with1(Code::Pop_r64, register)));
+        for &register in registers.iter().rev() {
+            self.put(Instruction::with1(Code::Pop_r64, register));
+        }
     }
 
     pub fn prologue(&mut self) {
@@ -235,7 +245,9 @@ impl Assembler {
 
     pub fn call_eager(&mut self, kernel: eager::Kernel, to: Vector, args: [Vector; 2], count: usize) {
         let callee = self.pool.callee(kernel);
-        ARGUMENTS.into_iter().zip(args).for_each(|(offset, arg)| self.spill(offset, arg));
+        for (offset, arg) in ARGUMENTS.into_iter().zip(args) {
+            self.spill(offset, arg);
+        }
         self.put(Instruction::with2(Code::Mov_r64_imm64, R11, callee as u64));
         self.put(Instruction::with2(Code::Mov_rm64_r64, slot(CALLEE), R11));
         self.put(Instruction::with2(Code::Mov_rm64_imm32, slot(LANE_COUNT), count as i32));

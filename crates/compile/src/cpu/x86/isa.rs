@@ -73,7 +73,9 @@ impl Isa for Assembler {
 
     fn set_counter(&mut self, counter: Counter, passes: usize) {
         self.put(Instruction::with2(Code::Mov_r64_imm64, COUNTER, passes as u64));
-        counter.into_iter().for_each(|word| self.put(Instruction::with2(Code::Mov_rm64_r64, slot(word), COUNTER)));
+        if let Some(word) = counter {
+            self.put(Instruction::with2(Code::Mov_rm64_r64, slot(word), COUNTER));
+        }
     }
 
     fn count_down(&mut self, counter: Counter, label: usize) {
@@ -101,11 +103,11 @@ impl Isa for Assembler {
     }
 
     fn set_pointer(&mut self, stream: usize, from: usize, offset: isize) {
-        let own = self.pointers + 8 * stream;
+        let pointer_word = self.pointers + 8 * stream;
         match POINTERS.get(stream) {
             Some(&register) => self.load_address(register, from, offset),
-            None if (from, offset) == (own, 0) => {}
-            None => self.set_word(own, from, offset),
+            None if (from, offset) == (pointer_word, 0) => {}
+            None => self.set_word(pointer_word, from, offset),
         }
     }
 

@@ -33,7 +33,9 @@ impl Decomposition {
         mut apply: impl FnMut(&Primitive, SmallVec<[V; 3]>, &[Type]) -> Result<R>,
     ) -> Result<SmallVec<[V; 3]>> {
         let mut uses: SmallVec<[usize; 16]> = smallvec![0; self.types.len()];
-        self.steps.iter().flat_map(|step| &step.operands).chain(&self.outputs).for_each(|&id| uses[id] += 1);
+        for &id in self.steps.iter().flat_map(|step| &step.operands).chain(&self.outputs) {
+            uses[id] += 1;
+        }
         let mut read = |values: &mut [Option<V>], ids: &[usize]| {
             let read_one = |&id: &usize| {
                 uses[id] -= 1;

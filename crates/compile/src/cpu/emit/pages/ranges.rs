@@ -46,7 +46,9 @@ mod tests {
         free.give_back(0..2);
         free.give_back(5..9);
         assert_eq!((free.take(5), free.take(3)), (None, Some(5..8)));
-        [9..10, 5..8, 2..5].into_iter().for_each(|range| free.give_back(range));
+        for range in [9..10, 5..8, 2..5] {
+            free.give_back(range);
+        }
         assert_eq!(free.take(10), Some(0..10));
     }
 }
