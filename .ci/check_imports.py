@@ -1,4 +1,5 @@
-"""Fail if an import goes up the floors of src/lib.rs, or if modules import each other in a cycle.
+"""Fail if an import goes up the floors of a crate's lib.rs, if modules import each other in a cycle,
+or if a stage of the compiler that all processors share speaks of one.
 
 An import is any path into the crate, in a `use` or in code. It counts against the module that
 defines the name, whatever re-exports it. `mod` lines, re-exports and tests are not imports.
@@ -11,25 +12,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-SOURCES = Path(__file__).parent.parent / "src"
-# Each part of the compiler imports only from those before it.
-COMPILER_STAGES = [
-    "target",
-    "audit",
-    "coverage",
+ROOT = Path(__file__).parent.parent
+COMPILER = ROOT / "crates" / "compile" / "src"
+CRATES = [ROOT / "src", ROOT / "crates" / "core" / "src", COMPILER]
+
+# The floors keep these from importing a back end, and the words from knowing one in another way.
+SHARED_STAGES = [
     "program",
+    "target",
     "import",
     "rewrite",
-    "check",
     "fuse",
     "kernel",
-    "schedule",
-    "backend",
     "plan",
     "planner",
-    "run",
-    "inspect",
+    "pipeline",
 ]
+OF_A_PROCESSOR = re.compile(
+    r"(?<![a-z])(lanes?|cache[sd]?|faer|simd|avx|neon|pulp|rayon|cpu)(?![a-z])",
+    re.IGNORECASE,
+)
 
 COMMENT_OR_TEXT = re.compile(
     r"""//[^\n]*|/\*.*?\*/|\br(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""",
@@ -81,8 +83,8 @@ def leaves(tree: str) -> Iterator[tuple[str, Name]]:
             prefixes.pop()
 
 
-def read(name: Name, crate: dict[Name, Module]) -> None:
-    folder = SOURCES.joinpath(*name)
+def read(sources: Path, name: Name, crate: dict[Name, Module]) -> None:
+    folder = sources.joinpath(*name)
     files = [folder / "lib.rs", folder / "mod.rs", folder.with_suffix(".rs")]
     text = next(file for file in files if file.exists()).read_text()
     code = without_tests(VISIBILITY.sub("pub", COMMENT_OR_TEXT.sub(" ", text)))
@@ -99,7 +101,7 @@ def read(name: Name, crate: dict[Name, Module]) -> None:
     paths = PATH.findall(USE.sub("", code))
     module.imports += [tuple(path.split("::")) for path in paths]
     for child in CHILD.findall(code):
-        read((*name, child), crate)
+        read(sources, (*name, child), crate)
 
 
 def home(crate: dict[Name, Module], start: Name, path: Name) -> Name | None:
@@ -127,9 +129,9 @@ def home(crate: dict[Name, Module], start: Name, path: Name) -> Name | None:
     return at
 
 
-def import_graph() -> Graph:
+def import_graph(sources: Path) -> Graph:
     crate: dict[Name, Module] = {}
-    read((), crate)
+    read(sources, (), crate)
     graph: Graph = {}
     for name, module in crate.items():
         homes = {home(crate, name, path) for path in module.imports}
@@ -141,24 +143,24 @@ def spelled(name: Name) -> str:
     return "::".join(name)
 
 
-def upward_imports(graph: Graph) -> Iterator[str]:
+def upward_imports(sources: Path, graph: Graph) -> Iterator[str]:
     floors: dict[str, int] = {}
-    _, *parts = re.split(r"// Floor (\d+)", (SOURCES / "lib.rs").read_text())
+    _, *parts = re.split(r"// Floor (\d+)", (sources / "lib.rs").read_text())
     for floor, lines in zip(parts[::2], parts[1::2], strict=True):
         floors |= dict.fromkeys(CHILD.findall(lines), int(floor))
-    stages: dict[Name, int] = {
-        ("compile", stage): at for at, stage in enumerate(COMPILER_STAGES)
-    }
-    stages["compile",] = len(stages)
-    parts_of_compiler = {name[:2] for name in graph if name[:1] == ("compile",)}
-    for part in sorted(parts_of_compiler - set(stages)):
-        yield f"{spelled(part)} has no place in the order of the compiler's stages"
     for user in sorted(name for name in graph if name):
         for used in sorted(graph[user]):
             if floors[used[0]] > floors[user[0]]:
                 yield f"{spelled(user)} imports {spelled(used)}, from a higher floor"
-            if stages.get(used[:2], 0) > stages.get(user[:2], len(stages)):
-                yield f"{spelled(user)} imports {spelled(used)}, from a later stage"
+
+
+def processors_in_shared_stages() -> Iterator[str]:
+    for stage in SHARED_STAGES:
+        files = sorted((COMPILER / stage).rglob("*.rs")) or [COMPILER / f"{stage}.rs"]
+        for file in files:
+            for number, line in enumerate(file.read_text().splitlines(), start=1):
+                if word := OF_A_PROCESSOR.search(line):
+                    yield f"{file.relative_to(ROOT)}:{number} speaks of `{word[0]}`"
 
 
 def reachable(graph: Graph, start: Name) -> set[Name]:
@@ -189,8 +191,11 @@ def cycles(graph: Graph) -> Iterator[str]:
 
 
 def main() -> int:
-    graph = import_graph()
-    found = [*upward_imports(graph), *cycles(graph)]
+    found = list(processors_in_shared_stages())
+    for sources in CRATES:
+        graph = import_graph(sources)
+        faults = [*upward_imports(sources, graph), *cycles(graph)]
+        found += [f"{sources.relative_to(ROOT)}: {fault}" for fault in faults]
     print(*found, sep="\n")
     return int(bool(found))
 

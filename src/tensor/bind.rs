@@ -9,20 +9,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::level::SavedStack;
+use super::operands::{listed, result_types};
 use super::{Aliasing, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, Tracer, generator};
 use crate::cpu::{self, Array};
 use crate::error::{Error, OrRaise, Result, Site, catch, ensure, error};
-use crate::ir::{Primitive, Scalar, TypeRef, Types, known};
-
-/// `collect`, for lists that nearly always fit inline. It skips the general path, which is slow for them.
-#[inline(always)]
-pub(crate) fn listed<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> SmallVec<A> {
-    let mut list = SmallVec::new();
-    for item in items {
-        list.push(item);
-    }
-    list
-}
+use crate::ir::{Primitive, Scalar, known};
 
 /// Binds a primitive that has one result.
 #[inline]
@@ -186,16 +177,6 @@ impl Op {
     pub fn apply(&self, args: &[Tensor]) -> Result<Vec<Tensor>> {
         let _site = Site::here().enter();
         catch(|| self.bind(args.into()))
-    }
-}
-
-/// The shape rule, on tensors.
-#[inline]
-pub(crate) fn result_types(primitive: &Primitive, args: &[Tensor]) -> Result<Types> {
-    match args {
-        [x] => primitive.infer(&[x.ty()]),
-        [a, b] => primitive.infer(&[a.ty(), b.ty()]),
-        _ => primitive.infer(&listed::<[TypeRef; 3]>(args.iter().map(Tensor::ty))),
     }
 }
 

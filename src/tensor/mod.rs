@@ -6,6 +6,7 @@ mod hook;
 mod level;
 mod mode;
 mod op;
+mod operands;
 mod print;
 mod read;
 mod steal_guard;
@@ -17,12 +18,13 @@ pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
 pub(crate) use crate::error::lock;
-pub(crate) use bind::{bind, bind_all, listed, result_types};
+pub(crate) use bind::{bind, bind_all};
 pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Interpreter, Level, Payload, Takes, Tracer};
 pub(crate) use mode::ModeStack;
 pub(crate) use op::{Batch, HigherOrder, OpKind, PullBack, Pullback, Repeatable, Reversed, TakeSum};
+pub(crate) use operands::{listed, result_types};
 pub(crate) use steal_guard::StealGuard;
 pub(crate) use wrapper::{Wrapped, Wrapping};
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use super::bind::result_types;
+use super::operands::result_types;
 use super::{Op, Tensor, Tensors};
 use crate::error::{OrRaise, Result, short_type_name};
 

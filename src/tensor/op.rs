@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::bind::result_types;
+use super::operands::result_types;
 use super::{GradientHook, Tensor, Tensors, types_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Effects, Primitive, Size, Types};

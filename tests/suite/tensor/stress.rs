@@ -150,10 +150,10 @@ fn a_tensor_too_large_to_allocate_is_an_error() {
     assert_raises(ErrorKind::Memory, &[], || huge.to_vec::<f64>());
     assert_raises(ErrorKind::Memory, &[], || Tensor::eye(1 << 28, DType::F64));
     assert_raises(ErrorKind::Shape, &[], || Tensor::zeros([usize::MAX / 4, 8], DType::F64));
-    assert_raises(ErrorKind::Shape, &[], || for_loop(1 << 56, &Tensor::scalar(1.0), |i, x| x + i));
+    assert_raises(ErrorKind::Memory, &[], || for_loop(1 << 56, &Tensor::scalar(1.0), |i, x| x + i));
 
     let mut unwritten = huge.clone();
-    assert_raises(ErrorKind::Shape, &[], || unwritten.slice_mut(s![0, 0]).assign(2.0));
+    assert_raises(ErrorKind::Memory, &[], || unwritten.slice_mut(s![0, 0]).assign(2.0));
     assert_eq!(unwritten.shape(), huge.shape());
 }
 

@@ -1,6 +1,6 @@
 //! The compiler's back ends for the CPU: an interpreter, and emitters of machine code.
 //!
-//! Each module imports only from those above it here.
+//! The modules stand in the order in which a kernel passes through them.
 
 mod processor;
 

@@ -7,9 +7,9 @@ use super::array::Array;
 use super::blocks::{Axes, Tile, Tiles, axes_of, quickest, steps};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
-use crate::error::{Result, ensure, with_room};
+use crate::error::Result;
 use crate::ir::Layout;
-use crate::ir::{Combine, DType, Element, Scalar, View};
+use crate::ir::{Combine, DType, Scalar, View};
 use crate::math::number::{Number, with_element};
 
 /// A transposed block moves in squares of this side, so that both arrays use whole cache lines.
@@ -20,29 +20,6 @@ const SQUARE: usize = 16;
 const SMALL_SELECTION: usize = 16;
 
 impl Array {
-    /// The elements in row-major order, converted to `T`, which must be complex if they are.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let [re, im] = self.parts() else { return Ok(T::join_all((self.to_real_vec()?, None))) };
-        ensure!(T::DTYPE.is_complex(), DType, "cannot read {} as {}", self.dtype(), T::DTYPE);
-        Ok(T::join_all((re.to_real_vec()?, Some(im.to_real_vec()?))))
-    }
-
-    fn to_real_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let mut elements = with_room(self.layout().count())?;
-        elements.extend_from_slice(self.row_major_as(T::DTYPE)?.as_slice());
-        Ok(elements)
-    }
-
-    /// The same values of a real array in another real dtype.
-    pub fn converted(&self, dtype: DType) -> Result<Self> {
-        super::elementwise::converted(self, dtype)
-    }
-
-    /// This is not generic, so that its loops are never compiled into a caller's unoptimised build.
-    fn row_major_as(&self, dtype: DType) -> Result<Self> {
-        Ok(self.converted(dtype)?.row_major()?.into_owned())
-    }
-
     /// The same values, row-major, in storage of their own.
     pub fn copied(&self) -> Result<Self> {
         let mut copy = Self::unfilled(self.dtype(), self.shape())?;

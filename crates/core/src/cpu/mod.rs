@@ -7,6 +7,7 @@ mod blocks;
 mod buffer;
 mod complex;
 mod contract;
+mod convert;
 mod copy;
 mod elementwise;
 mod fourier;
