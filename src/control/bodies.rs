@@ -47,22 +47,35 @@ pub(super) fn require_predicate(construct: &str, predicate: &Tensor) {
 ///
 /// `step` gets the carry and tensors of the `other` types. It is traced here only if there is a weak float.
 pub(super) fn with_settled_precision<C: Tree>(init: &C, others: &[Type], step: &dyn Fn(&C, Vec<Tensor>) -> C) -> C {
-    let count_weak = |carry: &C| carry.leaves().iter().filter(|leaf| leaf.is_weak()).count();
-    let mut init = init.rebuild(&mut Tensor::clone);
-    while count_weak(&init) > 0 {
-        let (leaves, mut common) = (init.leaves(), None);
+    let around = |leaves: Vec<Tensor>| {
+        let mut leaves = leaves.into_iter();
+        init.rebuild(&mut |_| leaves.next().expect("there is a tensor for each leaf"))
+    };
+    let meet_step = |leaves, args| {
+        let carry = around(leaves);
+        // A misfit is reported when the loop itself is traced.
+        tree::common_signature(&carry, &step(&carry, args)).ok().map(|common| common.leaves())
+    };
+    around(settled_leaves(init.leaves(), others, &meet_step))
+}
+
+/// From a carry and the other arguments of a step to the types in which that carry and the next meet.
+type MeetStep<'a> = dyn Fn(Vec<Tensor>, Vec<Tensor>) -> Option<Vec<Tensor>> + 'a;
+
+fn settled_leaves(mut leaves: Vec<Tensor>, others: &[Type], meet_step: &MeetStep) -> Vec<Tensor> {
+    let count_weak = |leaves: &[Tensor]| leaves.iter().filter(|leaf| leaf.is_weak()).count();
+    while count_weak(&leaves) > 0 {
+        let mut common = None;
         Body::trace([&types_of(&leaves), others].concat(), &mut |mut args| {
-            let carry = tree::with_leaves(&init, front(&mut args, leaves.len()));
-            // A misfit is reported when the loop itself is traced.
-            common = tree::common_signature(&init, &step(&carry, args)).ok();
+            common = meet_step(tree::with_leaves(&leaves, front(&mut args, leaves.len())), args);
             vec![]
         });
         match common {
-            Some(common) if count_weak(&common) < count_weak(&init) => init = tree::converted_like(&common, leaves),
+            Some(common) if count_weak(&common) < count_weak(&leaves) => leaves = tree::converted_like(&common, leaves),
             _ => break,
         }
     }
-    init
+    leaves
 }
 
 /// What a step gave, with the types of the carry that it got.

@@ -44,7 +44,7 @@ pub fn cond<T: Tree>(pred: &Tensor, then: impl Fn() -> T, otherwise: impl Fn() -
     let common = tree::common_signature(&of_then, &of_otherwise);
     let common =
         common.map_err(|error| error.within("cond: `otherwise` must give the types that `then` gives")).or_raise();
-    tree::with_leaves(&common, bind_cond(pred, [then, otherwise].map(|body| giving(&common.leaves(), body))))
+    tree::with_leaves(&common, bind_cond(pred, [giving(&common.leaves(), then), giving(&common.leaves(), otherwise)]))
 }
 
 /// A branch that gives these dtypes. Only a weak float may have had another.

@@ -55,25 +55,41 @@ fn run<C: Tree, A: Tree>(
 ) -> (C, Option<A>) {
     let init = &with_settled_precision(init, &[], &|carry, _| step(carry));
     let (site, carries) = (Site::here(), init.leaves());
+    let test = |carry| test(&tree::with_leaves(init, carry));
+    let step = |carry| {
+        let (next, _site) = (step(&tree::with_leaves(init, carry)), site.enter());
+        next_carry("while_loop", init, &next).leaves()
+    };
+    let Some((adjoints, back)) = back else {
+        return (tree::with_leaves(init, run_on_leaves(carries, &test, &step, None)), None);
+    };
+    let back = |carry, later| back(&tree::with_leaves(init, carry), &tree::with_leaves(adjoints, later)).leaves();
+    let results = run_on_leaves(carries.clone(), &test, &step, Some((adjoints.leaves(), &back)));
+    (tree::with_leaves(init, carries), Some(tree::with_leaves(adjoints, results)))
+}
+
+type StepBack<'a> = &'a dyn Fn(Vec<Tensor>, Vec<Tensor>) -> Vec<Tensor>;
+
+/// The part of `run` that is compiled once, and not for each type of carry.
+#[track_caller]
+fn run_on_leaves(
+    carries: Vec<Tensor>,
+    test: &dyn Fn(Vec<Tensor>) -> Tensor,
+    step: &dyn Fn(Vec<Tensor>) -> Vec<Tensor>,
+    back: Option<(Vec<Tensor>, StepBack)>,
+) -> Vec<Tensor> {
+    let site = Site::here();
     let test = Body::trace(types_of(&carries), &mut |carry| {
-        let (goes_on, _site) = (test(&tree::with_leaves(init, carry)), site.enter());
+        let (goes_on, _site) = (test(carry), site.enter());
         require_predicate("while_loop", &goes_on);
         vec![goes_on]
     });
-    let step = Body::trace(types_of(&carries), &mut |carry| {
-        let (next, _site) = (step(&tree::with_leaves(init, carry)), site.enter());
-        next_carry("while_loop", init, &next).leaves()
-    });
-    let step = step.with_hooks_hoisted().with_views_hoisted();
+    let step = Body::trace(types_of(&carries), &mut |carry| step(carry)).with_hooks_hoisted().with_views_hoisted();
     let _site = site.enter();
-    let Some((adjoints, back)) = back else {
-        return (tree::with_leaves(init, bind_while(carries, vec![], vec![test, step])), None);
-    };
-    let back = Body::trace(types_of(&[carries.clone(), adjoints.leaves()].concat()), &mut |mut args| {
-        back(&tree::with_leaves(init, front(&mut args, carries.len())), &tree::with_leaves(adjoints, args)).leaves()
-    });
-    let results = bind_while(carries.clone(), adjoints.leaves(), vec![test, step, back]);
-    (tree::with_leaves(init, carries), Some(tree::with_leaves(adjoints, results)))
+    let Some((adjoints, back)) = back else { return bind_while(carries, vec![], vec![test, step]) };
+    let types = types_of(&[&carries[..], &adjoints].concat());
+    let back = Body::trace(types, &mut |mut args| back(front(&mut args, carries.len()), args));
+    bind_while(carries, adjoints, vec![test, step, back])
 }
 
 /// `bodies` are the test, the step and perhaps the backward pass.

@@ -6,7 +6,6 @@ use ndarray::ArrayD;
 
 use super::rules::{Derivatives, Resize};
 use crate::error::{OrRaise, Result, Site, raise};
-use crate::interpreters::signature;
 use crate::ir::{Effects, Element, Shape, Type, Types};
 use crate::tensor::{Batch, HigherOrder, Op, Reversed, Tensor, types_of};
 use crate::tree::{self, Tree};
@@ -30,22 +29,32 @@ use crate::tree::{self, Tree};
 /// With the error that `f` returns, or if its result does not have the types of `like`.
 #[track_caller]
 pub fn callback<X: Tree, Y: Tree>(input: &X, like: &Y, f: impl Fn(&X) -> Result<Y> + Send + Sync + 'static) -> Y {
-    let (structure, result) = (tree::skeleton(input), signature(like));
-    // Complex numbers pass as their parts, which is all that compiled code has of them.
-    let dtypes = |leaves: Vec<Tensor>| leaves.iter().map(Tensor::dtype).collect::<Vec<_>>();
-    let (taken, given) = (dtypes(input.leaves()), dtypes(like.leaves()));
-    let run = move |parts, types: &[Type]| {
-        let output = f(&tree::with_leaves(&structure, Tensor::join_complex(parts, taken.clone())))?;
-        let fakes = types.iter().cloned().map(Tensor::of_type).collect();
-        let like = tree::with_leaves(&result, Tensor::join_complex(fakes, given.clone()));
+    let (structure, result) = (tree::skeleton(input), tree::skeleton(like));
+    let on_leaves = move |leaves: Vec<Tensor>, expected: Vec<Tensor>| {
+        let output = f(&tree::with_leaves(&structure, leaves))?;
+        let like = tree::with_leaves(&result, expected);
         tree::check_types(&like, &output).map_err(|error| error.within("its result is not as `like` says"))?;
-        Ok(Tensor::split_complex(&output.leaves()))
+        Ok(output.leaves())
     };
-    let operation =
-        Callback { run: Arc::new(run), results: types_of(&like.leaves()).iter().flat_map(Type::parts).collect() };
-    let args = [vec![Tensor::scalar(true)], Tensor::split_complex(&input.leaves())].concat();
-    let parts = Op::higher_order(Arc::new(operation)).bind(args);
-    tree::with_leaves(like, Tensor::join_complex(parts, dtypes(like.leaves())))
+    tree::with_leaves(like, bind_callback(&input.leaves(), &like.leaves(), Box::new(on_leaves)))
+}
+
+/// From the leaves of the input, and fake ones of the types that it should give, to the leaves of the output.
+type OnLeaves = dyn Fn(Vec<Tensor>, Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
+
+/// Complex numbers pass as their parts, which is all that compiled code has of them.
+#[track_caller]
+fn bind_callback(input: &[Tensor], like: &[Tensor], f: Box<OnLeaves>) -> Vec<Tensor> {
+    let dtypes = |leaves: &[Tensor]| leaves.iter().map(Tensor::dtype).collect::<Vec<_>>();
+    let (taken, given) = (dtypes(input), dtypes(like));
+    let run = move |parts, types: &[Type]| {
+        let fakes = types.iter().cloned().map(Tensor::of_type).collect();
+        let output = f(Tensor::join_complex(parts, taken.clone()), Tensor::join_complex(fakes, given.clone()))?;
+        Ok(Tensor::split_complex(&output))
+    };
+    let operation = Callback { run: Arc::new(run), results: types_of(like).iter().flat_map(Type::parts).collect() };
+    let args = [vec![Tensor::scalar(true)], Tensor::split_complex(input)].concat();
+    Tensor::join_complex(Op::higher_order(Arc::new(operation)).bind(args), dtypes(like))
 }
 
 /// Turns a function over `ndarray` arrays into one over tensors, by way of [`callback`].

@@ -40,7 +40,7 @@ impl<F: Function> Typed<F> {
     /// `None` if the function has no such rule.
     fn try_backward(&self, saved: &Saved, grads: Derivatives) -> Result<Option<Derivatives>> {
         let state: &State<F::Saved> = saved.state();
-        let grad = self.output.fill(state.spelled_out(grads, &state.outputs));
+        let grad = self.output.fill(state.setup.spelled_out(grads, &state.outputs));
         let Some(input) = if_present(self.function.backward(&state.context(saved), &grad))? else {
             return Ok(None);
         };
@@ -49,7 +49,7 @@ impl<F: Function> Typed<F> {
 
     fn try_jvp(&self, saved: &Saved, tangents: Derivatives) -> Result<Option<Derivatives>> {
         let state: &State<F::Saved> = saved.state();
-        let tangent = tree::with_leaves(&self.input, state.spelled_out(tangents, &state.inputs));
+        let tangent = tree::with_leaves(&self.input, state.setup.spelled_out(tangents, &state.inputs));
         let Some(output) = if_present(self.function.jvp(&state.context(saved), &tangent))? else {
             return Ok(None);
         };
@@ -69,9 +69,8 @@ impl<F: Function> Typed<F> {
     /// The user's own batching rule. `None` if there is none.
     fn try_vmap(&self, batch: &Batch, inputs: &[Tensor], batched: &[bool]) -> Result<Option<(Vec<Tensor>, Vec<bool>)>> {
         let info = VmapInfo { batch_size: batch.size.get().unwrap_or_default(), randomness: batch.randomness };
-        let in_dims: Vec<_> = batched.iter().map(|&batched| batched.then_some(0)).collect();
         let input = tree::with_leaves(&self.input, inputs.to_vec());
-        let Some((output, out_dims)) = if_present(self.function.vmap(&info, &in_dims, &input))? else {
+        let Some((output, out_dims)) = if_present(self.function.vmap(&info, &in_dims(batched), &input))? else {
             return Ok(None);
         };
         ensure!(!F::GENERATE_VMAP_RULE, Transform, "it has both this rule and `GENERATE_VMAP_RULE`; keep one");
@@ -85,6 +84,10 @@ impl<F: Function> Typed<F> {
     }
 }
 
+fn in_dims(batched: &[bool]) -> Vec<Option<usize>> {
+    batched.iter().map(|&batched| batched.then_some(0)).collect()
+}
+
 fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if NoRule::caused(&error) => Ok(None),
@@ -96,10 +99,11 @@ impl<S: Tree> State<S> {
     fn context(&self, saved: &Saved) -> Context<S> {
         Context { saved: tree::with_leaves(&self.saved, saved.tensors.clone()), setup: self.setup.clone() }
     }
+}
 
+impl Setup {
     fn spelled_out(&self, derivatives: Derivatives, types: &[Type]) -> Vec<Tensor> {
-        let absent =
-            |ty: &Type| if self.setup.materialize { Tensor::zeros_of(ty.by_ref()) } else { Tensor::symbolic_zero() };
+        let absent = |ty: &Type| if self.materialize { Tensor::zeros_of(ty.by_ref()) } else { Tensor::symbolic_zero() };
         derivatives.into_iter().zip(types).map(|(t, ty)| t.map_or_else(|| absent(ty), Tensor::into_value)).collect()
     }
 }
@@ -116,12 +120,32 @@ fn fit_each<T: Tree>(
     if !primal.same_structure(returned) && tree::paths(primal) != tree::paths(returned) {
         tree::check_structure(primal, returned).map_err(|error| error.within("its result has the wrong structure"))?;
     }
-    let fitted = returned.leaves().into_iter().enumerate().map(|(at, leaf)| {
+    fit_leaves(returned.leaves(), &|| tree::paths(primal), types, wanted, fit)
+}
+
+fn fit_leaves(
+    leaves: Vec<Tensor>,
+    paths: &dyn Fn() -> Vec<String>,
+    types: &[Type],
+    wanted: &[bool],
+    fit: fn(Tensor, &Type) -> Result<Tensor>,
+) -> Result<Derivatives> {
+    let fitted = leaves.into_iter().enumerate().map(|(at, leaf)| {
         let is_present = wanted[at] && !leaf.is_symbolic_zero();
-        let name = || format!("leaf {at} {}", tree::paths(primal)[at]).trim_end().to_owned();
+        let name = || format!("leaf {at} {}", paths()[at]).trim_end().to_owned();
         is_present.then(|| fit(leaf, &types[at]).map_err(|error| error.within(name()))).transpose()
     });
     fitted.collect()
+}
+
+fn differentiable_outputs(function: &str, outputs: &[Tensor], setup: &Setup) -> Vec<bool> {
+    let mut differentiable: Vec<_> = outputs.iter().map(|output| output.dtype().is_differentiable()).collect();
+    for &leaf in &setup.non_differentiable {
+        let count = outputs.len();
+        require!(leaf < count, Index, "{function}::setup_context marked output leaf {leaf}, but there are {count}");
+        differentiable[leaf] = false;
+    }
+    differentiable
 }
 
 fn fit_gradient(gradient: Tensor, input: &Type) -> Result<Tensor> {
@@ -194,12 +218,7 @@ impl<F: Function> Rules for Typed<F> {
         let (input, output) = (tree::with_leaves(&self.input, inputs.to_vec()), self.output.fill(outputs.to_vec()));
         let saved = self.run("setup_context", || Ok(self.function.setup_context(&mut setup, &input, &output)));
 
-        let mut differentiable: Vec<_> = outputs.iter().map(|output| output.dtype().is_differentiable()).collect();
-        for &leaf in &setup.non_differentiable {
-            let (name, count) = (&self.name, outputs.len());
-            require!(leaf < count, Index, "{name}::setup_context marked output leaf {leaf}, but there are {count}");
-            differentiable[leaf] = false;
-        }
+        let differentiable = differentiable_outputs(&self.name, outputs, &setup);
         let (inputs, outputs) = (types_of(inputs), types_of(outputs));
         let state = State { saved: tree::skeleton(&saved), setup: Arc::new(setup), inputs, outputs };
         Saved { tensors: saved.leaves(), state: Arc::new(state), differentiable }

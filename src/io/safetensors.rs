@@ -18,7 +18,7 @@ use super::names::named_arrays;
 use super::structure::Structure;
 use crate::cpu::Array;
 use crate::error::{Result, ensure, error};
-use crate::ir::DType;
+use crate::ir::{DType, sort_by_key};
 use crate::tensor::Tensor;
 use crate::tree::Tree;
 
@@ -116,7 +116,7 @@ impl Safetensors {
         file::read(path, |mut reader, length| {
             let header = read_header(&mut reader, length)?;
             let mut entries: Vec<_> = header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
-            entries.sort_by_key(|(name, info)| (info.data_offsets, name.clone()));
+            sort_by_key(&mut entries, |(name, info)| (info.data_offsets, name.clone()));
             let structure = header.metadata().as_ref().and_then(|metadata| metadata.get(STRUCTURE_KEY)).cloned();
             read(&mut Self { start: reader.stream_position()?, reader, entries, structure })
         })

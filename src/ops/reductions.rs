@@ -4,7 +4,7 @@ use super::args::{AxisList, resolve_shape};
 use super::viewing::Viewable;
 use super::{Axes, Dim, IntoShape, operation};
 use crate::error::{OrRaise, require};
-use crate::ir::{Cumulative, DType, Dims, Primitive, Reduction, Shape, Size, View, element_count};
+use crate::ir::{Cumulative, DType, Dims, Primitive, Reduction, Shape, Size, View, element_count, sort_by};
 use crate::tensor::{Tensor, bind};
 
 /// Declares reductions in pairs: over all elements, and over some dimensions. The body gets ascending
@@ -87,7 +87,7 @@ impl Tensor {
     fn reduction_over(&self, name: &'static str, axes: &AxisList, steps: &dyn Fn(&Self, &[usize]) -> Self) -> Self {
         operation(name, &[self], || {
             let mut dims = axes.positions(self.ndim());
-            dims.sort_unstable();
+            sort_by(&mut dims, Ord::cmp);
             let result = steps(self, &dims);
             if axes.keep { result } else { result.squeezed(&dims) }
         })

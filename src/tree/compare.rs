@@ -22,15 +22,17 @@ pub(crate) fn check_types<T: Tree>(expected: &T, found: &T) -> Result<()> {
 /// the precision of its counterpart.
 pub(crate) fn common_signature<T: Tree>(a: &T, b: &T) -> Result<T> {
     check_structure(a, b)?;
-    let (of_a, of_b) = (a.leaves(), b.leaves());
+    let mut leaves = common_leaves(a, &a.leaves(), &b.leaves())?.into_iter();
+    Ok(a.rebuild(&mut |_| leaves.next().expect("there is a type for each leaf")))
+}
+
+fn common_leaves(tree: &dyn AnyTree, a: &[Tensor], b: &[Tensor]) -> Result<Vec<Tensor>> {
     let beside = |(leaf, other): (&Tensor, &Tensor)| {
         Tensor::of_type(Type::new(leaf.dtype_beside(other), leaf.sizes())).weak_if(leaf.is_weak() && other.is_weak())
     };
-    let [of_a, of_b] =
-        [(&of_a, &of_b), (&of_b, &of_a)].map(|(own, others)| Vec::from_iter(own.iter().zip(others).map(beside)));
-    check_leaves(a, &of_a, &of_b)?;
-    let mut leaves = of_a.into_iter();
-    Ok(a.rebuild(&mut |_| leaves.next().expect("there is a type for each leaf")))
+    let [a, b] = [(a, b), (b, a)].map(|(leaves, others)| Vec::from_iter(leaves.iter().zip(others).map(beside)));
+    check_leaves(tree, &a, &b)?;
+    Ok(a)
 }
 
 /// A tree like `signature`, of these leaves in its dtypes.

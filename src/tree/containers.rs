@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::visit::{Static, Step, Visitor};
 use super::{Nest, Tree};
-use crate::ir::DType;
+use crate::ir::{DType, sort_by_key};
 use crate::tensor::Tensor;
 
 type Leaf<'f, X = Tensor> = &'f mut dyn FnMut(&Tensor) -> X;
@@ -280,7 +280,7 @@ impl<T: Nest> Nest for Box<T> {
 /// A hash map's own order differs between equal maps.
 fn in_key_order<'a, K: Ord + 'a, V>(map: impl IntoIterator<Item = (&'a K, V)>) -> impl Iterator<Item = (&'a K, V)> {
     let mut entries: Vec<_> = map.into_iter().collect();
-    entries.sort_unstable_by_key(|&(key, _)| key);
+    sort_by_key(&mut entries, |&(key, _)| key);
     entries.into_iter()
 }
 
