@@ -41,7 +41,13 @@ impl Tensor {
         !self.is_weak && self.dtype().is_differentiable()
     }
 
+    #[inline]
+    pub(crate) fn is_strong_float(&self) -> bool {
+        !self.is_weak && self.dtype().is_float()
+    }
+
     /// The dtype that this tensor takes beside another.
+    #[inline]
     pub(crate) fn dtype_beside(&self, other: &Self) -> DType {
         match self.is_weak && other.has_precision() {
             true if self.dtype().is_complex() => other.dtype().to_complex(),

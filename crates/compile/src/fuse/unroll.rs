@@ -13,6 +13,8 @@ fn wanted(program: &Program, node: &Node, thresholds: &Thresholds) -> Dims {
     let is_trailing = |shape: &[usize], dim: usize| {
         shape[dim] <= thresholds.tiny || shape[dim..].iter().all(|&size| size <= thresholds.max_unrolled)
     };
+    // Summed together with other dimensions, rows are better merged into one long loop.
+    let sums_rows_alone = node.args.first().is_some_and(|terms| terms.axes.len() == node.shape.len() + 1);
     let is_one_of_many_rows = |shape: &[usize], dim: usize| {
         let rows: usize = shape[..dim].iter().product();
         dim + 1 == shape.len() && shape[dim] <= thresholds.max_unrolled_row && rows > thresholds.max_entries
@@ -26,7 +28,7 @@ fn wanted(program: &Program, node: &Node, thresholds: &Thresholds) -> Dims {
                 true if is_reduced => {
                     axis.size <= thresholds.tiny
                         || is_trailing(&source.shape, axis.dim)
-                        || is_one_of_many_rows(&source.shape, axis.dim)
+                        || (sums_rows_alone && is_one_of_many_rows(&source.shape, axis.dim))
                 }
                 true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
                 false => source.fuses() && is_trailing(&shape, at),

@@ -86,7 +86,9 @@ impl Builder {
         }
         Event::PeakOfProduct.count();
         let [a, b] = factors.map(|factor| {
-            let magnitudes = self.unary(Unary::Abs, &factor);
+            // Along the reduced axes of the other factor, this one only repeats.
+            let axes: Dims = members(first(rank) | moving(&factor)).collect();
+            let magnitudes = self.unary(Unary::Abs, &factor.pick(&axes));
             self.folded_along(Fold::Max, &[&magnitudes], rank)
         });
         let peak = self.binary(Binary::Mul, &a, &b);
