@@ -9,17 +9,6 @@ use crate::tensor::{Tensor, bind};
 #[track_caller]
 pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
     use Binary::{Add, And, Atan2, Div, Hypot, LogAddExp, Maximum, Minimum, Mul, Or, Xlogy};
-    // Most operands need no promotion.
-    let (a, b) = match (a, b) {
-        (Value::Tensor(a), Value::Tensor(b)) if a.is_strong_float() && a.dtype() == b.dtype() => {
-            return bind(Primitive::Binary(function), [a, b.strong()]);
-        }
-        (Value::Tensor(a), Value::Number(b)) if a.is_strong_float() && !b.dtype().is_complex() => {
-            let b = Tensor::from_scalar(b.cast(a.dtype()));
-            return bind(Primitive::Binary(function), [a, b]);
-        }
-        others => others,
-    };
     let (function, dtype) = match (function, a.common_dtype(&b, function.name())) {
         (Div | Atan2 | Hypot | LogAddExp | Xlogy, dtype) => (function, dtype.computed_in()),
         (Add | Maximum, DType::Bool) => (Or, DType::Bool),

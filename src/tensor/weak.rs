@@ -41,11 +41,6 @@ impl Tensor {
         !self.is_weak && self.dtype().is_differentiable()
     }
 
-    #[inline]
-    pub(crate) fn is_strong_float(&self) -> bool {
-        !self.is_weak && self.dtype().is_float()
-    }
-
     /// The dtype that this tensor takes beside another.
     #[inline]
     pub(crate) fn dtype_beside(&self, other: &Self) -> DType {

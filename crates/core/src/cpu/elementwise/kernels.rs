@@ -179,7 +179,7 @@ impl Kernel {
     /// # Safety
     /// Each pointer is to `len` elements of the right dtype, and the output overlaps no input.
     #[inline]
-    pub unsafe fn run(self, len: usize, output: *mut u8, inputs: [*const u8; 3]) {
+    pub unsafe fn run(&self, len: usize, output: *mut u8, inputs: [*const u8; 3]) {
         (self.body)(&Call { len, output, inputs, member: self.member });
     }
 }

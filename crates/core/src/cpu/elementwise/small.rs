@@ -22,7 +22,11 @@ pub fn run_small<R>(primitive: &Primitive, a: &Array, b: &Array, wrap: impl Fn(A
         && !matches!(primitive, Primitive::Binary(Binary::Pow))
         && dtype.is_float()
         && dtype == b.dtype();
-    let kernel = if is_plain { Kernel::of(primitive, dtype) } else { None }?;
+    if !is_plain {
+        return None;
+    }
+    // Read where it was written: a copy in whole words would wait for the stores of its single bytes.
+    let Some(kernel) = &Kernel::of(primitive, dtype) else { return None };
     if a.shape().is_empty() && b.shape().is_empty() {
         let mut word = 0_u64;
         // SAFETY: each operand has an element of the kernel's dtype, and the word has room for one.
@@ -32,7 +36,7 @@ pub fn run_small<R>(primitive: &Primitive, a: &Array, b: &Array, wrap: impl Fn(A
     map_alike(kernel, a, b).map(wrap)
 }
 
-fn map_alike(kernel: Kernel, first: &Array, second: &Array) -> Option<Array> {
+fn map_alike(kernel: &Kernel, first: &Array, second: &Array) -> Option<Array> {
     let (whole, other) = if first.layout().distinct_count() > 1 { (first, second) } else { (second, first) };
     let count = whole.layout().count();
     let fits = other.shape().is_empty() || other.shape().iter().eq(whole.shape());
