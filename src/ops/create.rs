@@ -7,22 +7,23 @@ use super::operand::Value;
 use super::{Dim, IntoShape, Operand, operation};
 use crate::cpu::Array;
 use crate::error::{Error, OrRaise, Result, Site, ensure, error};
-use crate::ir::{DType, Element, Primitive, Scalar, Size, Type, TypeRef, element_count, known};
+use crate::ir::{DType, Element, Layout, Primitive, Scalar, Size, Strides, Type, TypeRef, element_count, known};
 use crate::tensor::{Repr, Tensor, bind};
 
 impl<T: Element, D: ndarray::Dimension> From<ndarray::Array<T, D>> for Tensor {
     fn from(array: ndarray::Array<T, D>) -> Self {
-        let shape = array.raw_dim();
-        let elements = if array.is_standard_layout() {
-            let count = array.len();
-            let (mut buffer, offset) = array.into_raw_vec_and_offset();
-            buffer.drain(..offset.unwrap_or_default());
-            buffer.truncate(count);
-            buffer
-        } else {
-            array.iter().copied().collect()
-        };
-        Self::from_array(Array::from_vec(elements, shape.slice()))
+        let (shape, strides) = (array.raw_dim(), Strides::from_slice(array.strides()));
+        let is_row_major = array.is_standard_layout();
+        let (mut buffer, offset) = array.into_raw_vec_and_offset();
+        let offset = offset.unwrap_or_default();
+        if is_row_major {
+            buffer.drain(..offset);
+            buffer.truncate(shape.size());
+            return Self::from_array(Array::from_vec(buffer, shape.slice()));
+        }
+        let length = [buffer.len()];
+        let layout = Layout::new(shape.slice(), strides, offset.cast_signed());
+        Self::from_array(Array::from_vec(buffer, &length).gathered(&layout).or_raise())
     }
 }
 

@@ -196,12 +196,18 @@ impl Matrix {
     #[track_caller]
     pub fn to_faer<T: Element>(&self) -> SparseColMat<usize, T> {
         operation("to_faer", &[&self.values], || {
-            let (values, transposed, [height, width]) =
-                (self.single().to_vec(), self.pattern.transposed(), self.shape());
-            let Pattern { starts, columns: rows, .. } = &*transposed.pattern;
-            let symbolic = SymbolicSparseColMat::new_checked(height, width, starts.clone(), None, rows.clone());
-            SparseColMat::new(symbolic, transposed.sources.iter().map(|&entry| values[entry]).collect())
+            let (pattern, values) = self.by_columns();
+            SparseColMat::new(pattern, values.to_vec())
         })
+    }
+
+    /// This is not generic, so that its loops are never compiled into a caller's unoptimised build.
+    #[track_caller]
+    fn by_columns(&self) -> (SymbolicSparseColMat<usize>, Tensor) {
+        let (transposed, [height, width]) = (self.pattern.transposed(), self.shape());
+        let Pattern { starts, columns: rows, .. } = &*transposed.pattern;
+        let values = self.single().index_select(0, &index_tensor(transposed.sources.iter().copied()));
+        (SymbolicSparseColMat::new_checked(height, width, starts.clone(), None, rows.clone()), values)
     }
 
     /// The transpose.

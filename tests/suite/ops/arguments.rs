@@ -59,6 +59,9 @@ fn slices_agree_with_ndarray() {
 fn constructors_take_any_layout_and_range() {
     let array = Array::from_iter(0..6_i64).into_shape_with_order((3, 2)).unwrap();
     assert_eq!(Tensor::from(array.clone().reversed_axes()), tensor![[0, 2, 4], [1, 3, 5]]);
+    let complex = |x: i64| gradstack::num_complex::Complex64::new(x as f64, -1.0);
+    let strided = array.mapv(complex).slice_move(gradstack::ndarray::s![..;-2, 1]);
+    assert_eq!(Tensor::from(strided), tensor![complex(5), complex(1)]);
     assert_eq!(Tensor::from(array.slice_move(s![1..2, ..])), tensor![[2, 3]]);
     assert_eq!(Tensor::from_vec(vec![1.0; 5], [2, -1]).unwrap_err().kind(), Shape);
     assert_eq!(Tensor::linspace(0.0, 10.0, 11), Tensor::arange(0..11).to_dtype(DType::F64));

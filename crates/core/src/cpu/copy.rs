@@ -27,6 +27,15 @@ impl Array {
         Ok(copy)
     }
 
+    /// A row-major copy of the elements that a layout picks from this array's storage.
+    pub fn gathered(&self, layout: &Layout) -> Result<Self> {
+        let gather = |part: &Self| part.with_layout(layout.clone()).copied();
+        match self.parts() {
+            [re, im] => Ok(Self::from_parts([gather(re)?, gather(im)?])),
+            _ => gather(self),
+        }
+    }
+
     /// The same values, row-major.
     pub fn row_major(&self) -> Result<Cow<'_, Self>> {
         if self.layout().is_row_major() { Ok(Cow::Borrowed(self)) } else { self.copied().map(Cow::Owned) }
