@@ -44,6 +44,7 @@ fn masks_and_integers_have_means_and_products() {
     assert_eq!(tensor![true, false, true, true].mean().item::<f64>(), 0.75);
     let table = tensor![[1.0_f32, 2.0], [3.0, 4.0]];
     assert_eq!(tensor![1_i64].one_hot(2).matmul(&table), tensor![[3.0_f32, 4.0]]);
+    assert_eq!(table.matmul(&tensor![false, true]), tensor![2.0_f32, 4.0]);
 }
 
 /// A float that comes from Rust's numbers, masks and integers alone takes the dtype of the tensor that it meets.
