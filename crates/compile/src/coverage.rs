@@ -42,8 +42,8 @@ events! {
     ParallelShards: "rewrite: shards on threads",
     DonorDropped: "rewrite: donor dropped",
     ProductAccumulated: "rewrite: product accumulated",
-    WrittenPiece: "rewrite: write left in pieces",
-    AddedPiece: "rewrite: addition left in pieces",
+    WriteUncopied: "rewrite: write left as a concatenation",
+    AdditionUncopied: "rewrite: addition left as a concatenation",
     Recomputed: "rewrite: value recomputed",
     OutputCopied: "rewrite: output copied",
 

@@ -41,7 +41,7 @@ fn iterate_list(
     step: &dyn Fn(&[Tensor]) -> Vec<Tensor>,
 ) -> Vec<Tensor> {
     let start: Vec<Tensor> = start.iter().map(|part| part.expand(&shape[..])).collect();
-    // `Active` lets compiled code cut the elements into tiles, each of which stops when its own are done.
+    // `Active` lets compiled code cut the elements into shards, each of which stops when its own are done.
     let any_goes_on = |state: &Vec<Tensor>| bind(Primitive::Active, [goes_on(state)]).any();
     while_loop(&start, any_goes_on, |state| {
         let moves = goes_on(state);

@@ -152,7 +152,7 @@ impl Footprint for BackwardPass {
     }
 }
 
-/// One call's way back.
+/// One call's backward pass.
 #[derive(Clone)]
 struct Pending {
     reverse: Arc<Reverse>,

@@ -2,13 +2,13 @@
 
 pub mod absence;
 mod cache;
+mod concat;
 mod indexing;
 mod kinds;
 mod lanes;
 mod loops;
 mod meaning;
 mod passes;
-mod pieces;
 mod running;
 mod shards;
 mod transformed;

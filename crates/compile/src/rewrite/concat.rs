@@ -115,7 +115,7 @@ fn as_concat(program: &mut Program, update: Node) -> Access {
         program.push(Node { kind: Kind::Concat(Box::new(concat)), args: values, ..update.clone() })
     };
     let before = program.nodes[base.node].clone();
-    if *add { Event::AddedPiece } else { Event::WrittenPiece }.count();
+    if *add { Event::AdditionUncopied } else { Event::WriteUncopied }.count();
     if !add {
         return match before.kind {
             Kind::Concat(concat) => with_piece(program, *concat, before.args),

@@ -88,13 +88,13 @@ pub(super) fn offsets_at<const N: usize>(axes: &[Axis<N>], mut step: usize) -> [
 
 /// A rectangle of the two innermost loops.
 #[derive(Clone, Copy)]
-pub(super) struct Tile<const N: usize> {
+pub(super) struct Block<const N: usize> {
     pub offsets: [isize; N],
     pub rows: Axis<N>,
     pub columns: Axis<N>,
 }
 
-impl<const N: usize> Tile<N> {
+impl<const N: usize> Block<N> {
     /// Where each array is at the start of each row.
     #[inline(always)]
     pub fn row_offsets(self) -> impl Iterator<Item = [isize; N]> {
@@ -107,7 +107,7 @@ impl<const N: usize> Tile<N> {
 }
 
 /// A nest of loops, none of them empty, cut into numbered blocks. A block has whole rows, or part of one.
-pub(super) struct Tiles<const N: usize> {
+pub(super) struct Blocks<const N: usize> {
     /// All loops but the two innermost.
     outer: Axes<N>,
     rows: Axis<N>,
@@ -120,8 +120,8 @@ pub(super) struct Tiles<const N: usize> {
     per_band: usize,
 }
 
-impl<const N: usize> Tiles<N> {
-    /// Tiles of at most `size` elements.
+impl<const N: usize> Blocks<N> {
+    /// Blocks of at most `size` elements.
     #[inline]
     pub fn new(mut outer: Axes<N>, size: usize) -> Self {
         let columns = outer.pop().unwrap_or(Axis::UNIT);
@@ -148,7 +148,7 @@ impl<const N: usize> Tiles<N> {
     }
 
     #[inline]
-    pub fn get(&self, index: usize) -> Tile<N> {
+    pub fn get(&self, index: usize) -> Block<N> {
         let (band, rest) = match self.per_band {
             1 => (index % self.across, index / self.across),
             per_band => (index / per_band, index % per_band),
@@ -157,14 +157,14 @@ impl<const N: usize> Tiles<N> {
         let mut offsets = offsets_at(&self.outer, rest / self.down);
         self.rows.advance(&mut offsets, row);
         self.columns.advance(&mut offsets, column);
-        Tile {
+        Block {
             offsets,
             rows: Axis { len: self.height.min(self.rows.len - row), ..self.rows },
             columns: Axis { len: self.width.min(self.columns.len - column), ..self.columns },
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Tile<N>> {
+    pub fn iter(&self) -> impl Iterator<Item = Block<N>> {
         (0..self.count()).map(|index| self.get(index))
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::slice;
 
 use super::array::Array;
-use super::blocks::{Axes, Tile, Tiles, axes_of, quickest, steps};
+use super::blocks::{Axes, Block, Blocks, axes_of, quickest, steps};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use crate::error::Result;
@@ -68,7 +68,7 @@ impl Array {
 ///
 /// # Safety
 /// The block lies within both arrays, which are of the mover's dtype and apart.
-pub(super) type Mover = unsafe fn(*mut u8, *const u8, &Tile<2>);
+pub(super) type Mover = unsafe fn(*mut u8, *const u8, &Block<2>);
 
 pub(super) fn mover(dtype: DType, combine: Combine) -> Mover {
     with_element!(dtype, T => match combine {
@@ -77,7 +77,7 @@ pub(super) fn mover(dtype: DType, combine: Combine) -> Mover {
     })
 }
 
-unsafe fn move_block<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, block: &Tile<2>) {
+unsafe fn move_block<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, block: &Block<2>) {
     let put = |place: &mut T, value: T| *place = if ADDS { place.plus(value) } else { value };
     let (len, block) = (block.columns.len, *block);
     let is_transposed =
@@ -120,7 +120,7 @@ unsafe fn move_block<T: Number, const ADDS: bool>(target: *mut u8, source: *cons
 }
 
 /// For a block whose rows are adjacent elements in the target, and whose columns are in the source.
-unsafe fn move_squares<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, block: Tile<2>) {
+unsafe fn move_squares<T: Number, const ADDS: bool>(target: *mut u8, source: *const u8, block: Block<2>) {
     let mut square = [[T::ZERO; SQUARE]; SQUARE];
     for (row, column) in (0..block.rows.len)
         .step_by(SQUARE)
@@ -159,7 +159,7 @@ pub(super) fn transfer(target: &mut Array, part: &Layout, source: &Array, combin
     let to = Address::new(target.as_mut_ptr().wrapping_offset((part.offset - target.layout().offset) * size));
     let from = Address::new(source.as_ptr());
     let walk = |axes: Axes<2>, [to_offset, from_offset]: [isize; 2]| {
-        for block in Tiles::new(axes, usize::MAX).iter() {
+        for block in Blocks::new(axes, usize::MAX).iter() {
             // SAFETY: the axes follow the arrays' layouts, and `target` shares its storage with no other.
             unsafe { mover(to.at(to_offset * size), from.at(from_offset * size), &block) };
         }

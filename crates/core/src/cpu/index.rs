@@ -6,7 +6,7 @@ use std::slice;
 use rustc_hash::FxHashMap;
 
 use super::array::Array;
-use super::blocks::{Tile, Tiles, axes_of, quickest};
+use super::blocks::{Block, Blocks, axes_of, quickest};
 use super::elementwise::converted;
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
@@ -36,7 +36,7 @@ fn check(index: &Array, dim: usize, size: usize) -> Result<()> {
 
 /// A walk over an index, the array of its shape, and the array that it points into, in that order.
 struct Walk {
-    blocks: Tiles<3>,
+    blocks: Blocks<3>,
     index: Address<i64>,
     /// How far the array that is pointed into moves for each unit of the index.
     step: isize,
@@ -48,7 +48,7 @@ impl Walk {
         let mut strides = Strides::from_slice(&indexed.strides);
         let step = std::mem::take(&mut strides[dim]);
         let axes = axes_of(&of_index.shape, [&of_index.strides, &alongside.strides, &strides]);
-        Self { blocks: Tiles::new(quickest(axes), BLOCK), index: Address::new(index), step }
+        Self { blocks: Blocks::new(quickest(axes), BLOCK), index: Address::new(index), step }
     }
 
     /// Calls `visit` with the offsets in the two arrays and a length, for each run of entries of a block that are
@@ -57,7 +57,7 @@ impl Walk {
     /// # Safety
     /// The block is one of this walk's, and the index is still in place.
     #[inline(always)]
-    unsafe fn visit(&self, block: Tile<3>, visit: impl Fn(isize, isize, usize)) {
+    unsafe fn visit(&self, block: Block<3>, visit: impl Fn(isize, isize, usize)) {
         // SAFETY: the block follows the layout of the index.
         let pointed = |offset| unsafe { *self.index.at(offset) } as isize * self.step;
         for [entry, alongside, indexed] in block.row_offsets() {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::slice;
 
 use super::array::Array;
-use super::blocks::{Axis, SHORT, Tile, Tiles, axes_of, quickest};
+use super::blocks::{Axis, Block, Blocks, SHORT, axes_of, quickest};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use super::sort::arg_extreme;
@@ -71,7 +71,7 @@ fn reduce_dim(fold: Fold, x: &Array, dim: usize) -> Result<Array> {
     let mut kept = result.layout().without_repeats();
     kept.shape[dim] = 1;
     let width = if step == 1 { (PART / len).clamp(1, WIDTH) } else { WIDTH };
-    let blocks = Tiles::new(quickest(axes_of(&kept.shape, [&kept.strides, strides])), width);
+    let blocks = Blocks::new(quickest(axes_of(&kept.shape, [&kept.strides, strides])), width);
     let (to, from) = (Address::new(result.as_mut_ptr()), Address::new(x.as_ptr()));
     parallel_ranges(parts * blocks.count(), blocks.size() * len.min(PART), &|range| {
         for task in range {
@@ -85,7 +85,7 @@ fn reduce_dim(fold: Fold, x: &Array, dim: usize) -> Result<Array> {
 }
 
 /// `(result, operand, block, count, step)`: for each place of the block, combines `count` terms, `step` apart.
-type Fold = unsafe fn(*mut u8, *const u8, &Tile<2>, usize, isize);
+type Fold = unsafe fn(*mut u8, *const u8, &Block<2>, usize, isize);
 
 trait Combiner {
     fn combine<T: Number>(a: T, b: T) -> T;
@@ -105,7 +105,13 @@ macro_rules! combiners {
 }
 combiners!(Sum plus, Prod times, Max larger, Min smaller);
 
-unsafe fn fold_block<T: Number, C: Combiner>(to: *mut u8, from: *const u8, block: &Tile<2>, count: usize, step: isize) {
+unsafe fn fold_block<T: Number, C: Combiner>(
+    to: *mut u8,
+    from: *const u8,
+    block: &Block<2>,
+    count: usize,
+    step: isize,
+) {
     let Axis { len, strides: [to_step, from_step] } = block.columns;
     let is_along = count >= SHORT && (step == 1 || len == 1);
     let totals = &mut [T::ZERO; WIDTH][..len];

@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::array::Array;
-use super::blocks::{Tiles, axes_of, quickest};
+use super::blocks::{Blocks, axes_of, quickest};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use crate::ir::{DType, Primitive};
@@ -55,7 +55,7 @@ fn any<T: Float>(array: &Array, test: impl Fn(T) -> bool + Copy + Sync) -> bool 
         return any_adjacent(array.as_slice(), test);
     }
     let distinct = array.layout().without_repeats();
-    let blocks = Tiles::new(quickest(axes_of(&distinct.shape, [&distinct.strides])), BLOCK);
+    let blocks = Blocks::new(quickest(axes_of(&distinct.shape, [&distinct.strides])), BLOCK);
     let (start, is_found) = (Address::new(array.as_ptr().cast::<T>()), AtomicBool::new(false));
     parallel_ranges(blocks.count(), blocks.size(), &|range| {
         for block in range.map(|index| blocks.get(index)).take_while(|_| !is_found.load(Ordering::Relaxed)) {

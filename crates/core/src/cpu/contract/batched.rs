@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use super::matmul::{Matrix, matmul};
 use crate::cpu::array::Array;
-use crate::cpu::blocks::{Axes, Axis, SHORT, Tiles, merged, offsets_at, quickest, steps};
+use crate::cpu::blocks::{Axes, Axis, Blocks, SHORT, merged, offsets_at, quickest, steps};
 use crate::cpu::buffer::Buffer;
 use crate::cpu::copy::mover;
 use crate::cpu::parallel::{Address, parallel_ranges};
@@ -239,7 +239,7 @@ unsafe fn pack<'a>(
         count *= len;
     }
     let buffer = Buffer::new(count, dtype.size_in_bytes())?;
-    for block in Tiles::new(quickest(walk), count).iter() {
+    for block in Blocks::new(quickest(walk), count).iter() {
         // SAFETY: the caller vouches for the axes, and the buffer has room for what they show.
         unsafe { mover(dtype, Combine::Set)(buffer.as_ptr(), start, &block) };
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::slice;
 
 use crate::cpu::array::Array;
-use crate::cpu::blocks::{Axes, Tile, Tiles, offsets_at, steps};
+use crate::cpu::blocks::{Axes, Block, Blocks, offsets_at, steps};
 use crate::cpu::elementwise;
 use crate::cpu::parallel::{Address, parallel_ranges};
 use crate::cpu::simd::vectorized;
@@ -73,7 +73,7 @@ fn sum_products<T: Number, S: Terms<T>>(factors: &[Cow<Array>; 2], summed: &Axes
     let (layout, axes) = elementwise::plan(factors, a.shape());
     let mut result = Array::unfilled_as(a.dtype(), layout)?;
     let terms: Vec<[isize; 2]> = (0..steps(summed)).map(|term| offsets_at(summed, term)).collect();
-    let blocks = Tiles::new(axes, BLOCK);
+    let blocks = Blocks::new(axes, BLOCK);
     let [a, b, c] = [a.as_ptr(), b.as_ptr(), result.as_mut_ptr()].map(|start| Address::new(start.cast::<T>()));
     parallel_ranges(blocks.count(), blocks.size() * terms.len(), &|range| {
         for block in range.map(|index| blocks.get(index)) {
@@ -91,7 +91,7 @@ fn sum_products<T: Number, S: Terms<T>>(factors: &[Cow<Array>; 2], summed: &Axes
 unsafe fn sum_by_halves<T: Number, S: Terms<T>>(
     sums: &mut [T],
     factors: [&Address<T>; 2],
-    block: Tile<4>,
+    block: Block<4>,
     terms: &[[isize; 2]],
 ) {
     // SAFETY: the caller vouches for the block and the terms.
@@ -109,7 +109,7 @@ unsafe fn sum_by_halves<T: Number, S: Terms<T>>(
 unsafe fn sum_block<T: Number, S: Terms<T>>(
     sums: &mut [T],
     [a, b]: [&Address<T>; 2],
-    block: Tile<4>,
+    block: Block<4>,
     terms: &[[isize; 2]],
 ) {
     let [a_step, b_step, ..] = block.columns.strides;

@@ -14,7 +14,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::array::Array;
-use super::blocks::{Axes, Axis, SHORT, Tile, Tiles, merged};
+use super::blocks::{Axes, Axis, Block, Blocks, SHORT, merged};
 use super::copy::mover;
 use super::parallel::{Address, parallel_ranges};
 use crate::error::Result;
@@ -69,7 +69,7 @@ fn map_strided(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, shape:
     };
 
     let target = Source { start: Address::new(result.as_mut_ptr()), dtype };
-    let blocks = Tiles::new(axes, BLOCK);
+    let blocks = Blocks::new(axes, BLOCK);
     parallel_ranges(blocks.count(), blocks.size() * kernel.cost, &|range| {
         // SAFETY: the blocks follow the arrays' layouts, and each goes to one task.
         unsafe { map_blocks(kernel, &sources, &target, &blocks, range) };
@@ -146,11 +146,11 @@ struct Stage([MaybeUninit<u64>; BLOCK]);
 ///
 /// # Safety
 /// The blocks lie within the arrays, which suit the kernel, and no other thread uses the target's.
-unsafe fn map_blocks(kernel: Kernel, sources: &[Source], target: &Source, blocks: &Tiles<4>, range: Range<usize>) {
+unsafe fn map_blocks(kernel: Kernel, sources: &[Source], target: &Source, blocks: &Blocks<4>, range: Range<usize>) {
     let mut stages = [const { Stage([MaybeUninit::uninit(); BLOCK]) }; 3];
     let mut staged = [None; 3];
     for index in range {
-        let Tile { offsets, rows, columns } = blocks.get(index);
+        let Block { offsets, rows, columns } = blocks.get(index);
         let output = target.at(offsets[RESULT]);
         let mut inputs = [std::ptr::null(); 3];
         for (at, source) in sources.iter().enumerate() {
@@ -163,7 +163,7 @@ unsafe fn map_blocks(kernel: Kernel, sources: &[Source], target: &Source, blocks
             let stage = stages[at].0.as_mut_ptr().cast::<u8>();
             let contents = Some((start, rows.len, columns.len));
             if std::mem::replace(&mut staged[at], contents) != contents {
-                let block = Tile {
+                let block = Block {
                     offsets: [0; 2],
                     rows: Axis { len: rows.len, strides: [columns.len as isize, rows.strides[at]] },
                     columns: Axis { len: columns.len, strides: [1, columns.strides[at]] },
