@@ -1,4 +1,4 @@
-"""Prints src/cpu/math/families/coefficients.rs, by the method of fit_polynomials.py."""
+"""Prints crates/core/src/math/families/coefficients.rs, by the method of fit_polynomials.py."""
 
 from functools import cache
 from typing import Any

@@ -1,4 +1,4 @@
-"""Prints src/cpu/math/coefficients.rs. Needs mpmath.
+"""Prints crates/core/src/math/coefficients.rs. Needs mpmath.
 
 Each polynomial is a least-squares fit at Chebyshev nodes, weighted so that what is made small is
 the relative error of the function that uses it.

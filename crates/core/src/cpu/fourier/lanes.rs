@@ -31,9 +31,11 @@ impl Footprint for Plan {
 }
 
 impl Plan {
-    /// Whether `count` signals of this length are best transformed here.
-    pub fn suits(length: usize, count: usize) -> bool {
-        length.is_power_of_two() && (4..=1024).contains(&length) && count >= LANES / 2
+    /// Whether `count` signals of this length are best transformed here. Where the points of each are adjacent, `rustfft`
+    /// is quicker but for the shortest.
+    pub fn suits(length: usize, count: usize, are_adjacent: bool) -> bool {
+        let longest = if are_adjacent { 8 } else { 1024 };
+        length.is_power_of_two() && (4..=longest).contains(&length) && count >= LANES / 2
     }
 
     pub fn new(kind: Fourier, length: usize) -> Self {

@@ -54,7 +54,7 @@ pub(super) fn run(kind: Fourier, dim: usize, operands: &[Cow<Array>], types: &[T
         let are_adjacent = sources.iter().chain(&targets).all(|lines| lines.step == 1);
         // SAFETY: each array has this many lines and stays in place, and the results are new.
         unsafe {
-            match !are_adjacent && lanes::Plan::suits(length, count) {
+            match lanes::Plan::suits(length, count, are_adjacent) {
                 true => plan(&IN_LANES, kind, length, lanes::Plan::new).run(&sources, &targets, count),
                 false => plan(&GENERAL, kind, length, general::Plan::new).run(&sources, &targets, count),
             }
