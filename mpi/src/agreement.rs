@@ -108,8 +108,8 @@ pub fn with_neighbours(group: &Ranks, neighbours: Neighbours, call: &Call) -> (N
         let source = source.filter(|&rank| agrees(rank, TAGS[0]));
         let target = target.filter(|&rank| agrees(rank, TAGS[1]));
         for (request, need) in sent.into_iter().flatten() {
-waiter.finish(request, &need);
-}
+            waiter.finish(request, &need);
+        }
         Neighbours { source, target }
     });
     (agreeing, verdict)

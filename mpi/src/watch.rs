@@ -46,9 +46,9 @@ pub fn start(world: &SimpleCommunicator) {
 
 /// All ranks must call it, when none waits any more.
 pub fn end() {
-    for watch in WATCH.take() {
-watch.post.close();
-}
+    if let Some(watch) = WATCH.take() {
+        watch.post.close();
+    }
 }
 
 fn with_watch<T>(f: impl FnOnce(&mut Watch) -> T) -> T {
