@@ -77,7 +77,7 @@ impl Operation {
         Ok(())
     }
 
-    fn send_as<T: Element + Equivalence>(&self, transfer: &Transfer, messages: &mut [Message]) {
+    fn send_as<T: Element + Equivalence + PartialOrd>(&self, transfer: &Transfer, messages: &mut [Message]) {
         let leaves = messages.iter_mut().filter(|message| message.dtype() == T::DTYPE).map(Message::slices::<T>);
         let blocks = self.blocks().map(|blocks| blocks.unwrap_or(1));
         in_pieces(leaves.collect(), blocks, self.largest_message, |sent, received| transfer.run(sent, received));

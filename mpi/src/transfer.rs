@@ -21,7 +21,7 @@ pub struct Transfer<'a> {
 
 impl Transfer<'_> {
     /// A rank that gets nothing leaves `received` as it is.
-    pub fn run<T: Element + Equivalence>(&self, sent: &[T], received: &mut [T]) {
+    pub fn run<T: Element + Equivalence + PartialOrd>(&self, sent: &[T], received: &mut [T]) {
         session::count_message();
         let (ranks, sum) = (&self.waiter.ranks.handle, SystemOperation::sum());
         let process = |rank: usize| ranks.process_at_rank(rank as Rank);
