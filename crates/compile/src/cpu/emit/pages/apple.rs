@@ -68,7 +68,7 @@ impl Mapping {
 }
 
 impl Deref for Mapping {
-    type Cpu = [u8];
+    type Target = [u8];
 
     fn deref(&self) -> &[u8] {
         // SAFETY: the range is readable, and nothing writes it while this mapping lives.
