@@ -47,10 +47,7 @@ pub(super) fn require_predicate(construct: &str, predicate: &Tensor) {
 ///
 /// `step` gets the carry and tensors of the `other` types. It is traced here only if there is a weak float.
 pub(super) fn with_settled_precision<C: Tree>(init: &C, others: &[Type], step: &dyn Fn(&C, Vec<Tensor>) -> C) -> C {
-    let around = |leaves: Vec<Tensor>| {
-        let mut leaves = leaves.into_iter();
-        init.rebuild(&mut |_| leaves.next().expect("there is a tensor for each leaf"))
-    };
+    let around = |leaves: Vec<Tensor>| tree::replace_leaves(init, leaves, |new, _| new);
     let meet_step = |leaves, args| {
         let carry = around(leaves);
         // A misfit is reported when the loop itself is traced.

@@ -1,12 +1,6 @@
-//! Lists whose length comes from a shape, which may be absurd. Where `Vec` would abort, these give an error.
+//! Work whose size comes from a shape, which may be absurd. Where `Vec` would abort, this gives an error.
 
 use crate::error::{Result, with_room};
-
-pub(super) fn filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
-    let mut list = with_room(count)?;
-    list.resize(count, value);
-    Ok(list)
-}
 
 /// Asks whether there is room for this many indices, ahead of work that spreads them over many lists.
 pub(super) fn ensure_room(indices: usize) -> Result<()> {

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use super::memory::filled;
 use crate::cpu::Array;
 use crate::cpu::sparse::Factorizer;
-use crate::error::{OrRaise, reserve, with_room};
+use crate::error::{OrRaise, filled, reserve, with_room};
 use crate::tensor::Tensor;
 
 /// Compressed rows, with what has been worked out from them. Entries are numbered in row-major order.

@@ -1,8 +1,8 @@
 //! Comparing two trees, with an error that names the first place where they differ.
 
-use super::Tree;
 use super::places::{AnyTree, Part, paths, walk};
 use super::visit::spell;
+use super::{Tree, replace_leaves};
 use crate::error::{Error, Result, error};
 use crate::ir::Type;
 use crate::tensor::Tensor;
@@ -22,8 +22,7 @@ pub(crate) fn check_types<T: Tree>(expected: &T, found: &T) -> Result<()> {
 /// the precision of its counterpart.
 pub(crate) fn common_signature<T: Tree>(a: &T, b: &T) -> Result<T> {
     check_structure(a, b)?;
-    let mut leaves = common_leaves(a, &a.leaves(), &b.leaves())?.into_iter();
-    Ok(a.rebuild(&mut |_| leaves.next().expect("there is a type for each leaf")))
+    Ok(replace_leaves(a, common_leaves(a, &a.leaves(), &b.leaves())?, |new, _| new))
 }
 
 fn common_leaves(tree: &dyn AnyTree, a: &[Tensor], b: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -37,8 +36,7 @@ fn common_leaves(tree: &dyn AnyTree, a: &[Tensor], b: &[Tensor]) -> Result<Vec<T
 
 /// A tree like `signature`, of these leaves in its dtypes.
 pub(crate) fn converted_like<T: Tree>(signature: &T, leaves: Vec<Tensor>) -> T {
-    let mut leaves = leaves.into_iter();
-    signature.rebuild(&mut |like| leaves.next().expect("there is a tensor for each leaf").cast_like(like))
+    replace_leaves(signature, leaves, |new, like| new.cast_like(like))
 }
 
 fn check_leaves(tree: &dyn AnyTree, expected: &[Tensor], found: &[Tensor]) -> Result<()> {

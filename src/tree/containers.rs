@@ -310,8 +310,8 @@ macro_rules! map {
 
             fn edit_values(&mut self, edit: Edit) {
                 for (_, value) in $entries(self) {
-value.edit_values(edit);
-}
+                    value.edit_values(edit);
+                }
             }
         }
 
@@ -326,8 +326,8 @@ value.edit_values(edit);
 
             fn nested_leaves(&self, flags: &mut Vec<bool>) {
                 for (_, value) in $entries(self) {
-value.nested_leaves(flags);
-}
+                    value.nested_leaves(flags);
+                }
             }
         }
     };

@@ -255,8 +255,17 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
 /// The structure of `template` around other leaves, of which there must be enough. Each is weak where the template's
 /// is, which is how that passes through a transform.
 pub(crate) fn with_leaves<T: Tree>(template: &T, leaves: impl IntoIterator<Item = Tensor>) -> T {
+    replace_leaves(template, leaves, |new, old| new.weak_if(old.is_weak()))
+}
+
+/// As `with_leaves`, but `fit` makes each leaf from the new one and the template's.
+pub(crate) fn replace_leaves<T: Tree>(
+    template: &T,
+    leaves: impl IntoIterator<Item = Tensor>,
+    fit: impl Fn(Tensor, &Tensor) -> Tensor,
+) -> T {
     let mut leaves = leaves.into_iter();
-    template.rebuild(&mut |old| leaves.next().expect("there is a tensor for each leaf").weak_if(old.is_weak()))
+    template.rebuild(&mut |old| fit(leaves.next().expect("there is a tensor for each leaf"), old))
 }
 
 /// The structure without the data: every leaf is the symbolic zero.

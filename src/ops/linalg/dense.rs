@@ -118,9 +118,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn inv(&self) -> Self {
-        operation("inv", &[self], || {
-            self.solved(Linalg::Solve, &Self::identity(self.order(), self.dtype()).weak_if(self.is_weak()))
-        })
+        operation("inv", &[self], || self.solved(Linalg::Solve, &self.new_identity(self.order())))
     }
 
     /// The determinant. Singular matrices are ordinary points of every derivative.
@@ -275,5 +273,10 @@ impl Tensor {
         let wide = b.reshape(shape(own, &[order, columns * element_count(shared).or_raise()]));
         let x = bind(Primitive::Linalg(solver), [a, wide]).reshape(b.sizes());
         x.movedim(x.ndim() - shared.len()..x.ndim(), leading)
+    }
+
+    /// An identity matrix of this tensor's dtype and weakness.
+    pub(super) fn new_identity(&self, order: Size) -> Self {
+        Self::identity(order, self.dtype()).weak_if(self.is_weak())
     }
 }

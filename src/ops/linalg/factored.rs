@@ -58,9 +58,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn inv_ex(&self) -> (Self, Self) {
-        operation("inv_ex", &[self], || {
-            self.solve_ex(&Self::identity(self.order(), self.dtype()).weak_if(self.is_weak()))
-        })
+        operation("inv_ex", &[self], || self.solve_ex(&self.new_identity(self.order())))
     }
 
     /// The `(factors, rows)` of LU with partial pivoting, for [`lu_solve`](Self::lu_solve). Row `rows[i]` of the matrix
@@ -173,7 +171,7 @@ impl Tensor {
         operation("matrix_power", &[self], || {
             let (order, exponent) = (self.order(), n.unsigned_abs());
             let Some(leading_bit) = exponent.checked_ilog2() else {
-                return Self::identity(order, self.dtype()).weak_if(self.is_weak()).expand(self.sizes());
+                return self.new_identity(order).expand(self.sizes());
             };
             let base = if n < 0 { self.inv() } else { self.clone() };
             (0..leading_bit).rev().fold(base.clone(), |power, bit| {

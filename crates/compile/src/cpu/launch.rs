@@ -111,7 +111,7 @@ impl plan::Launch for Launch {
         for task in self.outermost_tasks() {
             let (CompiledKernel { nest, .. }, starts) = self.task(task);
             for ((start, stream), (lowest, highest)) in starts.zip(&nest.streams).zip(reaches(nest)) {
-                all.push(Reach { start, element_bytes: nest.bytes_of(stream.element), lowest, highest });
+                all.push(Reach { start, element_bytes: stream.element.bytes(nest.is_wide), lowest, highest });
             }
         }
         all

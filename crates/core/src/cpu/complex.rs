@@ -6,7 +6,6 @@ use num_complex::Complex64;
 use smallvec::{SmallVec, smallvec};
 
 use super::array::Array;
-use super::elementwise::converted;
 use super::parallel::parallel_rows;
 use super::scan::still_present;
 use crate::error::Result;
@@ -67,5 +66,5 @@ pub(super) fn recurrence(parts: &[Cow<Array>], dim: usize, is_strong: bool) -> R
         let parts = bytemuck::cast_slice_mut::<_, f64>(&mut y);
         with_float!(dtype, T => parts.iter_mut().for_each(|part| *part = still_present::<T>(*part)));
     }
-    Array::from_vec(y, shape).parts().iter().map(|part| converted(part, dtype)).collect()
+    Array::from_vec(y, shape).parts().iter().map(|part| part.converted(dtype)).collect()
 }

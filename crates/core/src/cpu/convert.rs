@@ -1,7 +1,6 @@
 //! An array in another dtype, or as a Rust vector.
 
 use super::array::Array;
-use super::elementwise;
 use crate::error::{Result, ensure, with_room};
 use crate::ir::{DType, Element};
 
@@ -19,13 +18,8 @@ impl Array {
         Ok(elements)
     }
 
-    /// The same values of a real array in another real dtype.
-    pub fn converted(&self, dtype: DType) -> Result<Self> {
-        elementwise::converted(self, dtype)
-    }
-
     /// This is not generic, so that its loops are never compiled into a caller's unoptimised build.
-    fn row_major_as(&self, dtype: DType) -> Result<Self> {
+    pub(super) fn row_major_as(&self, dtype: DType) -> Result<Self> {
         Ok(self.converted(dtype)?.row_major()?.into_owned())
     }
 }

@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use super::array::Array;
 use super::blocks::{Block, Blocks, axes_of, quickest};
-use super::elementwise::converted;
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use crate::error::{Cause, Result};
@@ -146,7 +145,7 @@ fn may_repeat_often(index: &Array, dim: usize) -> Result<bool> {
 unsafe fn add_in_f64(mut base: Array, index: &Array, source: &Array, dim: usize) -> Result<Array> {
     // Of a base that is much larger than the index, only the places that gain are touched.
     let is_sparse = base.layout().count() / 4 > index.layout().count();
-    let mut totals = if is_sparse { Array::unfilled(DType::F64, base.shape())? } else { converted(&base, DType::F64)? };
+    let mut totals = if is_sparse { Array::unfilled(DType::F64, base.shape())? } else { base.converted(DType::F64)? };
     // SAFETY: the caller vouches for the index.
     unsafe {
         if is_sparse {
@@ -157,7 +156,7 @@ unsafe fn add_in_f64(mut base: Array, index: &Array, source: &Array, dim: usize)
             place::<f64, f32, false>(&mut base, index, &gather(&totals, index, dim)?, dim);
         }
     }
-    if is_sparse { Ok(base) } else { converted(&totals, source.dtype()) }
+    if is_sparse { Ok(base) } else { totals.converted(source.dtype()) }
 }
 
 /// Sets or adds to the places of `target` that the index names. Threads share out another dimension than `dim`,

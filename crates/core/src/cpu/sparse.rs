@@ -9,7 +9,7 @@ use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_
 use faer::sparse::{FaerError, SparseColMatRef, SymbolicSparseColMatRef};
 use faer::{Conj, MatMut, Par, Side};
 
-use crate::error::{Cause, Error, ErrorKind, Result, error, lock, with_room};
+use crate::error::{Cause, Error, ErrorKind, Result, error, filled, lock};
 
 /// From this condition number on, rounding alone may be what keeps a pivot from 0.
 const SINGULAR_CONDITION: f64 = 1e15;
@@ -53,12 +53,6 @@ fn workspace(needs: StackReq) -> Result<MemBuffer> {
     MemBuffer::try_new(needs).map_err(|_| too_large(FaerError::OutOfMemory))
 }
 
-fn filled(count: usize) -> Result<Vec<f64>> {
-    let mut zeros = with_room(count)?;
-    zeros.resize(count, 0.0);
-    Ok(zeros)
-}
-
 fn not_a_number() -> Factors {
     Arc::new(|mut x, _| {
         x.fill(f64::NAN);
@@ -98,7 +92,7 @@ impl Factorizer {
         let symbolic = self.cholesky.get_or_init(|| analyse().map(Arc::new)).clone().map_err(too_large)?;
 
         let values: Vec<_> = a.values.iter().map(|value| sign * value).collect();
-        let (positive, mut lower) = (SparseColMatRef::new(pattern, &values), filled(symbolic.len_val())?);
+        let (positive, mut lower) = (SparseColMatRef::new(pattern, &values), filled(0.0, symbolic.len_val())?);
         let mut memory = workspace(symbolic.factorize_numeric_llt_scratch::<f64>(SERIAL, Default::default()))?;
         let (stack, unchanged) = (MemStack::new(&mut memory), Default::default());
         if symbolic

@@ -290,6 +290,13 @@ pub fn with_room<T>(count: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
+/// As `with_room`, for `count` copies of a value.
+pub fn filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
+    let mut items = with_room(count)?;
+    items.resize(count, value);
+    Ok(items)
+}
+
 /// As `with_room`, for a vector that grows.
 pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     let count = items.len().saturating_add(more);

@@ -26,14 +26,6 @@ impl Elements {
 }
 
 impl Assembler {
-    fn size_of(&self, element: Element) -> usize {
-        match element {
-            Element::Lane => self.lane_size(),
-            Element::Bool => 1,
-            Element::Single => 4,
-        }
-    }
-
     /// Stops the entry unless the first lanes are in range, and puts the addresses of their entries into `CHOSEN`.
     pub fn follow_indices(&mut self, stream: usize, index: Vector, Indexing { size, stride }: Indexing, count: usize) {
         let (index, pointer) = (self.read(index), self.pointer(stream));
@@ -106,7 +98,7 @@ impl Assembler {
     }
 
     fn load_for_all_lanes(&mut self, to: Vector, element: Element, memory: Memory) {
-        let data = Data::Start(self.written(to), self.size_of(element));
+        let data = Data::Start(self.written(to), element.bytes(self.is_wide));
         self.transfer(Direction::Load, data, memory);
         self.unpack(to, element);
         self.unspread |= 1 << to;
@@ -118,13 +110,13 @@ impl Assembler {
             return self.load_for_all_lanes(to, span.element, elements.first);
         }
         let to = self.written(to);
-        self.transfer_lanes(Direction::Load, to, self.size_of(span.element), elements, span.count);
+        self.transfer_lanes(Direction::Load, to, span.element.bytes(self.is_wide), elements, span.count);
         self.unpack(to, span.element);
     }
 
     pub fn store_span(&mut self, span: Span, from: Vector, index: Option<(Vector, Indexing)>) {
         let (elements, packed) = (self.elements(span, index), self.pack(from, span.element));
-        self.transfer_lanes(Direction::Store, packed, self.size_of(span.element), elements, span.count);
+        self.transfer_lanes(Direction::Store, packed, span.element.bytes(self.is_wide), elements, span.count);
     }
 
     /// Lanes take turns, since they may have chosen the same element.
@@ -140,7 +132,7 @@ impl Assembler {
             self.load_for_all_lanes(TEMPORARY, span.element, elements.of(lane));
             self.apply_binary(opcode, TEMPORARY, TEMPORARY, from);
             let packed = self.pack(TEMPORARY, span.element);
-            self.transfer_lane(Direction::Store, packed, self.size_of(span.element), lane, elements.of(lane));
+            self.transfer_lane(Direction::Store, packed, span.element.bytes(self.is_wide), lane, elements.of(lane));
         }
     }
 }

@@ -4,11 +4,12 @@ use super::assembler::{Assembler, DATA, TEMPORARY, VECTOR_BYTES};
 use super::encode::{self, Operation, ZERO};
 use crate::cpu::emit::Vector;
 use crate::cpu::legalize::{Opcode, Rounding};
+use crate::cpu::processor::lane_bytes;
 use crate::ir::Comparison;
 
 impl Assembler {
     pub fn lane_size(&self) -> usize {
-        if self.is_wide { 8 } else { 4 }
+        lane_bytes(self.is_wide)
     }
 
     fn is_unspread(&self, vector: Vector) -> bool {

@@ -54,6 +54,16 @@ pub enum Element {
     Single,
 }
 
+impl Element {
+    pub fn bytes(self, is_wide: bool) -> usize {
+        match self {
+            Self::Lane => lane_bytes(is_wide),
+            Self::Bool => size_of::<bool>(),
+            Self::Single => size_of::<f32>(),
+        }
+    }
+}
+
 /// The axis along which an index chooses.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Indexing {
@@ -78,14 +88,6 @@ pub struct Addressed {
 }
 
 impl Nest {
-    pub fn bytes_of(&self, element: Element) -> usize {
-        match element {
-            Element::Lane => lane_bytes(self.is_wide),
-            Element::Bool => size_of::<bool>(),
-            Element::Single => size_of::<f32>(),
-        }
-    }
-
     /// Each reduction's fold, its place, and whether it adds to what is there.
     pub fn reductions(&self) -> impl Iterator<Item = (Fold, u32, bool)> {
         self.insts.iter().filter_map(|inst| match *inst {

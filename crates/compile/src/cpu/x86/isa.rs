@@ -7,6 +7,7 @@ use super::assembler::{Assembler, COUNTER, POINTERS, STOP, slot};
 use super::codes;
 use crate::cpu::emit::{Address, Assembled, Counter, Isa, Operand, Overwritten, Pending, Span, Vector};
 use crate::cpu::legalize::Opcode;
+use crate::cpu::processor::lane_bytes;
 use crate::cpu::schedule::Indexing;
 use crate::eager;
 use crate::program::Fold;
@@ -21,7 +22,7 @@ impl Isa for Assembler {
     }
 
     fn lane_bytes(&self) -> usize {
-        if self.is_wide { 8 } else { 4 }
+        lane_bytes(self.is_wide)
     }
 
     fn has_memory_operands(&self) -> bool {

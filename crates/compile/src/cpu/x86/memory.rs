@@ -8,6 +8,7 @@ use super::codes;
 use super::vectors::under;
 use crate::cpu::emit::{Address, Operand, Span, Vector};
 use crate::cpu::legalize::Opcode;
+use crate::cpu::processor::lane_bytes;
 use crate::cpu::schedule::{Element, Indexing};
 use crate::program::Fold;
 
@@ -26,7 +27,7 @@ enum Elements {
 
 impl Assembler {
     fn lane_size(&self) -> usize {
-        if self.is_wide { 8 } else { 4 }
+        lane_bytes(self.is_wide)
     }
 
     fn lane_count(&self) -> usize {

@@ -45,11 +45,13 @@ pub(super) fn map(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, sha
     Ok(result)
 }
 
-/// The same values in another dtype.
-pub(super) fn converted(array: &Array, dtype: DType) -> Result<Array> {
-    match Kernel::of(&Primitive::Cast(dtype), array.dtype()) {
-        Some(cast) if dtype != array.dtype() => map(cast, &mut [Cow::Borrowed(array)], dtype, array.shape()),
-        _ => Ok(array.clone()),
+impl Array {
+    /// The same values of a real array in another real dtype.
+    pub fn converted(&self, dtype: DType) -> Result<Self> {
+        match Kernel::of(&Primitive::Cast(dtype), self.dtype()) {
+            Some(cast) if dtype != self.dtype() => map(cast, &mut [Cow::Borrowed(self)], dtype, self.shape()),
+            _ => Ok(self.clone()),
+        }
     }
 }
 

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::array::Array;
-use super::elementwise::converted;
 use crate::error::Result;
 use crate::ir::layout;
 use crate::ir::{DType, Fourier, Type, known};
@@ -46,7 +45,7 @@ pub(super) fn run(kind: Fourier, dim: usize, operands: &[Cow<Array>], types: &[T
     let shape = known(&types[0].shape).ok_or_else(layout::escaped_size)?;
     let mut results = types.iter().map(|_| Array::unfilled(DType::F64, shape)).collect::<Result<SmallVec<[_; 2]>>>()?;
     if !shape.contains(&0) {
-        let operands = operands.iter().map(|x| converted(x, DType::F64)).collect::<Result<SmallVec<[_; 2]>>>()?;
+        let operands = operands.iter().map(|x| x.converted(DType::F64)).collect::<Result<SmallVec<[_; 2]>>>()?;
         let sources: SmallVec<[_; 2]> = operands.iter().map(|x| Lines::new(x.as_ptr(), x, dim)).collect();
         let targets: SmallVec<[_; 2]> = results.iter_mut().map(|y| Lines::new(y.as_mut_ptr(), y, dim)).collect();
         let length = if let Fourier::ToReal(length) = kind { length } else { sources[0].len };
@@ -60,5 +59,5 @@ pub(super) fn run(kind: Fourier, dim: usize, operands: &[Cow<Array>], types: &[T
             }
         }
     }
-    results.iter().map(|result| converted(result, types[0].dtype)).collect()
+    results.iter().map(|result| result.converted(types[0].dtype)).collect()
 }

@@ -23,7 +23,6 @@ use faer::{MatMut, MatRef};
 use smallvec::SmallVec;
 
 use super::array::Array;
-use super::elementwise::converted;
 use crate::error::{Result, ensure, error};
 use crate::ir::layout;
 use crate::ir::{DType, Linalg, Type, known};
@@ -64,14 +63,14 @@ fn run_with(
         false => one_by_one(apply, operation, operands, &mut results)?,
     }
     for (result, ty) in results.iter_mut().zip(types).filter(|(result, ty)| result.dtype() != ty.dtype) {
-        *result = converted(result, ty.dtype)?.row_major()?.into_owned();
+        *result = result.row_major_as(ty.dtype)?;
     }
     Ok(results)
 }
 
 /// Fills the row-major `results`, which are of f64.
 fn one_by_one(apply: Apply, operation: Linalg, operands: &[Cow<Array>], results: &mut [Array]) -> Result<()> {
-    let operands = operands.iter().map(|operand| converted(operand, DType::F64)).collect::<Result<Vec<_>>>()?;
+    let operands = operands.iter().map(|operand| operand.converted(DType::F64)).collect::<Result<Vec<_>>>()?;
     let (batch, sides) = operands[0].shape().split_at(operands[0].shape().len() - 2);
     let sources: Vec<_> = operands.iter().map(|operand| Matrices::of(operand, batch.len())).collect();
     let targets: Vec<_> = results.iter_mut().map(|result| Matrices::of_result(result, batch.len())).collect();
