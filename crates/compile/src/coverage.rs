@@ -32,6 +32,7 @@ events! {
     LinalgWrittenOut: "import: linear algebra written out",
     RunningUnrolled: "import: running sum unrolled",
     RunningLoop: "import: running sum as a loop",
+    RunningEager: "import: long running sum left to its kernel",
     LoopInvariant: "import: invariant moved out of a loop",
 
     Shards: "rewrite: shards",
@@ -48,6 +49,7 @@ events! {
     OutputCopied: "rewrite: output copied",
 
     Unrolled: "fuse: dimension unrolled",
+    RowsUnrolled: "fuse: summed rows unrolled",
     Hoisted: "fuse: node moved up",
     NewEpoch: "fuse: new epoch",
     FullGroup: "fuse: full group",

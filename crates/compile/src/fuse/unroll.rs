@@ -25,10 +25,11 @@ fn wanted(program: &Program, node: &Node, thresholds: &Thresholds) -> Dims {
         for (at, axis) in arg.axes.iter().enumerate() {
             let is_reduced = matches!(node.kind, Kind::Reduce { .. }) && at >= node.shape.len();
             let gains = match axis.moves() {
+                true if is_reduced && (axis.size <= thresholds.tiny || is_trailing(&source.shape, axis.dim)) => true,
                 true if is_reduced => {
-                    axis.size <= thresholds.tiny
-                        || is_trailing(&source.shape, axis.dim)
-                        || (sums_rows_alone && is_one_of_many_rows(&source.shape, axis.dim))
+                    let is_row = sums_rows_alone && is_one_of_many_rows(&source.shape, axis.dim);
+                    Event::RowsUnrolled.count_if(is_row);
+                    is_row
                 }
                 true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
                 false => source.fuses() && is_trailing(&shape, at),

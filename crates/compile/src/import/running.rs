@@ -13,7 +13,11 @@ impl Builder {
     pub fn running(&mut self, kind: Cumulative, x: &Access, dim: usize) -> Result<Option<Access>> {
         let (dtype, length) = (self.program.dtype(x), x.axes[dim].size);
         let may_leave_range = kind == Cumulative::Prod && dtype.is_float() && length > 2;
-        if (may_leave_range && self.speculation < Speculation::Numbers) || length > self.thresholds.max_running_loop {
+        if may_leave_range && self.speculation < Speculation::Numbers {
+            return Ok(None);
+        }
+        if length > self.thresholds.max_running_loop {
+            Event::RunningEager.count();
             return Ok(None);
         }
         let wide = if dtype.is_float() { self.target.accumulator(dtype) } else { dtype };
