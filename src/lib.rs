@@ -59,6 +59,7 @@
 //! | Training | [`optim`], [`trait@Tree`] |
 //! | Writes | [`ViewMut`], [`functionalize`] |
 //! | Complex numbers and Fourier transforms | [`Tensor::complex`], [`Tensor::fft`], [`Fft`] |
+//! | A GPU | [`Device`], [`Tree::to_device`] |
 //! | Less memory | [`checkpoint`], [`chunk_size`](transforms::Vmap::chunk_size) |
 //! | Programs as data | [`trace`], [`Graph`] |
 //! | Finding a NaN, counting the cost | [`modes`], [`hooks`] |
@@ -131,7 +132,7 @@ pub use ops::{
 };
 #[cfg(feature = "sparse")]
 pub use sparse::{sparse_hessian, sparse_jacobian};
-pub use tensor::{Aliasing, Op, Randomness, Tensor};
+pub use tensor::{Aliasing, Device, Op, Randomness, Tensor};
 pub use transforms::{
     All, Arg, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, Func, GraphFunction, Jit, checkpoint,
     functionalize, functionalize_mut, grad, grad_and_value, hessian, hvp, jacfwd, jacrev, jit, jvp, laplacian,

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::operation;
 use crate::error::{OrRaise, Site};
-use crate::executable::Executable;
+use crate::executable::{Compiler, Executable};
 use crate::graph::{Control, Graph, Node, Scan, Var, While};
-use crate::ir::{DType, Effects, Element, Primitive, Scalar, Type};
+use crate::ir::{DType, DeviceId, Effects, Element, Primitive, Scalar, Type};
 use crate::lru::{Footprint, LruCache, Tally};
-use crate::tensor::{ModeStack, Op, Tensor};
+use crate::tensor::{ModeStack, Op, Tensor, device_of};
 use gradstack_compile::audit::Audit;
 use gradstack_compile::coverage::Event;
 
@@ -31,23 +31,22 @@ pub(super) fn run_compiled(op: Op, args: &[Tensor]) -> Option<Vec<Tensor>> {
     }
 
     let (graph, data) = graph.with_data_as_inputs();
-    let graph = Arc::new(graph);
+    let (graph, inputs) = (Arc::new(graph), [&data, args].concat());
+    let device = graph.gpus().into_iter().try_fold(device_of(&inputs).or_raise(), DeviceId::join).or_raise();
     let compile = || {
         Event::EagerLoop.count();
-        let compiled = match graph.may_be_guarded() {
-            true => Executable::without_shards(graph.clone()),
-            false => Executable::new(graph.clone(), None),
-        };
-        Arc::new(compiled.or_raise())
+        let compiler = Compiler::new(device, None).or_raise();
+        let compiler = if graph.may_be_guarded() { compiler.without_shards() } else { compiler };
+        Arc::new(Executable::new(graph.clone(), compiler).or_raise())
     };
     // A callback or a sparse solve equals no other, so its loop would never be found again, and keep what it holds.
     let is_unique = !same_graph(&graph, &graph);
     let executable = if is_unique {
         compile()
     } else {
-        COMPILED.get_or_insert_with(Structure(graph.clone(), Audit::current()), compile)
+        COMPILED.get_or_insert_with(Structure(graph.clone(), device, Audit::current()), compile)
     };
-    Some(executable.run(&[&data, args].concat()).or_raise())
+    Some(executable.run(&inputs).or_raise())
 }
 
 /// A constant that the compiler may simplify with, as in `x.pow(2)`. These are few, so data that happens to
@@ -119,7 +118,7 @@ impl Control {
 }
 
 /// A graph without data, equal to those that compile to the same code and report errors at the same lines.
-struct Structure(Arc<Graph>, Audit);
+struct Structure(Arc<Graph>, DeviceId, Audit);
 
 impl Footprint for Structure {
     fn add_to(&self, tally: &mut Tally) {
@@ -129,7 +128,7 @@ impl Footprint for Structure {
 
 impl PartialEq for Structure {
     fn eq(&self, other: &Self) -> bool {
-        self.1 == other.1 && same_graph(&self.0, &other.0)
+        (self.1, self.2) == (other.1, other.2) && same_graph(&self.0, &other.0)
     }
 }
 

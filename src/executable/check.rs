@@ -3,8 +3,7 @@
 use gradstack_compile::audit::Audit;
 use gradstack_compile::check::{Evaluator, Tolerance, Value, largest, read, to_value};
 use gradstack_compile::coverage::Event;
-use gradstack_compile::cpu::Cpu;
-use gradstack_compile::import::Speculation;
+use gradstack_compile::import::Builder;
 use gradstack_compile::program::{Access, Elementwise, ImportStep, Kind, Node, Program, RegionKind};
 use gradstack_compile::rewrite::Pass;
 
@@ -17,15 +16,12 @@ use crate::tensor::{GeneratorState, Op, Tensor, bind_all};
 
 /// Fails with the name of the first pass that changes what the graph gives for these inputs, or that breaks the
 /// program. Where an evaluation stops early, as on an assumption that fails, the check ends there.
-pub fn check_passes(
-    graph: &Graph,
-    target: &Cpu,
-    speculation: Speculation,
-    inputs: &[&Array],
-    passes: &[Pass],
-) -> Result<()> {
-    let Some(inputs) = inputs.iter().map(|input| to_value(input)).collect::<Option<Vec<_>>>() else { return Ok(()) };
-    let Imported { mut program, ops } = import_with_steps(graph, target, speculation)?;
+pub fn check_passes(graph: &Graph, builder: Builder, inputs: &[Tensor], passes: &[Pass]) -> Result<()> {
+    let arrays = inputs.iter().map(Tensor::data).collect::<Result<Vec<_>>>()?;
+    let inputs = arrays.iter().flat_map(|array| array.parts()).map(to_value);
+    let Some(inputs) = inputs.collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let (target, speculation) = (builder.target.clone(), builder.speculation);
+    let Imported { mut program, ops } = import_with_steps(graph, builder)?;
     program.verify().map_err(|error| error.within("the import broke the program"))?;
     let (tolerance, is_unmasked) = (Tolerance::of(&program), takes_unmasked_form(graph, speculation));
 
@@ -47,7 +43,7 @@ pub fn check_passes(
 
     for pass in [&Pass::PRUNE].into_iter().chain(passes) {
         let name = pass.name;
-        (pass.apply)(&mut program, target, speculation);
+        (pass.apply)(&mut program, &*target, speculation);
         program.verify().map_err(|error| error.within(format_args!("the pass `{name}` broke the program")))?;
         let Some(found) = evaluate(&program, &ops, &inputs, &mut |_, _| {}) else { return Ok(()) };
         if let Some(difference) = expected.and_then(|expected| tolerance.difference(&found, &expected)) {
@@ -86,8 +82,8 @@ fn evaluate(
 /// The parts of what eager code gives for an operation.
 fn run_eagerly(op: &Op, operands: impl Iterator<Item = Array>) -> Option<Vec<Value>> {
     let results = catch(|| bind_all(op, operands.map(Tensor::from_array).collect())).ok()?;
-    let arrays: Vec<&Array> = results.iter().map(Tensor::on_host).collect::<Option<_>>()?;
-    arrays.into_iter().flat_map(Array::parts).map(to_value).collect()
+    let arrays: Vec<_> = results.iter().map(Tensor::plain_data).collect::<Option<_>>()?;
+    arrays.iter().flat_map(|array| array.parts()).map(to_value).collect()
 }
 
 /// Runs an operation eagerly on the operands that the program computed, so that rounding cannot build up.

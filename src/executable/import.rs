@@ -1,10 +1,7 @@
 //! From a graph to the compiler's program: calls are inlined, and branches and loops get bodies of their own. What is
 //! the same in every step of a loop is moved out in front of it.
 
-use std::rc::Rc;
-
 use gradstack_compile::coverage::Event;
-use gradstack_compile::cpu::Cpu;
 use gradstack_compile::import::{Bound, Builder, Inner, RegionCall, Speculation, can_fail, lengths, outer, pruned};
 use gradstack_compile::program::{Access, Callee, ImportStep, OpNumber, Program, RegionKind, Role};
 use smallvec::SmallVec;
@@ -20,14 +17,13 @@ pub struct Imported {
     pub ops: Vec<Op>,
 }
 
-pub fn import(graph: &Graph, target: &Cpu, speculation: Speculation) -> Result<Imported> {
-    let Imported { program, ops } = build(graph, Builder::new(Rc::new(*target), speculation))?;
+pub fn import(graph: &Graph, builder: Builder) -> Result<Imported> {
+    let Imported { program, ops } = build(graph, builder)?;
     Ok(Imported { program: pruned(program)?, ops })
 }
 
 /// The same program before it is pruned, with its `import_steps`.
-pub fn import_with_steps(graph: &Graph, target: &Cpu, speculation: Speculation) -> Result<Imported> {
-    let mut builder = Builder::new(Rc::new(*target), speculation);
+pub fn import_with_steps(graph: &Graph, mut builder: Builder) -> Result<Imported> {
     builder.records_steps = true;
     build(graph, builder)
 }
@@ -84,7 +80,7 @@ fn constants_of<'a, T: Clone>(
 ) -> Result<Values<'a, T>> {
     let mut values = Values::new(graph);
     for (var, constant) in &graph.constants {
-        let array = constant.on_host().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
+        let array = constant.plain_data().ok_or_else(|| error!(Transform, "a captured tensor has no data"))?;
         let parts = array.parts().iter().map(|part| builder.constant(part).map(&value));
         values.set(&[*var], parts.collect::<Result<SmallVec<[T; 1]>>>()?);
     }

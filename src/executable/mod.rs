@@ -1,6 +1,7 @@
 //! A compiled graph: hands it to the compiler, and tries its plans in turn.
 
 mod check;
+mod compiler;
 mod import;
 mod journal;
 #[cfg(test)]
@@ -12,18 +13,18 @@ use std::sync::{Arc, OnceLock};
 
 use gradstack_compile::audit::Audit;
 use gradstack_compile::coverage::Event;
-use gradstack_compile::cpu::{Backend, Compiler, Runnable};
 use gradstack_compile::import::Speculation;
 use gradstack_compile::inspect::Inspector;
 use gradstack_compile::rewrite;
 use gradstack_compile::run::{self, Profile, Stop};
 
-use crate::cpu::Array;
 use crate::error::Result;
-use crate::graph::{Control, Graph};
-use crate::ir::{Effects, known};
+use crate::graph::{Control, Graph, chosen};
+use crate::ir::{DeviceId, Effects, known};
 use crate::lru::{Footprint, Tally};
 use crate::tensor::{GeneratorState, Level, Op, Takes, Tensor};
+pub(crate) use compiler::Compiler;
+use compiler::Runnable;
 use import::{Imported, import, input_types};
 use journal::Journal;
 
@@ -35,7 +36,7 @@ struct Plan {
 
 fn compile(graph: &Graph, compiler: &Compiler, speculation: Speculation, inspector: &mut Inspector) -> Result<Plan> {
     inspector.check("graph", graph, || Ok(()));
-    let Imported { program, ops } = import(graph, &compiler.cpu, speculation)?;
+    let Imported { program, ops } = import(graph, compiler.builder(speculation))?;
     Ok(Plan { runnable: compiler.compile(program, &input_types(graph), speculation, inspector)?, ops })
 }
 
@@ -51,6 +52,8 @@ pub(crate) struct Executable {
     /// A run that deoptimises starts again with the next, which is compiled when that first happens. The last
     /// assumes nothing, and fails as eager code does.
     plans: Vec<LazyPlan>,
+    /// For each result of code that runs on a GPU, whether it goes to the host.
+    is_sent_to_host: Vec<bool>,
 }
 
 struct LazyPlan {
@@ -93,27 +96,17 @@ impl Graph {
 
 impl Executable {
     /// The graph must be compilable.
-    pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Result<Self> {
-        Self::compiled_by(graph, Compiler::new(backend)?)
-    }
-
-    /// For a graph that may run under a guard of eager code. Shards spare the examples that a guard has switched off, but
-    /// the eager code that goes on with their results counts on these being the donor's.
-    pub fn without_shards(graph: Arc<Graph>) -> Result<Self> {
-        let mut compiler = Compiler::new(None)?;
-        compiler.cpu.shared.max_tried_batches = 0;
-        Self::compiled_by(graph, compiler)
-    }
-
-    fn compiled_by(graph: Arc<Graph>, compiler: Compiler) -> Result<Self> {
+    pub fn new(graph: Arc<Graph>, mut compiler: Compiler) -> Result<Self> {
         let speculations = [Speculation::Numbers, Speculation::NoErrors, Speculation::Nothing];
-        let skipped = if graph.can_start_again(false) { compiler.cpu.shared.skipped_plans } else { 2 };
+        let skipped = if graph.can_start_again(false) { compiler.thresholds().skipped_plans } else { 2 };
         let speculations = &speculations[skipped..];
         let plan = compile(&graph, &compiler, speculations[0], &mut Inspector::from_environment())?;
         let lazy = |&speculation| LazyPlan { speculation, plan: OnceLock::new(), is_checked: AtomicBool::new(false) };
         let mut plans: Vec<_> = speculations.iter().map(lazy).collect();
         plans[0].plan = plan.into();
-        Ok(Self { graph, compiler, plans })
+        let device = compiler.device();
+        let is_sent_to_host = if device == DeviceId::Cpu { vec![] } else { graph.outputs_sent_to_host(device) };
+        Ok(Self { graph, compiler, plans, is_sent_to_host })
     }
 
     fn plan(&self, at: usize) -> Result<&Plan> {
@@ -129,7 +122,7 @@ impl Executable {
     ///
     /// # Panics
     /// If a pass changes what the program gives, which is a fault of the compiler.
-    fn audit(&self, audit: Audit, LazyPlan { speculation, is_checked, .. }: &LazyPlan, inputs: &[&Array]) {
+    fn audit(&self, audit: Audit, LazyPlan { speculation, is_checked, .. }: &LazyPlan, inputs: &[Tensor]) {
         match speculation {
             Speculation::Numbers => Event::FirstPlan.count(),
             Speculation::NoErrors => Event::SecondPlan.count(),
@@ -138,7 +131,7 @@ impl Executable {
         if audit.evaluate
             && !is_checked.swap(true, Relaxed)
             && let Err(fault) =
-                check::check_passes(&self.graph, &self.compiler.cpu, *speculation, inputs, &rewrite::PASSES)
+                check::check_passes(&self.graph, self.compiler.builder(*speculation), inputs, &rewrite::PASSES)
         {
             panic!("{fault}");
         }
@@ -146,8 +139,12 @@ impl Executable {
 
     /// Runs on plain tensors of the graph's input types.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let results = self.attempt(inputs, Runnable::run)?;
-        Ok(Array::joined(results, self.graph.output_types().map(|ty| ty.dtype)).map(Tensor::from_array).collect())
+        let dtypes = || self.graph.output_types().map(|ty| ty.dtype);
+        let mut results = self.attempt(inputs, |code, inputs, effects| code.run(inputs, &mut dtypes(), effects))?;
+        for result in chosen(&mut results, &self.is_sent_to_host) {
+            *result = result.clone().transferred(DeviceId::Cpu)?;
+        }
+        Ok(results)
     }
 
     /// As `run`, with a clock on each step of the plan that gives the results.
@@ -159,27 +156,28 @@ impl Executable {
     fn attempt<T>(
         &self,
         inputs: &[Tensor],
-        run: impl Fn(&Runnable, &[&Array], &mut run::Effects) -> Result<T, Stop>,
+        run: impl Fn(&Runnable, &[Tensor], &mut run::Effects) -> Result<T, Stop>,
     ) -> Result<T> {
         assert!(inputs.iter().map(Tensor::ty).eq(self.graph.input_types().map(|ty| ty.by_ref())), "the inputs fit");
-        let arrays: Vec<&Array> =
-            inputs.iter().flat_map(|input| input.on_host().expect("the inputs are plain").parts()).collect();
         let (generator, mut journal) = (GeneratorState::current(), Journal::default());
         let audit = Audit::current();
-        for at in 0..self.plans.len() {
+        let mut at = 0;
+        while at < self.plans.len() {
             if audit != Audit::default() {
-                self.audit(audit, &self.plans[at], &arrays);
+                self.audit(audit, &self.plans[at], inputs);
             }
             journal.start_run(at + 1 == self.plans.len());
             let Plan { runnable, ops } = self.plan(at)?;
-            match run(runnable, &arrays, &mut |op, operands, fits| journal.run(&ops[op], operands, fits)) {
+            match run(runnable, inputs, &mut |op, operands, fits| journal.run(&ops[op], operands, fits)) {
                 Ok(results) => return Ok(results),
                 Err(Stop::Failed(error)) => return Err(error),
                 Err(Stop::Deopt) => {
                     Event::Deopt.count();
-                    generator.restore();
+                    at += 1;
                 }
+                Err(Stop::Again) => {}
             }
+            generator.restore();
         }
         unreachable!("the last plan assumes nothing")
     }
@@ -192,9 +190,7 @@ impl Footprint for Executable {
         self.graph.add_to(tally);
         for plan in self.plans.iter().filter_map(|lazy| lazy.plan.get()) {
             tally.add(self.graph.ops().count() * BYTES_PER_OPERATION);
-            for constant in plan.runnable.constants() {
-                constant.add_to(tally);
-            }
+            plan.runnable.add_to(tally);
         }
     }
 }

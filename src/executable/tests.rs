@@ -1,8 +1,8 @@
 //! Each verifier, the back ends against each other, and the book's example.
 
-use gradstack_compile::cpu::{Backend, Compiler, Cpu, Plan};
+use gradstack_compile::cpu::{Backend, Cpu, Plan};
 use gradstack_compile::fuse::{Groups, fuse};
-use gradstack_compile::import::Speculation;
+use gradstack_compile::import::{Builder, Speculation};
 use gradstack_compile::inspect::Inspector;
 use gradstack_compile::kernel::{Inst, Kernel, Move, Repeat, lower};
 use gradstack_compile::plan::{Action, Step};
@@ -14,11 +14,12 @@ use gradstack_compile::target::Target;
 
 use super::check::check_passes;
 use super::compile;
+use super::compiler::{Compiler, Runnable};
 use super::import::{import, input_types};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::interpreters::{Purpose, trace};
-use crate::ir::{Binary, DType};
+use crate::ir::{Binary, DType, DeviceId};
 use crate::tensor::{Tensor, types_of};
 use crate::{Call1, grad, scan, vmap, while_loop};
 
@@ -36,7 +37,7 @@ fn example() -> Graph {
 }
 
 fn compiler(backend: Backend) -> Compiler {
-    Compiler::new(Some(backend)).unwrap()
+    Compiler::new(DeviceId::Cpu, Some(backend)).unwrap()
 }
 
 /// As AVX2 has it, whatever runs the test.
@@ -44,9 +45,12 @@ fn cpu() -> Cpu {
     Cpu::new(32, 16, true, Default::default())
 }
 
+fn builder() -> Builder {
+    Builder::new(std::rc::Rc::new(cpu()), Speculation::Numbers)
+}
+
 fn program_of(graph: &Graph) -> Program {
-    let target = &cpu();
-    rewrite(import(graph, target, Speculation::Numbers).unwrap().program, target, Speculation::Numbers)
+    rewrite(import(graph, builder()).unwrap().program, &cpu(), Speculation::Numbers)
 }
 
 fn plan_of(graph: &Graph) -> Plan {
@@ -178,8 +182,7 @@ fn a_cursor_that_leaves_its_buffer_is_rejected() {
 #[test]
 fn a_faulty_rewrite_is_named() {
     let x = Tensor::linspace(0.0, 1.0, 101);
-    let check =
-        |passes: &[Pass]| check_passes(&example(), &cpu(), Speculation::Numbers, &[x.on_host().unwrap()], passes);
+    let check = |passes: &[Pass]| check_passes(&example(), builder(), std::slice::from_ref(&x), passes);
     check(&PASSES).unwrap();
     let add =
         |program: &mut Program, _: &dyn Target, _| program.nodes[3].kind = Kind::Map(Elementwise::Binary(Binary::Add));
@@ -228,8 +231,9 @@ fn emitted_code_gives_the_interpreters_very_numbers() {
         let results = |backend: Backend| {
             let plan =
                 compile(&graph, &compiler(backend), Speculation::Numbers, &mut Inspector::from_environment()).unwrap();
-            assert_eq!(plan.runnable.backend(), backend);
-            let Ok(results) = plan.runnable.run(&arrays, &mut |_, _, _| unreachable!("it has no effects")) else {
+            let Runnable::Cpu(code) = plan.runnable else { unreachable!("it is for the CPU") };
+            assert_eq!(code.backend(), backend);
+            let Ok(results) = code.run(&arrays, &mut |_, _, _| unreachable!("it has no effects")) else {
                 panic!("{backend} stopped")
             };
             results.iter().flat_map(|result| result.to_vec::<f64>().unwrap()).collect::<Vec<_>>()

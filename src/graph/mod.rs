@@ -2,6 +2,7 @@
 
 mod absence;
 mod control;
+mod devices;
 mod footprint;
 mod liveness;
 mod print;

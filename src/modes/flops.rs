@@ -82,6 +82,7 @@ fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
         | Compare(_)
         | Select
         | Cast(_)
+        | ToDevice(_)
         | Detach
         | Active
         | View(_)

@@ -39,11 +39,11 @@ fn check(op: &Op, args: &[Tensor], result: &Tensor) -> Result<()> {
         .filter(|arg| arg.dtype().is_differentiable())
         .fold(result.isnan(), |born, arg| born & !inherited(arg));
     let (name, site) = (op.name().to_owned(), Site::here());
-    match born.on_host() {
-        Some(_) => report(&name, site, &born),
+    match born.has_data() {
+        true => report(&name, site, &born),
         // Under `trace`, the check becomes a part of the graph.
-        None if crate::is_tracing() => catch(|| callback(&born, &(), move |born| report(&name, site, born))),
-        None => Ok(()),
+        false if crate::is_tracing() => catch(|| callback(&born, &(), move |born| report(&name, site, born))),
+        false => Ok(()),
     }
 }
 

@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
 use super::operand::Value;
 use crate::error::Site;
-use crate::ir::{DType, Family, Primitive, Unary};
-use crate::tensor::{Tensor, bind};
+use crate::ir::{DType, DeviceId, Family, Primitive, Unary};
+use crate::tensor::{Device, Tensor, bind};
 
 /// Declares methods without arguments, each with an example: `name(input) = result`.
 macro_rules! methods {
@@ -161,6 +161,29 @@ impl Tensor {
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Self {
         Value::of(self).into_strong(dtype)
+    }
+
+    /// The same values on a device. It is differentiable, and costs nothing where they already lie.
+    ///
+    /// Compiled code runs on one device, so there it moves nothing but results.
+    ///
+    /// # Panics
+    /// If the device has no room for them, or lacks `f64`.
+    #[track_caller]
+    pub fn to_device(&self, device: Device) -> Self {
+        if self.is_symbolic_zero() || (self.has_data() && self.device() == device) {
+            return self.clone();
+        }
+        bind(Primitive::ToDevice(device.0), [self.clone()])
+    }
+
+    /// A derivative, on the device of its primal if that is known.
+    #[track_caller]
+    pub(crate) fn returned_to(self, device: Option<DeviceId>) -> Self {
+        match device {
+            Some(device) if self.known_device() != Some(device) => bind(Primitive::ToDevice(device), [self]),
+            _ => self,
+        }
     }
 
     /// In the dtype of `like`, and weak if that is.

@@ -66,7 +66,7 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
         Binary(function) => elementwise::binary_reads(*function, tracked)?,
         Cast(_) | View(_) | Copy(_) | Update { .. } | Cat(_) => Reads::NOTHING,
         Reduce(Reduction::Sum, _) | Cumulative(self::Cumulative::Sum, _) => Reads::NOTHING,
-        Select | Derivative(..) | Reduce(Reduction::Prod, _) => Reads::operand(0),
+        Select | ToDevice(_) | Derivative(..) | Reduce(Reduction::Prod, _) => Reads::operand(0),
         Gather(_) | Scatter { .. } => Reads::operand(1),
         Contract(_) | StrongContract(..) => Reads::other_factor(tracked),
         Reduce(Reduction::Max | Reduction::Min, _) | Cumulative(self::Cumulative::Prod, _) => {
@@ -93,7 +93,7 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
     let mut only = || tangents[0].take().expect("the one differentiable operand has a tangent");
     smallvec![Some(match primitive {
         Cast(dtype) => only().converted(*dtype),
-        View(_) | Copy(_) | Part(_) => bind(primitive.clone(), [only()]),
+        View(_) | Copy(_) | Part(_) | ToDevice(_) => bind(primitive.clone(), [only()]),
         Unary(self::Unary::Vanish) => elementwise::vanish_jvp(only()),
         Unary(_) | Derivative(..) | Binary(_) => elementwise::jvp(primitive, primals, tangents),
         Select => elementwise::select_jvp(primals, tangents),
@@ -136,6 +136,7 @@ fn transpose(primitive: &Primitive, primals: &Primals, mut cotangents: Cotangent
         Unary(_) | Derivative(..) | Binary(_) => elementwise::vjp(primitive, primals, only()),
         Select => elementwise::select_vjp(primals, only()),
         Cast(_) => smallvec![Some(only().converted(primals.ty(0).dtype).into())],
+        ToDevice(_) => smallvec![Some(only().returned_to(primals.operand(0).known_device()).into())],
         View(view) | Copy(view) => smallvec![Some(view::vjp(view, primals, only()))],
         Update { path, combine, .. } => view::update_vjp(path, *combine, primals, only()),
         Cat(dim) => view::cat_vjp(*dim, primals, &only()),
@@ -194,7 +195,7 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         StrongRecurrence(dim) => on_whole_batch(StrongRecurrence(dim + 1), args),
         Argsort { dim, descending } => on_whole_batch(Argsort { dim: dim + 1, descending }, args),
         Fourier(kind, dim) => on_whole_batch(Fourier(kind, dim + 1), args),
-        SearchSorted { .. } | Linalg(_) | Part(_) | Complex => on_whole_batch(primitive.clone(), args),
+        SearchSorted { .. } | Linalg(_) | ToDevice(_) | Part(_) | Complex => on_whole_batch(primitive.clone(), args),
         OnParts(_) => unreachable!("it is never bound"),
         Full(..) | Iota(_) | Eye(..) | Basis(..) | SizeOf(_) | Reserve(_) => {
             unreachable!("it has no operand to be batched")

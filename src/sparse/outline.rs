@@ -41,7 +41,8 @@ impl Outline {
     pub fn add(&mut self, graph: &Graph) {
         let (types, inputs, outputs) = (graph.types.clone(), graph.inputs.clone(), graph.outputs.clone());
         self.items.push(Item::Graph { types, inputs, outputs });
-        let constant = |(var, value): &(Var, Tensor)| Item::Constant(*var, value.on_host().cloned().map(Data));
+        let constant =
+            |(var, value): &(Var, Tensor)| Item::Constant(*var, value.plain_data().map(|data| Data(data.into_owned())));
         self.items.extend(graph.constants.iter().map(constant));
         for node in &graph.nodes {
             let action = match (node.op.primitive(), node.op.control()) {

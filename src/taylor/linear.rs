@@ -9,7 +9,9 @@ use crate::tensor::{Op, Tensor, bind};
 pub(super) fn is_linear(primitive: &Primitive, varies: &[bool]) -> bool {
     use Primitive::*;
     match primitive {
-        View(_) | Copy(_) | Update { .. } | Cat(_) | Gather(_) | Scatter { .. } | Cast(_) | Select => true,
+        View(_) | Copy(_) | Update { .. } | Cat(_) | Gather(_) | Scatter { .. } | Cast(_) | ToDevice(_) | Select => {
+            true
+        }
         Reduce(Reduction::Sum, _) | Cumulative(self::Cumulative::Sum, _) => true,
         Unary(self::Unary::Neg | self::Unary::Relu | self::Unary::AsDerivative | self::Unary::AsValue) => true,
         Binary(self::Binary::Add | self::Binary::Sub) => true,

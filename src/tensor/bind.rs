@@ -1,19 +1,23 @@
 //! `bind`: the one way in which an operation runs.
 //!
 //! It goes to the highest level that owns an operand or takes all comers. With no level left, modes
-//! run, then wrapper tensors, then a kernel.
+//! run, then wrapper tensors, then a kernel on the device of the operands.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use gradstack_compile::gpu::Gpu;
 use smallvec::SmallVec;
 
+use super::device::device_of;
 use super::level::SavedStack;
 use super::operands::{listed, result_types};
-use super::{Aliasing, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, Tracer, generator};
+use super::{
+    Aliasing, HigherOrder, Level, ModeStack, Op, OpKind, Payload, Repr, Takes, Tensor, Tensors, Tracer, generator,
+};
 use crate::cpu::{self, Array};
 use crate::error::{Error, OrRaise, Result, Site, catch, ensure, error};
-use crate::ir::{Primitive, Scalar, known};
+use crate::ir::{DeviceId, Primitive, Scalar, Type, known};
 
 /// Binds a primitive that has one result.
 #[inline]
@@ -113,8 +117,17 @@ fn dispatch(op: &Op, mut args: Tensors) -> Tensors {
         _ if is_for_modes(op) => ModeStack::dispatch(op, &args),
         OpKind::Primitive(_) if has_wrapper => dispatch_to_wrappers(op, args),
         OpKind::Primitive(primitive) => run_kernel(primitive, args).or_raise(),
-        OpKind::HigherOrder(operation) => operation.evaluate(args.into_vec()).into(),
+        OpKind::HigherOrder(operation) => evaluate(&**operation, args),
     }
+}
+
+fn evaluate(operation: &dyn HigherOrder, args: Tensors) -> Tensors {
+    let device = device_of(&args).map_err(|error| error.in_operation(operation.name())).or_raise();
+    let results = operation.evaluate(args.into_vec());
+    if device == DeviceId::Cpu || operation.places_results() {
+        return results.into();
+    }
+    results.into_iter().map(|result| result.transferred(device).or_raise()).collect()
 }
 
 /// Weak operands of a primitive take the precision of the others. If none has one, the results are weak.
@@ -193,10 +206,23 @@ fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
     if let Primitive::Reserve(draws) = primitive {
         return Ok(generator::reserve(draws.get().unwrap_or_default()));
     }
+    if matches!(primitive, Primitive::ToDevice(_)) || args.iter().any(|arg| arg.on_host().is_none()) {
+        return run_on_device(primitive, args, &types).map_err(|error| error.in_operation(primitive.name_in_errors()));
+    }
     let mut arrays: SmallVec<[Cow<Array>; 3]> = listed(args.iter_mut().filter_map(Tensor::lend_array));
     let results =
         cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name_in_errors()))?;
     Ok(listed(results.into_iter().map(Tensor::from_array)))
+}
+
+#[inline(never)]
+fn run_on_device(primitive: &Primitive, args: Tensors, types: &[Type]) -> Result<Tensors> {
+    if let &Primitive::ToDevice(device) = primitive {
+        return args.into_iter().map(|arg| arg.transferred(device)).collect();
+    }
+    let gpu = Gpu::open(device_of(&args)?)?;
+    let operands = args.iter().map(|arg| arg.on_gpu(gpu)).collect::<Result<Vec<_>>>()?;
+    Ok(gpu.apply(primitive, &operands, types)?.into_iter().map(Tensor::from_device_array).collect())
 }
 
 impl Tensor {
@@ -238,7 +264,7 @@ impl Tensor {
                     || Level::any(|interpreter| std::ptr::addr_eq(interpreter, &tracer.level.interpreter))
             }
             Repr::Wrapper(..) => false,
-            Repr::Dense(_) | Repr::Fake(_) => true,
+            Repr::Dense(_) | Repr::Device(_) | Repr::Fake(_) => true,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! `Tensor`, the stack of levels, `bind`, and the traits that upper floors implement.
 
 mod bind;
+mod device;
 mod generator;
 mod hook;
 mod level;
@@ -13,12 +14,14 @@ mod steal_guard;
 mod weak;
 mod wrapper;
 
+pub use device::Device;
 pub use generator::Randomness;
 pub use mode::Mode;
 pub use op::{Aliasing, Op};
 
 pub(crate) use crate::error::lock;
 pub(crate) use bind::{bind, bind_all};
+pub(crate) use device::{TracedDevice, device_of};
 pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};
 pub(crate) use level::{Interpreter, Level, Payload, Takes, Tracer};
@@ -31,6 +34,7 @@ pub(crate) use wrapper::{Wrapped, Wrapping};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, LazyLock};
 
+use gradstack_compile::gpu::DeviceArray;
 use smallvec::SmallVec;
 
 use crate::cpu::Array;
@@ -64,6 +68,7 @@ pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
 
 pub(crate) enum Repr {
     Dense(Array),
+    Device(DeviceArray),
     /// A type without data.
     Fake(Type),
     /// Belongs to a level of the stack.
@@ -78,8 +83,10 @@ pub(crate) const LIBRARY: &[&str] = &[crate::SOURCES, gradstack_core::SOURCES, g
 /// Only the data of a plain tensor counts.
 impl Footprint for Tensor {
     fn add_to(&self, tally: &mut Tally) {
-        if let Some(array) = self.on_host() {
-            array.add_to(tally);
+        match self.repr() {
+            Repr::Dense(array) => array.add_to(tally),
+            Repr::Device(array) => array.add_to(tally),
+            _ => {}
         }
     }
 }
@@ -145,7 +152,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn has_data(&self) -> bool {
         match self.repr() {
-            Repr::Dense(_) => true,
+            Repr::Dense(_) | Repr::Device(_) => true,
             Repr::Fake(_) | Repr::Tracer(_) | Repr::Wrapper(..) => false,
         }
     }
@@ -163,6 +170,7 @@ impl Tensor {
     pub(crate) fn ty(&self) -> TypeRef<'_> {
         match self.repr() {
             Repr::Dense(array) => TypeRef { dtype: array.dtype(), shape: ir::sizes(array.shape()) },
+            Repr::Device(array) => TypeRef { dtype: array.dtype(), shape: ir::sizes(array.shape()) },
             Repr::Fake(ty) | Repr::Tracer(Tracer { ty, .. }) | Repr::Wrapper(ty, _) => ty.by_ref(),
         }
     }

@@ -50,6 +50,11 @@ pub(crate) trait HigherOrder: Any + Send + Sync {
     /// Runs on operands that no level owns.
     fn evaluate(&self, args: Vec<Tensor>) -> Vec<Tensor>;
 
+    /// Whether `evaluate` decides where each result lies. Otherwise they all follow the operands to their GPU.
+    fn places_results(&self) -> bool {
+        false
+    }
+
     /// The form that a graph keeps, and the types of the results.
     fn record(self: Arc<Self>, args: &[Tensor]) -> (Op, Types);
 

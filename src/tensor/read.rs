@@ -12,10 +12,11 @@ use crate::error::{OrRaise, Result, ensure, error};
 use crate::ir::{Category, Element};
 
 impl Tensor {
-    /// The data, seen through any `grad` and `jvp`.
+    /// The data, in the host's memory, seen through any `grad` and `jvp`.
     pub(crate) fn data(&self) -> Result<Cow<'_, Array>> {
         match self.repr() {
             Repr::Dense(array) => Ok(Cow::Borrowed(array)),
+            Repr::Device(array) => array.download().map(Cow::Owned),
             Repr::Wrapper(_, wrapper) => Ok(Cow::Owned(wrapper.dense().data()?.into_owned())),
             Repr::Fake(ty) => Err(error!(Transform, "the fake tensor {ty} has no data; it is only for `trace`")),
             Repr::Tracer(tracer @ Tracer { level, ty, payload }) => match payload {
@@ -111,6 +112,7 @@ impl Tensor {
     pub fn storage_size(&self) -> usize {
         match self.layers().last().map(Tensor::repr) {
             Some(Repr::Dense(array)) => array.storage_bytes(),
+            Some(Repr::Device(array)) => array.storage_bytes(),
             Some(Repr::Wrapper(_, wrapper)) => wrapper.inner().iter().map(Self::storage_size).sum(),
             _ => 0,
         }

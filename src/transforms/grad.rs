@@ -5,7 +5,7 @@ use super::wrt::{Chosen, Variables};
 use super::{Func, Wrt, transform};
 use crate::error::{Site, require};
 use crate::interpreters::{self, Flat, Template, backward_pass};
-use crate::ir::{Scalar, Type};
+use crate::ir::{DeviceId, Scalar, Type};
 use crate::tensor::Tensor;
 use crate::tree::{Aux, Tree};
 
@@ -48,21 +48,29 @@ impl<A: Tree> Loss for (Tensor, Aux<A>) {
     }
 }
 
-/// A tensor for each gradient: zeros where there is none.
-#[track_caller]
-pub(super) fn materialize(gradients: Vec<Option<Tensor>>, types: &[Type]) -> Vec<Tensor> {
-    let _site = Site::here().enter();
-    gradients
-        .into_iter()
-        .zip(types)
-        .map(|(gradient, ty)| gradient.unwrap_or_else(|| Tensor::zeros_of(ty.by_ref())))
-        .collect()
+/// What the gradients of some primals must be like: their types, and their devices where these are known.
+pub(super) struct Likeness(Vec<(Type, Option<DeviceId>)>);
+
+impl Likeness {
+    pub fn of(primals: &[Tensor]) -> Self {
+        Self(primals.iter().map(|primal| (primal.ty().owned(), primal.known_device())).collect())
+    }
+
+    /// A tensor for each gradient: zeros where there is none.
+    #[track_caller]
+    pub fn materialize(&self, gradients: Vec<Option<Tensor>>) -> Vec<Tensor> {
+        let _site = Site::here().enter();
+        let like_primal = |(gradient, (ty, device)): (Option<Tensor>, &(Type, _))| {
+            gradient.unwrap_or_else(|| Tensor::zeros_of(ty.by_ref())).returned_to(*device)
+        };
+        gradients.into_iter().zip(&self.0).map(like_primal).collect()
+    }
 }
 
 /// The gradient of the first result of `f`, and all its results.
 #[track_caller]
 pub(super) fn gradient(transform: &str, variables: Variables, f: Flat) -> (Vec<Tensor>, Vec<Tensor>) {
-    let types = crate::tensor::types_of(&variables.primals);
+    let likeness = Likeness::of(&variables.primals);
     let (results, tape) = interpreters::vjp(variables.primals, &variables.tracked, f);
     let loss = results[0].ty();
     require!(
@@ -80,7 +88,7 @@ pub(super) fn gradient(transform: &str, variables: Variables, f: Flat) -> (Vec<T
     require!(loss.dtype.is_float(), DType, "{transform}: the function returned {loss}, which has no derivative");
     let seed = Tensor::from_scalar(Scalar::one(loss.dtype));
     let gradients = backward_pass(|| tape.into_gradients(vec![Some(seed)]));
-    (materialize(gradients, &types), results)
+    (likeness.materialize(gradients), results)
 }
 
 #[track_caller]

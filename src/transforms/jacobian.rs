@@ -1,6 +1,6 @@
 //! Jacobians and Hessians: a `vmap` of one mode of differentiation over the standard basis.
 
-use super::grad::materialize;
+use super::grad::Likeness;
 use super::vmap::checked_chunk_size;
 use super::wrt::{Chosen, Variables};
 use super::{Func, Wrt, transform};
@@ -91,7 +91,7 @@ struct Jacobian {
 type Wanted<'a> = &'a dyn Fn() -> Vec<bool>;
 
 fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wanted) -> Jacobian {
-    let inputs = types_of(&variables.primals);
+    let likeness = Likeness::of(&variables.primals);
     let (results, tape) = interpreters::vjp(variables.primals, &variables.tracked, f);
     let (outputs, wanted) = (types_of(&results), wanted());
     // One real number has one direction, which needs no batch.
@@ -101,11 +101,11 @@ fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
         && !others.contains(&true)
     {
         let seed = vec![Some(Tensor::from_scalar(Scalar::one(loss.dtype)))];
-        return Jacobian { results, rows: vec![materialize(backward_pass(|| tape.into_gradients(seed)), &inputs)] };
+        return Jacobian { results, rows: vec![likeness.materialize(backward_pass(|| tape.into_gradients(seed)))] };
     }
     let basis = Basis::new(&outputs, &wanted);
     let (gradients, batched) =
-        basis.map(chunk_size, &mut |direction| materialize(backward_pass(|| tape.gradients(direction)), &inputs));
+        basis.map(chunk_size, &mut |direction| likeness.materialize(backward_pass(|| tape.gradients(direction))));
     let gradients: Vec<_> =
         gradients.into_iter().zip(batched).map(|(g, batched)| g.into_batch(batched, basis.size)).collect();
     let wirtinger = |of_re: Tensor, of_im: Tensor| (of_re - of_im.times_i()).conj() * 0.5;

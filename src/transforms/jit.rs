@@ -11,7 +11,7 @@ use super::{Func, transform};
 use crate::error::{Caller, OrRaise, require};
 use crate::interpreters::{self, Template};
 use crate::ir::known;
-use crate::tensor::{LIBRARY, ModeStack, Tensor, Wrapping};
+use crate::tensor::{LIBRARY, ModeStack, Tensor, Wrapping, device_of};
 use crate::tree::{self, Tree};
 use cache::{Cache, Entry, Signature, Traced};
 use gradstack_compile::cpu::Backend;
@@ -24,8 +24,8 @@ transform! {
 
 /// The same function, compiled: traced once for each signature, fused, and run as machine code.
 ///
-/// A signature is the structure, static values, shapes and dtypes of the arguments. `f` runs only when
-/// one is new, on tensors without data: branch with [`cond`](crate::cond), and reach plain Rust with
+/// A signature is the structure, static values, shapes, dtypes and device of the arguments. `f` runs only
+/// when one is new, on tensors without data: branch with [`cond`](crate::cond), and reach plain Rust with
 /// [`callback`](crate::callback). What it captures is taken to stay as it was then.
 ///
 /// Results differ from eager ones only by rounding. A transform of a compiled function is compiled too, on its
@@ -79,7 +79,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
         let _caller = Caller::enter(LIBRARY);
         let _modes = ModeStack::suspend(usize::MAX);
         let (leaves, wrapping) = Wrapping::split(args.leaves());
-        self.entry(args, &leaves, &wrapping).executable().to_string()
+        self.entry(args, &leaves, &wrapping).executable(&leaves).to_string()
     }
 
     /// Runs the function on a tuple of arguments, and tells where the time and the memory went: for each step of
@@ -101,13 +101,14 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Jit<F, Args> {
         let leaves: Vec<_> = leaves.into_iter().map(Tensor::without_ended_levels).collect();
         let is_plain = leaves.iter().all(|leaf| leaf.has_data());
         require!(is_plain, Transform, "jit: a profile needs arguments with data, outside any transform");
-        self.entry(args, &leaves, &wrapping).executable().profile(&leaves).or_raise()
+        self.entry(args, &leaves, &wrapping).executable(&leaves).profile(&leaves).or_raise()
     }
 
     #[track_caller]
     fn entry(&self, args: &Args, leaves: &[Tensor], wrapping: &Wrapping) -> Arc<Entry> {
         let same_structure = &|entry: &Entry| trees::<F, Args>(entry).0.same_structure(args);
-        let signature = Signature { leaves, wrapping, same_structure };
+        let device = device_of(leaves).map_err(|error| error.within("jit")).or_raise();
+        let signature = Signature { leaves, device, wrapping, same_structure };
         if let Some(entry) = self.cache.find(&signature) {
             return entry;
         }

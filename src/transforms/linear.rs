@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::Func;
-use super::grad::materialize;
+use super::grad::Likeness;
 use super::sealed::Sealed;
 use super::wrt::Variables;
 use crate::error::{Caller, OrRaise};
 use crate::interpreters::{self, Template, backward_pass, signature};
-use crate::tensor::{LIBRARY, Tensor, types_of};
+use crate::tensor::{LIBRARY, Tensor};
 use crate::tree::{self, Tree};
 
 #[track_caller]
@@ -62,12 +62,12 @@ pub fn jvp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X, tangent: &X)
 pub fn vjp<X: Tree, Y: Tree>(f: impl Func<(X,), Output = Y>, x: &X) -> (Y, Linear<Y, X>) {
     let _caller = Caller::enter(LIBRARY);
     let Variables { primals, tracked } = variables("vjp", x);
-    let (types, output) = (types_of(&primals), Template::new());
+    let (likeness, output) = (Likeness::of(&primals), Template::new());
     let (values, tape) =
         interpreters::vjp(primals, &tracked, &mut |leaves| output.flatten(&f.invoke(&(tree::with_leaves(x, leaves),))));
     let y = output.fill(values);
     let pullback = Linear::new("cotangent", &y, x, move |cotangents| {
-        materialize(backward_pass(|| tape.gradients(cotangents)), &types)
+        likeness.materialize(backward_pass(|| tape.gradients(cotangents)))
     });
     (y, pullback)
 }

@@ -30,8 +30,8 @@ pub mod __derive {
 
 use std::any::Any;
 
-use crate::error::{OrRaise, Result, require};
-use crate::tensor::Tensor;
+use crate::error::{OrRaise, Result, Site, require};
+use crate::tensor::{Device, Tensor};
 use discrete::is_spoiled;
 
 /// Any nesting of tensors, which are its leaves. Transforms take and return trees.
@@ -102,6 +102,13 @@ pub trait Tree: Nest + Sized + Send + Sync + 'static {
             visited += 1;
             if is_spoiled(self, at, leaf, &new) { leaf.clone() } else { new }
         })
+    }
+
+    /// The same structure, with each leaf [on a device](Tensor::to_device).
+    #[track_caller]
+    fn to_device(&self, device: Device) -> Self {
+        let _site = Site::here().enter();
+        self.rebuild(&mut |leaf| leaf.to_device(device))
     }
 
     /// The same structure, with `f` applied to each leaf and its counterpart in `other`. A

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use clap::{Args, Parser, ValueEnum};
+use gradstack::Device;
 
 use crate::program::Flavour;
 
@@ -36,6 +37,9 @@ pub struct Options {
     /// The compiler's thresholds
     #[arg(long, default_value = "mixed")]
     pub thresholds: Thresholds,
+    /// Compares this device with the CPU, in place of all other checks
+    #[arg(long, value_name = "NAME")]
+    pub device: Option<Device>,
 
     /// Runs only the checks whose names begin so
     #[arg(long, value_name = "CHECK")]

@@ -64,12 +64,14 @@ impl<'a> Worker<'a> {
 
     pub fn report(&self, seed: u64) -> Report {
         let coverage = || if self.options.coverage { gradstack::audit::coverage() } else { vec![] };
+        let is_in_reach = |(name, _): &(&str, u64)| name.starts_with("gpu:") == self.options.device.is_some();
+        let coverage = || coverage().into_iter().filter(is_in_reach);
         let (mut tally, before) = (Tally::default(), BTreeMap::from_iter(coverage()));
         self.restart_watch();
         let failure = attempt(|| self.failure(seed, &mut tally)).unwrap_or_else(|why| Some(format!("a check {why}")));
         self.watchdog.send(Duration::MAX).unwrap();
         let since = |(name, count): (&str, u64)| (name.to_string(), count - before.get(name).unwrap_or(&0));
-        Report { failure, tally, coverage: coverage().into_iter().map(since).collect() }
+        Report { failure, tally, coverage: coverage().map(since).collect() }
     }
 
     fn restart_watch(&self) {

@@ -29,10 +29,14 @@ impl<'a> Inspector<'a> {
         }
     }
 
+    pub fn wants(&self, name: &str) -> bool {
+        self.wanted.split(',').any(|wanted| wanted == name || wanted == "all")
+    }
+
     /// # Panics
     /// If the stage is broken, which is a fault of the compiler.
     pub fn check_always(&mut self, name: &str, stage: &dyn Display, verify: impl FnOnce() -> Result<()>) {
-        if self.wanted.split(',').any(|wanted| wanted == name || wanted == "all") {
+        if self.wants(name) {
             (self.show)(format!("== {name}\n{}\n", stage.to_string().trim_end()));
         }
         if let Err(error) = verify() {

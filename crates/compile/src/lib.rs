@@ -1,10 +1,10 @@
 //! gradstack's compiler: from a program to a plan, and the back ends that run one.
 //!
 //! It knows no `Tensor` and no graph. Use it through the crate `gradstack`, since all that is not exported there may
-//! change. Each module imports only from those on its own floor and below, and only `cpu` knows a processor.
+//! change. Each module imports only from those on its own floor and below, and only `cpu` and `gpu` know a processor.
 
 // What is known while compiling is computed by the eager kernels.
-use gradstack_core::{cpu as eager, error, ir, math};
+use gradstack_core::{cpu as eager, error, ir, lru, math};
 
 // Floor 1
 pub mod thresholds;
@@ -32,6 +32,7 @@ pub mod fuse;
 pub mod kernel;
 
 // Floor 8
+mod opcodes;
 pub mod plan;
 
 // Floor 9
@@ -43,6 +44,8 @@ pub mod pipeline;
 
 // Floor 11
 pub mod cpu;
+#[cfg_attr(not(feature = "gpu"), path = "gpu/absent.rs")]
+pub mod gpu;
 
 /// The folder of this crate's sources.
 pub const SOURCES: &str = error::folder_of(file!());

@@ -48,6 +48,8 @@ pub struct BatchStats {
     pub is_guarded: bool,
     pub has_loop: bool,
     pub has_product: bool,
+    /// Whether it calls an eager kernel.
+    pub has_call: bool,
     /// The smallest dtype among its numbers, unless it has only masks.
     pub narrowest: Option<DType>,
     /// The bytes of the largest value of one example, in one step.

@@ -89,6 +89,10 @@ thresholds! {
     /// The same for a shard of a batch, whose values are in the first cache anyway.
     max_entries_in_shard: usize = 32, or [2, 8];
     max_terms_in_shard: usize = 128, or [4, 16];
+    /// The same again for a shard of at most `max_thin_shard` examples, whose work is shared out along its other loops.
+    max_thin_shard: usize = 0, or [];
+    max_entries_in_thin_shard: usize = 4, or [];
+    max_terms_in_thin_shard: usize = 16, or [];
     /// A larger group gains nothing more, and the tables that compile it would outgrow the caches.
     max_group: usize = 4096, or [1, 3, 12];
     /// A value is computed again by each reader if it has this many times the elements of what it is made from.

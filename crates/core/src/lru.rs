@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use crate::ir::sort_by_key;
+use crate::ir::{DeviceId, sort_by_key};
 use rustc_hash::FxHashSet;
 
 /// The values of the keys that were used last: `CAPACITY` at most.
@@ -197,7 +197,7 @@ macro_rules! without_heap {
         }
     )*};
 }
-without_heap!((), bool, usize);
+without_heap!((), bool, usize, DeviceId);
 
 #[cfg(test)]
 mod tests {

@@ -154,7 +154,7 @@ impl<'a> Encoder<'a> {
         match constant.repr() {
             Repr::Fake(_) => put!(self.writer, &FAKE, &ty),
             Repr::Wrapper(..) => Err(error!(Format, "a wrapper tensor carries code; capture its inner tensors")),
-            Repr::Dense(_) | Repr::Tracer(_) => {
+            Repr::Dense(_) | Repr::Device(_) | Repr::Tracer(_) => {
                 let array = constant.export()?;
                 let bytes =
                     Layout::plain(ty.dtype.try_into()?, array.shape()).bytes()? + self.writer.bytes.len() as u128;

@@ -20,6 +20,7 @@ pub(super) fn put_primitive(primitive: &Primitive, writer: &mut Writer) -> Resul
         P::Eye(size, dtype) | P::Basis(size, dtype) => put!(writer, size, dtype),
         P::Derivative(_, order) => writer.put(order),
         P::Cast(dtype) => writer.put(dtype),
+        P::ToDevice(device) => writer.put_text(&device.to_string()),
         P::View(view) => put_view_attributes(view, writer),
         P::Copy(view) => writer.put(view),
         P::Update { path, combine, .. } => put!(writer, path, combine),
@@ -52,6 +53,10 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "is_absent" => P::IsAbsent,
         "if_else" => P::Select,
         "cast" => P::Cast(reader.take()?),
+        "to_device" => {
+            let name = reader.take_text()?;
+            P::ToDevice(name.parse().map_err(|_| unknown("device", name))?)
+        }
         "detach" => P::Detach,
         "active" => P::Active,
         "copy" => P::Copy(reader.take()?),

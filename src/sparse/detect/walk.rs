@@ -41,7 +41,7 @@ impl Sets {
             values[var] = Some(input);
         }
         for (var, constant) in &graph.constants {
-            values[*var] = constant.on_host().cloned().map(Value::Constant);
+            values[*var] = constant.plain_data().map(|data| Value::Constant(data.into_owned()));
         }
         let mut uses = vec![0_usize; graph.types.len()];
         for &var in graph.nodes.iter().flat_map(|node| &node.operands).chain(&graph.outputs) {

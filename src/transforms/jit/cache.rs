@@ -8,9 +8,9 @@ use crate::error::{Error, OrRaise, Result, Site, raise};
 use crate::executable::Executable;
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
-use crate::ir::Type;
+use crate::ir::{DeviceId, Type};
 use crate::lru::{Footprint, LruCache, Tally};
-use crate::tensor::{HookDependencies, Tensor, Wrapping, lock, types_of};
+use crate::tensor::{HookDependencies, Tensor, TracedDevice, Wrapping, lock, types_of};
 use gradstack_compile::cpu::Backend;
 
 /// How many signatures a function keeps compiled, and how many reasons it remembers.
@@ -24,6 +24,7 @@ const PATIENCE: usize = 8;
 pub(super) struct Signature<'a> {
     /// With the inner tensors of wrappers in their place.
     pub leaves: &'a [Tensor],
+    pub device: DeviceId,
     pub wrapping: &'a Wrapping,
     pub same_structure: &'a dyn Fn(&Entry) -> bool,
 }
@@ -32,6 +33,7 @@ pub(super) struct Traced {
     graph: Arc<Graph>,
     /// Which leaves of the arguments were weak floats.
     weak: Vec<bool>,
+    device: DeviceId,
     of_args: Wrapping,
     of_results: Wrapping,
     hooks: HookDependencies,
@@ -58,7 +60,8 @@ struct History {
 }
 
 impl Traced {
-    pub fn of(&Signature { leaves, wrapping, .. }: &Signature, f: Flat) -> Self {
+    pub fn of(&Signature { leaves, device, wrapping, .. }: &Signature, f: Flat) -> Self {
+        let _device = TracedDevice::enter(device);
         let mut of_results = Wrapping::default();
         let run = &mut |leaves| {
             let results;
@@ -69,6 +72,7 @@ impl Traced {
         Self {
             graph: Arc::new(graph),
             weak: leaves.iter().map(Tensor::is_weak).collect(),
+            device,
             of_args: wrapping.clone(),
             of_results,
             hooks,
@@ -85,16 +89,17 @@ impl Entry {
     fn has(&self, signature: &Signature) -> bool {
         self.traced.graph.input_types().map(Type::by_ref).eq(signature.leaves.iter().map(Tensor::ty))
             && self.traced.weak.iter().copied().eq(signature.leaves.iter().map(Tensor::is_weak))
+            && self.traced.device == signature.device
             && self.traced.of_args == *signature.wrapping
             && (signature.same_structure)(self)
     }
 
     #[track_caller]
-    pub fn executable(&self) -> &Executable {
+    pub fn executable(&self, leaves: &[Tensor]) -> Arc<Executable> {
         let Some(compiled) = &self.compiled else {
             raise!(Transform, "jit: the function has no plan, since it depends on a running transform");
         };
-        compiled.executable().or_raise()
+        compiled.executable(leaves).or_raise()
     }
 
     #[track_caller]
@@ -154,6 +159,9 @@ impl Cache {
 }
 
 fn changed_leaves(before: &Traced, now: &Traced, paths: &[String]) -> String {
+    if before.device != now.device {
+        return format!("the arguments were on {}, and are now on {}", before.device, now.device);
+    }
     if before.of_args != Wrapping::default() || now.of_args != Wrapping::default() {
         let [old, new] = [before, now].map(|traced| traced.graph.input_types().collect::<Vec<_>>());
         return format!(

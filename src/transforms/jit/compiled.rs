@@ -6,13 +6,13 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use crate::error::{Result, Site, catch};
-use crate::executable::Executable;
+use crate::executable::{Compiler, Executable};
 use crate::function::Generator;
 use crate::graph::Graph;
 use crate::interpreters::{self, Flat, Purpose};
-use crate::ir::{Effects, Primitive, Size, Type};
+use crate::ir::{DeviceId, Effects, Primitive, Size, Type};
 use crate::lru::{Footprint, LruCache, Tally};
-use crate::tensor::{HookDependencies, Level, ModeStack, Op, Randomness, Takes, Tensor, types_of};
+use crate::tensor::{HookDependencies, Level, ModeStack, Op, Randomness, Takes, Tensor, device_of, types_of};
 use gradstack_compile::cpu::Backend;
 
 /// How many transforms of one graph stay compiled.
@@ -22,7 +22,10 @@ pub(super) struct Compiled {
     pub graph: Arc<Graph>,
     backend: Option<Backend>,
     pub effects: Effects,
-    executable: OnceLock<Executable>,
+    /// The devices that the graph itself names or holds data on.
+    own_devices: Vec<DeviceId>,
+    on_host: OnceLock<Arc<Executable>>,
+    on_gpus: LruCache<DeviceId, Arc<Executable>, CAPACITY, { usize::MAX }>,
     derived: LruCache<Transform, Arc<Derived>, CAPACITY>,
 }
 
@@ -57,9 +60,10 @@ impl<T: Any + Footprint + Send + Sync> Kept for T {}
 impl Footprint for Compiled {
     fn add_to(&self, tally: &mut Tally) {
         self.graph.add_to(tally);
-        if let Some(executable) = self.executable.get() {
+        if let Some(executable) = self.on_host.get() {
             executable.add_to(tally);
         }
+        self.on_gpus.add_to(tally);
         self.derived.add_to(tally);
     }
 }
@@ -78,8 +82,9 @@ impl Footprint for Derived {
 impl Compiled {
     /// The graph must be compilable. It is compiled when it first runs.
     pub fn new(graph: Arc<Graph>, backend: Option<Backend>) -> Arc<Self> {
-        let effects = graph.effects();
-        Arc::new(Self { graph, backend, effects, executable: OnceLock::new(), derived: LruCache::new() })
+        let (effects, own_devices, on_host, on_gpus) =
+            (graph.effects(), graph.gpus(), OnceLock::new(), LruCache::new());
+        Arc::new(Self { graph, backend, effects, own_devices, on_host, on_gpus, derived: LruCache::new() })
     }
 
     /// Another graph for the same back end, unless it depends on a running transform.
@@ -87,12 +92,19 @@ impl Compiled {
         graph.is_compilable().then(|| Self::new(Arc::new(graph), self.backend))
     }
 
-    pub fn executable(&self) -> Result<&Executable> {
-        if let Some(executable) = self.executable.get() {
+    /// The code for the device on which these arguments have it run.
+    pub fn executable(&self, args: &[Tensor]) -> Result<Arc<Executable>> {
+        let device = self.own_devices.iter().try_fold(device_of(args)?, |device, &own| device.join(own))?;
+        let known = if device == DeviceId::Cpu { self.on_host.get().cloned() } else { self.on_gpus.get(&device) };
+        if let Some(executable) = known {
             return Ok(executable);
         }
-        let executable = Executable::new(self.graph.clone(), self.backend).map_err(|error| error.within("jit"))?;
-        Ok(self.executable.get_or_init(|| executable))
+        let compiled = Compiler::new(device, self.backend).and_then(|with| Executable::new(self.graph.clone(), with));
+        let executable = Arc::new(compiled.map_err(|error| error.within("jit"))?);
+        Ok(match device {
+            DeviceId::Cpu => self.on_host.get_or_init(|| executable).clone(),
+            _ => self.on_gpus.get_or_insert_with(device, || executable),
+        })
     }
 
     #[track_caller]

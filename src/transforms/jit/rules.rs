@@ -58,7 +58,11 @@ impl HigherOrder for Compiled {
             return self.graph.replay(args);
         }
         let _modes = ModeStack::suspend(usize::MAX);
-        self.executable().and_then(|executable| executable.run(&args)).or_raise()
+        self.executable(&args).and_then(|executable| executable.run(&args)).or_raise()
+    }
+
+    fn places_results(&self) -> bool {
+        true
     }
 
     fn record(self: Arc<Self>, _: &[Tensor]) -> (Op, Types) {

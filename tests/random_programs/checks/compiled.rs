@@ -60,10 +60,7 @@ pub fn check(trial: &Trial, before: &[u64], runner: &mut Runner) -> Result<(), D
 
 /// Each back end raises an error of the kind that eager code raised.
 pub fn check_errors(trial: &Trial, error: &Error, runner: &mut Runner) -> Result<(), Difference> {
-    let raises = |f: &dyn Fn() -> Tensors| match outcome(|| trial.audit.run(f))? {
-        Err(other) if other.kind() == error.kind() => Ok(true),
-        other => Err(format!("gave {:?} in place of {error}", other.map(drop).map_err(|error| error.to_string()))),
-    };
+    let raises = |f: &dyn Fn() -> Tensors| trial.raises(error, f);
     for &backend in Backend::available() {
         let compiled = jit(|xs: &Tensors| (trial.audited)(xs)).backend(backend);
         runner.run("errors", true, || raises(&|| compiled.call(&trial.xs)))?;
@@ -72,7 +69,7 @@ pub fn check_errors(trial: &Trial, error: &Error, runner: &mut Runner) -> Result
     runner.run("errors", is_shrunk, || raises(&|| (trial.audited)(&trial.xs)))
 }
 
-fn require(holds: bool, why: &str) -> Result<(), String> {
+pub fn require(holds: bool, why: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(why.into()) }
 }
 

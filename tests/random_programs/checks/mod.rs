@@ -9,10 +9,12 @@
 //! | `saved`, `batch`, `resized` | Eager code with a saved graph; one with an open batch; one with an open size |
 //! | `transpose`, `jacobians`, `differences` | `vjp` with `jvp`; `jacfwd` with `jacrev`; `jvp` with differences |
 //! | `sparse`, `taylor`, `laplacian` | These with dense Jacobians and Hessians, and with nested `jvp`s |
+//! | `device` | With `--device`: compiled and eager code there with eager code on the CPU; two calls, bit for bit |
 //! | `scales` | Compiled products with eager ones, near the ends of the range of floats |
 
 mod compiled;
 mod derivatives;
+mod device;
 mod graphs;
 mod runner;
 mod scales;
@@ -31,7 +33,8 @@ use trial::Trial;
 pub fn check(program: &Program, runner: &mut Runner) -> Result<(), Difference> {
     let real = Audit { shrink: None, evaluate: runner.evaluate, ..Audit::default() };
     real.run(|| check_results(program, Audit { shrink: program.thresholds, ..real }, runner))?;
-    runner.run("scales", program.seed % 16 == 5, || scales::check(program.seed, program.thresholds))
+    let has_turn = program.seed % 16 == 5 && runner.options.device.is_none();
+    runner.run("scales", has_turn, || scales::check(program.seed, program.thresholds))
 }
 
 fn check_results(program: &Program, audit: Audit, runner: &mut Runner) -> Result<(), Difference> {
@@ -47,9 +50,15 @@ fn check_results(program: &Program, audit: Audit, runner: &mut Runner) -> Result
     match eager.map_err(|why| Difference { check: "eager".into(), why })? {
         Ok(expected) => trial.expected = expected,
         Err(error) if matches!(error.kind(), ErrorKind::Index | ErrorKind::Linalg) => {
-            return compiled::check_errors(&trial, &error, runner);
+            return match runner.options.device {
+                Some(device) => device::check_errors(&trial, &error, device, runner),
+                None => compiled::check_errors(&trial, &error, runner),
+            };
         }
         Err(error) => return runner.run("eager", true, || Err(format!("raised {error}"))),
+    }
+    if let Some(device) = runner.options.device {
+        return device::check(&trial, device, runner);
     }
     compiled::check(&trial, &before, runner)?;
     check_plain(&trial, runner)?;

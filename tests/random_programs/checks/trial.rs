@@ -1,8 +1,8 @@
 //! What the checks of one program share.
 
-use gradstack::audit::Audit;
+use gradstack::{Error, audit::Audit};
 
-use crate::compare::{Rigour, Verdict, attempt};
+use crate::compare::{Rigour, Verdict, attempt, outcome};
 use crate::data::Tensors;
 use crate::program::Program;
 use crate::transforms::Map;
@@ -29,6 +29,14 @@ impl Trial<'_> {
     /// Runs `g` at the program's thresholds.
     pub fn attempt<T>(&self, g: impl FnOnce() -> T) -> Result<T, String> {
         attempt(|| self.audit.run(g))
+    }
+
+    /// Whether `g` raises an error of this kind at the program's thresholds.
+    pub fn raises(&self, error: &Error, g: &dyn Fn() -> Tensors) -> Verdict {
+        match outcome(|| self.audit.run(g))? {
+            Err(other) if other.kind() == error.kind() => Ok(true),
+            other => Err(format!("gave {:?} in place of {error}", other.map(drop).map_err(|error| error.to_string()))),
+        }
     }
 
     pub fn is_light(&self) -> bool {

@@ -99,7 +99,6 @@ impl Launch {
 }
 
 impl plan::Launch for Launch {
-    type Scheduled = Arc<Nest>;
     type Native = Native;
 
     fn uses(&self) -> Vec<(BufferId, bool)> {
@@ -116,6 +115,10 @@ impl plan::Launch for Launch {
         }
         all
     }
+}
+
+impl plan::Scripted for Launch {
+    type Scheduled = Arc<Nest>;
 
     /// A script runs on one thread, and has each task in line.
     fn in_script(&self) -> Option<Vec<(Arc<Nest>, Vec<Base>)>> {

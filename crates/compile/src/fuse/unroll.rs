@@ -78,10 +78,10 @@ pub fn unrolled(program: &Program, thresholds: &Thresholds) -> Vec<Vec<bool>> {
     for (id, node) in fused() {
         let (class, extent, rank) = (classes.of_node(id), node.extent(), node.shape.len());
         let summed = if matches!(node.kind, Kind::Reduce { .. }) { 0 } else { rank };
-        let (entries, terms) = if node.examples.is_some() {
-            (thresholds.max_entries_in_shard, thresholds.max_terms_in_shard)
-        } else {
-            (thresholds.max_entries, thresholds.max_terms)
+        let (entries, terms) = match node.examples.map(|dim| extent[dim] <= thresholds.max_thin_shard) {
+            Some(true) => (thresholds.max_entries_in_thin_shard, thresholds.max_terms_in_thin_shard),
+            Some(false) => (thresholds.max_entries_in_shard, thresholds.max_terms_in_shard),
+            None => (thresholds.max_entries, thresholds.max_terms),
         };
         for (dims, most) in [(0..rank, entries), (summed..extent.len(), terms)] {
             let mut dims: Dims = dims.collect();

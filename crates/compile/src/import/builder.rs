@@ -26,9 +26,15 @@ pub enum Speculation {
     Numbers,
 }
 
+/// A target's own way to write a primitive in terms of others, if it has one for these operands.
+pub type Compose = fn(&mut Builder, &Primitive, &[Access], &[Type]) -> Result<Option<Vec<Access>>>;
+
 pub struct Builder {
     pub program: Program,
     pub target: Rc<dyn Target>,
+    pub compose: Compose,
+    /// What that has given, by scope, so that it is not written twice.
+    pub composed: FxHashMap<(usize, Primitive, Args), Vec<Access>>,
     pub thresholds: Thresholds,
     pub speculation: Speculation,
     pub records_steps: bool,
@@ -63,6 +69,8 @@ impl Builder {
             program: Program::default(),
             thresholds: *target.thresholds(),
             target,
+            compose: |_, _, _, _| Ok(None),
+            composed: FxHashMap::default(),
             speculation,
             records_steps: false,
             is_unmasked: false,
@@ -80,8 +88,8 @@ impl Builder {
 
     /// A builder for a body of this program.
     pub fn nested(&self) -> Self {
-        let Self { site, records_steps, is_unmasked, .. } = *self;
-        Self { site, records_steps, is_unmasked, ..Self::new(self.target.clone(), self.speculation) }
+        let Self { compose, site, records_steps, is_unmasked, .. } = *self;
+        Self { compose, site, records_steps, is_unmasked, ..Self::new(self.target.clone(), self.speculation) }
     }
 
     pub fn finish(self, outputs: Vec<Access>) -> Program {

@@ -39,6 +39,7 @@ impl Builder {
         let has_elements = matches!(primitive, Primitive::Cat(_)) || args.iter().all(|arg| arg.count() > 0);
         let fused = match primitive {
             _ if !has_elements => None,
+            _ if let Some(composed) = (self.compose)(self, primitive, args, &types)? => Some(composed),
             // The unmasked form must be taken throughout: see `StrongRecurrence` below.
             Primitive::OnParts(_)
                 if self.is_unmasked
@@ -78,7 +79,7 @@ impl Builder {
             Primitive::Active => return map(Elementwise::Active),
             Primitive::IsAbsent => return map(Elementwise::IsAbsent),
             Primitive::Basis(_, dtype) => Some(self.basis(primitive, dtype, shape[0])?),
-            Primitive::Detach => Some(args[0].clone()),
+            Primitive::ToDevice(_) | Primitive::Detach => Some(args[0].clone()),
             Primitive::Full(value, _) => Some(self.full(value, shape)),
             Primitive::Iota(_) | Primitive::Eye(..) | Primitive::SizeOf(_) => {
                 Some(self.generated(primitive, dtype, shape)?)

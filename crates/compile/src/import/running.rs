@@ -20,6 +20,18 @@ impl Builder {
             Event::RunningEager.count();
             return Ok(None);
         }
+        self.running_in_order(kind, x, dim, may_leave_range).map(Some)
+    }
+
+    /// With `assumes_numbers`, a NaN deoptimises the run.
+    pub fn running_in_order(
+        &mut self,
+        kind: Cumulative,
+        x: &Access,
+        dim: usize,
+        assumes_numbers: bool,
+    ) -> Result<Access> {
+        let (dtype, length) = (self.program.dtype(x), x.axes[dim].size);
         let wide = if dtype.is_float() { self.target.accumulator(dtype) } else { dtype };
         let (function, neutral) = match kind {
             Cumulative::Sum => (Binary::Add, Scalar::F64(-0.0).cast(wide)),
@@ -29,7 +41,7 @@ impl Builder {
             let term = builder.cast(term, wide);
             let total = builder.binary(function, total, &term);
             let mut entry = total.clone();
-            if may_leave_range {
+            if assumes_numbers {
                 let is_number = builder.compare(Comparison::Eq, &total, &total);
                 entry = builder.assume(&total, &is_number);
             }
@@ -43,7 +55,7 @@ impl Builder {
                 entries.push(entry);
             }
             Event::RunningUnrolled.count();
-            return Ok(Some(self.cat(&entries, dim)));
+            return Ok(self.cat(&entries, dim));
         }
 
         Event::RunningLoop.count();
@@ -56,6 +68,6 @@ impl Builder {
         let inputs = call.inside(&mut body, inputs)?;
         let (entry, total) = step(&mut body.builder, &inputs[0], &inputs[1]);
         call.finish(body, vec![Bound::Inner(total), Bound::Inner(entry)])?;
-        Ok(Some(call.results(1, &[Type::new(dtype, sizes(&terms.shape()))])?[0].with_axis_moved(0, dim)))
+        Ok(call.results(1, &[Type::new(dtype, sizes(&terms.shape()))])?[0].with_axis_moved(0, dim))
     }
 }

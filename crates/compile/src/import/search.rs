@@ -22,8 +22,9 @@ impl Builder {
             }
         };
         // As floats of the entries' dtype, positions share their kernel, and a minimum is one instruction.
-        let holds_positions = dtype.is_float() && shape[last] as u64 <= 1 << dtype.digits();
-        let counted = if holds_positions { dtype } else { DType::I64.computed_in() };
+        let holds_positions = |float: &DType| float.is_float() && shape[last] as u64 <= 1 << float.digits();
+        let counted = [dtype, self.target.accumulator(DType::F32)].into_iter().find(holds_positions);
+        let counted = counted.unwrap_or(DType::I64.computed_in());
         let positions = self.positions(counted, &shape, last);
         let never = self.number(f64::INFINITY, &positions);
         let candidates = self.select(&is_extreme, &positions, &never);

@@ -11,6 +11,7 @@ mod strided;
 mod verify;
 
 pub use liveness::Liveness;
+pub use script::Scripted;
 pub use strided::{Strided, packed_like, span};
 
 use std::fmt::Display;
@@ -22,26 +23,21 @@ use slotmap::SlotMap;
 use crate::eager::Array;
 use crate::error::Site;
 use crate::ir::{DType, Primitive, Types};
-use crate::kernel::{Base, BufferId, Move, Repeat, Script};
+use crate::kernel::{Base, BufferId, Move, Repeat};
 use crate::program::OpNumber;
 
 pub type Buffers = SlotMap<BufferId, Buffer>;
 
 /// A kernel as a processor has scheduled it, bound to buffers. It prints as its loops.
 pub trait Launch: Display {
-    /// What a script has of it.
-    type Scheduled;
-    /// A script, as the processor runs it.
-    type Native: From<Script<Self::Scheduled>>;
+    /// A whole step, as the processor runs it without coming back to the plan.
+    type Native;
 
     /// Each buffer, with whether it is written.
     fn uses(&self) -> Vec<(BufferId, bool)>;
 
     /// All the memory that it can touch.
     fn reaches(&self) -> Vec<Reach>;
-
-    /// The kernels that do its work one after another, each with its addresses, if it can be part of a script.
-    fn in_script(&self) -> Option<Vec<(Self::Scheduled, Vec<Base>)>>;
 }
 
 /// The memory that a launch can touch from one address.
@@ -163,6 +159,11 @@ impl<L: Launch> Default for Plan<L> {
         let scope = Scope { steps: vec![], scratch: vec![], scratch_bytes: 0 };
         Self { buffers: Buffers::default(), inputs: vec![], constants: vec![], scope, outputs: vec![], notes: vec![] }
     }
+}
+
+impl Note {
+    /// The label of each segment of a kernel but the largest.
+    pub const AT_AN_EDGE: &str = "the same, at an edge";
 }
 
 impl Buffer {

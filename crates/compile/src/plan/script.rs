@@ -2,16 +2,24 @@
 
 use super::{Action, Launch, Plan, Step};
 use crate::coverage::Event;
-use crate::kernel::{Script, Statement};
+use crate::kernel::{Base, Script, Statement};
 
-impl<L: Launch> Plan<L> {
+pub trait Scripted: Launch<Native: From<Script<Self::Scheduled>>> {
+    /// What a script has of a launch.
+    type Scheduled;
+
+    /// The kernels that do its work one after another, each with its addresses, if it can be part of a script.
+    fn in_script(&self) -> Option<Vec<(Self::Scheduled, Vec<Base>)>>;
+}
+
+impl<L: Scripted> Plan<L> {
     /// Gives each outermost such step its script.
     pub fn write_scripts(&mut self) {
         write_scripts(&mut self.scope.steps);
     }
 }
 
-fn write_scripts<L: Launch>(steps: &mut [Step<L>]) {
+fn write_scripts<L: Scripted>(steps: &mut [Step<L>]) {
     for step in steps.iter_mut().filter(|step| !step.action.bodies().is_empty()) {
         match statements(std::slice::from_ref(step)).and_then(|mut statements| statements.pop()) {
             Some(statement) => {
@@ -27,7 +35,7 @@ fn write_scripts<L: Launch>(steps: &mut [Step<L>]) {
     }
 }
 
-fn statements<L: Launch>(steps: &[Step<L>]) -> Option<Vec<Statement<L::Scheduled>>> {
+fn statements<L: Scripted>(steps: &[Step<L>]) -> Option<Vec<Statement<L::Scheduled>>> {
     let mut all = vec![];
     for step in steps {
         match step.action {

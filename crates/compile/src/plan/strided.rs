@@ -6,7 +6,7 @@ use crate::ir::{DType, Dims, Layout, sort_by_key};
 use crate::kernel::{Base, BufferId};
 use crate::program::Access;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Strided {
     pub buffer: BufferId,
     pub layout: Layout,

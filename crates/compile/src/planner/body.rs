@@ -27,6 +27,9 @@ pub trait Scheduler: Target + Copy {
     /// gets the layout that suits the schedule.
     fn launch(planner: &mut Planner<Self>, kernel: Kernel, how: Launching, note: Note);
 
+    /// Has the last word on the steps of a body. No other steps use the `temporaries`.
+    fn arrange(_planner: &mut Planner<Self>, _temporaries: &[BufferId]) {}
+
     /// The room that a buffer takes in scratch memory, unless that overflows.
     fn padded(bytes: usize) -> Option<usize>;
 }
@@ -78,6 +81,8 @@ pub struct Planner<'a, S: Scheduler> {
     /// For each node, the last group that reads it, be it as a part of another node.
     pub last_readers: Vec<usize>,
     pub is_output: Vec<bool>,
+    /// Where the buffers that this body made start among `Draft::scratch`.
+    first_temporary: usize,
 }
 
 impl Stages<'_> {
@@ -153,6 +158,7 @@ impl<S: Scheduler> Draft<S> {
             storage: None,
         };
         let mut planner = Planner {
+            first_temporary: self.scratch.len(),
             draft: self,
             program,
             groups,
@@ -291,7 +297,9 @@ impl<S: Scheduler> Planner<'_, S> {
         destination.clone()
     }
 
-    pub fn finish(self) -> Vec<Step<S::Launch>> {
+    pub fn finish(mut self) -> Vec<Step<S::Launch>> {
+        let temporaries = self.draft.scratch[self.first_temporary..].to_vec();
+        S::arrange(&mut self, &temporaries);
         self.steps
     }
 }

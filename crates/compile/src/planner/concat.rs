@@ -4,33 +4,7 @@ use super::body::{Planner, Scheduler};
 use crate::coverage::Event;
 use crate::ir::{Layout, sort_by_key};
 use crate::kernel::{Inst, Kernel};
-use crate::program::{Access, Concat, Id, Kind};
-
-/// Where a place in a concatenation lies.
-enum Found {
-    /// In the argument at this position, as this view of its place.
-    Within(usize, Access),
-    Outside,
-    /// In several pieces. This loop passes into another at this entry.
-    Across(usize, usize),
-}
-
-fn find(place: &Access, concat: &Concat) -> Option<Found> {
-    let Some((at, piece)) = concat.places.iter().enumerate().find(|(_, piece)| !piece.is_apart_from(place)) else {
-        return Some(Found::Outside);
-    };
-    if let Some(part) = place.within(piece) {
-        return Some(Found::Within(at, part));
-    }
-    let crossing = |dim: usize| {
-        let ((low, high), (first, last)) = (place.bounds(dim), piece.bounds(dim));
-        let border = [first, last + 1].into_iter().find(|&border| low < border && border <= high)?;
-        let [(along, axis)] = place.along(dim).collect::<Vec<_>>()[..] else { return None };
-        let distance = if axis.step > 0 { border - low } else { high - border + 1 };
-        Some(Found::Across(along, distance.unsigned_abs().div_ceil(axis.step.unsigned_abs())))
-    };
-    (0..place.start.len()).find_map(crossing)
-}
+use crate::program::{Access, Concat, Found, Id, Kind};
 
 impl<S: Scheduler> Planner<'_, S> {
     /// The pieces of a node that has not been put together.
@@ -81,7 +55,7 @@ impl<S: Scheduler> Planner<'_, S> {
                     && let view = &mut part.places[place as usize]
                     && let Some(concat) = self.concat(view.node)
                 {
-                    match find(view, concat)? {
+                    match view.find_among(&concat.places)? {
                         Found::Within(piece, inside) => {
                             *view = inside.through(&self.program.nodes[view.node].args[piece])
                         }

@@ -4,6 +4,7 @@ mod body;
 mod calls;
 mod concat;
 mod kernels;
+mod layouts;
 mod memory;
 mod notes;
 mod regions;
@@ -12,6 +13,7 @@ mod value;
 mod weights;
 
 pub use body::{Launching, Planner, Scheduler};
+pub use memory::scope;
 pub use value::Value;
 
 use super::fuse::Groups;

@@ -67,7 +67,7 @@ impl<S: Scheduler> Planner<'_, S> {
             let note = if at == 0 {
                 note_of(program, &nodes)
             } else {
-                Note { label: "the same, at an edge".into(), ..note_of(program, &nodes) }
+                Note { label: Note::AT_AN_EDGE.into(), ..note_of(program, &nodes) }
             };
             let is_product = program.nodes[group.nodes[0]].is_product();
             self.kernel(part, Launching { is_product, may_pack: at == 0 }, note);

@@ -2,6 +2,7 @@
 
 mod access;
 mod classes;
+mod pieces;
 mod print;
 mod prune;
 mod region;
@@ -10,6 +11,7 @@ mod verify;
 
 pub use access::{Access, Axes, Axis, Id, points, squeezed};
 pub use classes::{Classes, DisjointSets};
+pub use pieces::Found;
 pub use region::{Region, RegionKind, Role, Sharding};
 pub use simplify::{Shortcut, evaluate, shortcut};
 

@@ -231,7 +231,10 @@ impl BatchStats {
             }
         }
         for (callee, numberings) in program.callees.iter().zip(&numbering.bodies) {
-            let Callee::Region(region) = callee else { continue };
+            let Callee::Region(region) = callee else {
+                self.has_call = true;
+                continue;
+            };
             self.has_loop |= !matches!(region.kind, RegionKind::Cond);
             let repeats = match region.kind {
                 RegionKind::Scan { length, .. } => length,

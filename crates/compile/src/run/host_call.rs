@@ -20,6 +20,8 @@ pub enum Stop {
     Failed(Error),
     /// Something that the plan assumes of the data does not hold.
     Deopt,
+    /// The plan had too little room for what its loops keep, and has more now.
+    Again,
 }
 
 impl From<Error> for Stop {

@@ -25,7 +25,8 @@ impl Timings {
 /// how often it ran, the size of what it writes, and the lines of the program that it comes from.
 ///
 /// A loop's time includes that of its steps, and the steps of shards add up over all threads. Reading the clock
-/// makes each step some 50 ns longer. The text is for people, and may change.
+/// makes each step some 50 ns longer. On a GPU it waits for each kernel, which takes some microseconds, and steps that
+/// share a kernel have no times of their own. The text is for people, and may change.
 #[derive(Clone, Debug)]
 pub struct Profile {
     total: Duration,
@@ -44,9 +45,10 @@ impl Profile {
             let mut lines: Vec<String> = lines.iter().map(|line| format!("{}:{}", line.file(), line.line())).collect();
             sort_by(&mut lines, Ord::cmp);
             lines.dedup();
-            let time = format!("{:.1?}", Duration::from_nanos(time));
+            let time = if runs == 0 { String::new() } else { format!("{:.1?}", Duration::from_nanos(time)) };
+            let runs = if runs == 0 { String::new() } else { runs.to_string() };
             let source = if lines.is_empty() { String::new() } else { format!("  at {}", lines.join(", ")) };
-            [columns(&time, &runs.to_string(), &bytes_written.to_string()), source]
+            [columns(&time, &runs, &bytes_written.to_string()), source]
         };
         plan.print(&mut text, &margin).expect("a string takes any text");
         Self { total, text }

@@ -186,6 +186,25 @@ impl Array {
         Ok(array)
     }
 
+    /// A line of `count` real elements, whose bytes `fill` has to write.
+    pub fn from_bytes(dtype: DType, count: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let mut array = Self::unfilled(dtype, &[count])?;
+        // SAFETY: the array is new, and has this many bytes. Any are a number, and those of a mask are mended below.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(array.as_mut_ptr(), count * dtype.size_in_bytes()) };
+        fill(bytes)?;
+        if dtype == DType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(array)
+    }
+
+    /// The bytes of a real, row-major array.
+    pub fn as_bytes(&self) -> &[u8] {
+        assert!(self.layout.is_row_major());
+        // SAFETY: the elements are adjacent and have no padding, and `self` is borrowed.
+        unsafe { std::slice::from_raw_parts(self.as_ptr(), self.layout.count() * self.dtype.size_in_bytes()) }
+    }
+
     #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype

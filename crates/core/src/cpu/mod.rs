@@ -88,7 +88,7 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
         (Primitive::Eye(..), []) => identity(dtype, shape),
         (Primitive::Basis(..), []) => basis(dtype, shape[0]),
         (&Primitive::SizeOf(size), []) => Ok(Array::scalar(Scalar::I64(layout::length(size)? as i64))),
-        (Primitive::Detach | Primitive::Active, [x]) => Ok(Array::clone(x)),
+        (Primitive::ToDevice(_) | Primitive::Detach | Primitive::Active, [x]) => Ok(Array::clone(x)),
 
         (Primitive::View(view), [x]) => x.view(view),
         (Primitive::Copy(view), [x]) => {

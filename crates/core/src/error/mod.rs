@@ -42,6 +42,8 @@ pub enum ErrorKind {
     Io,
     /// The system has no room for a result, or for the work on the way to it.
     Memory,
+    /// A GPU is missing, cannot do what was asked, or is not the one on which another operand lies.
+    Device,
     /// A failure of the user's own code: see [`Error::custom`].
     Custom,
 }

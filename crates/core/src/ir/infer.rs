@@ -182,7 +182,7 @@ impl Primitive {
             }
             (&Self::Cast(dtype), [x]) if NUMBERS.contains(&dtype.category()) => x.among(ORDERED)?.with_dtype(dtype),
             (&Self::Cast(dtype), [x]) => x.with_dtype(dtype),
-            (Self::Detach | Self::Active, [x]) => x.owned(),
+            (Self::ToDevice(_) | Self::Detach | Self::Active, [x]) => x.owned(),
 
             (Self::View(view) | Self::Copy(view), [x]) => Type { dtype: x.dtype, shape: view.shape(x.shape)? },
             (Self::Update { path, combine, .. }, [base, value]) => {

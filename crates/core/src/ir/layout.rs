@@ -10,7 +10,7 @@ use crate::error::{Error, Result, error};
 pub type Strides = SmallVec<[isize; 4]>;
 
 /// Element `[i, j, ..]` lies at `offset + i * strides[0] + j * strides[1] + ..`, counted in elements.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub shape: Dims,
     pub strides: Strides,

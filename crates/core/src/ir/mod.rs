@@ -2,6 +2,7 @@
 
 mod absence;
 mod complex;
+mod device;
 mod dtype;
 mod effect;
 mod element;
@@ -19,6 +20,7 @@ pub use element::Element;
 pub use size::Size;
 
 pub use complex::Decomposition;
+pub use device::DeviceId;
 pub use dtype::{Category, Precision};
 pub use effect::Effects;
 pub use element::Scalar;

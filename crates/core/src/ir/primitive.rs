@@ -6,6 +6,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::device::DeviceId;
 use super::dtype::DType;
 use super::effect::Effects;
 use super::element::Scalar;
@@ -39,6 +40,8 @@ pub enum Primitive {
     /// `(mask, then, otherwise)`.
     Select,
     Cast(DType),
+    /// The identity, whose result lies on this device.
+    ToDevice(DeviceId),
     /// The identity, without a derivative.
     Detach,
     /// The identity on a mask of the examples that are in a branch or still in a loop. It promises that whatever
@@ -325,6 +328,7 @@ impl Primitive {
             Self::IsAbsent => "is_absent",
             Self::Select => "if_else",
             Self::Cast(_) => "cast",
+            Self::ToDevice(_) => "to_device",
             Self::Detach => "detach",
             Self::Active => "active",
             Self::View(view) => view.name(),
@@ -366,6 +370,7 @@ impl Primitive {
             Self::Reserve(count) => list![count],
             Self::Derivative(_, order) => list![order],
             Self::Cast(dtype) => vec![("dtype", dtype.to_string())],
+            Self::ToDevice(device) => vec![("device", device.to_string())],
             Self::View(View::Reshape(shape) | View::Expand(shape)) => list![shape],
             Self::View(View::Permute(dims)) | Self::Reduce(_, dims) => list![dims],
             Self::View(View::Slice(cuts)) => list![cuts],

@@ -9,7 +9,7 @@ pub fn remainder(dividend: f64, divisor: f64) -> f64 {
 }
 
 /// sin πx and cos πx, exact at the multiples of ½.
-fn sin_cos_pi(x: f64) -> (f64, f64) {
+pub fn sin_cos_pi(x: f64) -> (f64, f64) {
     let x = x % 2.0;
     let quarter_turns = (2.0 * x).round();
     turn(libm::sincos(PI * (x - quarter_turns / 2.0)), quarter_turns as i32)

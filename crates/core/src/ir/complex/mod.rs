@@ -66,6 +66,7 @@ fn write<'a>(writer: &'a Writer, primitive: &Primitive, args: &[Reals<'a>], resu
         | P::Reduce(Reduction::Sum, _)
         | P::Cumulative(Cumulative::Sum, _)
         | P::Select
+        | P::ToDevice(_)
         | P::Detach
         | P::Active
         | P::View(_)

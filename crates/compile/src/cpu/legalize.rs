@@ -1,15 +1,11 @@
 //! From a typed kernel to what a vector unit has: opcodes on lanes of one width.
 
-mod functions;
-mod lane;
-mod opcode;
-
-pub use opcode::{Inst, Kernel, Opcode, Rounding, identity_bits, true_bits};
+pub use crate::opcodes::{Inst, Kernel, Opcode, Rounding, identity_bits, true_bits};
 
 use super::processor::lane_bytes;
 use crate::ir::DType;
 use crate::kernel;
-use lane::{Lane, Tape};
+use crate::opcodes::{Lane, Tape, expand, lane_bits};
 
 /// Whether a number of this dtype is too large for a lane of 32 bits.
 pub fn needs_wide_lanes(dtype: DType) -> bool {
@@ -29,8 +25,8 @@ pub fn legalize(typed: kernel::Kernel, is_wide: bool) -> Kernel {
     for &inst in &typed.insts {
         let reg = |typed: kernel::Reg| lanes[typed as usize].reg;
         lanes.push(match inst {
-            kernel::Inst::Apply(function, args) => functions::expand(function, args.map(|arg| lanes[arg as usize])),
-            kernel::Inst::Const(value) => tape.push(Inst::Const(opcode::lane_bits(value, is_wide))),
+            kernel::Inst::Apply(function, args) => expand(function, args.map(|arg| lanes[arg as usize])),
+            kernel::Inst::Const(value) => tape.push(Inst::Const(lane_bits(value, is_wide))),
             kernel::Inst::Load { place, index, dtype } => tape.push(Inst::Load { place, index: index.map(reg), dtype }),
             kernel::Inst::Store { place, index, value, fold } => {
                 tape.push(Inst::Store { place, index: index.map(reg), value: reg(value), fold })

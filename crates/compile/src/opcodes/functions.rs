@@ -19,6 +19,14 @@ pub fn expand(Typed { function, dtype }: Typed, [a, b, c]: [Lane; 3]) -> Lane {
     }
 }
 
+/// Whether a function has no opcodes of its own.
+#[cfg(feature = "gpu")]
+pub fn calls_eager_kernel(function: Elementwise, dtype: DType) -> bool {
+    let tape = super::lane::Tape { insts: Default::default(), is_wide: true };
+    let x = tape.push(super::opcode::Inst::Const(0));
+    inlined(function, x, x, dtype).is_none()
+}
+
 fn inlined<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>, from: DType) -> Option<Lane<'a>> {
     match (function, from.category()) {
         (Elementwise::Cast(to), _) => Some(cast(a, from, to)),

@@ -1,0 +1,70 @@
+//! What the CPU leaves to its eager kernels, written in terms of maps, sums, gathers and loops.
+//!
+//! These then fuse with their neighbours, are cut into shards, and are verified as any program is. So a batch of sorts
+//! or factorisations becomes one kernel, in which a block has its rows or matrices in shared memory.
+
+mod fourier;
+mod integers;
+mod linalg;
+mod running;
+mod sorting;
+mod value;
+
+use super::processor::Tuning;
+use crate::audit::Audit;
+use crate::error::Result;
+use crate::import::{Builder, Speculation, lengths};
+use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Type};
+use crate::opcodes::calls_eager_kernel;
+use crate::program::{Access, Elementwise};
+use value::{Value, once, write_with};
+
+/// Gives `None` where the shared import does as well, or where only the host can tell the user what failed.
+pub fn compose(
+    builder: &mut Builder,
+    primitive: &Primitive,
+    args: &[Access],
+    types: &[Type],
+) -> Result<Option<Vec<Access>>> {
+    let (dtype, shape) = (types[0].dtype, lengths(&types[0]));
+    let is_large = shape.iter().product::<usize>() > builder.thresholds.max_folded;
+    let expects_no_error = builder.speculation >= Speculation::NoErrors;
+    let mut one = |method: &dyn Fn(&[Value]) -> Result<Value>| {
+        once(builder, primitive, args, &|args| Ok(vec![method(args)?])).map(Some)
+    };
+    match *primitive {
+        Primitive::Argsort { dim, descending } => one(&|x| sorting::argsort(&x[0], dim, descending)),
+        Primitive::Recurrence(dim) => one(&|x| running::recurrence(&x[0], &x[1], dim, Binary::Mul)),
+        Primitive::StrongRecurrence(dim) => one(&|x| running::recurrence(&x[0], &x[1], dim, Binary::StrongMul)),
+        Primitive::Cumulative(Cumulative::Sum, dim) => one(&|x| running::cumsum(&x[0], dim)),
+        Primitive::Reduce(Reduction::Prod, ref dims) if dtype == DType::I64 => one(&|x| integers::prod(&x[0], dims)),
+        Primitive::Contract(ref labels) if dtype == DType::I64 => one(&|x| Ok(integers::contract(labels, x))),
+        Primitive::Binary(Binary::Remainder) if dtype == DType::I64 && expects_no_error => {
+            one(&|x| Ok(integers::remainder(&x[0].expand(shape), &x[1].expand(shape))))
+        }
+        Primitive::Scatter { dim, combine: Combine::Set, .. }
+            if expects_no_error
+                && args[1].axes[dim].size > Tuning::new(Audit::current().shrink).max_scatter_in_order =>
+        {
+            one(&|x| sorting::scatter(&x[0], &x[1], &x[2], dim))
+        }
+        Primitive::Fourier(kind, dim) => {
+            once(builder, primitive, args, &|parts| fourier::transform(kind, dim, parts)).map(Some)
+        }
+        Primitive::Linalg(operation) => match builder.small_linalg(operation, args) {
+            None if linalg::takes(operation, builder.speculation) => {
+                write_with(builder, args, |args| linalg::apply(operation, &args)).map(Some)
+            }
+            written_out => Ok(written_out),
+        },
+        Primitive::Iota(_) if is_large => Ok(Some(vec![builder.positions(dtype, shape, 0)])),
+        Primitive::Eye(..) if is_large => {
+            let [rows, columns] = [0, 1].map(|dim| builder.positions(DType::I64, shape, dim));
+            write_with(builder, &[rows, columns], |at| Ok(vec![at[0].equal(&at[1]).cast(dtype)])).map(Some)
+        }
+        Primitive::Derivative(family, order) if calls_eager_kernel(Elementwise::Derivative(family, order), dtype) => {
+            Ok(Some(builder.eager(primitive, args, types.into(), false)))
+        }
+        _ => Ok(None),
+    }
+}

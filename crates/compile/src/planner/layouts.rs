@@ -1,0 +1,52 @@
+//! Layouts that follow a kernel's loops, for what it writes and for copies of what it reads.
+
+use super::body::{Planner, Scheduler};
+use crate::ir::{Dims, Layout};
+use crate::plan::packed_like;
+use crate::program::{Access, Axis, Id};
+
+impl<S: Scheduler> Planner<'_, S> {
+    /// Has the places that walk a node's dimension along this loop read a copy, in which that is innermost.
+    pub fn pack(&mut self, places: &mut [Access], node: Id, dim: usize, along: usize) {
+        let packed = self.packed(node, dim);
+        for place in places {
+            if place.node == node && place.axes[along] == (Axis { dim, step: 1, ..place.axes[along] }) {
+                place.node = packed;
+            }
+        }
+    }
+
+    /// A copy of a value that has this dimension innermost, and the others in their order.
+    fn packed(&mut self, id: Id, innermost: usize) -> Id {
+        if let Some(&packed) = self.packs.get(&(id, innermost)) {
+            return packed;
+        }
+        let whole = Access::whole(id, &self.values[id].shape);
+        let layout = packed_like(&self.located(&whole).layout, Some(innermost));
+        let packed = self.copied(&whole, layout).node;
+        self.packs.insert((id, innermost), packed);
+        packed
+    }
+
+    /// Gives a result that has no layout yet this order of the loops, with the unrolled dimensions outermost.
+    /// `gap` gives the bytes that are left between their entries, from those that each has.
+    pub fn lay_out(&mut self, place: &Access, order: &[usize], gap: &dyn Fn(usize) -> usize) {
+        let value = &self.values[place.node];
+        if value.storage.is_some() {
+            return;
+        }
+        let mut looped = Dims::new();
+        for axis in order.iter().map(|&at| place.axes[at]).filter(Axis::moves) {
+            looped.retain(|dim| *dim != axis.dim);
+            looped.push(axis.dim);
+        }
+        let mut layout = Layout::packed(&value.shape, looped.iter().copied());
+        let (entry, bytes) = (layout.distinct_count(), value.dtype.size_in_bytes());
+        let mut stride = entry + gap(entry * bytes) / bytes;
+        for dim in (0..value.shape.len()).rev().filter(|dim| !looped.contains(dim)) {
+            layout.strides[dim] = stride as isize;
+            stride *= value.shape[dim];
+        }
+        self.store(place.node, layout);
+    }
+}
