@@ -10,10 +10,10 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use common::plot::{self, BLUE, GREY, Panel};
-use gradstack::io;
 use gradstack::optim::{Optimizer, Sgd, SgdState, clip_by_global_norm};
 use gradstack::prelude::*;
 use gradstack::random::Key;
+use gradstack::{Device, io};
 
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/digits.npz");
 const HIDDEN: usize = 48;
@@ -35,6 +35,9 @@ struct Options {
     /// Decides the held-out examples, the first weights and the batches
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Where to train: cpu, gpu, cuda, opencl, or one like cuda:1. A GPU needs the feature `cuda` or `opencl`
+    #[arg(long, default_value = "cpu")]
+    device: Device,
     /// Where to write a plot of the gradients' norms
     #[arg(long)]
     plot: Option<PathBuf>,
@@ -179,6 +182,7 @@ impl Examples {
     }
 }
 
+#[derive(Tree)]
 struct Dataset {
     training: Examples,
     held_out: Examples,
@@ -252,7 +256,7 @@ fn run(dataset: &Dataset, steps: usize, key: &Key, plot: Option<&Path>) -> Resul
 
     let [for_hidden, for_output, for_batches] = key.fork();
     let hidden = Layer::new(&for_hidden, features, HIDDEN);
-    let network = Network { hidden, output: Layer::new(&for_output, HIDDEN, classes) };
+    let network = Network { hidden, output: Layer::new(&for_output, HIDDEN, classes) }.to_device(training.x.device());
     // Before training, while no gradient is near zero.
     check_gradients(&network, training)?;
     let untrained = network.map_leaves(Tensor::clone);
@@ -267,10 +271,10 @@ fn run(dataset: &Dataset, steps: usize, key: &Key, plot: Option<&Path>) -> Resul
 }
 
 fn main() -> ExitCode {
-    let Options { file, steps, seed, plot } = Options::parse();
+    let Options { file, steps, seed, device, plot } = Options::parse();
     let [for_split, for_training] = Key::new(seed).fork();
     let dataset = Dataset::read(file.as_deref().unwrap_or(DIGITS.as_ref()), &for_split);
-    match dataset.and_then(|dataset| run(&dataset, steps, &for_training, plot.as_deref())) {
+    match dataset.and_then(|dataset| run(&dataset.to_device(device), steps, &for_training, plot.as_deref())) {
         Ok(accuracy) => {
             println!("held-out accuracy: {accuracy:.2}");
             ExitCode::SUCCESS

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use gradstack::{Profile, prelude::*};
+use gradstack::{Device, Profile, prelude::*};
 use serde_json::{Value, json};
 
 use crate::inner_jit::{self, Call};
@@ -45,12 +45,13 @@ impl Peer {
 }
 
 type Prepare = dyn Fn(Peer, Vec<Tensor>) -> Option<Call>;
-type Profiler = dyn Fn(Vec<Tensor>) -> Profile;
+/// Gives the profile if asked for it, and otherwise the plan.
+type Describe = dyn Fn(Vec<Tensor>, bool) -> String;
 
 /// A function from a list of inputs to a list of outputs, in each way to run it.
 struct Forms {
     prepare: Box<Prepare>,
-    profile: Box<Profiler>,
+    describe: Box<Describe>,
 }
 
 /// The names of its inputs and of its outputs, in order.
@@ -83,11 +84,12 @@ fn forms<X: Tree + 'static, Y: Tree + 'static>(
             Peer::InnermostJit => inner_jit::innermost(name, inputs),
         }
     };
-    let profile = move |inputs| {
+    let describe = move |inputs, wants_profile| {
         let (compiled, arguments) = (jit(function), (pack_too(inputs),));
-        (0..2 * MIN_RUNS).map(|_| compiled.profile(&arguments)).min_by_key(Profile::total).expect("it has run")
+        let profiles = (0..if wants_profile { 2 * MIN_RUNS } else { 0 }).map(|_| compiled.profile(&arguments));
+        profiles.min_by_key(Profile::total).map_or_else(|| compiled.plan(&arguments), |profile| profile.to_string())
     };
-    Forms { prepare: Box::new(prepare), profile: Box::new(profile) }
+    Forms { prepare: Box::new(prepare), describe: Box::new(describe) }
 }
 
 impl Workload {
@@ -113,30 +115,35 @@ impl Workload {
         Self { name, names: None, forms: Box::new(forms) }
     }
 
-    /// The names, the inputs and the reference outputs.
-    fn load(&self, folder: &Path) -> Outcome<(Names, Vec<Tensor>, Vec<Tensor>)> {
+    /// The names, the inputs on a device, and the reference outputs.
+    fn load(&self, folder: &Path, device: Device) -> Outcome<(Names, Vec<Tensor>, Vec<Tensor>)> {
         let file = gradstack::io::read_safetensors(folder.join(format!("{}.safetensors", self.name)))?;
         let all = |prefix| file.keys().filter_map(|key| key.strip_prefix(prefix)).map(String::from).collect();
         let names = self.names.clone().unwrap_or_else(|| ["in.", "out."].map(all));
         let read = |prefix: &str, names: &[String]| {
             let read =
                 |name| file.get(&format!("{prefix}.{name}")).cloned().ok_or(format!("the file has no {prefix}.{name}"));
-            names.iter().map(read).collect::<Result<_, _>>()
+            names.iter().map(read).collect::<Result<Vec<_>, _>>()
         };
         let (inputs, references) = (read("in", &names[0])?, read("out", &names[1])?);
-        Ok((names, inputs, references))
+        Ok((names, catch(|| inputs.to_device(device))?, references))
     }
 
-    pub fn profile(&self, folder: &Path) -> Outcome<Profile> {
-        let (names, inputs, _) = self.load(folder)?;
-        Ok(((self.forms)(&names).profile)(inputs))
+    pub fn describe(&self, folder: &Path, device: Device, wants_profile: bool) -> Outcome<String> {
+        let (names, inputs, _) = self.load(folder, device)?;
+        Ok(((self.forms)(&names).describe)(inputs, wants_profile))
     }
 
-    pub fn measure(&self, peer: Peer, folder: &Path) -> Outcome<Value> {
-        let (names, inputs, references) = self.load(folder)?;
+    pub fn measure(&self, peer: Peer, folder: &Path, device: Device) -> Outcome<Value> {
+        let (names, inputs, references) = self.load(folder, device)?;
 
         let start = Instant::now();
         let call = ((self.forms)(&names).prepare)(peer, inputs).ok_or("the workload has no such form")?;
+        let call: Call = Box::new(move || {
+            let outputs = call();
+            device.synchronize();
+            outputs
+        });
         let outputs = catch(&call)?;
         let first_call = start.elapsed();
         for ((name, output), reference) in names[1].iter().zip(outputs).zip(references) {

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use gradstack::Device;
 use serde_json::json;
 
 use harness::{Peer, Workload};
@@ -28,9 +29,15 @@ struct Options {
     /// Ways to run them, separated by commas [default: gradstack-eager,gradstack-jit]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Peer>,
+    /// Where the inputs lie: cpu, gpu, cuda, opencl, or one like cuda:1
+    #[arg(long, default_value = "cpu")]
+    device: Device,
     /// Print the profile of each compiled workload instead
     #[arg(long)]
     profile: bool,
+    /// Print its plan instead, without running it
+    #[arg(long, conflicts_with = "profile")]
+    plan: bool,
     /// `cargo bench` passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -86,7 +93,8 @@ fn programs() -> Vec<Workload> {
 fn main() -> ExitCode {
     // `cargo test --all-targets` runs this program too, with a test's arguments.
     let is_test = !std::env::args().any(|arg| arg == "--bench" || arg.starts_with("--data"));
-    let Some(Options { data: Some(data), only, peers, profile, .. }) = (!is_test).then(Options::parse) else {
+    let Some(Options { data: Some(data), only, peers, device, profile, plan, .. }) = (!is_test).then(Options::parse)
+    else {
         eprintln!("The workloads need their inputs. Export them, and name the folder:");
         eprintln!("    python benches/peers/peers.py export DIR");
         eprintln!("    cargo bench --bench workloads -- --data DIR");
@@ -105,16 +113,13 @@ fn main() -> ExitCode {
         false => only.iter().any(|name| name == workload.name),
     };
     for workload in workloads.iter().filter(is_chosen) {
-        if profile {
-            println!(
-                "{}: {}",
-                workload.name,
-                workload.profile(&data).map_or_else(|error| error.to_string(), |profile| profile.to_string())
-            );
+        if profile || plan {
+            let text = workload.describe(&data, device, profile).unwrap_or_else(|error| error.to_string());
+            println!("{}: {text}", workload.name);
             continue;
         }
         for &peer in if peers.is_empty() { Peer::USUAL } else { &peers } {
-            let mut record = workload.measure(peer, &data).unwrap_or_else(|reason| {
+            let mut record = workload.measure(peer, &data, device).unwrap_or_else(|reason| {
                 status = ExitCode::FAILURE;
                 json!({ "status": "failed", "reason": reason.to_string() })
             });

@@ -11,9 +11,9 @@ mod special;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use corpus::Case;
-use gradstack::Graph;
 use gradstack::num_complex::Complex64;
 use gradstack::prelude::*;
+use gradstack::{Device, Graph};
 
 /// The fields that `evaluate` computes. The second-order product comes forward over reverse, and then
 /// reverse over reverse.
@@ -158,6 +158,21 @@ fn a_faulty_call_raises_the_same_kind_of_error_when_compiled() {
     check_all(true, |case| {
         let compiled = jit(|inputs: &Vec<Tensor>| operations::apply(case, inputs));
         let error = catch(|| compiled.call(&case.tensors("inputs"))).unwrap_err();
+        assert_eq!(Some(error.kind()), case.fault(), "{error}");
+    });
+}
+
+#[test]
+#[ignore = "it needs a GPU, or PoCL and a long time"]
+fn compiled_code_on_a_gpu_is_its_function() {
+    let gpu = Device::gpu().unwrap();
+    check_all(false, |case| {
+        let results = jit(|inputs: &Vec<Tensor>| evaluate(case, inputs)).call(&case.tensors("inputs").to_device(gpu));
+        assert_agree(case, &results, &recorded(case));
+    });
+    check_all(true, |case| {
+        let compiled = jit(|inputs: &Vec<Tensor>| operations::apply(case, inputs));
+        let error = catch(|| compiled.call(&case.tensors("inputs").to_device(gpu))).unwrap_err();
         assert_eq!(Some(error.kind()), case.fault(), "{error}");
     });
 }

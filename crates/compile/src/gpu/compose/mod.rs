@@ -14,7 +14,7 @@ use super::processor::Tuning;
 use crate::audit::Audit;
 use crate::error::Result;
 use crate::import::{Builder, Speculation, lengths};
-use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Type};
+use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Type, View, sizes};
 use crate::opcodes::calls_eager_kernel;
 use crate::program::{Access, Elementwise};
 use value::{Value, once, write_with};
@@ -48,6 +48,14 @@ pub fn compose(
         {
             one(&|x| sorting::scatter(&x[0], &x[1], &x[2], dim))
         }
+        Primitive::Update { ref path, combine, .. } if expects_no_error => {
+            match builder.update(&args[0], path, &args[1], combine == Combine::Add) {
+                Some(updated) => Ok(Some(vec![updated])),
+                None => {
+                    once(builder, primitive, args, &|x| Ok(vec![by_scatter(&x[0], path, &x[1], combine)?])).map(Some)
+                }
+            }
+        }
         Primitive::Fourier(kind, dim) => {
             once(builder, primitive, args, &|parts| fourier::transform(kind, dim, parts)).map(Some)
         }
@@ -67,4 +75,16 @@ pub fn compose(
         }
         _ => Ok(None),
     }
+}
+
+/// An update through views that no strides can follow. The same views of the positions tell where each entry goes.
+fn by_scatter(base: &Value, path: &[View], value: &Value, combine: Combine) -> Result<Value> {
+    let (shape, count) = (base.shape(), base.view.count());
+    let viewed = |part: Value, view: &View| part.made(|builder| builder.view(&part.view, view));
+    let places = path.iter().fold(base.arange(count).reshape_last(1, &shape), viewed);
+    let args = [base, &places, value].map(|x| x.reshape_last(x.shape().len(), &[x.view.count()]).view);
+    let (scatter, flat) =
+        (Primitive::Scatter { dim: 0, combine, in_place: false }, Type::new(base.dtype(), sizes(&[count])));
+    let results = base.build(|builder| builder.primitive(&scatter, &args, [flat].into_iter().collect()))?;
+    Ok(base.with(results[0].clone()).reshape_last(1, &shape))
 }

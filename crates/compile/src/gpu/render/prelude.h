@@ -19,7 +19,12 @@ typedef long i64;
 #define RESTRICT restrict
 #define THREAD ((int)get_local_id(0))
 #define BLOCK ((int)get_group_id(0))
+#ifdef POCL_DEVICE_ADDRESS_BITS
+// LLVM merges branches that end alike, and PoCL then loses stores. The empty instruction makes each barrier differ.
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); __asm__ volatile("" ::"i"(__LINE__))
+#else
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
 #define F64(x) as_double((u64)(x))
 #define U64(x) as_ulong(x)
 #define F32(x) as_float((u32)(x))
