@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::spread::{Part, partial_bytes};
+use super::text::together;
 use super::writer::{Rendered, Writer};
 use crate::coverage::Event;
 use crate::gpu::nest::Nest;
@@ -36,11 +37,14 @@ pub fn for_grid(nests: &[Nest], buffers: &Buffers, gpu: &Processor) -> Vec<Rende
 /// The small parts go first, so that they do not trail behind the rest.
 fn side_by_side(writer: Writer, mut parts: Vec<Part>) -> Rendered {
     parts.sort_by_key(|part| part.blocks);
+    let has_barriers = parts.len() > 1 && parts.iter().any(|part| part.statements.contains("BARRIER"));
     let (mut text, mut blocks) = (String::new(), 0);
     for (at, Part { statements, blocks: own }) in parts.iter().enumerate() {
         let otherwise = if at > 0 { " else " } else { "" };
         let condition = if at + 1 < parts.len() { format!("if (BLOCK < {}) ", blocks + own) } else { String::new() };
-        _ = write!(text, "{otherwise}{condition}{{\nconst int block = BLOCK - {blocks};\n{statements}}}");
+        let statements = format!("const int block = BLOCK - {blocks};\n{statements}");
+        let branch = if has_barriers { together(&statements) } else { format!("{{\n{statements}}}") };
+        _ = write!(text, "{otherwise}{condition}{branch}");
         blocks += own;
     }
     let threads = writer.gpu.threads();

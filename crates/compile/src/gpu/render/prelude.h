@@ -20,10 +20,14 @@ typedef long i64;
 #define THREAD ((int)get_local_id(0))
 #define BLOCK ((int)get_group_id(0))
 #ifdef POCL_DEVICE_ADDRESS_BITS
-// LLVM merges branches that end alike, and PoCL then loses stores. The empty instruction makes each barrier differ.
+// PoCL runs a block's threads in turn from barrier to barrier. Where a stretch can end at several barriers, or start
+// at several, it lets the first thread take some branches for all. So each fork and join of the whole block gets
+// barriers around it, and an empty instruction keeps LLVM from merging the stretches that end alike.
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); __asm__ volatile("" ::"i"(__LINE__))
+#define TOGETHER BARRIER
 #else
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define TOGETHER
 #endif
 #define F64(x) as_double((u64)(x))
 #define U64(x) as_ulong(x)
@@ -64,6 +68,7 @@ typedef long long i64;
 #define THREAD ((int)threadIdx.x)
 #define BLOCK ((int)blockIdx.x)
 #define BARRIER __syncthreads()
+#define TOGETHER
 #define F64(x) __longlong_as_double((i64)(x))
 #define U64(x) ((u64)__double_as_longlong(x))
 #define F32(x) __uint_as_float((u32)(x))

@@ -43,7 +43,9 @@ impl Writer<'_> {
             {of_batch}{index} next = chunk * {length};
             const {index} end = next + {length} < {k} ? next + {length} : {k};
             {real} sums[{high}][{broad}] = {{{{0}}}}, next_rows[{high}], next_columns[{broad}];
-            {fetch_rows}{fetch_columns}while (next < end) {{
+            {fetch_rows}{fetch_columns}TOGETHER;
+            while (next < end) {{
+            TOGETHER;
             {put_rows}{put_columns}BARRIER;
             next += {edge};
             {fetch_rows}{fetch_columns}#pragma unroll
@@ -54,6 +56,7 @@ impl Writer<'_> {
             }}
             BARRIER;
             }}
+            TOGETHER;
             {each_sum} {{
             const {index} row = first_row + {own_row}, column = first_column + {own_column};
             if (row < {m} && column < {n}) {{

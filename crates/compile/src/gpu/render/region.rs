@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::functions::element_type;
+use super::text::together;
 use super::writer::{HISTORY_FULL, Rendered, Writer};
 use crate::coverage::Event;
 use crate::gpu::launch::{Action, Launch, Step};
@@ -37,7 +38,7 @@ pub fn for_shards(shards: &Shards<Launch>, threads: usize, buffers: &Buffers, gp
         kinds.push(text + &region.body(steps));
     }
     let statements = match &kinds[..] {
-        [others, last] => format!("if (BLOCK < {}) {{\n{others}}} else {{\n{last}}}", shards.count - 1),
+        [others, last] => format!("if (BLOCK < {}) {} else {}", shards.count - 1, together(others), together(last)),
         _ => kinds.concat(),
     };
     region.finish(&statements, shards.count)
@@ -164,14 +165,16 @@ impl<'a> Region<'a> {
             }
             Action::Branch { flag, ref then, ref otherwise } => {
                 let (flag, then, otherwise) = (self.flag(flag, ""), self.steps(then), self.steps(otherwise));
-                format!("{{\n{flag}if (flag) {{\n{then}}} else {{\n{otherwise}}}\nBARRIER;\n}}\n")
+                format!("{{\n{flag}if (flag) {} else {}\n}}\nTOGETHER;\n", together(&then), together(&otherwise))
             }
             Action::Loop(Repeat::Times(count), ref body) => {
                 let index = if count > self.writer.gpu.tuning.max_narrow_index { "i64" } else { "int" };
-                format!("#pragma unroll 1\nfor ({index} step = 0; step < {count}; step++) {{\n{}}}\n", self.steps(body))
+                let body = together(&self.steps(body));
+                format!("#pragma unroll 1\nfor ({index} step = 0; step < {count}; step++) {body}\nTOGETHER;\n")
             }
             Action::Loop(Repeat::While(flag), ref body) => {
-                format!("for (;;) {{\n{}if (!flag) break;\n{}}}\n", self.flag(flag, " && !stop"), self.steps(body))
+                let (flag, body) = (self.flag(flag, " && !stop"), self.steps(body));
+                format!("for (;;) {{\n{flag}if (!flag) break;\nTOGETHER;\n{body}}}\nTOGETHER;\n")
             }
             Action::WhileVjp { flag, ref saved, ref forward, ref back } => self.while_vjp(flag, saved, forward, back),
             Action::HostCall(_) | Action::Release(_) | Action::Shards(_) => unreachable!("no block takes such a step"),
@@ -215,16 +218,19 @@ impl<'a> Region<'a> {
             ATOMIC_OR((GLOBAL u32 *)workspace, {HISTORY_FULL});
             stop = 1;
             }}
+            TOGETHER;
             if (!flag || is_full) break;
+            TOGETHER;
             {saves}top += {bytes};
             BARRIER;
             {forward}}}
             BARRIER;
             while (top > bottom) {{
+            TOGETHER;
             top -= {bytes};
             {loads}BARRIER;
             {back}}}
-            BARRIER;
+            TOGETHER;
             }}\n"
         )
     }

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::functions::{c_type, element_type, joined, literal};
+use super::text::together;
 use super::writer::Writer;
 use crate::coverage::Event;
 use crate::gpu::processor::{MEETING_BYTES, floor_power};
@@ -46,7 +47,8 @@ impl Writer<'_> {
             return format!("{{\n{roles}const {index} output = own;\n{work}}}\n");
         }
         let rounds = format!("for ({index} first = 0; first < {outputs}; first += {groups})");
-        format!("{rounds} {{\n{roles}const {index} output = first + own;\n{work}}}\n")
+        let round = format!("{roles}const {index} output = first + own;\n{work}");
+        if spread.group > 1 { format!("{rounds} {}\nTOGETHER;\n", together(&round)) } else { format!("{rounds} {{\n{round}}}\n") }
     }
 
     /// With several chunks, it leaves their partial results at this offset into the work memory.
@@ -90,6 +92,9 @@ impl Writer<'_> {
             1 => format!("if ({is_live}) {{\n{start}{terms}{{\n{finish}}}\n}}\n"),
             _ => format!("{start}if ({is_live}) {{\n{terms}}}\n{folded}if ({is_live} && member == 0) {{\n{finish}}}\n"),
         };
+        if spread.group > 1 && serial(false).next().is_some() {
+            return counters + &schedule.in_order(serial(false), together(&whole) + "\n") + "TOGETHER;\n";
+        }
         counters + &schedule.in_order(serial(false), whole)
     }
 

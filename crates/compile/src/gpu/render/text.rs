@@ -19,6 +19,12 @@ pub fn kernel_name(position: usize) -> String {
     format!("kernel{position}")
 }
 
+/// The braces around a branch or a loop's body that all threads of a block take, and that has barriers.
+pub fn together(statements: &str) -> String {
+    let end = if statements.ends_with("BARRIER;\n") { "" } else { "TOGETHER;\n" };
+    format!("{{\nTOGETHER;\n{statements}{end}}}")
+}
+
 pub fn module<'a>(kernels: impl Iterator<Item = &'a KernelText> + Clone) -> String {
     let functions: BTreeMap<_, _> = kernels.clone().flat_map(|kernel| &kernel.functions).collect();
     let named =
