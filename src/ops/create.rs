@@ -118,7 +118,7 @@ impl Tensor {
         Self::zeros(shape, self.dtype()).weak_if(self.is_weak())
     }
 
-    /// Zeros of this tensor's shape and dtype.
+    /// Zeros of this tensor's shape, dtype and device.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -126,10 +126,10 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        Self::zeros_of(self.ty()).weak_if(self.is_weak())
+        Self::zeros_of(self.ty()).placed_like(self)
     }
 
-    /// Ones of this tensor's shape and dtype.
+    /// Ones of this tensor's shape, dtype and device.
     ///
     /// ```
     /// # use gradstack::prelude::*;
@@ -137,10 +137,10 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn ones_like(&self) -> Self {
-        bind(Primitive::Full(Scalar::one(self.dtype()), self.sizes().into()), []).weak_if(self.is_weak())
+        bind(Primitive::Full(Scalar::one(self.dtype()), self.sizes().into()), []).placed_like(self)
     }
 
-    /// `value`, in this tensor's shape and dtype.
+    /// `value`, in this tensor's shape, dtype and device.
     ///
     /// # Panics
     /// If the value does not broadcast to that shape, or would promote that dtype.
@@ -152,7 +152,17 @@ impl Tensor {
     #[track_caller]
     pub fn full_like(&self, value: impl Operand) -> Self {
         operation("full_like", &[self], || Value::of(value).into_elements(self.dtype()).expand(self.sizes()))
-            .weak_if(self.is_weak())
+            .placed_like(self)
+    }
+
+    /// As weak as `like`, and on the GPU that holds its data, if one does.
+    #[track_caller]
+    fn placed_like(self, like: &Self) -> Self {
+        let placed = match like.layers().last().map(Self::repr) {
+            Some(Repr::Device(_)) => self.to_device(like.device()),
+            _ => self,
+        };
+        placed.weak_if(like.is_weak())
     }
 
     /// The identity matrix. It fails as [`zeros`](Self::zeros) does.

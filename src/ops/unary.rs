@@ -177,11 +177,13 @@ impl Tensor {
         bind(Primitive::ToDevice(device.0), [self.clone()])
     }
 
-    /// A derivative, on the device of its primal if that is known.
+    /// A derivative, on the device of its primal if both devices are known.
     #[track_caller]
     pub(crate) fn returned_to(self, device: Option<DeviceId>) -> Self {
         match device {
-            Some(device) if self.known_device() != Some(device) => bind(Primitive::ToDevice(device), [self]),
+            Some(device) if self.known_device().is_some_and(|own| own != device) => {
+                bind(Primitive::ToDevice(device), [self])
+            }
             _ => self,
         }
     }

@@ -5,7 +5,8 @@ use approx::relative_eq;
 use smallvec::smallvec;
 
 use crate::ir::{
-    Binary, Category, Combine, Comparison, Contraction, Cumulative, Family, Linalg, Primitive, Reduction, SliceDim,
+    Binary, Category, Combine, Comparison, Contraction, Cumulative, DeviceId, Family, Linalg, Primitive, Reduction,
+    SliceDim,
 };
 use crate::ir::{Scalar, Unary, View, Window, sizes};
 use crate::prelude::*;
@@ -48,6 +49,7 @@ fn elementwise_cases() -> Vec<Case> {
         cases.extend(Family::ALL.iter().map(|&family| case(Primitive::Derivative(family, 1), &[(POSITIVE, shape)])));
         cases.push(case(Primitive::Cast(DType::F64), &[(ANY, shape)]));
         cases.push(case(Primitive::IsAbsent, &[(ANY, shape)]));
+        cases.push(case(Primitive::ToDevice(DeviceId::Cpu), &[(ANY, shape)]));
         cases.push(case(Primitive::Cast(DType::I64), &[(ANY, shape)]));
     }
     for (a, b) in [(&[][..], &[][..]), (&[0, 1], &[3]), (&[2, 1], &[3]), (&[], &[2, 2])] {

@@ -67,6 +67,14 @@ thresholds! {
     /// A longer running sum or product is left to its eager kernel, and does not become a loop.
     max_running_loop: usize = usize::MAX, or [usize::MAX, 20];
 
+    // Compositions, for a target that has no eager kernels.
+
+    /// A stage of a Fourier transform costs each entry as many multiplications as its radix. A larger prime factor makes
+    /// the transform a convolution.
+    max_radix: usize = 31, or [2, 4];
+    /// A scatter that sets more entries than this finds the last writer of each place by sorting.
+    max_scatter_in_order: usize = 1024, or [2, 8];
+
     // Sums, whose error grows with the terms that are added one after another.
 
     /// The most terms that are added up in a row. Longer sums are trees of such chunks.

@@ -8,6 +8,7 @@ use crate::eager::Array;
 use crate::error::Result;
 use crate::ir::{DType, DeviceId, Layout, Scalar};
 use crate::lru::{Footprint, LruCache, Tally};
+use crate::plan::span;
 
 /// The numbers that were uploaded last. Eager code keeps using a few, and an upload waits for the device.
 static NUMBERS: LruCache<Number, Arc<Allocation>, 64> = LruCache::new();
@@ -73,24 +74,35 @@ impl DeviceArray {
 }
 
 impl Gpu {
-    /// What is broadcast stays so.
+    /// A view that shows elements several times stays such a view.
     pub fn upload(&'static self, array: &Array) -> Result<DeviceArray> {
         let parts = array.parts().iter().map(|part| self.upload_part(part)).collect::<Result<_>>()?;
         Ok(DeviceArray { dtype: array.dtype(), parts })
     }
 
     fn upload_part(&'static self, part: &Array) -> Result<Part> {
-        let distinct = part.with_layout(part.layout().without_repeats());
-        let number = (distinct.layout().count() == 1).then(|| Number(self.id(), distinct.first()));
+        let (layout, elements) = (part.layout(), span(part.layout()));
+        if elements.len() > layout.distinct_count() || elements.is_empty() {
+            // Gaps are not worth sending.
+            let distinct = part.with_layout(layout.without_repeats()).copied()?;
+            let (memory, layout) = (Arc::new(self.filled_with(&distinct)?), distinct.layout().expand(part.shape()));
+            return Ok(Part { memory, dtype: part.dtype(), layout });
+        }
+        let line = part.with_layout(Layout { offset: elements.start, ..Layout::row_major(&[elements.len()]) });
+        let number = (elements.len() == 1).then(|| Number(self.id(), line.first()));
         let memory = match number.as_ref().and_then(|number| NUMBERS.get(number)) {
             Some(memory) => memory,
             None => {
-                let memory = Arc::new(self.filled_with(&*distinct.row_major()?)?);
+                let memory = Arc::new(self.filled_with(&line)?);
                 number.into_iter().for_each(|number| NUMBERS.insert(number, memory.clone()));
                 memory
             }
         };
-        Ok(Part { memory, dtype: part.dtype(), layout: Layout::row_major(distinct.shape()).expand(part.shape()) })
+        Ok(Part {
+            memory,
+            dtype: part.dtype(),
+            layout: Layout { offset: layout.offset - elements.start, ..layout.clone() },
+        })
     }
 }
 

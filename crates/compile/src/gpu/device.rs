@@ -55,8 +55,11 @@ impl Gpu {
             return Ok(gpu);
         }
         let driver = driver::open(id).map_err(|error| error.within(id))?;
-        let gpu = Self { id, driver, kernels: Kernels::from_environment(), pool: Mutex::default() };
-        Ok(*opened.push_mut(Box::leak(Box::new(gpu))))
+        Ok(*opened.push_mut(Self::with_driver(id, driver)))
+    }
+
+    pub(super) fn with_driver(id: DeviceId, driver: Box<dyn Driver>) -> &'static Self {
+        Box::leak(Box::new(Self { id, driver, kernels: Kernels::from_environment(), pool: Mutex::default() }))
     }
 
     pub fn id(&self) -> DeviceId {

@@ -107,8 +107,6 @@ thresholds! {
     max_chain: usize = 256, or [2, 8];
     /// One thread takes this many stores that may meet in order. More become atomic, unless threads are plenty.
     max_stores_in_order: usize = 16, or [1, 4];
-    /// A scatter that sets more entries than this finds the last writer of each place by sorting.
-    max_scatter_in_order: usize = 1024, or [2, 8];
     /// Offsets and counts up to this, and sums of two, fit an `int`.
     max_narrow_index: usize = 1 << 30, or [1 << 30, 0];
     /// An operand is copied into a better layout only if each element is read this often.

@@ -47,7 +47,7 @@ struct Loaded {
 }
 
 /// The stages that need no device.
-pub(super) fn plan(
+fn plan(
     program: Program,
     inputs: &[Type],
     speculation: Speculation,
@@ -68,12 +68,6 @@ pub(super) fn plan(
     Ok((plan, needs))
 }
 
-pub(super) fn builder(gpu: Processor, speculation: Speculation) -> Builder {
-    let mut builder = Builder::new(Rc::new(gpu), speculation);
-    builder.compose = compose;
-    builder
-}
-
 impl Compiler {
     /// Under this thread's audit.
     pub fn new(gpu: &'static Gpu) -> Self {
@@ -89,7 +83,9 @@ impl Compiler {
     }
 
     pub fn builder(&self, speculation: Speculation) -> Builder {
-        builder(self.processor, speculation)
+        let mut builder = Builder::new(Rc::new(self.processor), speculation);
+        builder.compose = compose;
+        builder
     }
 
     pub fn compile(

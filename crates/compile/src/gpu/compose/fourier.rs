@@ -6,9 +6,8 @@ use crate::error::Result;
 use crate::ir::{Fourier, Scalar, Unary};
 use crate::math::special::sin_cos_pi;
 
-/// A stage is one pass over memory, and costs each entry as many multiplications as its radix.
+/// A stage is one pass over memory, which takes about as long as the arithmetic of this radix.
 const WANTED_RADIX: usize = 8;
-const MAX_RADIX: usize = 31;
 
 /// The real and the imaginary part.
 #[derive(Clone)]
@@ -56,7 +55,7 @@ pub fn transform(kind: Fourier, dim: usize, parts: &[Value]) -> Result<Vec<Value
     let results = match kind {
         Fourier::Forward => forward(&x)?.0.to_vec(),
         Fourier::Backward => backward(&x)?.0.to_vec(),
-        Fourier::FromReal => forward(&x)?.map(|part| part.narrow(last, 0, length / 2 + 1)).0.to_vec(),
+        Fourier::FromReal => first_bins(&forward(&x)?, length).0.to_vec(),
         Fourier::ToReal(length) => backward(&hermitian(&x, length))?.0[..1].to_vec(),
     };
     Ok(results.iter().map(|part| part.moved(last, dim)).collect())
@@ -68,12 +67,17 @@ fn backward(Complex([re, im]): &Complex) -> Result<Complex> {
     Ok(Complex([re, im]))
 }
 
-/// The whole spectrum of a real signal, from its first bins. One that is its own mirror image is real.
-fn hermitian(Complex([re, im]): &Complex, length: usize) -> Complex {
-    let (last, mirrored) = (re.last(), (length - 1) / 2);
-    let bin = re.positions(last);
-    let is_real = bin.is_zero() | bin.number(mirrored as f64).lt(&bin);
-    let bins = Complex([re.clone(), is_real.if_else(&im.number(0.0), im)]);
+/// Those that decide the spectrum of a real signal. One that is its own mirror image is real.
+fn first_bins(spectrum: &Complex, length: usize) -> Complex {
+    let Complex([re, im]) = spectrum.map(|part| part.narrow(part.last(), 0, length / 2 + 1));
+    let bin = re.positions(re.last());
+    let is_real = bin.is_zero() | bin.number(((length - 1) / 2) as f64).lt(&bin);
+    Complex([re, is_real.if_else(&im.number(0.0), &im)])
+}
+
+/// The whole spectrum of a real signal, from its first bins.
+fn hermitian(bins: &Complex, length: usize) -> Complex {
+    let (bins, last, mirrored) = (first_bins(bins, length), bins.last(), (length - 1) / 2);
     if mirrored == 0 {
         return bins;
     }
@@ -81,10 +85,10 @@ fn hermitian(Complex([re, im]): &Complex, length: usize) -> Complex {
     Complex([0, 1].map(|part| Value::cat(&[bins.0[part].clone(), images.0[part].clone()], last)))
 }
 
-fn radices(mut length: usize) -> Option<Vec<usize>> {
+fn radices(mut length: usize, most: usize) -> Option<Vec<usize>> {
     let mut all = vec![];
     while length > 1 {
-        let mut candidates = (2..=WANTED_RADIX).rev().chain(WANTED_RADIX + 1..=MAX_RADIX);
+        let mut candidates = (2..=WANTED_RADIX.min(most)).rev().chain(WANTED_RADIX + 1..=most);
         let radix = candidates.find(|&radix| length.is_multiple_of(radix))?;
         all.push(radix);
         length /= radix;
@@ -95,7 +99,8 @@ fn radices(mut length: usize) -> Option<Vec<usize>> {
 /// Along the last dimension. Between two stages it holds `done` transforms of the length `left`, interleaved.
 fn forward(x: &Complex) -> Result<Complex> {
     let (last, length) = (x.last(), x.0[0].size(x.last()));
-    let Some(radices) = radices(length) else { return by_convolution(x) };
+    let max_radix = x.0[0].build(|builder| builder.thresholds.max_radix);
+    let Some(radices) = radices(length, max_radix) else { return by_convolution(x) };
     Event::FourierStages.count();
     let (mut x, mut done) = (x.clone(), 1);
     for radix in radices {

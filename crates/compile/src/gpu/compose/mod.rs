@@ -10,8 +10,6 @@ mod running;
 mod sorting;
 mod value;
 
-use super::processor::Tuning;
-use crate::audit::Audit;
 use crate::error::Result;
 use crate::import::{Builder, Speculation, lengths};
 use crate::ir::{Binary, Combine, Cumulative, DType, Primitive, Reduction, Type, View, sizes};
@@ -28,6 +26,7 @@ pub fn compose(
 ) -> Result<Option<Vec<Access>>> {
     let (dtype, shape) = (types[0].dtype, lengths(&types[0]));
     let is_large = shape.iter().product::<usize>() > builder.thresholds.max_folded;
+    let max_scatter_in_order = builder.thresholds.max_scatter_in_order;
     let expects_no_error = builder.speculation >= Speculation::NoErrors;
     let mut one = |method: &dyn Fn(&[Value]) -> Result<Value>| {
         once(builder, primitive, args, &|args| Ok(vec![method(args)?])).map(Some)
@@ -43,8 +42,7 @@ pub fn compose(
             one(&|x| Ok(integers::remainder(&x[0].expand(shape), &x[1].expand(shape))))
         }
         Primitive::Scatter { dim, combine: Combine::Set, .. }
-            if expects_no_error
-                && args[1].axes[dim].size > Tuning::new(Audit::current().shrink).max_scatter_in_order =>
+            if expects_no_error && args[1].axes[dim].size > max_scatter_in_order =>
         {
             one(&|x| sorting::scatter(&x[0], &x[1], &x[2], dim))
         }

@@ -48,7 +48,11 @@ impl Writer<'_> {
         }
         let rounds = format!("for ({index} first = 0; first < {outputs}; first += {groups})");
         let round = format!("{roles}const {index} output = first + own;\n{work}");
-        if spread.group > 1 { format!("{rounds} {}\nTOGETHER;\n", together(&round)) } else { format!("{rounds} {{\n{round}}}\n") }
+        if spread.group > 1 {
+            format!("{rounds} {}\nTOGETHER;\n", together(&round))
+        } else {
+            format!("{rounds} {{\n{round}}}\n")
+        }
     }
 
     /// With several chunks, it leaves their partial results at this offset into the work memory.
