@@ -136,7 +136,10 @@ fn transpose(primitive: &Primitive, primals: &Primals, mut cotangents: Cotangent
         Unary(_) | Derivative(..) | Binary(_) => elementwise::vjp(primitive, primals, only()),
         Select => elementwise::select_vjp(primals, only()),
         Cast(_) => smallvec![Some(only().converted(primals.ty(0).dtype).into())],
-        ToDevice(_) => smallvec![Some(only().returned_to(primals.operand(0).known_device()).into())],
+        ToDevice(_) => match primals.operand(0).known_device() {
+            Some(origin) => smallvec![Some(bind(ToDevice(origin), [only()]).into())],
+            None => smallvec![Some(only().into())],
+        },
         View(view) | Copy(view) => smallvec![Some(view::vjp(view, primals, only()))],
         Update { path, combine, .. } => view::update_vjp(path, *combine, primals, only()),
         Cat(dim) => view::cat_vjp(*dim, primals, &only()),

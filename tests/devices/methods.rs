@@ -62,7 +62,10 @@ fn factorisations_keep_the_cpus_answers_for_singular_and_broken_matrices() {
     let mut odd = a.clone();
     odd.slice_mut(s![1, .., 2]).assign(0.0);
     odd.slice_mut(s![2, 3, 3]).assign(f64::INFINITY);
-    let never_fail = |a: &Tensor| vec![a.lu_factor().0, a.lu_factor().1, a.slogdet().0, a.slogdet().1, a.det()];
+    let never_fail = |a: &Tensor| {
+        let ((factors, rows, info), (sign, logarithm)) = (a.lu_factor_ex(), a.slogdet());
+        vec![factors, rows, info, sign, logarithm, a.det()]
+    };
     agrees_on_device(never_fail, &odd);
 }
 

@@ -92,11 +92,9 @@ fn small_programs_reach_each_schedule_at_shrunk_thresholds() {
             grad(|row: &Tensor| row.cumprod(0).cumsum(0).sum()).call(&row),
         ]
     };
-    let is_left = |(name, count): &(&str, u64)| name.starts_with("gpu:") && *count == 0;
-    for seed in 0..SEEDS {
+    let unreached = || coverage().into_iter().filter(|&(name, count)| name.starts_with("gpu:") && count == 0);
+    for seed in (0..20).take_while(|_| unreached().next().is_some()) {
         Audit { shrink: Some(seed), ..Audit::default() }.run(|| agrees_compiled(f, &draw([12, 12])));
     }
-    assert_eq!(coverage().into_iter().filter(is_left).collect::<Vec<_>>(), []);
+    assert_eq!(unreached().collect::<Vec<_>>(), []);
 }
-
-const SEEDS: u64 = 6;

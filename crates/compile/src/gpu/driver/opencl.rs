@@ -42,6 +42,9 @@ fn failure(error: ClError) -> Error {
 /// The devices of all platforms, the GPUs first, each with whether it is one.
 pub fn devices() -> Result<Vec<(Device, bool)>> {
     const ADVICE: &str = "install the driver of the GPU's maker, or PoCL for the CPU";
+    // While one thread starts PoCL, it tells the others that it has no device.
+    static LISTING: Mutex<()> = Mutex::new(());
+    let _turn = lock(&LISTING);
     let platforms = match get_platforms() {
         Err(ClError(DLOPEN_RUNTIME_LOAD_FAILED)) => {
             return Err(error!(Device, "no OpenCL library was found; {ADVICE}, with a loader such as ocl-icd"));
