@@ -26,14 +26,24 @@ class Compiled:
 
 class Nvrtc:
     def __init__(self) -> None:
-        library = next(file for file in files("nvidia-cuda-nvrtc") or [] if file.name.startswith("libnvrtc.so"))
+        library = next(
+            file
+            for file in files("nvidia-cuda-nvrtc") or []
+            if file.name.startswith("libnvrtc.so")
+        )
         self.library = ctypes.CDLL(str(library.locate()))
 
     def compile(self, text: str) -> Compiled:
         program = ctypes.c_void_p()
-        self.library.nvrtcCreateProgram(ctypes.byref(program), text.encode(), None, 0, None, None)
-        status = self.library.nvrtcCompileProgram(program, len(OPTIONS), (ctypes.c_char_p * len(OPTIONS))(*OPTIONS))
-        compiled = Compiled(status == 0, self.read(program, "ProgramLog"), self.read(program, "PTX"))
+        self.library.nvrtcCreateProgram(
+            ctypes.byref(program), text.encode(), None, 0, None, None
+        )
+        status = self.library.nvrtcCompileProgram(
+            program, len(OPTIONS), (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
+        )
+        compiled = Compiled(
+            status == 0, self.read(program, "ProgramLog"), self.read(program, "PTX")
+        )
         self.library.nvrtcDestroyProgram(ctypes.byref(program))
         return compiled
 
@@ -56,15 +66,23 @@ def describe(compiled: Compiled) -> None:
     for name, spilled, registers in sorted(re.findall(usage, compiled.log, re.DOTALL)):
         body = compiled.ptx.split(f".entry {name}(")[1].split(".entry")[0]
         accesses = sorted(set(re.findall(r"\b(?:ld|st)\.global\S*", body)))
-        print(f"{name}: {registers} registers, {spilled} bytes spilled, {' '.join(accesses)}")
+        print(
+            f"{name}: {registers} registers, {spilled} bytes spilled, {' '.join(accesses)}"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="+", type=Path)
-    parser.add_argument("--describe", action="store_true", help="print registers, spills and the widths of accesses")
+    parser.add_argument(
+        "--describe",
+        action="store_true",
+        help="print registers, spills and the widths of accesses",
+    )
     arguments = parser.parse_args()
-    modules = list(dict.fromkeys(module for path in arguments.logs for module in modules_in(path)))
+    modules = list(
+        dict.fromkeys(module for path in arguments.logs for module in modules_in(path))
+    )
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(Nvrtc().compile, modules))
     for module, compiled in zip(modules, results, strict=True):
@@ -74,7 +92,9 @@ def main() -> None:
             describe(compiled)
     if not results:
         sys.exit("the files hold no kernel")
-    print(f"NVRTC compiled {sum(result.ptx.count('.entry ') for result in results)} kernels in {len(results)} modules")
+    print(
+        f"NVRTC compiled {sum(result.ptx.count('.entry ') for result in results)} kernels in {len(results)} modules"
+    )
 
 
 if __name__ == "__main__":
