@@ -53,6 +53,13 @@ fn a_step_of_a_stencil_is_one_launch_whatever_memory_each_call_has() {
 }
 
 #[test]
+fn a_simulation_is_not_run_again_for_each_group_of_probes() {
+    let probes = Tensor::arange(0..500) * 7;
+    let observed = |u: &Tensor| scan(u, &Tensor::arange(0..3), |u, _| (diffuse(u), u.at(&probes))).1;
+    assert!(!agrees_compiled(|u| vec![observed(u)], &draw([40_000])).contains("shard"));
+}
+
+#[test]
 fn loops_and_branches_too_large_for_a_block_run_from_the_host() {
     let shrink = |x: &Tensor| while_loop(x, |y| y.norm().gt(20.0), |y| (y - y.mean()) * 0.5);
     let f = |x: &Tensor| {

@@ -59,6 +59,8 @@ pub struct BatchStats {
     /// Operations for the whole batch, in one step of each loop, and in all of them.
     pub work: f64,
     pub total_work: f64,
+    /// Operations in one step that belong to no example, and that each shard would repeat.
+    pub shared_work: f64,
 }
 
 pub struct ShardSize {

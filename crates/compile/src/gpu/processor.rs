@@ -139,7 +139,8 @@ thresholds! {
     /// The examples of a shard, if each has at most `few_numbers` in its largest value, and its threads.
     wide_shard: usize = 64, or [2, 4, 16];
     few_numbers: usize = 16, or [2, 64];
-    /// With more operations for one example in one step, a batch needs to fill the device to be cut.
+    /// With more operations for one example in one step, a batch needs to fill the device to be cut. With more that all
+    /// examples share, it never is.
     max_work_in_shard: usize = 100_000, or [1000];
 
     // Limits of devices, which tests lower.

@@ -45,7 +45,8 @@ impl Target for Processor {
         // Each shard would read all of a shared matrix, which a product on the grid reads a few times.
         let fills_device = batch.examples / examples >= self.limits.multiprocessors && !batch.has_product;
         let most_work = tuning.max_work_in_shard * if fills_device { HEAVIEST } else { 1 };
-        let is_light = batch.work / batch.examples as f64 <= most_work as f64;
+        let is_light = batch.work / batch.examples as f64 <= most_work as f64
+            && batch.shared_work <= tuning.max_work_in_shard as f64;
         let gains = batch.is_guarded || (batch.has_loop && batch.examples >= 2 * examples);
         (gains && batch.work > 0.0 && is_light && !batch.has_call).then_some(ShardSize { examples, is_parallel: true })
     }

@@ -219,8 +219,11 @@ impl BatchStats {
     fn visit(&mut self, program: &Program, numbering: &Numbering, batch: Batch, steps: Option<f64>) {
         for (node, &first) in program.nodes.iter().zip(&numbering.nodes).filter(|_| steps.is_some()) {
             let extent = node.extent();
-            let Some(axis) = batch.among(first, extent.len()).next() else { continue };
             let points = if node.write().is_some() { node.args[1].count() } else { extent.iter().product() };
+            let Some(axis) = batch.among(first, extent.len()).next() else {
+                self.shared_work += if node.is_computed() { points as f64 } else { 0.0 };
+                continue;
+            };
             self.work += points as f64;
             self.total_work += points as f64 * steps.unwrap_or(1.0);
             self.largest = self.largest.max(if axis < node.shape.len() { node.bytes() / extent[axis] } else { 0 });
