@@ -25,9 +25,12 @@ typedef long i64;
 // barriers around it, and an empty instruction keeps LLVM from merging the stretches that end alike.
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); __asm__ volatile("" ::"i"(__LINE__))
 #define TOGETHER BARRIER
+// It would keep each address of an unrolled tile for each thread, which overflows its stack.
+#define UNROLL_TILE _Pragma("unroll 1")
 #else
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define TOGETHER
+#define UNROLL_TILE _Pragma("unroll")
 #endif
 #define F64(x) as_double((u64)(x))
 #define U64(x) as_ulong(x)
@@ -69,6 +72,7 @@ typedef long long i64;
 #define BLOCK ((int)blockIdx.x)
 #define BARRIER __syncthreads()
 #define TOGETHER
+#define UNROLL_TILE _Pragma("unroll")
 #define F64(x) __longlong_as_double((i64)(x))
 #define U64(x) ((u64)__double_as_longlong(x))
 #define F32(x) __uint_as_float((u32)(x))

@@ -48,7 +48,7 @@ impl Writer<'_> {
             TOGETHER;
             {put_rows}{put_columns}BARRIER;
             next += {edge};
-            {fetch_rows}{fetch_columns}#pragma unroll
+            {fetch_rows}{fetch_columns}UNROLL_TILE
             for (int term = 0; term < {edge}; term++)
             {each_sum} {{
             const {real} a = {row_tile}[term * {row_length} + {own_row}];
