@@ -14,9 +14,10 @@ pub struct KernelText {
     pub functions: Definitions,
 }
 
-/// The name of the kernel at this position in its module.
+/// The name of the kernel at this position in its module. None starts with another, since Oclgrind would then give
+/// the shorter the shared memory of both.
 pub fn kernel_name(position: usize) -> String {
-    format!("kernel{position}")
+    format!("kernel{position}_")
 }
 
 /// The braces around a branch or a loop's body that all threads of a block take, and that has barriers.
