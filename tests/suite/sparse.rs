@@ -50,6 +50,18 @@ fn exact_hessian(size: usize, f: impl Fn(&Tensor) -> Tensor) -> usize {
 }
 
 #[test]
+fn the_pattern_is_seen_through_complex_numbers_and_their_constants() {
+    let (re, im) = (tensor![0.0, 1.0, 0.0, 0.5], tensor![0.0, 0.0, 2.0, -1.5]);
+    for shift in 0..4 {
+        let factors = Tensor::complex(&re, &im).roll(shift, 0);
+        assert_eq!(exact(&[4], |x| (Tensor::complex(x, &x.sin()) * &factors).real()), 1);
+        assert_eq!(exact(&[4], |x| (Tensor::complex(x, &x.roll(1, 0)).exp() * &factors).imag()), 2);
+    }
+    let one_part_repeats = Tensor::complex(&re.zeros_like(), &im);
+    assert_eq!(exact(&[4], |x| (x * &one_part_repeats).imag()), 1);
+}
+
+#[test]
 fn a_stencil_needs_three_products_whatever_its_length() {
     let (u, lambda) = (Tensor::linspace(0.0, 1.0, 40), Tensor::scalar(1.0));
     let jacobian = sparse_jacobian(bratu).call(&u, &lambda);

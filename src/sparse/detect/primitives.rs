@@ -81,7 +81,8 @@ impl Sets {
         }
         let mut take = |at: usize| std::mem::replace(&mut grids[at], filled(FREE, &[]));
         match (primitive, chooser) {
-            (P::Cast(_) | P::ToDevice(_) | P::Detach | P::Active, _) => Ok(take(0)),
+            (P::Cast(_) | P::ToDevice(_) | P::Detach | P::Active | P::Part(_), _) => Ok(take(0)),
+            (P::Complex, _) => self.sum(take(0), take(1), shape),
             (&P::Unary(function), _) if keeps_zero(function) => Ok(take(0)),
             (P::Unary(_) | P::Derivative(..), _) => self.unzeroed(take(0)),
             (&P::Binary(function), _) => self.binary(function, take(0), take(1), shape),

@@ -69,7 +69,7 @@ impl Value {
             Self::Constant(array) => array,
         };
         // A repeated number stays one set.
-        let is_repeated = !array.is_empty() && array.layout().distinct_count() == 1;
+        let is_repeated = !array.is_empty() && array.parts().iter().all(|part| part.layout().distinct_count() == 1);
         let distinct = if is_repeated { Array::scalar(array.first()) } else { array.clone() };
         let zero = Array::scalar(Scalar::zero(array.dtype()));
         let is_non_zero = run(&Primitive::Compare(Comparison::Ne), vec![distinct, zero])?;

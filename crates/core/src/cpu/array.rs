@@ -215,8 +215,10 @@ impl Array {
         &self.layout.shape
     }
 
+    /// Of a real array. The parts of a complex one each have their own.
     #[inline]
     pub fn layout(&self) -> &Layout {
+        debug_assert!(!self.dtype.is_complex(), "a complex array's layout would pass for that of one repeated number");
         &self.layout
     }
 
