@@ -11,9 +11,9 @@ mod special;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use corpus::Case;
+use gradstack::Graph;
 use gradstack::num_complex::Complex64;
 use gradstack::prelude::*;
-use gradstack::{Device, Graph};
 
 /// The fields that `evaluate` computes. The second-order product comes forward over reverse, and then
 /// reverse over reverse.
@@ -163,9 +163,9 @@ fn a_faulty_call_raises_the_same_kind_of_error_when_compiled() {
 }
 
 #[test]
-#[ignore = "it needs a GPU, or PoCL and a long time"]
+#[cfg(any(feature = "cuda", feature = "opencl"))]
 fn compiled_code_on_a_gpu_is_its_function() {
-    let gpu = Device::gpu().unwrap();
+    let gpu = gradstack::Device::gpu().unwrap();
     check_all(false, |case| {
         let results = jit(|inputs: &Vec<Tensor>| evaluate(case, inputs)).call(&case.tensors("inputs").to_device(gpu));
         assert_agree(case, &results, &recorded(case));
