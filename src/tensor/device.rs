@@ -64,17 +64,33 @@ impl Device {
         self.opened().and_then(|gpu| gpu.map_or(Ok(()), Gpu::wait)).or_raise();
     }
 
-    /// The bytes of a GPU's memory that this process holds, be it for tensors or idle for the next. The CPU gives 0.
+    /// The bytes of a GPU's memory that this process holds, be it for tensors or idle for the next. The CPU counts only
+    /// what is idle.
     #[track_caller]
     pub fn reserved_memory(self) -> usize {
-        self.opened().or_raise().map_or(0, Gpu::reserved_bytes)
+        self.opened().or_raise().map_or_else(crate::cpu::idle_memory, Gpu::reserved_bytes)
     }
 
-    /// Gives the idle part of that memory back to the driver. An allocation that would fail does so by itself.
+    /// Gives the idle part of that memory back to the system. An allocation that would fail does so by itself.
     #[track_caller]
     pub fn free_idle_memory(self) {
-        if let Some(gpu) = self.opened().or_raise() {
-            gpu.free_idle();
+        self.opened().or_raise().map_or_else(crate::cpu::free_idle_memory, Gpu::free_idle);
+    }
+
+    /// Bounds the idle memory, for the whole process. Freed tensors and the scratch memory of compiled code are kept
+    /// for reuse within that bound, which starts as 2 GiB on the CPU, and a quarter of a GPU's memory.
+    ///
+    /// ```
+    /// # use gradstack::{Device, prelude::*};
+    /// Device::cpu().limit_idle_memory(1 << 20);
+    /// drop(Tensor::arange(0..1_000_000).sin());
+    /// assert!(Device::cpu().reserved_memory() <= 1 << 20);
+    /// ```
+    #[track_caller]
+    pub fn limit_idle_memory(self, bytes: usize) {
+        match self.opened().or_raise() {
+            Some(gpu) => gpu.limit_idle(bytes),
+            None => crate::cpu::limit_idle_memory(bytes),
         }
     }
 }

@@ -22,11 +22,11 @@ pub mod target;
 pub mod import;
 
 // Floor 5
-pub mod check;
-pub mod rewrite;
+pub mod fuse;
 
 // Floor 6
-pub mod fuse;
+pub mod check;
+pub mod rewrite;
 
 // Floor 7
 pub mod kernel;

@@ -16,6 +16,9 @@ pub trait Target {
     /// Whether a matrix product becomes a kernel of the compiler's. Otherwise it is left to its eager kernel.
     fn fuses_product(&self, sides: &Sides) -> bool;
 
+    /// Whether one thread is quick enough to take a block of a large array through several kernels by itself.
+    fn runs_blocks(&self) -> bool;
+
     /// The smallest batch that may be cut into shards.
     fn min_sharded_batch(&self) -> usize;
 

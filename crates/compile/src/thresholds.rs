@@ -58,6 +58,8 @@ thresholds! {
     max_selected_entries: usize = 4, or [0, 2];
     /// A scatter that may add more terms than this to one place adds them in the target's accumulator.
     max_narrow_scatter: usize = 1024, or [2, 16];
+    /// From this many elements on, a map is not worth a copy of an operand whose dimensions are merged.
+    min_unmerged: usize = 1 << 16, or [2, 16];
     /// A part of an array is small if it is at most one in this many of its elements.
     small_part: usize = 8, or [2, 4];
     /// A sum of fewer products than this gains more from fusing than from a matrix product's loops,
@@ -107,6 +109,23 @@ thresholds! {
     min_recomputed_growth: usize = 4, or [1, 2];
     /// Fusion may keep this many more bytes alive than the program as written does.
     epoch_bytes: usize = 8 << 20, or [64, 512, 4096];
+
+    /// From this many bytes on, a value is slow to store and to read again, and kernels take only related ones together.
+    large_bytes: usize = 512 << 10, or [16, 64, 512];
+
+    // Blocks of large arrays, each of which runs a chain of kernels by itself.
+
+    /// The bytes of its largest value that a block aims at. A chain is cut if that value has eight times as many.
+    block_bytes: usize = 256 << 10, or [4, 16, 64];
+    /// A chain is cut into a multiple of this, so that as many threads share it evenly.
+    min_blocks: usize = 16, or [2, 2, 3];
+    /// The fewest adjacent elements in a block, and the fewest rows for which it reads the other factor of a product.
+    min_block_run: usize = 64, or [1, 2];
+    /// From this many bytes on, memory counts for more than time: a value that is made from much smaller ones is
+    /// computed again by each block that reads it, and a chain is cut even into a few blocks.
+    huge_bytes: usize = 16 << 20, or [32, 256];
+    /// A sum of at most this many products is computed again in about the time that memory takes to keep it.
+    max_grown_depth: usize = 128, or [2];
 
     // Concatenations that are never copied. Each segment of a kernel is code of its own.
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::eager::{self, Array};
 use crate::ir::{Category, DType, Element, Layout, Primitive, Scalar, Type, sizes};
 use crate::program::{
-    Access, Callee, Elementwise, Fold, Kind, Node, OpNumber, Program, Region, RegionKind, Role, Sharding, Source, Write,
+    Access, Callee, Elementwise, Fold, Join, Kind, Node, OpNumber, Program, Region, RegionKind, Role, Sharding, Source, Write,
 };
 
 /// Elements in row-major order.
@@ -251,15 +251,25 @@ impl<'a> Evaluator<'a> {
                 if is_last { (region.bodies.last()?, sharding.last_size) } else { (&region.bodies[0], sharding.size) };
             let mut inputs = args.to_vec();
             for (arg, role) in region.roles.iter().enumerate() {
-                if let Role::Split(dim) = *role {
-                    let part = positions_of_part(&call.args[arg].shape(), dim, start, size);
-                    inputs[arg] = part.into_iter().map(|at| args[arg][at]).collect();
-                }
+                let part = match *role {
+                    Role::Split(dim) => positions_of_part(&call.args[arg].shape(), dim, start, size),
+                    Role::Stacked => positions_of_part(&call.args[arg].shape(), 0, shard, 1),
+                    _ => continue,
+                };
+                inputs[arg] = part.into_iter().map(|at| args[arg][at]).collect();
             }
             for (at, output) in self.program(body, &inputs)?.into_iter().enumerate() {
-                let Some(dim) = sharding.joins[at] else {
-                    results[at].extend(output);
-                    continue;
+                let dim = match sharding.joins[at] {
+                    Join::Along(dim) => dim,
+                    Join::Summed if shard > 0 => {
+                        let add = |(&total, term): (&Scalar, Scalar)| folded(Fold::addition(term.dtype()), &[total, term]);
+                        results[at] = results[at].iter().zip(output).map(add).collect();
+                        continue;
+                    }
+                    Join::Stacked | Join::Summed => {
+                        results[at].extend(output);
+                        continue;
+                    }
                 };
                 let mut shape = body.outputs[at].shape();
                 shape[dim] = sharding.examples();

@@ -7,8 +7,8 @@ use std::time::Instant;
 use slotmap::SecondaryMap;
 
 use super::launch::Launch;
-use super::processor::{CACHE_LINE, TASKS_PER_THREAD};
-use crate::eager::{Address, Array, Buffer, parallel_for};
+use super::processor::{CACHE_LINE, MAX_TASKS, TASKS_PER_THREAD};
+use crate::eager::{Address, Array, Buffer, parallel_for, timing_loops};
 use crate::error::error;
 use crate::ir::Layout;
 use crate::kernel::{Base, BufferId, Move, Repeat};
@@ -32,6 +32,7 @@ struct Frame<'a> {
     history: Vec<u8>,
     effects: &'a mut Effects<'a>,
     timings: Option<&'a Timings>,
+    is_in_shard: bool,
 }
 
 /// # Panics
@@ -74,7 +75,7 @@ impl<'a> Frame<'a> {
         timings: Option<&'a Timings>,
     ) -> Self {
         let arrays = SecondaryMap::with_capacity(plan.buffers.capacity());
-        Self { plan, addresses, arrays, history: vec![], effects, timings }
+        Self { plan, addresses, arrays, history: vec![], effects, timings, is_in_shard: false }
     }
 
     fn hold(&mut self, buffer: BufferId, array: Array) {
@@ -111,13 +112,22 @@ impl<'a> Frame<'a> {
         for step in steps {
             match self.timings.zip(step.note) {
                 None => self.take(step)?,
-                Some((timings, note)) => {
-                    let start = Instant::now();
-                    self.take(step)?;
-                    timings.add(note, start.elapsed());
-                }
+                Some((timings, note)) => self.take_timed(step, timings, note)?,
             }
         }
+        Ok(())
+    }
+
+    fn take_timed(&mut self, step: &Step, timings: &Timings, note: usize) -> Outcome {
+        let start = Instant::now();
+        if !self.is_in_shard && matches!(step.action, Action::Launch(_) | Action::HostCall(_) | Action::Shards(_)) {
+            let (outcome, loops) = timing_loops(|| self.take(step));
+            timings.add_work(note, start.elapsed(), loops);
+            outcome?;
+        } else {
+            self.take(step)?;
+        }
+        timings.add(note, start.elapsed());
         Ok(())
     }
 
@@ -159,9 +169,11 @@ impl<'a> Frame<'a> {
     fn launch(&self, launch: &Launch) -> Outcome {
         let addresses = &self.addresses;
         let task = |index| {
-            let (compiled, starts) = launch.task(index);
-            // SAFETY: see `Frame`. A launch has checked that its tasks write different memory.
-            unsafe { compiled.run(starts.map(|start| addresses[start.buffer].at(start.offset))) }
+            launch.pieces_of(index).all(|piece| {
+                let (compiled, starts) = launch.piece(piece);
+                // SAFETY: see `Frame`. A launch has checked that its tasks write different memory.
+                unsafe { compiled.run(starts.map(|start| addresses[start.buffer].at(start.offset))) }
+            })
         };
         all_hold(launch.tasks(), launch.is_parallel, &task)
     }
@@ -212,7 +224,7 @@ impl<'a> Frame<'a> {
         let (plan, addresses, timings) = (self.plan, &self.addresses, self.timings);
         let run = |range: Range<usize>| -> Outcome {
             let mut effects = |_, _: &_, _: &Fits| unreachable!("a batch with effects is not cut into shards");
-            let mut frame = Frame::new(plan, addresses.clone(), &mut effects, timings);
+            let mut frame = Frame { is_in_shard: true, ..Frame::new(plan, addresses.clone(), &mut effects, timings) };
             let mut scratch = [None, None];
             for index in range {
                 let kind = if index + 1 == shards.count { shards.kinds.len() - 1 } else { 0 };
@@ -228,10 +240,11 @@ impl<'a> Frame<'a> {
             }
             Ok(())
         };
-        let tasks =
-            if shards.is_parallel { shards.count.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { 1 };
+        // Shards of one task share a frame. A profile takes the tasks that the most threads would have.
+        let most = || if timings.is_some() { 4 * MAX_TASKS } else { TASKS_PER_THREAD * rayon::current_num_threads() };
+        let tasks = if shards.is_parallel { shards.count.min(most()) } else { 1 };
         let start = |task: usize| task * shards.count / tasks;
-        all_hold(tasks, true, &|task| run(start(task)..start(task + 1)).is_ok())
+        all_hold(tasks, tasks > 1, &|task| run(start(task)..start(task + 1)).is_ok())
     }
 }
 

@@ -1,29 +1,39 @@
 //! A nest bound to buffers, and cut into tasks.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::processor::TASKS_PER_THREAD;
 use crate::cpu::compiled::{CompiledKernel, Library, Native};
+use crate::cpu::legalize::Inst;
 use crate::cpu::schedule::{Addressed, Division, Nest, Split, Stream};
+use crate::ir::Dims;
 use crate::kernel::{Base, BufferId};
 use crate::plan::{self, Reach};
+use crate::program::points;
 
+/// Turns, three kinds of block, and chunks.
+const MAX_SPLITS: usize = 5;
+
+/// Its splits cut the nest into *pieces*. A piece's number has a digit for each split, the first lowest.
 pub struct Launch {
     streams: Vec<Start>,
-    /// The numbers of blocks and of chunks.
-    counts: [usize; 2],
-    /// By whether the block is the last, and whether the chunk is.
-    kernels: [[Arc<CompiledKernel>; 2]; 2],
+    /// How many pieces each split has.
+    counts: Dims,
+    /// A task takes this many pieces one after another. They are the first split, if they are several.
+    turns: usize,
+    /// By a bit for each split that tells whether the piece is its last, and then one for a turn that is not the first.
+    kernels: Vec<Arc<CompiledKernel>>,
     pub is_parallel: bool,
     sizes: Vec<usize>,
 }
 
-/// Where a stream starts for the first task.
+/// Where a stream starts for the first piece.
 struct Start {
     base: Base,
-    /// How far that moves from block to block, and from chunk to chunk.
-    strides: [isize; 2],
+    /// How far that moves with each split.
+    strides: [isize; MAX_SPLITS],
     is_written: bool,
 }
 
@@ -34,68 +44,87 @@ impl Launch {
     /// If tasks that may run at once would write the same memory.
     pub fn new(addressed: Addressed, division: &Division, rows: &[isize], library: &mut Library) -> Self {
         division.verify(&addressed).expect("tasks write disjoint memory");
-        let (Addressed { nest, bases, .. }, splits) = (addressed, [division.blocks, division.chunks]);
+        let Addressed { nest, bases, .. } = addressed;
+        let blocks = division.blocks.iter().rev();
+        let splits: Vec<Split> = division.turns.iter().chain(blocks).chain(&division.chunks).copied().collect();
         let start = |(&base, stream): (&Base, &Stream)| {
-            let strides =
-                splits.map(|split| split.map_or(0, |split| stream.strides[split.along] * split.length as isize));
-            Start { base, strides, is_written: false }
+            let stride = |split: &Split| stream.strides[split.along] * split.length as isize;
+            Start { base, strides: std::array::from_fn(|at| splits.get(at).map_or(0, stride)), is_written: false }
         };
         let mut streams: Vec<Start> = bases.iter().zip(&nest.streams).map(start).collect();
         for place in nest.insts.iter().filter(|inst| inst.writes()).filter_map(|inst| inst.place()) {
             streams[nest.places[place].stream].is_written = true;
         }
         for (partial, row) in division.partials.iter().zip(rows) {
-            streams[partial.stream].strides[1] += row;
+            streams[partial.stream].strides[splits.len() - 1] += row;
         }
 
         let sizes: Vec<usize> = nest.loops.iter().map(|each| each.size).collect();
-        let mut compiled = |are_last: [bool; 2]| {
+        let compiled = |bits: usize| {
             let mut piece = nest.clone();
-            for (split, is_last) in splits.into_iter().zip(are_last) {
-                let Some(Split { along, length, count }) = split else { continue };
-                piece.loops[along].size = if is_last { sizes[along] - (count - 1) * length } else { length };
+            for (at, &Split { along, length, count }) in splits.iter().enumerate() {
+                piece.loops[along].size = if bits >> at & 1 == 1 { sizes[along] - (count - 1) * length } else { length };
+            }
+            if bits >> splits.len() == 1 {
+                piece.insts = piece.insts.iter().map(|&inst| adding(inst)).collect();
             }
             library.compiled(piece)
         };
-        let whole = compiled([false; 2]);
-        let kernels = [false, true].map(|block| {
-            [false, true].map(|chunk| {
-                let are_last = [block && splits[0].is_some(), chunk && splits[1].is_some()];
-                if are_last == [false; 2] { whole.clone() } else { compiled(are_last) }
-            })
-        });
-        let counts = splits.map(|split| split.map_or(1, |split| split.count));
-        Self { streams, counts, kernels, is_parallel: division.is_parallel && counts != [1; 2], sizes }
+        let kernels = (0..1 << (splits.len() + usize::from(division.turns.is_some()))).map(compiled).collect();
+        let (counts, turns): (Dims, _) = (splits.iter().map(|split| split.count).collect(), division.turns.map_or(1, |turns| turns.count));
+        let is_parallel = division.is_parallel && counts.iter().product::<usize>() > turns;
+        Self { streams, counts, turns, kernels, is_parallel, sizes }
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &Arc<CompiledKernel>> {
-        self.kernels.iter().flatten()
+        self.kernels.iter()
+    }
+
+    fn pieces(&self) -> usize {
+        self.counts.iter().product()
     }
 
     pub fn tasks(&self) -> usize {
-        self.counts[0] * self.counts[1]
+        self.pieces() / self.turns
     }
 
-    /// The tasks that reach furthest. Starts move evenly from task to task, and only the last block and the last chunk
-    /// have loops of another length, so these are the first, the last but one and the last of each.
-    fn outermost_tasks(&self) -> impl Iterator<Item = usize> {
-        let ends = |count: usize| (count > 2).then_some(0).into_iter().chain(count.saturating_sub(2)..count);
-        let [blocks, chunks] = self.counts;
-        ends(chunks).flat_map(move |chunk| ends(blocks).map(move |block| chunk * blocks + block))
+    pub fn pieces_of(&self, task: usize) -> Range<usize> {
+        task * self.turns..(task + 1) * self.turns
     }
 
-    /// The kernel of one task, and where its streams start.
+    /// The pieces that reach furthest. Starts move evenly from piece to piece, and only the last of a split has a loop of
+    /// another length, so these are the first, the last but one and the last of each.
+    fn outermost_pieces(&self) -> impl Iterator<Item = usize> {
+        let ends: Dims = self.counts.iter().map(|&count| count.min(3)).collect();
+        points(&ends).map(move |chosen| {
+            let digits = chosen.iter().zip(&self.counts).rev();
+            digits.fold(0, |index, (&end, &count)| index * count + if end == 2 { 0 } else { count - 1 - end })
+        })
+    }
+
+    /// The kernel of one piece, and where its streams start.
     #[inline]
-    pub fn task(&self, index: usize) -> (&CompiledKernel, impl Iterator<Item = Base>) {
-        let (block, chunk) = if index == 0 { (0, 0) } else { (index % self.counts[0], index / self.counts[0]) };
-        let compiled =
-            &self.kernels[usize::from(block + 1 == self.counts[0])][usize::from(chunk + 1 == self.counts[1])];
-        let start = move |&Start { base, strides, .. }: &Start| Base {
-            offset: base.offset + block as isize * strides[0] + chunk as isize * strides[1],
-            ..base
+    pub fn piece(&self, mut index: usize) -> (&CompiledKernel, impl Iterator<Item = Base>) {
+        let (mut digits, mut bits) = ([0; MAX_SPLITS], 0);
+        for (at, &count) in self.counts.iter().enumerate() {
+            (digits[at], index) = ((index % count) as isize, index / count);
+            bits |= usize::from(digits[at] as usize + 1 == count) << at;
+        }
+        bits |= usize::from(self.turns > 1 && digits[0] > 0) << self.counts.len();
+        let start = move |&Start { base, strides, .. }: &Start| {
+            let moved: isize = digits.iter().zip(strides).take(self.counts.len()).map(|(digit, stride)| digit * stride).sum();
+            Base { offset: base.offset + moved, ..base }
         };
-        (compiled, self.streams.iter().map(start))
+        (&self.kernels[bits], self.streams.iter().map(start))
     }
+}
+
+/// The instruction of a later turn, which adds to what the earlier ones gave.
+fn adding(mut inst: Inst) -> Inst {
+    if let Inst::Reduce { add, .. } = &mut inst {
+        *add = true;
+    }
+    inst
 }
 
 impl plan::Launch for Launch {
@@ -107,8 +136,8 @@ impl plan::Launch for Launch {
 
     fn reaches(&self) -> Vec<Reach> {
         let mut all = vec![];
-        for task in self.outermost_tasks() {
-            let (CompiledKernel { nest, .. }, starts) = self.task(task);
+        for piece in self.outermost_pieces() {
+            let (CompiledKernel { nest, .. }, starts) = self.piece(piece);
             for ((start, stream), (lowest, highest)) in starts.zip(&nest.streams).zip(reaches(nest)) {
                 all.push(Reach { start, element_bytes: stream.element.bytes(nest.is_wide), lowest, highest });
             }
@@ -122,8 +151,8 @@ impl plan::Scripted for Launch {
 
     /// A script runs on one thread, and has each task in line.
     fn in_script(&self) -> Option<Vec<(Arc<Nest>, Vec<Base>)>> {
-        let tasks = (0..self.tasks()).map(|index| self.task(index));
-        let fits = !self.is_parallel && self.tasks() <= TASKS_PER_THREAD;
+        let tasks = (0..self.pieces()).map(|index| self.piece(index));
+        let fits = !self.is_parallel && self.pieces() <= TASKS_PER_THREAD;
         fits.then(|| tasks.map(|(compiled, starts)| (compiled.nest.clone(), starts.collect())).collect())
     }
 }
@@ -150,12 +179,15 @@ fn reaches(nest: &Nest) -> Vec<(i128, i128)> {
 /// The loops, outermost first. That of the lanes is in angle brackets, and a reduced one follows a `+`.
 impl fmt::Display for Launch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let nest = &self.kernels[0][0].nest;
+        let nest = &self.kernels[0].nest;
         let spell = |(at, size): (usize, &usize)| {
             let sign = if nest.loops[at].is_reduced { "+" } else { "" };
             if at == nest.lane && *size > 1 { format!("{sign}<{size}>") } else { format!("{sign}{size}") }
         };
         write!(f, "[{}]", self.sizes.iter().enumerate().map(spell).collect::<Vec<_>>().join(", "))?;
-        if self.tasks() > 1 { write!(f, " in {} tasks", self.tasks()) } else { Ok(()) }
+        if self.tasks() > 1 {
+            write!(f, " in {} tasks", self.tasks())?;
+        }
+        if self.turns > 1 { write!(f, " of {} turns", self.turns) } else { Ok(()) }
     }
 }

@@ -62,6 +62,8 @@ thresholds! {
     wanted_shards: usize = 8, or [2, 3];
     /// With more operations than this for one example in one step, each kernel is worth threads of its own.
     max_work_in_shard: usize = 100_000, or [1000];
+    /// Each shard may repeat this many operations in a step for nothing: they take about as long as its kernels' loops.
+    max_repeated_work: usize = 4096, or [usize::MAX, usize::MAX, 0];
 
     // Schedules. Costs are in cycles, for two vector units, two loads and one store a cycle.
 
@@ -80,7 +82,11 @@ thresholds! {
     /// The fewest instructions that are worth a task.
     task_work: f64 = 30_000.0, or [4.0, 30.0, 300.0];
     /// How many tasks get accumulators of their own where their additions to memory could meet.
-    private_copies: usize = 4, or [2];
+    private_copies: usize = 16, or [2, 4];
+    /// With this many results, a sum has work for all threads without being cut, and copies of them would fill a cache.
+    many_results: usize = 16 << 10, or [2, 16, 100];
+    /// Up to this many tasks cut one loop. More are four times as long each, and cut up to three.
+    few_tasks: usize = 16, or [2, 4];
 }
 
 // The rest only tune code that small programs reach too.
@@ -117,6 +123,10 @@ pub const SOON: usize = 12;
 // Threads. Waking one takes some microseconds.
 
 pub const TASKS_PER_THREAD: usize = 8;
+/// Enough for 64 threads. Tasks do not depend on the number of threads, so a profile can tell what more would gain.
+pub const MAX_TASKS: usize = 128;
+/// Shards may repeat shared work until that is one part in this many of the examples' own.
+pub const REPEATED_SHARE: f64 = 8.0;
 /// Instructions that a call of an eager kernel is worth, for each lane.
 pub const CALL_WORK: usize = 40;
 /// The same for a load or store with an index.

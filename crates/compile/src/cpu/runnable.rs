@@ -76,7 +76,14 @@ impl Runnable {
         emit(&self.plan.scope.steps, self.backend, false);
         let (timings, start) = (Timings::new(&self.plan), Instant::now());
         execute(&self.plan, inputs, effects, Some(&timings))?;
-        Ok(Profile::new(&self.plan, &timings, start.elapsed()))
+        let total = start.elapsed();
+        Ok(Profile::new(&self.plan, &timings, total, self.scratch_bytes()).with_threads(&self.plan, timings))
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        // Asking for the number of threads starts them.
+        let alone = self.plan.scope.peak_bytes(1);
+        if self.plan.scope.peak_bytes(2) == alone { alone } else { self.plan.scope.peak_bytes(rayon::current_num_threads()) }
     }
 }
 
@@ -101,6 +108,6 @@ fn emit(steps: &[Step], backend: Backend, takes_scripts: bool) -> Backend {
 impl fmt::Display for Runnable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { plan, backend } = self;
-        write!(f, "plan for {backend}, with {} bytes of scratch memory:\n{plan}", plan.scope.scratch_bytes)
+        write!(f, "plan for {backend}, with {} bytes of scratch memory:\n{plan}", self.scratch_bytes())
     }
 }

@@ -1,7 +1,8 @@
 //! The CPU's answers to the shared stages.
 
 use super::legalize::needs_wide_lanes;
-use super::processor::{Cpu, lane_bytes};
+use super::processor::{Cpu, REPEATED_SHARE, lane_bytes};
+use crate::coverage::Event;
 use crate::ir::DType;
 use crate::program::Program;
 use crate::target::{BatchStats, KernelClass, ShardSize, Sides, Target};
@@ -26,6 +27,10 @@ impl Target for Cpu {
         self.emits_products && rows.min(columns).min(depth) <= self.tuning.max_fused_product_side
     }
 
+    fn runs_blocks(&self) -> bool {
+        true
+    }
+
     fn min_sharded_batch(&self) -> usize {
         self.vectors(true).lanes
     }
@@ -46,6 +51,17 @@ impl Target for Cpu {
         }
         let most_copies_of_sums = (self.shared.epoch_bytes / batch.summed_bytes.max(1)).max(2);
         shard = shard.max(vectors.div_ceil(most_copies_of_sums));
+
+        // Each shard repeats the work that belongs to no example, on one thread.
+        let shared_work = batch.shared_work - tuning.max_repeated_work as f64;
+        if shared_work > 0.0 {
+            let most_shards = (batch.work / (REPEATED_SHARE * shared_work)) as usize;
+            Event::SharedWorkSpared.count_if(most_shards < vectors.div_ceil(shard));
+            if most_shards < tuning.wanted_shards.min(vectors.div_ceil(shard)) {
+                return None;
+            }
+            shard = shard.max(vectors.div_ceil(most_shards));
+        }
 
         let gains = batch.is_guarded || (batch.has_loop && vectors >= 2 * shard);
         let is_light = batch.work / batch.examples as f64 <= tuning.max_work_in_shard as f64;

@@ -8,9 +8,9 @@ use crate::program::{Kind, Program};
 use crate::thresholds::Thresholds;
 
 /// The epoch of each node. One ends after what has to be stored in it has filled its share of memory.
-pub fn epochs(program: &Program, thresholds: &Thresholds) -> Vec<usize> {
-    let stored_bytes = program.nodes.iter().map(|node| match node.kind {
-        Kind::Product | Kind::Result(_) | Kind::Reduce { .. } => node.bytes(),
+pub fn epochs(program: &Program, inline: &[bool], thresholds: &Thresholds) -> Vec<usize> {
+    let stored_bytes = program.nodes.iter().zip(inline).map(|(node, &is_inline)| match node.kind {
+        Kind::Product | Kind::Result(_) | Kind::Reduce { .. } if !is_inline => node.bytes(),
         _ => 0,
     });
     let stored_bytes: Vec<usize> = stored_bytes.collect();

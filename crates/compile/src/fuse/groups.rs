@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::error::{Result, ensure};
 use crate::ir::Dims;
-use crate::program::{Id, Kind, Program};
+use crate::program::{Id, Program};
 
 /// For each dimension of a node's extent, the loop of its group that runs along it, if one does.
 pub type Placement = SmallVec<[Option<usize>; 4]>;
@@ -57,8 +57,7 @@ impl Groups {
                 "%{id} does not fit the loops of its group"
             );
             for arg in &node.args {
-                let source = &program.nodes[arg.node];
-                let maker = if let Kind::Result(_) = source.kind { source.args[0].node } else { arg.node };
+                let maker = program.producer(arg.node);
                 let is_ready = |earlier: usize| earlier < group || (earlier == group && self.inline[maker]);
                 ensure!(self.group_of[maker].is_none_or(is_ready), Value, "%{id} reads %{maker} before it is complete");
             }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::epochs::epochs;
+use super::families::families;
 use super::groups::{Group, Groups, Placement};
 use super::unroll::unrolled;
 use crate::coverage::Event;
@@ -71,7 +72,9 @@ struct Fusion<'a> {
     readers: Vec<Vec<(Id, usize)>>,
     classes: Vec<KernelClass>,
     epochs: Vec<usize>,
-    by_loops: FxHashMap<(usize, Dims, KernelClass), usize>,
+    families: Vec<Option<usize>>,
+    /// By depth, loops, class and family.
+    by_loops: FxHashMap<(usize, Dims, KernelClass, Option<usize>), usize>,
 }
 
 /// The groups of one program, without those of its bodies.
@@ -83,17 +86,19 @@ pub fn place(program: &Program, target: &dyn Target) -> Groups {
             readers[arg.node].push((id, at));
         }
     }
+    let inline: Vec<bool> = program.nodes.iter().zip(&unrolled).map(|(node, unrolled)| is_inline(node, unrolled)).collect();
     let mut fusion = Fusion {
         program,
         target,
         groups: vec![],
         group_of: vec![None; count],
         placements: vec![Placement::new(); count],
-        inline: program.nodes.iter().zip(&unrolled).map(|(node, unrolled)| is_inline(node, unrolled)).collect(),
+        epochs: epochs(program, &inline, target.thresholds()),
+        inline,
         unrolled,
         readers,
         classes: target.kernel_classes(program),
-        epochs: epochs(program, target.thresholds()),
+        families: families(program, target.thresholds()),
         by_loops: FxHashMap::default(),
     };
     fusion.place_late();
@@ -288,7 +293,7 @@ impl Fusion<'_> {
         for depth in least_depth.. {
             let next = self.groups.len();
             let group =
-                if node.fuses() { *self.by_loops.entry((depth, sizes.clone(), class)).or_insert(next) } else { next };
+                if node.fuses() { *self.by_loops.entry((depth, sizes.clone(), class, self.families[id])).or_insert(next) } else { next };
             if group == next {
                 self.groups.push(Forming { sizes: sizes.clone(), depth, reduced: None, joined: 0 });
             }
@@ -298,13 +303,8 @@ impl Fusion<'_> {
         }
     }
 
-    /// The node that computes an argument. For a result, that is its call.
     fn producer(&self, id: Id, at: usize) -> Id {
-        let source = self.program.nodes[id].args[at].node;
-        match &self.program.nodes[source] {
-            Node { kind: Kind::Result(_), args, .. } => args[0].node,
-            _ => source,
-        }
+        self.program.producer(self.program.nodes[id].args[at].node)
     }
 
     /// Moves a node up to the group of its latest operands, if less then has to be stored.

@@ -48,6 +48,7 @@ without_value!(Gpu {
     fn wait(&Self) -> Result<()>;
     fn reserved_bytes(&Self) -> usize;
     fn free_idle(&Self) -> ();
+    fn limit_idle(&Self, usize) -> ();
     fn upload(&Self, &Array) -> Result<DeviceArray>;
     fn apply(&Self, &Primitive, &[DeviceArray], &[Type]) -> Result<Vec<DeviceArray>>;
 });

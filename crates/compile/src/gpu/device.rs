@@ -78,6 +78,12 @@ impl Gpu {
         lock(&self.pool).trim(0, &*self.driver);
     }
 
+    pub fn limit_idle(&self, bytes: usize) {
+        let mut pool = lock(&self.pool);
+        pool.limit = Some(bytes);
+        pool.trim(bytes, &*self.driver);
+    }
+
     pub(super) fn check_dtype(&self, dtype: DType) -> Result<()> {
         let is_lacking = dtype == DType::F64 && !self.driver.limits().has_f64;
         ensure!(!is_lacking, Device, "{} has no f64; convert the tensors with `to_dtype(DType::F32)`", self.id);

@@ -17,6 +17,8 @@ pub struct Pool {
     /// By size. Of one size, the lowest is always taken first.
     idle: BTreeSet<(usize, Memory)>,
     idle_bytes: usize,
+    /// The bound on those, if the user has set one.
+    pub limit: Option<usize>,
     /// Idle or not.
     pub reserved_bytes: usize,
 }
@@ -57,7 +59,7 @@ impl Pool {
     }
 
     pub fn give_back(&mut self, size: usize, memory: Memory, driver: &dyn Driver) {
-        let most = driver.limits().memory_bytes / IDLE_SHARE;
+        let most = self.limit.unwrap_or(driver.limits().memory_bytes / IDLE_SHARE);
         if size > most {
             self.reserved_bytes -= size;
             return driver.free(memory);

@@ -166,7 +166,7 @@ impl Runnable {
         self.loaded().and(self.gpu().wait())?;
         let start = Instant::now();
         self.run_on_parts(&inputs, effects, Some(&timings))?;
-        Ok(Profile::new(&self.code.plan, &timings, start.elapsed()))
+        Ok(Profile::new(&self.code.plan, &timings, start.elapsed(), self.code.plan.scope.scratch_bytes))
     }
 }
 

@@ -27,6 +27,10 @@ impl Target for Processor {
         true
     }
 
+    fn runs_blocks(&self) -> bool {
+        false
+    }
+
     fn min_sharded_batch(&self) -> usize {
         4
     }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, lengths};
 use crate::error::Result;
-use crate::ir::{Dims, Type, sizes};
+use crate::ir::{Type, sizes};
 use crate::program::{Access, Callee, Region, RegionKind, Role};
 
 /// A value as a body knows it: one of the enclosing program, which it captures when it has to, or its own.
@@ -89,9 +89,7 @@ impl<'a> RegionCall<'a> {
             return body.builder.empty(&Type::new(node.dtype, sizes(&value.shape())));
         }
         let (captured, view_of_captured) = if value.splits_dimension() && !self.outer.bases.contains(&value.node) {
-            let moving: Dims = (0..value.axes.len()).filter(|&at| value.axes[at].moves()).collect();
-            let ones: Dims = value.axes.iter().map(|axis| if axis.moves() { axis.size } else { 1 }).collect();
-            (value.pick(&moving), Access::whole(0, &ones).expand(&value.shape()))
+            value.as_view_of_distinct()
         } else {
             (Access::whole(value.node, &node.shape), value.clone())
         };

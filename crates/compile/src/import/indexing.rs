@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::builder::{Builder, spanning};
 use crate::coverage::Event;
-use crate::ir::{Comparison, DType, Scalar};
+use crate::ir::{Comparison, DType, Dims, Scalar};
 use crate::program::{Access, Axis, Fold, Kind, Source, Write};
 use crate::thresholds::Thresholds;
 
@@ -66,11 +66,42 @@ impl Builder {
         }
         let accumulator = self.target.accumulator(dtype);
         if add && dtype.is_float() && accumulator != dtype && len > self.thresholds.max_narrow_scatter {
+            if size / self.thresholds.small_part >= len {
+                return self.compacted([base, index, value], dim);
+            }
             Event::ScatterWidened.count();
             let [base, value] = [base, value].map(|x| self.cast(x, accumulator));
             let sums = self.scatter([&base, index, &value], dim, add);
             return self.cast(&sums, dtype);
         }
+        self.scattered([base, index, value], dim, add)
+    }
+
+    /// Adds up the few entries of a scatter in the accumulator, without a wide copy of its large base.
+    ///
+    /// Those that go to one place choose a leader among them, and are added up in its row. The others' rows are then
+    /// neutral, so each place of the base is rounded once.
+    fn compacted(&mut self, [base, index, value]: [&Access; 3], dim: usize) -> Access {
+        Event::ScatterCompacted.count();
+        let distinct = |axis: usize| if axis == dim || index.axes[axis].moves() { index.axes[axis].size } else { 1 };
+        let mut shape: Dims = (0..index.axes.len()).map(distinct).collect();
+        let places = (0..shape.len()).fold(index.clone(), |index, axis| index.narrow(axis, 0, shape[axis]));
+        let positions = self.positions(DType::I64, &shape, dim);
+        shape[dim] = base.axes[dim].size;
+        let table = self.push(Kind::Undef, DType::I64, &shape, smallvec![]);
+        let table = self.scattered([&table, &places, &positions], dim, false);
+        let leaders = self.gathered(&table, &places, dim).expand(&index.shape());
+
+        let dtype = self.program.dtype(base);
+        let terms = self.cast(value, self.target.accumulator(dtype));
+        let nothing = self.number(-0.0, &terms);
+        let totals = self.scattered([&nothing, &leaders, &terms], dim, true);
+        let totals = self.cast(&totals, dtype);
+        self.scattered([base, index, &totals], dim, true)
+    }
+
+    fn scattered(&mut self, [base, index, value]: [&Access; 3], dim: usize, add: bool) -> Access {
+        let (len, dtype) = (index.axes[dim].size, self.program.dtype(base));
         let whole = Access::whole(0, &base.shape());
         let (mut value, mut index) = (value.squeeze(), index.squeeze());
         // The order of additions is free, so they can follow the axes that the value had before they were merged.

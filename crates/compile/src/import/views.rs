@@ -135,9 +135,14 @@ impl Builder {
     /// The shape that `x` had, if it is all of a node that only merges the dimensions of another.
     pub fn shape_before_merging(&self, x: &Access) -> Option<Dims> {
         let node = &self.program.nodes[x.node];
-        let shape = node.write().filter(|write| write.source == Source::Value)?.place.shape();
-        let is_whole = *x == Access::whole(x.node, &node.shape) && shape.iter().product::<usize>() == x.count();
-        (is_whole && x.reshape(&shape).is_some() && merged_shape(&node.shape, &shape) == node.shape).then_some(shape)
+        let place = &node.write().filter(|write| write.source == Source::Value && !write.add)?.place;
+        let (shape, whole) = (place.shape(), Access::whole(x.node, &node.shape));
+        let splits = shape.len() > node.shape.len() && place.count() == x.count() && merged_shape(&node.shape, &shape) == node.shape;
+        (splits && *x == whole && x.reshape(&shape) == Some(Access { node: x.node, ..place.clone() })).then_some(shape)
+    }
+
+    pub fn reshaped(&mut self, x: &Access, shape: &[usize]) -> Access {
+        self.view(x, &View::Reshape(sizes(shape).into()))
     }
 
     /// A node of this shape with the elements of `x`, whose shape is a splitting of it.
@@ -179,13 +184,19 @@ impl Builder {
         let place = follow(split(&Access::whole(0, &flat_shape), &shape)).filter(is_plain)?;
         let flat = base.reshape(&flat_shape).unwrap_or_else(|| self.merged(base, &flat_shape));
         let updated = self.put(&flat, &place, value, add);
-        Some(self.view(&updated, &View::Reshape(sizes(&shape).into())))
+        Some(self.reshaped(&updated, &shape))
     }
 
     /// `place` is a view of a node that has the shape of `base`.
     fn put(&mut self, base: &Access, place: &Access, value: &Access, add: bool) -> Access {
         let (shape, dtype) = (base.shape(), self.program.dtype(base));
-        let (place, value, mut base) = (place.squeeze(), value.squeeze(), base.squeeze());
+        let (mut place, mut value, mut base) = (place.squeeze(), value.squeeze(), base.squeeze());
+        // To write backwards is to write the flipped value forwards, unless the order of the writes matters.
+        for axis in 0..place.axes.len() {
+            if place.axes[axis].step < 0 && !place.overlaps() {
+                (place, value) = (place.flipped(axis), value.flipped(axis));
+            }
+        }
         if add && self.is_neutral(&value) {
             return split(&base, &shape);
         }

@@ -161,6 +161,23 @@ impl<L: Launch> Default for Plan<L> {
     }
 }
 
+impl<L: Launch> Scope<L> {
+    /// Its scratch memory, with the most that its shards take on this many threads.
+    pub fn peak_bytes(&self, threads: usize) -> usize {
+        fn of_shards<L: Launch>(steps: &[Step<L>], threads: usize) -> usize {
+            let of_step = |step: &Step<L>| match &step.action {
+                Action::Shards(shards) => {
+                    let each = shards.kinds.iter().map(|shard| shard.scope.peak_bytes(1)).max().unwrap_or(0);
+                    each.saturating_mul(if shards.is_parallel { threads.min(shards.count) } else { 1 })
+                }
+                action => action.bodies().into_iter().map(|(_, body)| of_shards(body, threads)).max().unwrap_or(0),
+            };
+            steps.iter().map(of_step).max().unwrap_or(0)
+        }
+        self.scratch_bytes.saturating_add(of_shards(&self.steps, threads))
+    }
+}
+
 impl Note {
     /// The label of each segment of a kernel but the largest.
     pub const AT_AN_EDGE: &str = "the same, at an edge";

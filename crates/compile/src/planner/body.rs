@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::front::Front;
+use super::joined::Joined;
 use super::value::Value;
 use super::weights::weights;
 use crate::eager::{self, Array};
@@ -60,6 +62,9 @@ pub struct Draft<S: Scheduler> {
     pub positions: Vec<BufferId>,
     /// Whether the present scope is that of a shard.
     pub is_in_shard: bool,
+    pub(super) front: Front,
+    /// The nodes of the next body that are parts of a result whose layout is open.
+    pub(super) joined: FxHashMap<Id, Joined>,
 }
 
 pub struct Planner<'a, S: Scheduler> {
@@ -81,6 +86,7 @@ pub struct Planner<'a, S: Scheduler> {
     /// For each node, the last group that reads it, be it as a part of another node.
     pub last_readers: Vec<usize>,
     pub is_output: Vec<bool>,
+    pub(super) joined: FxHashMap<Id, Joined>,
     /// Where the buffers that this body made start among `Draft::scratch`.
     first_temporary: usize,
 }
@@ -108,6 +114,8 @@ impl<S: Scheduler> Draft<S> {
             scratch: vec![],
             positions: vec![],
             is_in_shard: false,
+            front: Front::default(),
+            joined: FxHashMap::default(),
         }
     }
 
@@ -115,6 +123,13 @@ impl<S: Scheduler> Draft<S> {
         let buffer = self.plan.buffers.insert(Buffer { dtype, span: span(&layout), storage });
         self.scratch.extend((storage == Storage::Scratch).then_some(buffer));
         Strided { buffer, layout }
+    }
+
+    /// Scratch memory that the scope around the present body has yet to take as its own.
+    pub(super) fn outer_buffer(&mut self, dtype: DType, layout: Layout) -> Strided {
+        let storage = self.buffer(dtype, layout, Storage::Scratch);
+        self.scratch.pop();
+        storage
     }
 
     /// A layout for what passes between the runs of a body: innermost are a shard's examples, or else what is
@@ -159,6 +174,7 @@ impl<S: Scheduler> Draft<S> {
         };
         let mut planner = Planner {
             first_temporary: self.scratch.len(),
+            joined: std::mem::take(&mut self.joined),
             draft: self,
             program,
             groups,
@@ -242,7 +258,11 @@ impl<S: Scheduler> Planner<'_, S> {
 
     /// Gives a value a new buffer.
     pub fn store(&mut self, id: Id, layout: Layout) {
-        let storage = self.own_buffer(self.values[id].dtype, layout);
+        let dtype = self.values[id].dtype;
+        let storage = match self.joined.get_mut(&id) {
+            Some(joined) => joined.part(self.draft, dtype, &layout),
+            None => self.own_buffer(dtype, layout),
+        };
         self.keep(id, storage);
     }
 

@@ -7,7 +7,7 @@ use super::notes::plain_note;
 use crate::ir::{Layout, Scalar};
 use crate::kernel::{Kernel, Recorder};
 use crate::plan::{Action, Note, Step};
-use crate::program::Access;
+use crate::program::{Access, Fold};
 
 impl<S: Scheduler> Planner<'_, S> {
     pub fn step(&mut self, action: Action<S::Launch>, note: Note) {
@@ -44,6 +44,13 @@ impl<S: Scheduler> Planner<'_, S> {
         let value = recorder.load(from.clone(), None, self.values[from.node].dtype);
         recorder.store(to.clone(), value, None);
         self.plain_kernel(recorder.finish(from.shape()), "copy");
+    }
+
+    pub fn add_to(&mut self, term: &Access, total: &Access) {
+        let (mut recorder, dtype) = (Recorder::default(), self.values[term.node].dtype);
+        let value = recorder.load(term.clone(), None, dtype);
+        recorder.store(total.clone(), value, Some(Fold::addition(dtype)));
+        self.plain_kernel(recorder.finish(term.shape()), "add to the total");
     }
 
     pub fn fill(&mut self, to: &Access, value: Scalar) {

@@ -23,7 +23,7 @@ impl<S: Scheduler> Planner<'_, S> {
         }
         let whole = Access::whole(id, &self.values[id].shape);
         let layout = packed_like(&self.located(&whole).layout, Some(innermost));
-        let packed = self.copied(&whole, layout).node;
+        let packed = self.copied_in_front(id, &layout).unwrap_or_else(|| self.copied(&whole, layout)).node;
         self.packs.insert((id, innermost), packed);
         packed
     }

@@ -3,11 +3,15 @@
 mod body;
 mod calls;
 mod concat;
+mod cursors;
+mod front;
 mod kernels;
 mod layouts;
 mod memory;
 mod notes;
 mod regions;
+mod joined;
+mod shards;
 mod updates;
 mod value;
 mod weights;

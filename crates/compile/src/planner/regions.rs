@@ -1,34 +1,30 @@
 //! Steps that run bodies: branches, loops and shards.
 
 use super::body::{Planner, Scheduler, Stages};
-use super::memory;
+use super::cursors::Cursor;
 use crate::coverage::Event;
 use crate::error::Result;
 use crate::ir::{DType, Layout, sort_by};
 use crate::kernel::Base;
 use crate::kernel::{Move, Repeat};
 use crate::plan::Strided;
-use crate::plan::{Action, Note, Shard, Shards, Step, Storage};
-use crate::program::{Access, Id, Kind, Region, RegionKind, Role, Sharding};
-
-/// A buffer that shows one part of another at a time.
-struct Cursor {
-    part: Strided,
-    /// Where it is for the first part, and the bytes from one part to the next.
-    first: Base,
-    stride: isize,
-}
+use crate::plan::{Action, Note, Step, Storage};
+use crate::program::{Access, Id, Kind, Region, RegionKind, Role};
 
 impl<'a, S: Scheduler> Planner<'a, S> {
     pub fn region(&mut self, id: Id, callee: usize, region: &'a Region, note: Note) -> Result<()> {
         let stages = Stages { program: self.program, groups: self.groups, kernels: self.kernels };
         let bodies: Vec<Stages> = (0..region.bodies.len()).map(|at| stages.body(callee, at)).collect();
+        let outer_front = (!matches!(region.kind, RegionKind::Cond)).then(|| self.open_front(id, region));
         let action = match &region.kind {
             RegionKind::Cond => self.branch(id, &bodies)?,
             &RegionKind::Scan { length, reverse } => self.scan(id, region, bodies[0], length, reverse)?,
             RegionKind::While => self.while_loop(id, region, &bodies)?,
             RegionKind::Shards(sharding) => self.shards(id, region, &bodies, sharding)?,
         };
+        if let Some(outer) = outer_front {
+            self.close_front(outer);
+        }
         self.step(action, note);
         Ok(())
     }
@@ -50,7 +46,7 @@ impl<'a, S: Scheduler> Planner<'a, S> {
     ) -> Result<Action<S::Launch>> {
         let (mut inputs, carries, mut cursors) = (self.loop_inputs(id, region), region.fed_by(0), vec![]);
         for (input, _) in inputs.iter_mut().zip(&region.roles).filter(|(_, role)| **role == Role::Stacked) {
-            cursors.push(self.cursor(input, 0, None, 1));
+            cursors.push(self.draft.cursor(input, 0, None, 1));
             *input = cursors[cursors.len() - 1].part.clone();
         }
         let mut entries = vec![];
@@ -60,7 +56,7 @@ impl<'a, S: Scheduler> Planner<'a, S> {
             stacked.strides.insert(0, stacked.count() as isize);
             stacked.shape.insert(0, length);
             let stack = self.place_result(result, Some(stacked));
-            cursors.push(self.cursor(&stack, 0, None, 1));
+            cursors.push(self.draft.cursor(&stack, 0, None, 1));
             entries.push(cursors[cursors.len() - 1].part.clone());
         }
         let mut steps = self.run(body, &inputs, &carries, &entries)?;
@@ -89,50 +85,9 @@ impl<'a, S: Scheduler> Planner<'a, S> {
         Ok(Action::WhileVjp { flag, saved, forward, back })
     }
 
-    fn shards(&mut self, id: Id, region: &Region, bodies: &[Stages], sharding: &Sharding) -> Result<Action<S::Launch>> {
-        let args: Vec<Strided> = self.program.nodes[id].args.iter().map(|arg| self.located(arg)).collect();
-        let results = self.results_in_order(id, 0);
-        let place = |(result, &join): (Id, &Option<usize>)| {
-            let shape = &self.program.nodes[result].shape;
-            self.place_result(
-                result,
-                Some(if join.is_some() { self.draft.preferred(shape, join) } else { Layout::row_major(shape) }),
-            )
-        };
-        let results: Vec<Strided> = results.zip(&sharding.joins).map(place).collect();
-
-        let (outer_scratch, mut kinds) = (std::mem::take(&mut self.draft.scratch), vec![]);
-        self.draft.is_in_shard = true;
-        for (&body, size) in bodies.iter().zip([sharding.size, sharding.last_size]) {
-            let mut cursors = vec![];
-            let mut part = |whole: &Strided, dim: usize, size: Option<usize>| {
-                let Cursor { part, first, stride } = self.cursor(whole, dim, size, size.map_or(1, |_| sharding.size));
-                cursors.push((part.buffer, first, stride));
-                part
-            };
-            let input = |(arg, role): (&Strided, &Role)| {
-                if let Role::Split(axis) = *role { part(arg, axis, Some(size)) } else { arg.clone() }
-            };
-            let inputs: Vec<Strided> = args.iter().zip(&region.roles).map(input).collect();
-            let output = |(result, join): (&Strided, &Option<usize>)| match *join {
-                Some(dim) => part(result, dim, Some(size)),
-                None if sharding.count > 1 => part(result, 0, None),
-                None => result.clone(),
-            };
-            let outputs: Vec<Strided> = results.iter().zip(&sharding.joins).map(output).collect();
-            let mut steps = self.run(body, &inputs, &[], &outputs)?;
-            memory::release_results(&mut steps, &self.draft.plan);
-            let scope =
-                memory::scope::<S>(steps, std::mem::take(&mut self.draft.scratch), &mut self.draft.plan.buffers)?;
-            kinds.push(Shard { cursors, scope });
-        }
-        (self.draft.scratch, self.draft.is_in_shard) = (outer_scratch, false);
-        Ok(Action::Shards(Box::new(Shards { count: sharding.count, kinds, is_parallel: sharding.is_parallel })))
-    }
-
     /// The steps of one run of a body. Its first outputs replace the inputs that are `carries`, and the others go to
     /// `destinations`. A carry that is not updated in place takes turns between two buffers.
-    fn run(
+    pub(super) fn run(
         &mut self,
         body: Stages,
         inputs: &[Strided],
@@ -166,7 +121,9 @@ impl<'a, S: Scheduler> Planner<'a, S> {
                 return located;
             }
             let copy = self.copied(arg, wanted);
-            self.located(&copy)
+            let copy = self.located(&copy);
+            self.draft.front.unchanged.push(copy.buffer);
+            copy
         };
         args.iter().zip(&region.roles).map(input).collect()
     }
@@ -179,34 +136,18 @@ impl<'a, S: Scheduler> Planner<'a, S> {
     }
 
     /// The results from a position on. Each of them is used.
-    fn results_in_order(&self, id: Id, first: usize) -> impl Iterator<Item = Id> + use<S> {
+    pub(super) fn results_in_order(&self, id: Id, first: usize) -> impl Iterator<Item = Id> + use<S> {
         let mut results = self.results_of(id);
         sort_by(&mut results, Ord::cmp);
         results.into_iter().filter(move |&(at, _)| at >= first).map(|(_, result)| result)
     }
 
     /// Gives a result its storage: where it is wanted, or else a buffer with this layout or the preferred one.
-    fn place_result(&mut self, result: Id, layout: Option<Layout>) -> Strided {
+    pub(super) fn place_result(&mut self, result: Id, layout: Option<Layout>) -> Strided {
         let node = &self.program.nodes[result];
         let layout = layout.unwrap_or_else(|| self.draft.preferred(&node.shape, node.examples));
         let storage = self.demands.get(&result).cloned().unwrap_or_else(|| self.own_buffer(node.dtype, layout));
         self.keep(result, storage.clone());
         storage
-    }
-
-    /// A cursor whose parts are `step` entries apart along a dimension. They have `size` entries, or lack it.
-    fn cursor(&mut self, whole: &Strided, dim: usize, size: Option<usize>, step: usize) -> Cursor {
-        let (dtype, mut layout) =
-            (self.draft.plan.buffers[whole.buffer].dtype, Layout { offset: 0, ..whole.layout.clone() });
-        let stride = layout.strides[dim] * (step * dtype.size_in_bytes()) as isize;
-        match size {
-            Some(size) => layout.shape[dim] = size,
-            None => _ = (layout.shape.remove(dim), layout.strides.remove(dim)),
-        }
-        Cursor {
-            part: self.draft.buffer(dtype, layout, Storage::Cursor(whole.buffer)),
-            first: whole.base(dtype),
-            stride,
-        }
     }
 }

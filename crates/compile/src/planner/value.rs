@@ -5,6 +5,7 @@ use crate::ir::{DType, Dims};
 use crate::plan::Strided;
 
 /// A node, or a copy that the planner made, and where it is kept.
+#[derive(Clone)]
 pub struct Value {
     pub dtype: DType,
     pub shape: Dims,

@@ -90,6 +90,12 @@ impl Access {
         self.with_axes(self.axes.iter().copied().filter(Axis::moves))
     }
 
+    /// This view without its repeats, and how it shows a node that has the elements of that one.
+    pub fn as_view_of_distinct(&self) -> (Self, Self) {
+        let ones: Dims = self.axes.iter().map(|axis| if axis.moves() { axis.size } else { 1 }).collect();
+        (self.without_repeats(), Self::whole(0, &ones).expand(&self.shape()))
+    }
+
     /// Whether several axes share one dimension of the node, as after a reshape, without showing anything twice.
     pub fn splits_dimension(&self) -> bool {
         (0..self.start.len()).any(|dim| self.along(dim).count() > 1) && !self.without_repeats().overlaps()
@@ -144,6 +150,14 @@ impl Access {
         part.advance(self.axes[axis], start);
         part.axes[axis] = self.axes[axis].strided(len, 1);
         part
+    }
+
+    /// The entries of an axis from the last to the first.
+    pub fn flipped(&self, axis: usize) -> Self {
+        let (mut flipped, along) = (self.clone(), self.axes[axis]);
+        flipped.advance(along, along.size - 1);
+        flipped.axes[axis] = along.strided(along.size, -1);
+        flipped
     }
 
     /// The same elements under another shape, unless that would merge axes that are not in step.

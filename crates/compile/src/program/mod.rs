@@ -2,6 +2,7 @@
 
 mod access;
 mod classes;
+mod cuts;
 mod pieces;
 mod print;
 mod prune;
@@ -11,8 +12,9 @@ mod verify;
 
 pub use access::{Access, Axes, Axis, Id, points, squeezed};
 pub use classes::{Classes, DisjointSets};
+pub use cuts::Cut;
 pub use pieces::Found;
-pub use region::{Region, RegionKind, Role, Sharding};
+pub use region::{Join, Region, RegionKind, Role, Sharding};
 pub use simplify::{Shortcut, evaluate, shortcut};
 
 use smallvec::SmallVec;
@@ -294,6 +296,11 @@ impl Program {
 
     pub fn region(&self, node: &Node) -> Option<&Region> {
         if let Some(Callee::Region(region)) = self.callee(node) { Some(region) } else { None }
+    }
+
+    /// The node that computes this one. For a result, that is its call.
+    pub fn producer(&self, id: Id) -> Id {
+        if matches!(self.nodes[id].kind, Kind::Result(_)) { self.nodes[id].args[0].node } else { id }
     }
 
     pub fn is_result_of_region(&self, access: &Access) -> bool {

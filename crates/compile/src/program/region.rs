@@ -35,18 +35,29 @@ pub struct Sharding {
     /// The examples in each shard but the last, and in the last.
     pub size: usize,
     pub last_size: usize,
-    /// For each result, the dimension along which the shards' outputs are joined. The others are stacked.
-    pub joins: Vec<Option<usize>>,
+    /// One for each result.
+    pub joins: Vec<Join>,
     pub is_parallel: bool,
+    /// Whether the shards are blocks of large arrays, and not examples that run a loop or branch in step.
+    pub are_blocks: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How the outputs of the shards become one result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Join {
+    Along(usize),
+    Stacked,
+    /// Each is added to those before it, so the shards take turns.
+    Summed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// Every run of a body sees all of it.
     Shared,
     Carry,
     Adjoint,
-    /// Each step of a scan sees one entry along axis 0.
+    /// Each step of a scan, or each shard, sees one entry along axis 0.
     Stacked,
     /// Each shard sees its own part along this axis.
     Split(usize),
@@ -87,6 +98,7 @@ impl Region {
             RegionKind::Cond => "cond".into(),
             RegionKind::Scan { length, .. } => format!("scan of {length} steps"),
             RegionKind::While => "while_loop".into(),
+            RegionKind::Shards(Sharding { count, size, are_blocks: true, .. }) => format!("{count} blocks of {size}"),
             RegionKind::Shards(Sharding { count, size, .. }) => {
                 format!("{count} × {size} examples, each shard on its own")
             }

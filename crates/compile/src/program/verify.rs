@@ -1,6 +1,6 @@
 //! What every program must satisfy.
 
-use super::{Access, Callee, Elementwise, Kind, Node, Program, Region, RegionKind, Role, Source, squeezed};
+use super::{Access, Callee, Elementwise, Join, Kind, Node, Program, Region, RegionKind, Role, Sharding, Source, squeezed};
 use crate::error::{Result, ensure};
 use crate::ir::{DType, Dims, known};
 
@@ -87,7 +87,7 @@ impl Program {
             let Some(arg) = args.get(at) else { return false };
             let mut shape = arg.shape();
             let is_whole = match (region.roles[at], &region.kind) {
-                (Role::Stacked, &RegionKind::Scan { length, .. }) => shape.remove(0) == length,
+                (Role::Stacked, &RegionKind::Scan { length, .. } | &RegionKind::Shards(Sharding { count: length, .. })) => shape.remove(0) == length,
                 (Role::Split(dim), RegionKind::Shards(sharding)) => {
                     let size = if body == 0 { sharding.size } else { sharding.last_size };
                     std::mem::replace(&mut shape[dim], size) == sharding.examples()
@@ -123,9 +123,10 @@ fn shape_of_result(region: &Region, body: usize, at: usize, mut shape: Dims) -> 
     match &region.kind {
         &RegionKind::Scan { length, .. } if region.is_stacked(at) => shape.insert(0, length),
         RegionKind::Shards(sharding) => match sharding.joins[at] {
-            Some(dim) if body == 0 => shape[dim] += sharding.examples() - sharding.size,
-            Some(dim) => shape[dim] += sharding.examples() - sharding.last_size,
-            None => shape.insert(0, sharding.count),
+            Join::Along(dim) if body == 0 => shape[dim] += sharding.examples() - sharding.size,
+            Join::Along(dim) => shape[dim] += sharding.examples() - sharding.last_size,
+            Join::Stacked => shape.insert(0, sharding.count),
+            Join::Summed => {}
         },
         _ => {}
     }

@@ -2,11 +2,16 @@
 
 mod accumulate;
 mod batch;
+mod blocks;
 mod boundaries;
 mod concat;
+mod crop;
+mod paddings;
 mod recompute;
+mod rematerialise;
 mod separate;
 mod shards;
+mod stack;
 
 use super::import::Speculation;
 use super::program::{Callee, Program};
@@ -25,8 +30,14 @@ impl Pass {
 }
 
 /// In the order in which they run.
-pub const PASSES: [Pass; 6] = [
+pub const PASSES: [Pass; 12] = [
+    Pass { name: "scatters", apply: |program, target, _| in_each_body(program, target, accumulate::scatter_onto_terms) },
+    Pass { name: "paddings", apply: |program, target, _| in_each_body(program, target, paddings::share_paddings) },
+    Pass { name: "crop", apply: |program, target, _| in_each_body(program, target, crop::crop_to_what_is_read) },
+    Pass { name: "stack", apply: |program, target, _| in_each_body(program, target, stack::stack_products) },
     Pass { name: "shards", apply: shards::cut_batches },
+    Pass { name: "rematerialise", apply: |program, target, _| rematerialise::rematerialise(program, target) },
+    Pass { name: "blocks", apply: blocks::cut_into_blocks },
     Pass {
         name: "accumulate",
         apply: |program, target, _| in_each_body(program, target, accumulate::accumulate_products),

@@ -12,7 +12,7 @@ use crate::coverage::Event;
 use crate::import::Speculation;
 use crate::ir::{Comparison, DType, Dims, Scalar, Size, Unary, sort_by_key};
 use crate::program::{
-    Access, Axis, Callee, DisjointSets, Elementwise, Fold, Id, Kind, Node, Program, Region, RegionKind, Role, Sharding,
+    Access, Axis, Callee, DisjointSets, Elementwise, Fold, Id, Join, Kind, Node, Program, Region, RegionKind, Role, Sharding,
 };
 use crate::target::{BatchStats, ShardSize, Target};
 use crate::thresholds::EXPECTED_STEPS;
@@ -159,14 +159,14 @@ impl IsolatedCall {
             body.prune();
             bodies.push(body);
         }
-        let joins = self.program.outputs.iter().map(|output| axis(output.node)).collect();
+        let joins = self.program.outputs.iter().map(|output| axis(output.node).map_or(Join::Stacked, Join::Along)).collect();
         Event::Shards.count();
         Event::LastShard.count_if(bodies.len() > 1);
         Event::GuardedShards.count_if(is_guarded);
         Event::SummedShards.count_if(count > 1 && summed_bytes > 0);
         Event::ScaledShards.count_if(count > 1 && shares == Shares::Scaled);
         Event::ParallelShards.count_if(count > 1 && is_parallel);
-        let kind = RegionKind::Shards(Sharding { count, size: shard, last_size, joins, is_parallel });
+        let kind = RegionKind::Shards(Sharding { count, size: shard, last_size, joins, is_parallel, are_blocks: false });
         Some(Sharded { region: Region { kind, roles, bodies }, parts, count, shares })
     }
 }
@@ -221,7 +221,7 @@ impl BatchStats {
             let extent = node.extent();
             let points = if node.write().is_some() { node.args[1].count() } else { extent.iter().product() };
             let Some(axis) = batch.among(first, extent.len()).next() else {
-                self.shared_work += if node.is_computed() { points as f64 } else { 0.0 };
+                self.shared_work += if node.is_computed() || matches!(node.kind, Kind::Result(_)) { points as f64 } else { 0.0 };
                 continue;
             };
             self.work += points as f64;
@@ -317,10 +317,8 @@ impl Narrowing<'_> {
 /// That is always right, since a failure deoptimises the run. It pays only if none is to be expected: where nothing
 /// is checked, and for an example that has left a loop, but for what may be its indices.
 fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool) {
-    let is_check =
-        |node: &Node| node.pinned || matches!(node.kind, Kind::Map(Elementwise::Assume | Elementwise::CheckedValue));
     let is_index_check = |node: &Node| node.pinned && (node.is_indexed() || node.dtype == DType::I64);
-    let (checks, checks_indices) = (program.any_node(&is_check), program.any_node(&is_index_check));
+    let (checks, checks_indices) = (program.any_node(&Node::is_check), program.any_node(&is_index_check));
     let covers: Vec<bool> = (program.nodes.iter())
         .map(|node| node.kind == Kind::Map(Elementwise::Select) && is_donor[node.args[2].node])
         .collect();

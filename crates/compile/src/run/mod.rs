@@ -2,6 +2,7 @@
 
 mod host_call;
 mod profile;
+mod scaling;
 
 pub use host_call::{Effects, Fits, Stop};
 pub use profile::{Profile, Timings};

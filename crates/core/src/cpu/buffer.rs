@@ -12,9 +12,11 @@ use crate::lru::{Footprint, Tally};
 
 /// The system's allocator is quick below this size.
 const MIN_POOLED: usize = 4 << 10;
-const POOL_BYTES: usize = 512 << 20;
+/// The bound of the pool, until the user sets another.
+const POOL_BYTES: usize = 2 << 30;
 const POOL_BLOCKS: usize = 512;
 const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// An allocation, which is freed on drop.
 struct Block {
@@ -45,6 +47,20 @@ impl Block {
         };
         Some(Self { start, layout })
     }
+
+    /// Asks for huge pages where whole ones fit. They take 512 times fewer page faults, and fewer entries of the TLB.
+    fn with_huge_pages(self) -> Self {
+        let skipped = self.start.align_offset(HUGE_PAGE);
+        let bytes = self.layout.size().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        if bytes > 0 {
+            #[cfg(all(target_os = "linux", not(miri)))]
+            // SAFETY: the range lies in this block, and the advice changes none of its contents. It may be refused.
+            unsafe {
+                _ = rustix::mm::madvise(self.start.add(skipped).as_ptr().cast(), bytes, rustix::mm::Advice::LinuxHugepage);
+            }
+        }
+        self
+    }
 }
 
 impl Drop for Block {
@@ -60,12 +76,13 @@ impl Drop for Block {
 struct Pool {
     blocks: VecDeque<Block>,
     bytes: usize,
+    limit: usize,
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool::EMPTY);
 
 impl Pool {
-    const EMPTY: Self = Self { blocks: VecDeque::new(), bytes: 0 };
+    const EMPTY: Self = Self { blocks: VecDeque::new(), bytes: 0, limit: POOL_BYTES };
 
     fn lock() -> MutexGuard<'static, Self> {
         lock(&POOL)
@@ -78,12 +95,12 @@ impl Pool {
     }
 
     fn put(&mut self, block: Block) {
-        if block.layout.size() > POOL_BYTES {
+        if block.layout.size() > self.limit {
             return;
         }
         self.bytes += block.layout.size();
         self.blocks.push_back(block);
-        while self.bytes > POOL_BYTES || self.blocks.len() > POOL_BLOCKS {
+        while self.bytes > self.limit || self.blocks.len() > POOL_BLOCKS {
             self.free_oldest();
         }
     }
@@ -92,8 +109,11 @@ impl Pool {
     /// holds little more than it has had in use at once.
     fn make_room(&mut self, bytes: usize) {
         const ALWAYS_KEPT: usize = 128 << 20;
-        let target = self.bytes.saturating_sub(bytes).max(ALWAYS_KEPT);
-        while self.bytes > target {
+        self.shrink_to(self.bytes.saturating_sub(bytes).max(ALWAYS_KEPT));
+    }
+
+    fn shrink_to(&mut self, bytes: usize) {
+        while self.bytes > bytes {
             self.free_oldest();
         }
     }
@@ -114,8 +134,28 @@ fn pooled_block(bytes: usize) -> Option<Block> {
     pool.take(bytes).or_else(|| {
         pool.make_room(bytes);
         drop(pool);
-        Block::zeroed(bytes)
+        // What is idle must not make an allocation fail.
+        let after_freeing = || {
+            free_idle_memory();
+            Block::zeroed(bytes)
+        };
+        Block::zeroed(bytes).or_else(after_freeing).map(Block::with_huge_pages)
     })
+}
+
+/// The bytes of the freed buffers that are kept for reuse.
+pub fn idle_memory() -> usize {
+    Pool::lock().bytes
+}
+
+pub fn free_idle_memory() {
+    Pool::lock().shrink_to(0);
+}
+
+pub fn limit_idle_memory(bytes: usize) {
+    let mut pool = Pool::lock();
+    pool.limit = bytes;
+    pool.shrink_to(bytes);
 }
 
 /// Initialised bytes, aligned for any element. A large buffer starts on a cache line, and goes back to
@@ -200,9 +240,10 @@ mod tests {
         let newest = pool.blocks.back().unwrap().start;
         assert_eq!(pool.take(MIN_POOLED).unwrap().start, newest);
 
+        pool.limit = 16 << 20;
         for _ in 0..5 {
-            pool.put(Block::zeroed(POOL_BYTES / 3).unwrap());
+            pool.put(Block::zeroed(5 << 20).unwrap());
         }
-        assert_eq!(pool.bytes, POOL_BYTES / 3 * 3);
+        assert_eq!(pool.bytes, 15 << 20);
     }
 }

@@ -27,9 +27,9 @@ mod survey;
 mod tests;
 
 pub use array::Array;
-pub use buffer::Buffer;
+pub use buffer::{Buffer, free_idle_memory, idle_memory, limit_idle_memory};
 pub use elementwise::{Kernel, run_small};
-pub use parallel::{Address, parallel_for};
+pub use parallel::{Address, LoopTimes, parallel_for, timing_loops};
 pub use simd::vectorized;
 pub use survey::has_nan;
 

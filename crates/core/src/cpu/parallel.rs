@@ -7,12 +7,12 @@
 //! Helpers come from the pool on whose thread the caller runs, or else from the global one.
 
 use std::any::Any;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::error::lock;
@@ -40,6 +40,14 @@ thread_local! {
     /// A thread of a pool has a board to itself, since rayon does not tell pools apart.
     static OWN_BOARD: Arc<Board> = Arc::default();
     static IS_HELPING: Cell<bool> = const { Cell::new(false) };
+    /// The loops so far, while `timing_loops` runs and none of them does.
+    static TIMED: RefCell<Option<Vec<LoopTimes>>> = const { RefCell::new(None) };
+}
+
+/// How long one parallel loop took.
+pub struct LoopTimes {
+    pub elapsed: Duration,
+    pub tasks: Vec<Duration>,
 }
 
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
@@ -166,8 +174,34 @@ fn thread_count() -> usize {
     if IS_HELPING.get() { 1 } else { rayon::current_num_threads() }
 }
 
+/// Runs `work`, and gives the times of its parallel loops. One inside another counts as part of that one's task.
+pub fn timing_loops<R>(work: impl FnOnce() -> R) -> (R, Vec<LoopTimes>) {
+    struct Restore(Option<Vec<LoopTimes>>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            TIMED.set(self.0.take());
+        }
+    }
+
+    let _outer = Restore(TIMED.replace(Some(vec![])));
+    (work(), TIMED.take().unwrap_or_default())
+}
+
 /// Runs `task` for each of `0..count`, in any order and on any threads.
 pub fn parallel_for(count: usize, task: &Task) {
+    let Some(mut loops) = TIMED.take() else { return share_out(count, task) };
+    let (times, start) = (Vec::from_iter((0..count).map(|_| OnceLock::new())), Instant::now());
+    share_out(count, &|index| {
+        let start = Instant::now();
+        task(index);
+        _ = times[index].set(start.elapsed());
+    });
+    loops.push(LoopTimes { elapsed: start.elapsed(), tasks: times.into_iter().filter_map(OnceLock::into_inner).collect() });
+    TIMED.set(Some(loops));
+}
+
+fn share_out(count: usize, task: &Task) {
     let threads = if count > 1 { thread_count().min(count) } else { 1 };
     if threads == 1 {
         return (0..count).for_each(task);

@@ -1,5 +1,7 @@
 //! Kernels that order elements. NaN is the largest value.
 
+use smallvec::SmallVec;
+
 use super::array::Array;
 use super::blocks::{axes_of, offsets_at};
 use super::parallel::parallel_rows;
@@ -27,8 +29,13 @@ fn ranks_along(x: &Array, dim: usize) -> Result<(Array, Dims)> {
     swap.swap(dim, x.shape().len() - 1);
     let swapped = x.with_layout(x.layout().permute(&swap));
     let rows = swapped.row_major()?;
+    let len = x.shape()[dim];
     let ranks = Array::build(rows.shape(), |ranks| {
-        with_element!(x.dtype(), T => ranks.iter_mut().zip(rows.as_slice::<T>()).for_each(|(to, &x)| *to = rank(x)));
+        parallel_rows(ranks, len, 2 * len, &|row, ranks| {
+            with_element!(x.dtype(), T => {
+                ranks.iter_mut().zip(&rows.as_slice::<T>()[row * len..]).for_each(|(to, &x)| *to = rank(x));
+            });
+        });
     })?;
     Ok((ranks, swap))
 }
@@ -36,16 +43,30 @@ fn ranks_along(x: &Array, dim: usize) -> Result<(Array, Dims)> {
 pub(super) fn argsort(x: &Array, dim: usize, descending: bool) -> Result<Array> {
     let (mut order, swap) = ranks_along(x, dim)?;
     let len = x.shape()[dim];
-    let mut pairs = Array::unfilled(order.dtype(), &[order.layout().count(), 2])?;
-    let (ranks, (pairs, _)) = (order.as_mut_slice::<i64>(), pairs.as_mut_slice::<i64>().as_chunks_mut());
-    parallel_rows(pairs, len, 64 * len, &|row, pairs| {
-        for (place, (pair, &rank)) in (0..).zip(pairs.iter_mut().zip(&ranks[row * len..])) {
-            *pair = [if descending { !rank } else { rank }, place];
-        }
-        pairs.sort_unstable_by_key(|&[rank, place]| i128::from(rank) << 64 | i128::from(place));
-    });
-    ranks.iter_mut().zip(pairs).for_each(|(entry, [_, place])| *entry = *place);
+    parallel_rows(order.as_mut_slice::<i64>(), len, 64 * len, &|_, ranks| order_row(ranks, descending));
     Ok(order.with_layout(order.layout().permute(&swap)))
+}
+
+/// Replaces ranks by their places in sorted order. Equal ones keep their order.
+///
+/// Single words sort much faster than pairs, so each place takes the low bits of its rank's distance from the least.
+/// Only those that then tie need their whole ranks.
+fn order_row(ranks: &mut [i64], descending: bool) {
+    if descending {
+        ranks.iter_mut().for_each(|rank| *rank = !*rank);
+    }
+    let (least, greatest) = ranks.iter().fold((i64::MAX, i64::MIN), |(a, b), &rank| (a.min(rank), b.max(rank)));
+    let place_bits = ranks.len().next_power_of_two().ilog2();
+    let dropped = place_bits.saturating_sub(greatest.abs_diff(least).leading_zeros());
+    let word = |(place, rank): (u64, &i64)| rank.abs_diff(least) >> dropped << place_bits | place;
+    let mut words: SmallVec<[u64; 32]> = (0..).zip(&*ranks).map(word).collect();
+    words.sort_unstable();
+
+    let place = |word: u64| (word & ((1 << place_bits) - 1)) as usize;
+    for ties in words.chunk_by_mut(|a, b| a >> place_bits == b >> place_bits).filter(|ties| ties.len() > 1) {
+        ties.sort_unstable_by_key(|&word| (ranks[place(word)], word));
+    }
+    ranks.iter_mut().zip(words).for_each(|(entry, word)| *entry = place(word) as i64);
 }
 
 pub(super) fn search_sorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {

@@ -1,15 +1,18 @@
 //! Cuts a nest into tasks: for threads, and for the accuracy of long sums.
 //!
 //! *Blocks* cut a loop along which nothing that is written meets. *Chunks* cut one along which something does, and
-//! each writes that to a partial result of its own. Chunks do not depend on the number of threads, so results do not.
+//! each writes that to a partial result of its own. *Turns* cut a long product that has many results: each adds to what
+//! the one before left, in the same task. None of these depends on the number of threads, so results do not.
 
 use std::ops::Range;
+
+use indexmap::IndexMap;
 
 use super::nest::{Addressed, Nest};
 use crate::coverage::Event;
 use crate::cpu::legalize::{Inst, Opcode};
 use crate::cpu::processor::{
-    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MEMORY_WORK,
+    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS, MEMORY_WORK,
     MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors,
 };
 use crate::error::{Result, ensure};
@@ -36,7 +39,9 @@ pub struct Partial {
 
 #[derive(Default)]
 pub struct Division {
-    pub blocks: Option<Split>,
+    /// Up to three. Threads share out the first.
+    pub blocks: Vec<Split>,
+    pub turns: Option<Split>,
     pub chunks: Option<Split>,
     pub partials: Vec<Partial>,
     pub is_parallel: bool,
@@ -57,24 +62,31 @@ impl Division {
         let vectors = cpu.vectors(addressed.nest.is_wide);
         let divider = Divider { addressed, nest: &addressed.nest, cpu, vectors, sizes };
         let tasks = if has_threads { divider.task_count() } else { 1 };
-        let chunks = divider.chunks_of_sum(tasks, is_product).or_else(|| divider.chunks_of_scatter(tasks));
+        let takes_turns = is_product && (!has_threads || divider.results() >= cpu.tuning.many_results);
+        let (turns, chunks) = match takes_turns {
+            true => (divider.turns(), None),
+            false => (None, divider.chunks_of_sum(tasks, is_product).or_else(|| divider.chunks_of_scatter(tasks))),
+        };
         let (mut partials, mut is_parallel) = (vec![], tasks > 1);
         if let Some(chunks) = chunks {
             let is_private = is_parallel && divider.can_be_private(chunks);
             is_parallel &= is_private || !addressed.info[chunks.along].overlaps;
             partials = divider.partials(chunks.along, is_private);
         }
-        let blocks = divider.blocks(tasks.div_ceil(chunks.map_or(1, |chunks| chunks.count))).filter(|_| is_parallel);
-        Event::Tasks.count_if(blocks.is_some());
+        let for_each_chunk = if is_parallel { tasks.div_ceil(chunks.map_or(1, |chunks| chunks.count)) } else { 1 };
+        let blocks = divider.blocks(for_each_chunk, is_product);
+        Event::Tasks.count_if(!blocks.is_empty());
+        Event::TasksOfLoops.count_if(blocks.len() > 1);
+        Event::Turns.count_if(turns.is_some());
         Event::Chunks.count_if(partials.iter().any(|partial| !partial.accumulates));
         Event::PrivateCopies.count_if(partials.iter().any(|partial| partial.accumulates));
         Event::ParallelChunks.count_if(chunks.is_some() && is_parallel);
-        Self { blocks, chunks, partials, is_parallel }
+        Self { blocks, turns, chunks, partials, is_parallel }
     }
 
     /// Checks that no two tasks that may run at once write the same memory.
     pub fn verify(&self, Addressed { nest, info, .. }: &Addressed) -> Result<()> {
-        if let Some(Split { along, .. }) = self.blocks {
+        for &Split { along, .. } in &self.blocks {
             ensure!(
                 !info[along].overlaps && !info[along].is_reduced,
                 Value,
@@ -135,8 +147,22 @@ impl Divider<'_> {
             total += passes_of_outer(self.nest.first_reduced()) * finishing as f64;
         }
         let tasks = (total / self.cpu.tuning.task_work) as usize;
-        // Asking for the number of threads starts them.
-        if tasks > TASKS_PER_THREAD { tasks.min(TASKS_PER_THREAD * rayon::current_num_threads()) } else { tasks }
+        let few = self.cpu.tuning.few_tasks;
+        if tasks > few { (tasks / 4).clamp(few, MAX_TASKS) / few * few } else { tasks }
+    }
+
+    fn results(&self) -> usize {
+        self.nest.loops[..self.nest.first_reduced()].iter().map(|each| each.size).product()
+    }
+
+    /// Cuts a long product so that neither a turn nor the row of turns has many terms. The part of a factor that one turn
+    /// reads again and again then stays in a cache, too.
+    fn turns(&self) -> Option<Split> {
+        let terms: usize = self.reduced_loops().map(|at| self.passes(at)).product();
+        let turns = terms / self.cpu.tuning.max_sum_in_product.max(terms.isqrt());
+        let outermost = self.reduced_loops().find(|&at| self.passes(at) >= turns);
+        let along = outermost.or_else(|| self.reduced_loops().max_by_key(|&at| self.passes(at)))?;
+        self.split(along, turns).filter(|_| turns >= MIN_CHUNKS_OF_PRODUCT)
     }
 
     /// Cuts a reduced loop: for threads if it is the one that they had best divide, or else for accuracy.
@@ -151,7 +177,14 @@ impl Divider<'_> {
         let terms: usize = self.reduced_loops().map(|at| self.passes(at)).product();
         let longest = if is_product { self.cpu.tuning.max_sum_in_product } else { self.cpu.shared.max_sum };
         let for_accuracy = self.chunks_for_accuracy(terms, longest);
-        let for_threads = tasks.min(TASKS_PER_THREAD).min(terms / (longest / MAX_CHUNK_SHORTENING).max(2));
+        // Each chunk has a copy of all the results.
+        let most_copies = match self.cpu.tuning.many_results / self.results() {
+            0 => 1,
+            fitting => (TASKS_PER_THREAD * fitting).min(MAX_TASKS / 2),
+        };
+        let for_threads = tasks.min(most_copies).min(terms / (longest / MAX_CHUNK_SHORTENING).max(2));
+        let scatters = self.reduced_loops().any(|at| self.addressed.info[at].overlaps);
+        let for_threads = if scatters { for_threads.min(self.cpu.tuning.private_copies) } else { for_threads };
 
         let info = &self.addressed.info;
         let heaviest = (0..info.len()).rev().max_by_key(|&at| info[at].weight)?;
@@ -181,11 +214,12 @@ impl Divider<'_> {
     /// For threads, where additions to memory meet along every loop that is long enough.
     fn chunks_of_scatter(&self, tasks: usize) -> Option<Split> {
         let pieces = tasks.min(self.cpu.tuning.private_copies);
-        if pieces < 2 || self.blocks(pieces).is_some() || self.nest.reductions().next().is_some() {
+        if pieces < 2 || !self.blocks(pieces, false).is_empty() || self.nest.reductions().next().is_some() {
             return None;
         }
         let longest = (0..self.nest.loops.len()).max_by_key(|&at| self.passes(at))?;
-        self.split(longest, pieces.next_multiple_of(2)).filter(|&chunks| self.can_be_private(chunks))
+        let halvings = std::iter::successors(Some(pieces.next_multiple_of(2)), |pieces| Some(pieces / 2));
+        halvings.map_while(|pieces| self.split(longest, pieces)).find(|&chunks| self.can_be_private(chunks))
     }
 
     /// Whether chunks should get their own copies of all that they add to: that is what may meet, and it is small.
@@ -216,11 +250,26 @@ impl Divider<'_> {
         partials
     }
 
-    /// The heaviest of the loops that this many tasks can share evenly, or else the one that comes closest.
-    fn blocks(&self, tasks: usize) -> Option<Split> {
-        let info = &self.addressed.info;
+    /// First it cuts the heaviest of the loops that a few tasks can share evenly, or else the one that comes closest. Then
+    /// it halves the blocks until they are enough: those of a product along their longest side, since each reads its
+    /// rows of one factor and its columns of the other.
+    fn blocks(&self, tasks: usize, is_product: bool) -> Vec<Split> {
+        let (info, few) = (&self.addressed.info, self.cpu.tuning.few_tasks);
+        let free = || (0..self.nest.first_reduced()).rev().filter(|&at| !info[at].overlaps);
         let merit = |&at: &usize| (self.passes(at).min(tasks).min(TASKS_PER_THREAD), info[at].weight);
-        let along = (0..self.nest.first_reduced()).rev().filter(|&at| !info[at].overlaps).max_by_key(merit)?;
-        self.split(along, if tasks > 1 { tasks.next_multiple_of(2) } else { 1 })
+        let Some(first) = free().max_by_key(merit).filter(|_| tasks > 1) else { return vec![] };
+        let mut pieces = IndexMap::from([(first, tasks.min(few).next_multiple_of(2))]);
+        let count_along = |at: usize, pieces: usize| self.split(at, pieces).map_or(1, |split| split.count);
+        while pieces.iter().map(|(&at, &pieces)| count_along(at, pieces)).product::<usize>() * 4 < tasks * 3 {
+            let now = |at: usize| pieces.get(&at).copied().unwrap_or(1);
+            let can_halve = |&at: &usize| now(at) < self.passes(at) && (pieces.len() < 3 || pieces.contains_key(&at));
+            let length = |&at: &usize| match is_product {
+                true => (false, self.nest.loops[at].size / now(at)),
+                false => (at == first, info.len() - at),
+            };
+            let Some(along) = free().filter(can_halve).max_by_key(length) else { break };
+            *pieces.entry(along).or_insert(1) *= 2;
+        }
+        pieces.into_iter().filter_map(|(along, pieces)| self.split(along, pieces)).collect()
     }
 }

@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice_mut};
-use num_complex::Complex64;
+use num_complex::Complex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftPlanner};
 use smallvec::SmallVec;
 
-use super::lines::{LANES, Lines};
+use super::lines::Lines;
+use super::vector::Float;
 use crate::cpu::parallel::parallel_ranges;
 use crate::cpu::simd::vectorized;
 use crate::ir::Fourier;
@@ -18,15 +19,15 @@ use crate::lru::{Footprint, Tally};
 /// Longer lines go one at a time, to spare memory.
 const MAX_IN_BLOCKS: usize = 1 << 14;
 
-pub(super) enum Plan {
-    Complex(Arc<dyn Fft<f64>>),
-    FromReal(Arc<dyn RealToComplex<f64>>),
-    ToReal(Arc<dyn ComplexToReal<f64>>),
+pub(super) enum Plan<T> {
+    Complex(Arc<dyn Fft<T>>),
+    FromReal(Arc<dyn RealToComplex<T>>),
+    ToReal(Arc<dyn ComplexToReal<T>>),
 }
 
 /// An estimate, since `rustfft` does not tell. A plan has about a twiddle factor for each entry. A large prime factor
 /// adds two tables: of its own length by Rader's algorithm, and together as long as the scratch by Bluestein's.
-impl Footprint for Plan {
+impl<T: Float> Footprint for Plan<T> {
     fn add_to(&self, tally: &mut Tally) {
         let length = match self {
             Self::Complex(plan) => plan.len(),
@@ -34,7 +35,7 @@ impl Footprint for Plan {
             Self::ToReal(plan) => plan.len(),
         };
         let tables = self.scratch_len().max(2 * without_small_factors(length));
-        tally.add((length + tables) * size_of::<Complex64>());
+        tally.add((length + tables) * size_of::<Complex<T>>());
     }
 }
 
@@ -48,7 +49,7 @@ fn without_small_factors(mut length: usize) -> usize {
     length
 }
 
-impl Plan {
+impl<T: Float> Plan<T> {
     pub fn new(kind: Fourier, length: usize) -> Self {
         match kind {
             Fourier::Forward => Self::Complex(FftPlanner::new().plan_fft_forward(length)),
@@ -60,19 +61,19 @@ impl Plan {
 
     /// # Safety
     /// The arrays have `count` lines of the plan's lengths, and are in place. Nothing else uses the targets'.
-    pub unsafe fn run(&self, sources: &[Lines], targets: &[Lines], count: usize) {
+    pub unsafe fn run(&self, sources: &[Lines<T>], targets: &[Lines<T>], count: usize) {
         let [in_line, out_line] = [sources, targets].map(|parts| parts.len() * parts[0].len);
-        let block = if in_line <= MAX_IN_BLOCKS { LANES.min(count) } else { 1 };
+        let block = if in_line <= MAX_IN_BLOCKS { T::LANES.min(count) } else { 1 };
         parallel_ranges(count.div_ceil(block), block * (in_line + out_line), &|blocks| {
-            let (mut input, mut output) = (vec![0.0; block * in_line], vec![0.0; block * out_line]);
-            let mut scratch = vec![Complex64::ZERO; self.scratch_len()];
+            let (mut input, mut output) = (vec![T::zero(); block * in_line], vec![T::zero(); block * out_line]);
+            let mut scratch = vec![Complex::new(T::zero(), T::zero()); self.scratch_len()];
             for lines in blocks.map(|at| at * block..count.min((at + 1) * block)) {
                 let (input, output) = (&mut input[..lines.len() * in_line], &mut output[..lines.len() * out_line]);
                 // SAFETY: the lines exist, and each goes to one task.
                 unsafe {
-                    copy::<false>(sources, lines.clone(), input);
+                    copy::<T, false>(sources, lines.clone(), input);
                     self.process(input, output, &mut scratch);
-                    copy::<true>(targets, lines, output);
+                    copy::<T, true>(targets, lines, output);
                 }
             }
         });
@@ -87,7 +88,7 @@ impl Plan {
     }
 
     /// Transforms whole lines, which lie one after another with their parts interleaved. It spoils the input.
-    fn process(&self, input: &mut [f64], output: &mut [f64], scratch: &mut [Complex64]) {
+    fn process(&self, input: &mut [T], output: &mut [T], scratch: &mut [Complex<T>]) {
         const FITS: &str = "the buffers have the plan's lengths, and the real bins are real";
         match self {
             Self::Complex(plan) => {
@@ -100,11 +101,11 @@ impl Plan {
                 }
             }
             Self::ToReal(plan) => {
-                let spectra = cast_slice_mut::<_, Complex64>(input).chunks_exact_mut(plan.complex_len());
+                let spectra = cast_slice_mut::<_, Complex<T>>(input).chunks_exact_mut(plan.complex_len());
                 for (bins, line) in spectra.zip(output.chunks_exact_mut(plan.len())) {
-                    bins[0].im = 0.0;
+                    bins[0].im = T::zero();
                     if line.len().is_multiple_of(2) {
-                        bins[line.len() / 2].im = 0.0;
+                        bins[line.len() / 2].im = T::zero();
                     }
                     plan.process_with_scratch(bins, line, scratch).expect(FITS);
                 }
@@ -113,34 +114,34 @@ impl Plan {
     }
 }
 
-/// Copies at most `LANES` lines from their `parts` into `buffer`, or back if it `STORES`.
+/// Copies at most `T::LANES` lines from their `parts` into `buffer`, or back if it `STORES`.
 ///
 /// # Safety
 /// The lines exist, and their arrays are in place. No other thread uses those that are stored to.
-unsafe fn copy<const STORES: bool>(parts: &[Lines], lines: Range<usize>, buffer: &mut [f64]) {
+unsafe fn copy<T: Float, const STORES: bool>(parts: &[Lines<T>], lines: Range<usize>, buffer: &mut [T]) {
     // SAFETY: the caller vouches for the lines.
     unsafe {
         match parts {
-            [re, im] => copy_entries::<STORES, 2>([re, im], lines, buffer),
-            _ => copy_entries::<STORES, 1>([&parts[0]], lines, buffer),
+            [re, im] => copy_entries::<T, STORES, 2>([re, im], lines, buffer),
+            _ => copy_entries::<T, STORES, 1>([&parts[0]], lines, buffer),
         }
     }
 }
 
-unsafe fn copy_entries<const STORES: bool, const PARTS: usize>(
-    parts: [&Lines; PARTS],
+unsafe fn copy_entries<T: Float, const STORES: bool, const PARTS: usize>(
+    parts: [&Lines<T>; PARTS],
     lines: Range<usize>,
-    buffer: &mut [f64],
+    buffer: &mut [T],
 ) where
-    [f64; PARTS]: Pod,
+    [T; PARTS]: Pod,
 {
     let (len, steps) = (parts[0].len, parts.map(|part| part.step));
-    let firsts: SmallVec<[_; LANES]> = lines.map(|line| parts.map(|part| part.first_of(line))).collect();
-    let entries: &mut [[f64; PARTS]] = cast_slice_mut(buffer);
+    let firsts: SmallVec<[_; 16]> = lines.map(|line| parts.map(|part| part.first_of(line))).collect();
+    let entries: &mut [[T; PARTS]] = cast_slice_mut(buffer);
     vectorized(
         #[inline(always)]
         || {
-            let exchange = |entry: &mut [f64; PARTS], firsts: [*mut f64; PARTS], steps: [isize; PARTS], at: usize| {
+            let exchange = |entry: &mut [T; PARTS], firsts: [*mut T; PARTS], steps: [isize; PARTS], at: usize| {
                 for part in 0..PARTS {
                     // SAFETY: `at` is less than the length of the line.
                     unsafe {

@@ -4,98 +4,103 @@
 //! form cost more than the transform. Here the parts stay apart, and columns that lie side by side load as they are.
 
 use std::f64::consts::TAU;
+use std::ops::Range;
 
-use num_complex::Complex64;
+use bytemuck::Zeroable;
+use num_complex::{Complex, Complex64};
 use pulp::{Simd, WithSimd};
 
-use super::lines::{LANES, Lines};
-use super::vector::{Entry, Piece};
+use super::lines::Lines;
+use super::vector::{Entry, Float, Lanes, Piece};
 use crate::cpu::parallel::parallel_ranges;
 use crate::cpu::simd::instruction_set;
 use crate::ir::Fourier;
 use crate::lru::{Footprint, Tally};
 
-pub(super) struct Plan {
+pub(super) struct Plan<T> {
     kind: Fourier,
     /// exp(-2πi k / n) for each k below n, the length of the signal.
-    roots: Vec<Complex64>,
+    roots: Vec<Complex<T>>,
     /// Each position with its bits reversed. A real signal is half as many complex numbers: its pairs.
     reversed: Vec<usize>,
 }
 
-impl Footprint for Plan {
+impl<T> Footprint for Plan<T> {
     fn add_to(&self, tally: &mut Tally) {
-        self.roots.add_to(tally);
-        self.reversed.add_to(tally);
+        tally.add(size_of_val(&self.roots[..]) + size_of_val(&self.reversed[..]));
     }
 }
 
-impl Plan {
+impl<T: Float> Plan<T> {
     /// Whether `count` signals of this length are best transformed here. Where the points of each are adjacent, `rustfft`
-    /// is quicker but for the shortest.
+    /// is quicker once the work outgrows the first cache.
     pub fn suits(length: usize, count: usize, are_adjacent: bool) -> bool {
-        let longest = if are_adjacent { 8 } else { 1024 };
-        length.is_power_of_two() && (4..=longest).contains(&length) && count >= LANES / 2
+        let longest = if are_adjacent { 256 } else { 1024 };
+        length.is_power_of_two() && (4..=longest).contains(&length) && count >= T::LANES / 2
     }
 
     pub fn new(kind: Fourier, length: usize) -> Self {
         // Whole quarter turns are exact.
         let (quarter, turns) = (length / 4, [Complex64::ONE, -Complex64::I, -Complex64::ONE, Complex64::I]);
         let root = |k: usize| turns[k / quarter] * Complex64::cis(-TAU * (k % quarter) as f64 / length as f64);
+        let roots = (0..length).map(root).map(|root| Complex::new(T::rounded(root.re), T::rounded(root.im)));
         let count = if matches!(kind, Fourier::Forward | Fourier::Backward) { length } else { length / 2 };
         let reversed = (0..count).map(|at| at.reverse_bits() >> (usize::BITS - count.ilog2()));
-        Self { kind, roots: (0..length).map(root).collect(), reversed: reversed.collect() }
+        Self { kind, roots: roots.collect(), reversed: reversed.collect() }
     }
 
     /// # Safety
     /// The arrays have `count` lines of the plan's lengths, and are in place. Nothing else uses the targets'.
-    pub unsafe fn run(&self, sources: &[Lines], targets: &[Lines], count: usize) {
-        parallel_ranges(count.div_ceil(LANES), 8 * LANES * self.reversed.len(), &|blocks| {
-            let mut scratch = vec![Entry::default(); self.roots.len() + 1];
-            for block in blocks {
-                let lines = std::array::from_fn(|lane| (block * LANES + lane).min(count - 1));
+    pub unsafe fn run(&self, sources: &[Lines<T>], targets: &[Lines<T>], count: usize) {
+        parallel_ranges(count.div_ceil(T::LANES), 32 * self.reversed.len(), &|blocks| {
+            let mut scratch = vec![Entry::zeroed(); self.roots.len() + 1];
+            for first in blocks.map(|block| block * T::LANES) {
                 // SAFETY: the lines exist, and each goes to one task.
-                unsafe { self.run_block(sources, targets, lines, &mut scratch) };
+                unsafe { self.run_block(sources, targets, first..count.min(first + T::LANES), &mut scratch) };
             }
         });
     }
 
-    /// Transforms these lines, of which some may be the same.
-    ///
     /// # Safety
     /// The lines exist, have the plan's lengths, and their arrays are in place. No other thread uses the targets'.
-    unsafe fn run_block(&self, sources: &[Lines], targets: &[Lines], lines: [usize; LANES], scratch: &mut [Entry]) {
+    unsafe fn run_block(&self, sources: &[Lines<T>], targets: &[Lines<T>], lines: Range<usize>, scratch: &mut [Entry]) {
         let (work, bins) = scratch.split_at_mut(self.reversed.len());
         let reversed = &self.reversed[..];
-        // SAFETY: the caller vouches for the lines.
+        // A backward transform is a forward one with the parts swapped.
+        let swap = usize::from(self.kind == Fourier::Backward);
+        let store_parts = |entries: &mut [Entry]| {
+            for (part, target) in targets.iter().enumerate() {
+                // SAFETY: the caller vouches for the lines.
+                unsafe { target.exchange::<true>(lines.clone(), entries.as_flattened_mut(), |at| 2 * at + (part ^ swap)) };
+            }
+        };
+        // SAFETY: as above.
         unsafe {
             match self.kind {
                 Fourier::Forward | Fourier::Backward => {
-                    let (re, im) = if self.kind == Fourier::Forward { (0, 1) } else { (1, 0) };
-                    sources[re].load(lines, |at, lanes| work[reversed[at]].re = lanes);
-                    sources[im].load(lines, |at, lanes| work[reversed[at]].im = lanes);
+                    for (part, source) in sources.iter().enumerate() {
+                        let place = |at: usize| 2 * reversed[at] + (part ^ swap);
+                        source.exchange::<false>(lines.clone(), work.as_flattened_mut(), place);
+                    }
                     self.pass(Pass::Butterflies(work));
-                    targets[re].store(lines, |at| work[at].re);
-                    targets[im].store(lines, |at| work[at].im);
+                    store_parts(work);
                 }
                 Fourier::FromReal => {
-                    sources[0].load(lines, |at, lanes| {
-                        let pair = &mut work[reversed[at / 2]];
-                        if at % 2 == 0 { pair.re = lanes } else { pair.im = lanes }
-                    });
+                    let place = |at: usize| 2 * reversed[at / 2] + at % 2;
+                    sources[0].exchange::<false>(lines.clone(), work.as_flattened_mut(), place);
                     self.pass(Pass::Butterflies(work));
                     self.pass(Pass::Untangle { pairs: work, bins });
                     make_edges_real(bins);
-                    targets[0].store(lines, |at| bins[at].re);
-                    targets[1].store(lines, |at| bins[at].im);
+                    store_parts(bins);
                 }
                 Fourier::ToReal(_) => {
-                    sources[0].load(lines, |at, lanes| bins[at].re = lanes);
-                    sources[1].load(lines, |at, lanes| bins[at].im = lanes);
+                    for (part, source) in sources.iter().enumerate() {
+                        source.exchange::<false>(lines.clone(), bins.as_flattened_mut(), |at| 2 * at + part);
+                    }
                     make_edges_real(bins);
                     self.pass(Pass::Tangle { bins, pairs: work });
                     self.pass(Pass::Butterflies(work));
-                    targets[0].store(lines, |at| if at % 2 == 0 { work[at / 2].im } else { work[at / 2].re });
+                    targets[0].exchange::<true>(lines.clone(), work.as_flattened_mut(), |at| at ^ 1);
                 }
             }
         }
@@ -111,7 +116,7 @@ impl Plan {
         let mut len = 1;
         if entries.len().ilog2() % 2 == 1 {
             for [first, second] in entries.as_chunks_mut().0 {
-                let (a, b) = (piece.of(first), piece.of(second));
+                let (a, b) = (piece.of::<T>(first), piece.of::<T>(second));
                 (a + b).put(first);
                 (a - b).put(second);
             }
@@ -121,8 +126,8 @@ impl Plan {
             let step = self.roots.len() / (4 * len);
             for block in entries.chunks_exact_mut(4 * len) {
                 for k in 0..len {
-                    let (a, mut b) = (piece.of(&block[k]), piece.of(&block[k + len]));
-                    let (mut c, mut d) = (piece.of(&block[k + 2 * len]), piece.of(&block[k + 3 * len]));
+                    let (a, mut b) = (piece.of::<T>(&block[k]), piece.of::<T>(&block[k + len]));
+                    let (mut c, mut d) = (piece.of::<T>(&block[k + 2 * len]), piece.of::<T>(&block[k + 3 * len]));
                     if k > 0 {
                         b = b * self.roots[2 * k * step];
                         c = c * self.roots[k * step];
@@ -144,7 +149,7 @@ impl Plan {
     fn untangle<S: Simd>(&self, piece: Piece<S>, pairs: &[Entry], bins: &mut [Entry]) {
         let half = pairs.len();
         for k in 0..=half / 2 {
-            let (a, b) = (piece.of(&pairs[k]).halved(), piece.of(&pairs[(half - k) & (half - 1)]).conj().halved());
+            let (a, b) = (piece.of::<T>(&pairs[k]).halved(), piece.of::<T>(&pairs[(half - k) & (half - 1)]).conj().halved());
             let (even, odd) = (a + b, (a - b).over_i() * self.roots[k]);
             (even - odd).conj().put(&mut bins[half - k]);
             (even + odd).put(&mut bins[k]);
@@ -156,7 +161,7 @@ impl Plan {
     fn tangle<S: Simd>(&self, piece: Piece<S>, bins: &[Entry], pairs: &mut [Entry]) {
         let half = pairs.len();
         for k in 0..=half / 2 {
-            let (a, b) = (piece.of(&bins[k]), piece.of(&bins[half - k]).conj());
+            let (a, b) = (piece.of::<T>(&bins[k]), piece.of::<T>(&bins[half - k]).conj());
             let (even, odd) = (a + b, (a - b).over_i() * self.roots[k].conj());
             (even + odd).conj().swapped().put(&mut pairs[self.reversed[(half - k) & (half - 1)]]);
             (even - odd).swapped().put(&mut pairs[self.reversed[k]]);
@@ -167,7 +172,7 @@ impl Plan {
 /// The first and the last bin are their own mirror images.
 fn make_edges_real(bins: &mut [Entry]) {
     for edge in [0, bins.len() - 1] {
-        bins[edge].im = [0.0; LANES];
+        bins[edge][1] = Lanes::zeroed();
     }
 }
 
@@ -177,15 +182,15 @@ enum Pass<'a> {
     Tangle { bins: &'a [Entry], pairs: &'a mut [Entry] },
 }
 
-struct Running<'a>(&'a Plan, Pass<'a>);
+struct Running<'a, T>(&'a Plan<T>, Pass<'a>);
 
-impl WithSimd for Running<'_> {
+impl<T: Float> WithSimd for Running<'_, T> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let Self(plan, mut pass) = self;
-        for piece in Piece::all(simd) {
+        for piece in Piece::all::<T>(simd) {
             match &mut pass {
                 Pass::Butterflies(entries) => plan.butterflies(piece, entries),
                 Pass::Untangle { pairs, bins } => plan.untangle(piece, pairs, bins),

@@ -1,0 +1,26 @@
+//! Buffers that show one part of another at a time.
+
+use super::body::{Draft, Scheduler};
+use crate::ir::Layout;
+use crate::kernel::Base;
+use crate::plan::{Storage, Strided};
+
+pub struct Cursor {
+    pub part: Strided,
+    /// Where it is for the first part, and the bytes from one part to the next.
+    pub first: Base,
+    pub stride: isize,
+}
+
+impl<S: Scheduler> Draft<S> {
+    /// A cursor whose parts are `step` entries apart along a dimension. They have `size` entries, or lack it.
+    pub fn cursor(&mut self, whole: &Strided, dim: usize, size: Option<usize>, step: usize) -> Cursor {
+        let (dtype, mut layout) = (self.plan.buffers[whole.buffer].dtype, Layout { offset: 0, ..whole.layout.clone() });
+        let stride = layout.strides[dim] * (step * dtype.size_in_bytes()) as isize;
+        match size {
+            Some(size) => layout.shape[dim] = size,
+            None => _ = (layout.shape.remove(dim), layout.strides.remove(dim)),
+        }
+        Cursor { part: self.buffer(dtype, layout, Storage::Cursor(whole.buffer)), first: whole.base(dtype), stride }
+    }
+}
