@@ -48,6 +48,7 @@ events! {
     ScatterOntoTerm: "rewrite: scatter onto the other term of a sum",
     FactorLifted: "rewrite: factor taken out of a padding",
     PaddingShared: "rewrite: paddings as windows of one",
+    ReadInsidePadding: "rewrite: original read inside its padded copy",
     Cropped: "rewrite: only the part that is read",
     ProductsStacked: "rewrite: a loop's sum of products as one product",
     Rematerialised: "rewrite: value computed again for a late reader",
@@ -72,6 +73,9 @@ events! {
 
     PackedOperand: "schedule: packed operand",
     PackedInFront: "schedule: operand packed in front of a loop",
+    FilledInFront: "schedule: padding filled in front of a loop",
+    CarryHandedOn: "schedule: carry handed on to another",
+    RowsStaggered: "schedule: rows of a factor staggered",
     LanesAlongSum: "schedule: lanes along a sum",
     Transposing: "schedule: transposing pass",
     Tasks: "schedule: tasks on threads",

@@ -134,6 +134,8 @@ pub const INDEXED_WORK: usize = 3;
 /// For a whole vector: a division or a square root, and a load or store.
 pub const DIVISION_WORK: usize = 10;
 pub const MEMORY_WORK: usize = 2;
+/// The same for an array that is beyond the second cache.
+pub const FAR_MEMORY_WORK: usize = 12;
 /// For threads, a chunk of a sum may be this many times shorter than accuracy asks for.
 pub const MAX_CHUNK_SHORTENING: usize = 8;
 /// A product that is only a little too long is not worth the second kernel that sums its chunks.

@@ -33,7 +33,7 @@ pub struct Builder {
     pub program: Program,
     pub target: Rc<dyn Target>,
     pub compose: Compose,
-    /// What that has given, by scope, so that it is not written twice.
+    /// What that and the merging of dimensions have given, by scope, so that it is not written twice.
     pub composed: FxHashMap<(usize, Primitive, Args), Vec<Access>>,
     pub thresholds: Thresholds,
     pub speculation: Speculation,
@@ -188,6 +188,12 @@ impl Builder {
             Some(Shortcut::Arg(at)) => return args[at].clone(),
             None if function == Elementwise::Select && args[1] == args[2] => return args[1].clone(),
             None => {}
+        }
+        if let Some(finer) = self.shape_of_merged_operand(args) {
+            Event::MapBeforeMerging.count();
+            let split: Args = args.iter().map(|arg| self.resolved(arg.reshape(&finer).expect("it only splits axes"))).collect();
+            let result = self.map(function, dtype, &split.iter().collect::<Vec<_>>());
+            return self.reshaped(&result, &args[0].shape());
         }
         spanning(args, args[0].axes.len(), |mut args, shape| {
             if matches!(function, Elementwise::Binary(Binary::Add | Binary::Mul)) {

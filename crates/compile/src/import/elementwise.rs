@@ -1,9 +1,8 @@
 //! Elementwise primitives.
 
 use super::builder::Builder;
-use crate::coverage::Event;
-use crate::ir::{Binary, Comparison, DType, Dims, Scalar, Unary};
-use crate::program::{Access, Elementwise, Id};
+use crate::ir::{Binary, Comparison, DType, Scalar, Unary};
+use crate::program::{Access, Elementwise};
 
 /// The exponent, if multiplying is the quicker way to this power.
 fn small_exponent(exponent: Scalar) -> Option<u32> {
@@ -13,12 +12,6 @@ fn small_exponent(exponent: Scalar) -> Option<u32> {
 impl Builder {
     /// A function of arguments of one shape, unless its eager kernel does better.
     pub fn elementwise(&mut self, function: Elementwise, dtype: DType, args: &[Access]) -> Option<Access> {
-        if let Some(finer) = self.shape_of_merged_operand(args) {
-            let split = |arg: &Access| self.resolved(arg.reshape(&finer).expect("it only splits axes"));
-            let result = self.elementwise(function, dtype, &args.iter().map(split).collect::<Vec<_>>())?;
-            Event::MapBeforeMerging.count();
-            return Some(self.reshaped(&result, &args[0].shape()));
-        }
         let (x, last) = (&args[0], &args[args.len() - 1]);
         let constant = self.program.scalar(last);
         if let Some(unmasked) = self.unmasked(function, dtype, args) {
@@ -44,18 +37,6 @@ impl Builder {
             _ => true,
         };
         fuses.then(|| self.map(function, dtype, &args.iter().collect::<Vec<_>>()))
-    }
-
-    /// The shape that a large operand had before its dimensions were merged. In that shape a map can read it where it
-    /// lies. One that would have to be copied goes before those that may already lie as they should.
-    fn shape_of_merged_operand(&self, args: &[Access]) -> Option<Dims> {
-        let large = args.iter().filter(|arg| arg.count() >= self.thresholds.min_unmerged);
-        let merged = large.filter_map(|arg| Some((self.shape_before_merging(&arg.squeeze())?, arg.node)));
-        let is_rearranged = |&(_, id): &(Dims, Id)| {
-            let value = &self.program.nodes[id].args[1];
-            *value != Access::whole(value.node, &self.program.nodes[value.node].shape)
-        };
-        merged.max_by_key(is_rearranged).map(|(shape, _)| shape)
     }
 
     fn may_divide_by_zero(&self, divisor: &Access) -> bool {

@@ -4,8 +4,8 @@ use smallvec::smallvec;
 
 use super::builder::Builder;
 use crate::coverage::Event;
-use crate::ir::{Dims, Size, SliceDim, View, Window, known, sizes};
-use crate::program::{Access, Axes, Axis, Elementwise, Fold, Kind, Node, Source, Write};
+use crate::ir::{Dims, Primitive, Size, SliceDim, View, Window, known, sizes};
+use crate::program::{Access, Axes, Axis, Elementwise, Fold, Id, Kind, Node, Source, Write};
 
 fn length(size: Size) -> usize {
     size.get().expect("sizes are static")
@@ -141,14 +141,32 @@ impl Builder {
         (splits && *x == whole && x.reshape(&shape) == Some(Access { node: x.node, ..place.clone() })).then_some(shape)
     }
 
+    /// The shape that a large operand had before its dimensions were merged. In that shape a map can read it where it
+    /// lies. One that would have to be copied goes before those that may already lie as they should, and then the newest.
+    pub fn shape_of_merged_operand(&self, args: &[&Access]) -> Option<Dims> {
+        let large = args.iter().filter(|arg| arg.count() >= self.thresholds.min_unmerged);
+        let merged = large.filter_map(|arg| Some((self.shape_before_merging(&arg.squeeze())?, arg.node)));
+        let precedence = |&(_, id): &(Dims, Id)| {
+            let value = &self.program.nodes[id].args[1];
+            (*value != Access::whole(value.node, &self.program.nodes[value.node].shape), id)
+        };
+        merged.max_by_key(precedence).map(|(shape, _)| shape)
+    }
+
     pub fn reshaped(&mut self, x: &Access, shape: &[usize]) -> Access {
         self.view(x, &View::Reshape(sizes(shape).into()))
     }
 
     /// A node of this shape with the elements of `x`, whose shape is a splitting of it.
     fn merged(&mut self, x: &Access, shape: &[usize]) -> Access {
+        let key = (self.scope, Primitive::View(View::Reshape(sizes(shape).into())), smallvec![x.clone()]);
+        if let Some(made) = self.composed.get(&key) {
+            return made[0].clone();
+        }
         let undef = self.undef(x, shape);
-        self.put(&undef, &split(&Access::whole(0, shape), &x.shape()), x, false)
+        let merged = self.put(&undef, &split(&Access::whole(0, shape), &x.shape()), x, false);
+        self.composed.insert(key, vec![merged.clone()]);
+        merged
     }
 
     fn undef(&mut self, like: &Access, shape: &[usize]) -> Access {

@@ -21,10 +21,14 @@ impl<'a> Liveness<'a> {
         let mut lives = Self { buffers, spans: SparseSecondaryMap::default(), now: 0, log: vec![], swapped: vec![] };
         lives.walk(steps);
         // After a swap, either may be in the other's memory.
-        for pair in std::mem::take(&mut lives.swapped) {
-            let [a, b] = pair.map(|buffer| lives.spans[buffer]);
-            for buffer in pair {
-                lives.spans[buffer] = (a.0.min(b.0), a.1.max(b.1));
+        let mut has_grown = true;
+        while std::mem::take(&mut has_grown) {
+            for &pair in &lives.swapped {
+                let [a, b] = pair.map(|buffer| lives.spans[buffer]);
+                has_grown |= a != b;
+                for buffer in pair {
+                    lives.spans[buffer] = (a.0.min(b.0), a.1.max(b.1));
+                }
             }
         }
         lives

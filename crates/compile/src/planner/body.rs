@@ -16,7 +16,7 @@ use crate::kernel::BufferId;
 use crate::kernel::{Kernel, Kernels};
 use crate::plan::{Buffer, Launch, Note, Plan, Step, Storage};
 use crate::plan::{Strided, span};
-use crate::program::{Access, Id, Kind, Node, Program, Role};
+use crate::program::{Access, Axis, Id, Kind, Node, Program, Role};
 use crate::target::Target;
 
 /// A processor that turns kernels into launches.
@@ -103,6 +103,19 @@ pub fn unpermuted(view: &Access, shape: &[usize], wanted: &Strided) -> Strided {
     let stride = |(dim, &size)| view.aligned_axis(dim, size).map_or(0, |axis| wanted.layout.strides[axis]);
     let layout = Layout::new(shape, shape.iter().enumerate().map(stride).collect(), wanted.layout.offset);
     Strided { buffer: wanted.buffer, layout }
+}
+
+/// Where a node of this shape must lie for `view`, which splits its dimensions, to lie at `wanted`, if it can.
+pub fn merged(view: &Access, shape: &[usize], wanted: &Strided) -> Option<Strided> {
+    let stride = |dim| {
+        let (unit, _) = view.along(dim).find(|(_, axis)| axis.step == 1)?;
+        let stride = wanted.layout.strides[unit];
+        let is_in_step = |(at, axis): (usize, Axis)| axis.step > 0 && wanted.layout.strides[at] == axis.step * stride;
+        view.along(dim).all(is_in_step).then_some(stride)
+    };
+    let strides = (0..shape.len()).map(stride).collect::<Option<_>>()?;
+    let layout = Layout::new(shape, strides, wanted.layout.offset);
+    (view.count() == layout.count()).then_some(Strided { buffer: wanted.buffer, layout })
 }
 
 impl<S: Scheduler> Draft<S> {
@@ -233,9 +246,13 @@ impl<S: Scheduler> Planner<'_, S> {
         let program = self.program;
         for (output, destination) in program.outputs.iter().zip(destinations) {
             let shape = &program.nodes[output.node].shape;
-            if let Some(destination) = destination.as_ref().filter(|_| output.is_permutation_of(shape)) {
-                self.demands.insert(output.node, unpermuted(output, shape, destination));
-                self.owned.insert(destination.buffer);
+            let wanted = destination.as_ref().and_then(|destination| match output.is_permutation_of(shape) {
+                true => Some(unpermuted(output, shape, destination)),
+                false => merged(output, shape, destination).filter(|_| output.splits_all_of(shape)),
+            });
+            if let Some(wanted) = wanted.filter(|_| !matches!(program.nodes[output.node].kind, Kind::Input(_))) {
+                self.owned.insert(wanted.buffer);
+                self.demands.insert(output.node, wanted);
             }
         }
         self.pass_demands_to_bases();

@@ -88,7 +88,9 @@ impl<S: Scheduler> Planner<'_, S> {
             self.materialise(arg.node);
         }
         self.store(id, Layout::row_major(&node.shape));
-        self.fill(&Access::whole(id, &node.shape), rest);
+        if !self.filled_in_front(id, rest) {
+            self.fill(&Access::whole(id, &node.shape), rest);
+        }
         for (place, value) in places.into_iter().zip(&node.args).rev() {
             self.copy(value, &Access { node: id, ..place });
         }

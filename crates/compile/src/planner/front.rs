@@ -1,12 +1,12 @@
-//! Copies that every run of a body would make alike are made once, in front of its region.
+//! Copies and fills that every run of a body would make alike are made once, in front of its region.
 
 use super::body::{Planner, Scheduler};
 use super::value::Value;
 use crate::coverage::Event;
-use crate::ir::Layout;
+use crate::ir::{Layout, Scalar};
 use crate::kernel::BufferId;
 use crate::plan::Strided;
-use crate::program::{Access, Id, Kind, Region, Role};
+use crate::program::{Access, Id, Kind, Region, RegionKind, Role};
 
 #[derive(Default)]
 pub struct Front {
@@ -14,6 +14,9 @@ pub struct Front {
     pub unchanged: Vec<BufferId>,
     /// What is to be copied, and where to.
     copies: Vec<(Value, Strided)>,
+    fills: Vec<(Value, Scalar)>,
+    /// Whether the runs share their scratch memory, as those of a loop do.
+    is_loop: bool,
 }
 
 impl<S: Scheduler> Planner<'_, S> {
@@ -21,17 +24,44 @@ impl<S: Scheduler> Planner<'_, S> {
     pub(super) fn open_front(&mut self, id: Id, region: &Region) -> Front {
         let shared = self.program.nodes[id].args.iter().zip(&region.roles).filter(|(_, role)| **role == Role::Shared);
         let unchanged = shared.map(|(arg, _)| self.located(arg).buffer).collect();
-        std::mem::replace(&mut self.draft.front, Front { unchanged, copies: vec![] })
+        let is_loop = !matches!(region.kind, RegionKind::Shards(_));
+        std::mem::replace(&mut self.draft.front, Front { unchanged, is_loop, ..Front::default() })
     }
 
     pub(super) fn close_front(&mut self, outer: Front) {
-        for (value, to) in std::mem::replace(&mut self.draft.front, outer).copies {
+        let Front { copies, fills, .. } = std::mem::replace(&mut self.draft.front, outer);
+        for (value, to) in copies {
             self.draft.scratch.push(to.buffer);
-            let from = Access::whole(self.values.len(), &value.shape);
-            self.values.push(value);
+            let from = self.adopt(value);
             let to = self.temporary(&from, to);
             self.copy(&from, &to);
         }
+        for (value, number) in fills {
+            self.draft.scratch.extend(value.storage.as_ref().map(|storage| storage.buffer));
+            let whole = self.adopt(value);
+            self.fill(&whole, number);
+        }
+    }
+
+    /// Makes a value of the body one of this planner's own.
+    fn adopt(&mut self, value: Value) -> Access {
+        let whole = Access::whole(self.values.len(), &value.shape);
+        self.values.push(value);
+        whole
+    }
+
+    /// Fills a large node in front of the loop, if it can be. Each step must write the same places of it, and nothing
+    /// else may write there. It has just been given a buffer of its own.
+    pub(super) fn filled_in_front(&mut self, id: Id, number: Scalar) -> bool {
+        let value = &self.values[id];
+        let own = self.draft.scratch.iter().rposition(|&buffer| value.storage.as_ref().is_some_and(|at| at.buffer == buffer));
+        let gains = self.draft.front.is_loop && value.bytes() >= self.draft.target.thresholds().large_bytes;
+        let is_base = |&(reader, at): &(Id, usize)| at == 0 && self.program.nodes[reader].write().is_some();
+        let Some(at) = own.filter(|_| gains && !self.groups.readers[id].iter().any(is_base)) else { return false };
+        Event::FilledInFront.count();
+        self.owned.remove(&self.draft.scratch.remove(at));
+        self.draft.front.fills.push((value.clone(), number));
+        true
     }
 
     /// A copy of a value in this layout, if it can be made in front.

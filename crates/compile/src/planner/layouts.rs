@@ -1,6 +1,7 @@
 //! Layouts that follow a kernel's loops, for what it writes and for copies of what it reads.
 
 use super::body::{Planner, Scheduler};
+use crate::coverage::Event;
 use crate::ir::{Dims, Layout};
 use crate::plan::packed_like;
 use crate::program::{Access, Axis, Id};
@@ -28,6 +29,12 @@ impl<S: Scheduler> Planner<'_, S> {
         packed
     }
 
+    fn is_large_factor(&self, id: Id) -> bool {
+        let mut readers = self.groups.readers.get(id).into_iter().flatten();
+        self.values[id].bytes() >= self.draft.target.thresholds().large_bytes
+            && readers.any(|&(reader, _)| self.program.nodes[reader].is_product())
+    }
+
     /// Gives a result that has no layout yet this order of the loops, with the unrolled dimensions outermost.
     /// `gap` gives the bytes that are left between their entries, from those that each has.
     pub fn lay_out(&mut self, place: &Access, order: &[usize], gap: &dyn Fn(usize) -> usize) {
@@ -41,7 +48,18 @@ impl<S: Scheduler> Planner<'_, S> {
             looped.push(axis.dim);
         }
         let mut layout = Layout::packed(&value.shape, looped.iter().copied());
-        let (entry, bytes) = (layout.distinct_count(), value.dtype.size_in_bytes());
+        let bytes = value.dtype.size_in_bytes();
+        if let [ref outer @ .., innermost] = looped[..]
+            && !outer.is_empty()
+            && self.is_large_factor(place.node)
+        {
+            // A product reads a few elements of many rows.
+            let row = value.shape[innermost];
+            let pitch = row + gap(row * bytes) / bytes;
+            Event::RowsStaggered.count_if(pitch > row);
+            outer.iter().for_each(|&dim| layout.strides[dim] = layout.strides[dim] / row as isize * pitch as isize);
+        }
+        let entry = looped.first().map_or(1, |&dim| layout.strides[dim] as usize * value.shape[dim]);
         let mut stride = entry + gap(entry * bytes) / bytes;
         for dim in (0..value.shape.len()).rev().filter(|dim| !looped.contains(dim)) {
             layout.strides[dim] = stride as isize;

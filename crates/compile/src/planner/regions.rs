@@ -101,12 +101,31 @@ impl<'a, S: Scheduler> Planner<'a, S> {
         let twins: Vec<Strided> = carries.iter().map(&mut twin).collect();
         let wanted: Vec<_> = twins.iter().chain(destinations).cloned().map(Some).collect();
         let (mut planner, mut swaps) = (self.draft.body(body, inputs, carries, &wanted)?, vec![]);
+        let stays = |(at, &carry): (usize, &usize)| planner.deliver(at, None).is_at(&inputs[carry]).then_some(inputs[carry].buffer);
+        let stays: Vec<_> = carries.iter().enumerate().filter_map(stays).collect();
+        // Where the next value of each carry lies, unless that is where it belongs.
+        let mut sources: Vec<Option<Strided>> = vec![];
         for (at, destination) in wanted.iter().enumerate() {
-            let carry = carries.get(at).map(|&carry| &inputs[carry]);
-            if carry.is_none_or(|carry| !planner.deliver(at, None).is_at(carry)) {
-                let delivered = planner.deliver(at, destination.as_ref());
-                swaps.extend(carry.map(|carry| Action::Move(Move::Swap(carry.buffer, delivered.buffer)).into()));
-            }
+            let (located, carry) = (planner.deliver(at, None), carries.get(at).map(|&carry| &inputs[carry]));
+            let is_alike = |other: &Strided| carry.is_some_and(|carry| carry.layout == other.layout);
+            let is_handed_on = carries.iter().any(|&other| located.is_at(&inputs[other]) && is_alike(&inputs[other]))
+                && is_alike(&located)
+                && !sources.iter().flatten().any(|source| source.buffer == located.buffer)
+                && !stays.contains(&located.buffer);
+            sources.push(match carry {
+                Some(carry) if located.is_at(carry) => None,
+                Some(_) if is_handed_on => {
+                    Event::CarryHandedOn.count();
+                    Some(located)
+                }
+                _ => Some(planner.deliver(at, destination.as_ref())),
+            });
+        }
+        // Each swap brings one carry its value, and leaves its old one where that was.
+        for (at, &carry) in carries.iter().enumerate() {
+            let (carry, Some(source)) = (inputs[carry].buffer, sources[at].take()) else { continue };
+            swaps.extend((carry != source.buffer).then(|| Action::Move(Move::Swap(carry, source.buffer)).into()));
+            sources.iter_mut().flatten().filter(|later| later.buffer == carry).for_each(|later| later.buffer = source.buffer);
         }
         Ok(planner.finish().into_iter().chain(swaps).collect())
     }

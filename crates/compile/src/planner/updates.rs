@@ -1,13 +1,13 @@
 //! Finds room for the nodes of a group. An update goes into the memory of its base wherever that is free.
 
-use super::body::{Launching, Planner, Scheduler, unpermuted};
+use super::body::{Launching, Planner, Scheduler, merged, unpermuted};
 use super::notes::note_of;
 use crate::coverage::Event;
 use crate::ir::Layout;
 use crate::kernel::Kernel;
 use crate::plan::Note;
 use crate::plan::{Strided, packed_like};
-use crate::program::{Access, Axis, Id, Kind, Source, Write};
+use crate::program::{Access, Id, Kind, Source, Write};
 
 /// What an update in memory needs before its kernel runs.
 #[derive(PartialEq)]
@@ -74,7 +74,11 @@ impl<S: Scheduler> Planner<'_, S> {
         }
         for id in unfilled {
             let (node, end) = (&program.nodes[id], self.steps.len());
-            self.copy(&node.args[0], &Access::whole(id, &node.shape));
+            let is_padding = node.write().is_some_and(|write| !write.add && write.source == Source::Value);
+            let rest = program.scalar(&node.args[0]).expect("the base is one number");
+            if !(is_padding && self.filled_in_front(id, rest)) {
+                self.fill(&Access::whole(id, &node.shape), rest);
+            }
             let added = self.steps.len() - end;
             self.steps[first..].rotate_right(added);
         }
@@ -116,17 +120,7 @@ impl<S: Scheduler> Planner<'_, S> {
         if place.axes.len() != value.axes.len() {
             return None;
         }
-        let source = self.values[value.node].storage.as_ref()?.view(value);
-        let stride = |dim| {
-            let (unit, _) = place.along(dim).find(|(_, axis)| axis.step == 1)?;
-            let stride = source.layout.strides[unit];
-            let is_in_step =
-                |(at, axis): (usize, Axis)| axis.step > 0 && source.layout.strides[at] == axis.step * stride;
-            place.along(dim).all(is_in_step).then_some(stride)
-        };
-        let strides = (0..shape.len()).map(stride).collect::<Option<_>>()?;
-        let layout = Layout::new(shape, strides, source.layout.offset);
-        (place.count() == layout.count()).then_some(Strided { buffer: source.buffer, layout })
+        merged(place, shape, &self.values[value.node].storage.as_ref()?.view(value))
     }
 
     /// The storage of a base that this body may overwrite, and that nothing but this update still reads.

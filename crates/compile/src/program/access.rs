@@ -216,6 +216,11 @@ impl Access {
             && shape.iter().enumerate().all(|(dim, &size)| self.aligned_axis(dim, size).is_some())
     }
 
+    /// Whether it is a reshape of a node of this shape, which can only split dimensions.
+    pub fn splits_all_of(&self, shape: &[usize]) -> bool {
+        self.count() == shape.iter().product::<usize>() && Self::whole(self.node, shape).reshape(&self.shape()).as_ref() == Some(self)
+    }
+
     /// The lowest and the highest index that it shows along a dimension of the node.
     pub fn bounds(&self, dim: usize) -> (isize, isize) {
         let start = self.start[dim].cast_signed();

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Access, Callee, Elementwise, Fold, Id, Kind, Node, Program, Source, squeezed};
+use super::{Access, Callee, Elementwise, Fold, Id, Kind, Node, Program, squeezed};
 use crate::ir::{Contraction, Primitive, Size, known};
 
 /// One dimension of a node's work, along which its parts do not depend on each other.
@@ -36,9 +36,10 @@ impl Program {
             Kind::Map(_) | Kind::Gather | Kind::Reduce { .. } | Kind::Product => {
                 node.extent().iter().enumerate().map(along).collect()
             }
-            Kind::Update(write) if write.source != Source::Product => {
+            Kind::Update(write) => {
                 let of_value = |(axis, &size): (usize, &usize)| {
-                    let walk = write.place.axes[axis];
+                    // A product's summed axes are no part of its place.
+                    let walk = *write.place.axes.get(axis)?;
                     let is_own = walk.moves() && write.place.aligned_axis(walk.dim, node.shape[walk.dim]) == Some(axis);
                     let dim = is_own.then_some(walk.dim);
                     let axes = [dim].into_iter().chain(node.args[1..].iter().map(|_| Some(axis))).collect();

@@ -42,8 +42,7 @@ pub fn scatter_onto_terms(program: &mut Program, thresholds: &Thresholds) {
         program.scalar(&node.args[0]) == Some(Fold::addition(node.dtype).identity(node.dtype))
             && node.args[1].count() <= node.count() / thresholds.small_part
             && reads[term.node] == 1
-            && term.count() == node.count()
-            && Access::whole(term.node, &node.shape).reshape(&term.shape()).as_ref() == Some(term)
+            && term.splits_all_of(&node.shape)
     };
     let sparse_term = |sum: &Node| {
         let is_sum = sum.kind == Kind::Map(Elementwise::Binary(Fold::addition(sum.dtype).binary()));

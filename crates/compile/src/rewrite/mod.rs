@@ -30,25 +30,27 @@ impl Pass {
 }
 
 /// In the order in which they run.
-pub const PASSES: [Pass; 12] = [
+pub const PASSES: [Pass; 14] = [
     Pass { name: "scatters", apply: |program, target, _| in_each_body(program, target, accumulate::scatter_onto_terms) },
     Pass { name: "paddings", apply: |program, target, _| in_each_body(program, target, paddings::share_paddings) },
+    Pass { name: "insides", apply: |program, target, _| in_each_body(program, target, paddings::read_inside_paddings) },
     Pass { name: "crop", apply: |program, target, _| in_each_body(program, target, crop::crop_to_what_is_read) },
     Pass { name: "stack", apply: |program, target, _| in_each_body(program, target, stack::stack_products) },
     Pass { name: "shards", apply: shards::cut_batches },
-    Pass { name: "rematerialise", apply: |program, target, _| rematerialise::rematerialise(program, target) },
-    Pass { name: "blocks", apply: blocks::cut_into_blocks },
     Pass {
         name: "accumulate",
         apply: |program, target, _| in_each_body(program, target, accumulate::accumulate_products),
     },
+    Pass::PRUNE,
+    Pass { name: "rematerialise", apply: |program, target, _| rematerialise::rematerialise(program, target) },
+    Pass { name: "blocks", apply: blocks::cut_into_blocks },
     Pass { name: "concat", apply: |program, target, _| in_each_body(program, target, concat::leave_uncopied) },
     Pass {
         name: "recompute",
         apply: |program, target, _| in_each_body(program, target, recompute::recompute_broadcasts),
     },
     Pass::PRUNE,
-    Pass { name: "boundaries", apply: |program, _, _| boundaries::copy_at_boundaries(program) },
+    Pass { name: "boundaries", apply: |program, target, _| boundaries::copy_at_boundaries(program, target.thresholds().large_bytes) },
 ];
 
 pub fn rewrite(mut program: Program, target: &dyn Target, speculation: Speculation) -> Program {

@@ -4,11 +4,12 @@
 //! this it is a stencil again.
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use crate::coverage::Event;
 use crate::ir::{Binary, Dims, Element, Scalar};
-use crate::program::{Access, Axis, Elementwise, Id, Kind, Node, Program, Source, Write};
+use crate::program::{Access, Elementwise, Fold, Id, Kind, Node, Program, Source, Write};
 use crate::thresholds::Thresholds;
 
 /// A node that has one number everywhere but in a box.
@@ -20,12 +21,16 @@ struct Padding {
     is_scaled: bool,
 }
 
-/// The box, what is in it, and the number around it.
+/// The box, what is in it, and the number around it. An addition to most of an array adds such a padding.
 fn parts<'a>(program: &Program, node: &'a Node) -> Option<(&'a Access, &'a Access, Scalar)> {
-    let Some(Write { place, add: false, source: Source::Value }) = node.write() else { return None };
+    let Some(Write { place, add, source: Source::Value }) = node.write() else { return None };
     let is_box = place.axes.len() == node.shape.len()
         && place.axes.iter().enumerate().all(|(dim, axis)| (axis.dim, axis.step) == (dim, 1));
-    Some((place, &node.args[1], program.scalar(&node.args[0]).filter(|_| is_box)?))
+    let rest = match add {
+        true => (2 * place.count() > node.count()).then(|| Fold::addition(node.dtype).identity(node.dtype)),
+        false => program.scalar(&node.args[0]),
+    };
+    Some((place, &node.args[1], rest.filter(|_| is_box)?))
 }
 
 /// Whether a node is a derivative times a finite number, which leaves absent entries absent.
@@ -47,7 +52,7 @@ pub fn share_paddings(program: &mut Program, thresholds: &Thresholds) {
     // For each padding that is replaced: which copy it is a window of, and where that window starts.
     let mut windows: Vec<Option<(usize, Dims, bool)>> = vec![None; program.nodes.len()];
     let mut copies = vec![];
-    for ((contents, _), paddings) in by_contents.iter().filter(|(_, paddings)| paddings.len() > 1) {
+    for ((contents, rest), paddings) in by_contents.iter().filter(|(_, paddings)| paddings.len() > 1) {
         let greatest = |of: &dyn Fn(&Padding, usize) -> usize| -> Dims {
             (0..contents.axes.len()).map(|dim| paddings.iter().map(|each| of(each, dim)).max().unwrap_or(0)).collect()
         };
@@ -58,7 +63,7 @@ pub fn share_paddings(program: &mut Program, thresholds: &Thresholds) {
             for Padding { id, start, is_scaled } in paddings {
                 windows[*id] = Some((copies.len(), before.iter().zip(start).map(|(a, b)| a - b).collect(), *is_scaled));
             }
-            copies.push((before, shape, None));
+            copies.push((before, shape, *rest, None));
         }
     }
     if copies.is_empty() {
@@ -68,19 +73,52 @@ pub fn share_paddings(program: &mut Program, thresholds: &Thresholds) {
         let Some((copy, start, is_scaled)) = windows[id].take() else { return program.push(node) };
         Event::PaddingShared.count();
         let scaling = is_scaled.then(|| program.nodes[node.args[1].node].clone());
-        let (before, shape, made) = &mut copies[copy];
+        let (before, shape, rest, made) = &mut copies[copy];
         let copy = *made.get_or_insert_with(|| {
             let contents = scaling.as_ref().map_or(node.args[1].clone(), |map| node.args[1].through(&map.args[0]));
             let place = Access { start: before.clone(), ..Access::whole(0, &contents.shape()) };
             let kind = Kind::Update(Box::new(Write { place, add: false, source: Source::Value }));
-            let rest = node.args[0].with_axes(shape.iter().copied().map(Axis::broadcast));
+            let rest = program.push(Node::new(Kind::Scalar(*rest), node.dtype, &[], smallvec![])).expand(shape);
             program.push(Node { kind, shape: shape.clone(), args: smallvec![rest, contents], ..node.clone() }).node
         });
-        let window = Access { start, ..Access::whole(copy, &node.shape) };
-        let Some(map) = scaling else { return window };
-        Event::FactorLifted.count();
-        let factor = map.args[1].with_axes([]).expand(&node.shape);
-        program.push(Node { shape: node.shape, args: smallvec![window, factor], ..map })
+        let mut padding = Access { start, ..Access::whole(copy, &node.shape) };
+        if let Some(map) = scaling {
+            Event::FactorLifted.count();
+            let factor = map.args[1].with_axes([]).expand(&node.shape);
+            padding = program.push(Node { shape: node.shape.clone(), args: smallvec![padding, factor], ..map });
+        }
+        if node.write().is_some_and(|write| !write.add) {
+            return padding;
+        }
+        let plus = Kind::Map(Elementwise::Binary(Fold::addition(node.dtype).binary()));
+        program.push(Node { kind: plus, args: smallvec![node.args[0].clone(), padding], ..node })
     });
     program.prune();
+}
+
+/// Where a stencil reads a padded copy, maps read the original there too. It is then fetched once, or never stored.
+pub fn read_inside_paddings(program: &mut Program, thresholds: &Thresholds) {
+    let mut map_reads = vec![0; program.nodes.len()];
+    let is_map = |node: &Node| matches!(node.kind, Kind::Map(_));
+    program.nodes.iter().filter(|node| is_map(node)).flat_map(|node| &node.args).for_each(|arg| map_reads[arg.node] += 1);
+    // For each original, the inside of its copy.
+    let mut insides: FxHashMap<Id, Access> = FxHashMap::default();
+    for id in 0..program.nodes.len() {
+        let node = &program.nodes[id];
+        if let Some((place, value, _)) = parts(program, node).filter(|_| node.bytes() >= thresholds.large_bytes)
+            && node.write().is_some_and(|write| !write.add)
+            && map_reads[id] > 1
+            && *value == Access::whole(value.node, &program.nodes[value.node].shape)
+        {
+            insides.insert(value.node, Access { node: id, ..place.clone() });
+        }
+        if is_map(node) {
+            for arg in &mut program.nodes[id].args {
+                if let Some(inside) = insides.get(&arg.node) {
+                    Event::ReadInsidePadding.count();
+                    *arg = arg.through(inside);
+                }
+            }
+        }
+    }
 }

@@ -10,15 +10,22 @@ use crate::fuse::{self, Groups};
 use crate::ir::{Binary, Unary};
 use crate::program::{Access, Callee, Elementwise, Id, Kind, Node, Program};
 use crate::target::Target;
+use crate::thresholds::Thresholds;
 
 /// The late groups that need a value.
 type Readers = SmallVec<[usize; 2]>;
+
+const ARITHMETIC: f64 = 0.04;
 
 /// What a function costs, in trips of its result to or from memory. The others are never computed again.
 fn cost(node: &Node) -> Option<f64> {
     use Binary::*;
     use Unary::*;
-    let Kind::Map(function) = node.kind else { return None };
+    let function = match node.kind {
+        Kind::Map(function) => function,
+        Kind::Reduce { .. } => return Some(ARITHMETIC * (node.elements_visited() / node.count()) as f64),
+        _ => return None,
+    };
     Some(match function {
         _ if node.is_check() => return None,
         Elementwise::Binary(Div | StrongDiv) | Elementwise::Unmasked(StrongDiv) | Elementwise::Unary(Sqrt) => 0.4,
@@ -30,7 +37,7 @@ fn cost(node: &Node) -> Option<f64> {
         | Elementwise::Compare(_)
         | Elementwise::Select
         | Elementwise::IsAbsent
-        | Elementwise::Copy => 0.04,
+        | Elementwise::Copy => ARITHMETIC,
         _ => return None,
     })
 }
@@ -44,7 +51,7 @@ pub fn rematerialise(program: &mut Program, target: &dyn Target) {
         return;
     }
     let groups = fuse::place(program, target);
-    let mut choice = Choice::new(program, &groups, thresholds.epoch_bytes);
+    let mut choice = Choice::new(program, &groups, thresholds);
     for group in groups.groups.iter().rev() {
         if group.nodes.iter().any(|&id| program.nodes[id].bytes() >= thresholds.large_bytes) {
             choice.choose_among(&group.nodes);
@@ -68,8 +75,8 @@ struct Choice<'a> {
 }
 
 impl<'a> Choice<'a> {
-    /// A reader is late if more than `distance` bytes are stored before its turn.
-    fn new(program: &'a Program, groups: &'a Groups, distance: usize) -> Self {
+    /// A reader is late if more than an epoch's bytes are stored before its turn.
+    fn new(program: &'a Program, groups: &'a Groups, thresholds: &Thresholds) -> Self {
         let mut stored_before = vec![0_usize];
         for group in &groups.groups {
             let stored = group.nodes.iter().filter(|&&id| groups.is_read_elsewhere(id));
@@ -87,8 +94,10 @@ impl<'a> Choice<'a> {
                     continue;
                 };
                 let arg = &node.args[at];
-                let can_fuse = matches!(node.kind, Kind::Map(_) | Kind::Reduce { .. }) && arg.is_permutation_of(&program.nodes[id].shape);
-                if early != late && can_fuse && stored_before[late] - stored_before[early] > distance {
+                let takes_registers = matches!(node.kind, Kind::Map(_) | Kind::Reduce { .. }) || (node.is_indexed() && at > 0);
+                let repeats_little = arg.count() / arg.distinct_count().max(1) <= thresholds.tiny;
+                let can_fuse = takes_registers && repeats_little && arg.without_repeats().is_permutation_of(&program.nodes[id].shape);
+                if early != late && can_fuse && stored_before[late] - stored_before[early] > thresholds.epoch_bytes {
                     add_readers(&mut late_readers[id], &[late]);
                 } else {
                     is_stored[id] |= early != late;

@@ -12,8 +12,8 @@ use super::nest::{Addressed, Nest};
 use crate::coverage::Event;
 use crate::cpu::legalize::{Inst, Opcode};
 use crate::cpu::processor::{
-    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS, MEMORY_WORK,
-    MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors,
+    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, FAR_MEMORY_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS, MEMORY_WORK,
+    MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors, lane_bytes,
 };
 use crate::error::{Result, ensure};
 use crate::program::Fold;
@@ -61,7 +61,7 @@ impl Division {
     pub fn of(addressed: &Addressed, sizes: &[usize], is_product: bool, has_threads: bool, cpu: &Cpu) -> Self {
         let vectors = cpu.vectors(addressed.nest.is_wide);
         let divider = Divider { addressed, nest: &addressed.nest, cpu, vectors, sizes };
-        let tasks = if has_threads { divider.task_count() } else { 1 };
+        let tasks = if has_threads { divider.task_count(is_product) } else { 1 };
         let takes_turns = is_product && (!has_threads || divider.results() >= cpu.tuning.many_results);
         let (turns, chunks) = match takes_turns {
             true => (divider.turns(), None),
@@ -128,13 +128,15 @@ impl Divider<'_> {
     }
 
     /// How many tasks the work is worth.
-    fn task_count(&self) -> usize {
+    fn task_count(&self, is_product: bool) -> usize {
         let lanes = self.vectors.lanes;
+        let is_far = |place: u32| !is_product && self.sizes[place as usize] * lane_bytes(self.nest.is_wide) >= self.cpu.shared.large_bytes;
         let work = |inst: &Inst| match inst {
             Inst::Const(_) => 0,
             Inst::Apply(Opcode::Call(..), _) => CALL_WORK * lanes,
             Inst::Apply(Opcode::Div | Opcode::Sqrt, _) => DIVISION_WORK,
             _ if inst.is_indexed() => INDEXED_WORK * lanes,
+            &Inst::Load { place, .. } | &Inst::Store { place, .. } if is_far(place) => FAR_MEMORY_WORK,
             Inst::Load { .. } | Inst::Store { .. } => MEMORY_WORK,
             _ => 1,
         };

@@ -106,35 +106,21 @@ fn with_grown_operands(dimension: &Dimension, chain: &[Id]) -> IndexMap<Id, Opti
 impl Traffic {
     fn of(dimension: &Dimension, nodes: &IndexMap<Id, Option<Cut>>) -> Self {
         let (flow, mut traffic) = (dimension.flow, Self::default());
-        let (program, run) = (flow.program, flow.thresholds.min_block_run);
+        let program = flow.program;
         // For each value that is read in parts, its bytes and the other kernels that read it.
         let mut reads: IndexMap<Id, (usize, FxHashSet<usize>)> = IndexMap::new();
         let mut shared = FxHashSet::default();
         for (&id, cut) in nodes {
             let (node, Some(cut)) = (&program.nodes[id], cut) else { continue };
+            traffic.shortest = traffic.shortest.max(flow.shortest(node, cut));
             traffic.partial += if cut.dim.is_none() { node.bytes() } else { 0 };
             for (at, arg) in node.args.iter().enumerate().skip((node.write().is_some() && cut.dim.is_none()).into()) {
                 let (source, bytes) = (&program.nodes[arg.node], flow.bytes_of(arg));
-                let Some(axis) = cut.moving_axis(node, at) else {
+                if cut.moving_axis(node, at).is_none() {
                     // A gather reads only a little of its table, and a small value stays at hand.
                     let is_read = !(node.is_indexed() && at == 0) && bytes > flow.thresholds.block_bytes && !nodes.contains_key(&arg.node);
                     traffic.shared += if is_read && shared.insert(arg.node) { bytes } else { 0 };
                     continue;
-                };
-                if bytes >= flow.thresholds.large_bytes {
-                    let (dim, step) = (arg.axes[axis].dim, arg.axes[axis].step.unsigned_abs());
-                    let adjacent = source.shape[dim + 1..].iter().product::<usize>() * step;
-                    traffic.shortest = traffic.shortest.max(run.div_ceil(adjacent));
-                }
-                let is_product = node.is_product() || (program.callee(node).is_some() && cut.axes.len() == 2);
-                if is_product && cut.dim.is_some() && cut.moving_axis(node, 1 - at).is_none() {
-                    let other = &node.args[1 - at];
-                    let rows = match node.is_product() {
-                        true => (0..node.shape.len()).filter(|&dim| !other.axes[dim].moves()).map(|dim| node.shape[dim]).product(),
-                        // A library's product copies its factors first.
-                        false => cut.size / flow.thresholds.tiny,
-                    };
-                    traffic.shortest = traffic.shortest.max((run * cut.size).div_ceil(rows.max(1)));
                 }
                 let is_fused = flow.maker(arg.node) == flow.maker(id);
                 if !is_fused && source.kind != Kind::Undef {

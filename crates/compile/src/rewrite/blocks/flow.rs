@@ -44,12 +44,35 @@ impl<'a> Flow<'a> {
         Self { program, thresholds, has_threads, groups: fuse::place(program, target), cuts, sections, is_output, is_grown }
     }
 
-    /// A node whose parts have to be folded is cut only if a copy of it for each thread is less than its operands.
+    /// A node is cut only into enough blocks that are not too short. If its parts have to be folded, a copy of it for
+    /// each thread must be less than its operands.
     pub fn may_cut(&self, id: Id, cut: usize) -> bool {
-        let node = &self.program.nodes[id];
+        let (node, cut) = (&self.program.nodes[id], &self.cuts[id][cut]);
         let operands = node.args.iter().skip(node.write().is_some().into()).map(|arg| self.bytes_of(arg));
-        self.cuts[id][cut].dim.is_some()
-            || node.bytes().saturating_mul(self.thresholds.min_blocks) <= operands.fold(0, usize::saturating_add)
+        let operands = operands.fold(0, usize::saturating_add);
+        let may_be_few = !self.has_threads || operands.max(node.bytes()) >= self.thresholds.huge_bytes;
+        let shortest = self.shortest(node, cut);
+        (shortest == 1 || cut.size / shortest >= if may_be_few { 2 } else { self.thresholds.min_blocks })
+            && (cut.dim.is_some() || node.bytes().saturating_mul(self.thresholds.min_blocks) <= operands)
+    }
+
+    /// The fewest entries along a cut for which a node's kernel is about as quick as that of the whole.
+    pub fn shortest(&self, node: &Node, cut: &Cut) -> usize {
+        let run = self.thresholds.min_block_run;
+        let for_runs = node.args.iter().enumerate().filter_map(|(at, arg)| {
+            let axis = arg.axes[cut.moving_axis(node, at).filter(|_| self.bytes_of(arg) >= self.thresholds.large_bytes)?];
+            let adjacent = self.program.nodes[arg.node].shape[axis.dim + 1..].iter().product::<usize>();
+            Some(run.div_ceil(adjacent * axis.step.unsigned_abs()))
+        });
+        let is_library_product = self.program.callee(node).is_some() && node.args.len() == 2;
+        let factors = node.args.len().saturating_sub(2)..node.args.len();
+        let shared = factors.filter(|&at| (node.is_product() || is_library_product) && cut.moving_axis(node, at).is_none());
+        let for_rows = shared.map(|at| match is_library_product {
+            // It first copies the factor.
+            true => run * self.thresholds.tiny,
+            false => run.div_ceil(node.args[at].count() / node.args[at].distinct_count() / cut.size),
+        });
+        for_runs.chain(for_rows).max().unwrap_or(1)
     }
 
     /// The bytes that a view reads.
