@@ -1,46 +1,47 @@
-"""The large form of a workload repeats its batch until that fills a GPU."""
+"""Ten large programs in JAX. README.md describes them.
 
-from typing import Any
+large.py export DIR [--only a,b]
+large.py time --peers jax-jit [--only a,b] [--data DIR]
+"""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
 
 import numpy as np
-from numpy.typing import NDArray
 
-# How often the large form repeats its batch, and the inputs that hold the batch.
-BATCHES = {
-    "line_search": (64, "design counts"),
-    "adaptive_ode": (256, "rates initial"),
-    "stiff_ode": (128, "log_attach"),
-    "guarded_kepler": (50, "periapsis eccentricity time"),
-    "neighbour_forces": (32, "positions first second"),
-    "elastic_hvp": (32, "nodes direction elements rest_inverse volumes"),
-    "upwind": (256, "initial courant target"),
-    "viterbi": (64, "observations"),
-    "hmm_gradient": (64, "symbols"),
-    "particle_filter": (128, "initial noise"),
-    "transformer": (16, "tokens"),
-    "per_sample_mlp": (32, "x labels"),
-    "dp_sgd": (32, "x labels"),
-    "per_sample_cnn": (16, "x labels"),
-    "ensemble": (32, "x y"),
-    "jacobian_mlp": (32, "x"),
-    "hessian_logistic": (32, "x y"),
-    "pinn": (64, "points source"),
-    "gmm": (128, "x"),
-    "bundle_adjust": (100, "cameras points observed"),
-    "lorenz": (256, "params"),
-    "option_greeks": (32, "spot strike maturity rate vol"),
-}
-# Indices, with the input whose rows they name.
-INDICES = {"first": "positions", "second": "positions", "elements": "nodes"}
+import large_inputs as inputs
+from harness import Function, Suite, Workload, main
 
 
-def enlarged(name: str, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """A workload's inputs, with its batch repeated."""
-    times, batched = BATCHES[name]
-    repeated = {}
-    for key in batched.split():
-        step = len(arrays[INDICES[key]]) if key in INDICES else 0
-        copies = [arrays[key] + step * copy for copy in range(times)]
-        # The filter's noise has the time in front of the particles.
-        repeated[key] = np.concatenate(copies, axis=int(key == "noise"))
-    return arrays | repeated
+class Sampled(Workload):
+    """Each library draws its own numbers, so outputs agree only as statistics do."""
+
+    @property
+    def tolerance(self) -> float:
+        return 0.02
+
+
+WORKLOADS = (
+    Workload("wave_adjoint", np.float32, inputs.wave_adjoint),
+    Workload("n_body", np.float64, inputs.n_body),
+    Workload("material_point", np.float64, inputs.material_point),
+    Workload("circuit", np.float32, inputs.circuit),
+    Workload("resnet", np.float32, inputs.resnet),
+    Workload("transformer_step", np.float32, inputs.transformer_step),
+    Workload("fourier_operator", np.float32, inputs.fourier_operator),
+    Workload("ensemble_kalman", np.float64, inputs.ensemble_kalman),
+    Sampled("path_greeks", np.float32, inputs.path_greeks),
+    Workload("sliced_wasserstein", np.float64, inputs.sliced_wasserstein),
+)
+
+
+def load_jax() -> Mapping[str, Function]:
+    module = import_module("large_jax")
+    return {workload.name: getattr(module, workload.name) for workload in WORKLOADS}
+
+
+SUITE = Suite(script=__file__, workloads=WORKLOADS, load_jax=load_jax, load_torch=dict)
+
+if __name__ == "__main__":
+    sys.exit(main(SUITE))

@@ -14,6 +14,8 @@ use crate::programs::Named;
 
 const TIMED_FOR: Duration = Duration::from_millis(500);
 const MIN_RUNS: usize = 3;
+/// The program that draws its own random numbers, whose outputs agree with JAX's only as statistics do.
+const SAMPLED: &str = "path_greeks";
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -147,7 +149,7 @@ impl Workload {
         let outputs = catch(&call)?;
         let first_call = start.elapsed();
         for ((name, output), reference) in names[1].iter().zip(outputs).zip(references) {
-            check(&output, &reference).map_err(|fault| format!("{name} {fault}"))?;
+            check(&output, &reference, self.name == SAMPLED).map_err(|fault| format!("{name} {fault}"))?;
         }
 
         let times = time(&call);
@@ -161,12 +163,16 @@ impl Workload {
     }
 }
 
-fn check(output: &Tensor, reference: &Tensor) -> Result<(), String> {
+fn check(output: &Tensor, reference: &Tensor, is_sampled: bool) -> Result<(), String> {
     let [found, expected] = [output, reference].map(|x| format!("{}{:?}", x.dtype(), x.shape()));
     if found != expected {
         return Err(format!("is {found}, not {expected}"));
     }
-    let tolerance = if reference.dtype() == DType::F32 { 1e-4 } else { 1e-9 };
+    let tolerance = match reference.dtype() {
+        _ if is_sampled => 0.02,
+        DType::F32 => 1e-4,
+        _ => 1e-9,
+    };
     let [output, reference] = [output, reference].map(|x| x.to_dtype(DType::F64).to_vec::<f64>());
     let allowed = tolerance * reference.iter().fold(0.0, |largest, x| x.abs().max(largest));
     match output.iter().zip(&reference).find(|&(a, b)| (a - b).abs() > allowed || a.is_nan()) {

@@ -2,6 +2,7 @@
 
 mod harness;
 mod inner_jit;
+mod large;
 mod networks;
 mod overhead;
 mod programs;
@@ -15,7 +16,6 @@ use gradstack::Device;
 use serde_json::json;
 
 use harness::{Peer, Workload};
-use programs::{learning, mechanics, sequences, solvers};
 
 #[derive(Parser)]
 #[command(about = "Checks and times gradstack on the workloads of benches/peers")]
@@ -72,22 +72,22 @@ fn workloads() -> Vec<Workload> {
 
 fn programs() -> Vec<Workload> {
     macro_rules! list {
-        ($($module:ident::$name:ident),*) => { vec![$(Workload::program(stringify!($name), $module::$name)),*] };
+        ($($module:path: $($name:ident)*;)*) => {
+            vec![$($({ use $module as module; Workload::program(stringify!($name), module::$name) }),*),*]
+        };
     }
-    list![
-        solvers::line_search,
-        solvers::adaptive_ode,
-        solvers::stiff_ode,
-        solvers::guarded_kepler,
-        mechanics::neighbour_forces,
-        mechanics::elastic_hvp,
-        mechanics::upwind,
-        sequences::viterbi,
-        sequences::hmm_gradient,
-        sequences::particle_filter,
-        learning::transformer,
-        learning::rbf_fit
-    ]
+    list! {
+        programs::solvers: line_search adaptive_ode stiff_ode guarded_kepler;
+        programs::mechanics: neighbour_forces elastic_hvp upwind;
+        programs::sequences: viterbi hmm_gradient particle_filter;
+        programs::learning: transformer rbf_fit;
+        programs::control: gathered_branches nested_loops determinant chain_rk4 doubling_chains qubit_axes guarded_writes;
+        large::physics: wave_adjoint n_body material_point circuit;
+        large::networks: resnet transformer_step fourier_operator;
+        large::statistics: ensemble_kalman path_greeks sliced_wasserstein;
+        large::fields: denoising vorticity sinkhorn;
+        large::learning: recurrent message_passing tensor_train long_attention;
+    }
 }
 
 fn main() -> ExitCode {

@@ -1,5 +1,6 @@
 //! Whole programs, as a user would write them.
 
+pub mod control;
 pub mod learning;
 pub mod mechanics;
 pub mod sequences;
@@ -10,6 +11,6 @@ use gradstack::{Tensor, indexmap::IndexMap};
 /// A program's inputs, or its outputs.
 pub type Named = IndexMap<String, Tensor>;
 
-fn named<const N: usize>(entries: [(&str, Tensor); N]) -> Named {
+pub fn named<const N: usize>(entries: [(&str, Tensor); N]) -> Named {
     entries.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect()
 }

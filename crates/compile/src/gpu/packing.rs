@@ -33,10 +33,12 @@ pub fn walk<'a>(steps: &'a [Step], visit: &mut dyn FnMut(&'a Step)) {
 
 /// The buffers that some steps swap, and those that they use and that are wanted.
 pub fn items(steps: &[Step], buffers: &Buffers, is_wanted: &dyn Fn(BufferId) -> bool) -> Vec<Item> {
-    let (mut groups, lives) = (vec![], Liveness::of(steps, buffers).spans);
+    let (mut groups, lives) = (Vec::<Vec<BufferId>>::new(), Liveness::of(steps, buffers).spans);
     walk(steps, &mut |step| {
         if let Action::Move(Move::Swap(a, b)) = step.action {
-            groups.push(vec![a, b]);
+            let mut group: Vec<_> = groups.extract_if(.., |group| group.contains(&a) || group.contains(&b)).flatten().collect();
+            group.retain(|buffer| ![a, b].contains(buffer));
+            groups.push([vec![a, b], group].concat());
         }
     });
     let swapped = groups.concat();

@@ -183,6 +183,7 @@ impl<S: Scheduler> Draft<S> {
             shape: node.shape.clone(),
             weights,
             examples: node.examples,
+            is_invariant: false,
             storage: None,
         };
         let mut planner = Planner {
@@ -208,6 +209,7 @@ impl<S: Scheduler> Draft<S> {
         for (id, node) in program.nodes.iter().enumerate() {
             if let Kind::Input(at) = node.kind {
                 let Strided { buffer, layout } = &inputs[at];
+                planner.values[id].is_invariant = planner.draft.front.unchanged.contains(buffer);
                 planner.keep(id, Strided { buffer: *buffer, layout: squeezed(layout) });
             }
         }
@@ -299,7 +301,7 @@ impl<S: Scheduler> Planner<'_, S> {
         let examples = like.axes.iter().position(|axis| axis.moves() && Some(axis.dim) == examples);
         let storage = Strided { layout: squeezed(&storage.layout), ..storage };
         let (shape, whole) = (storage.layout.shape.clone(), Access::whole(self.values.len(), &like.shape()));
-        self.values.push(Value { dtype, shape, weights, examples, storage: Some(storage) });
+        self.values.push(Value { dtype, shape, weights, examples, is_invariant: false, storage: Some(storage) });
         whole
     }
 

@@ -6,7 +6,7 @@ use crate::coverage::Event;
 use crate::ir::{Layout, Scalar};
 use crate::kernel::BufferId;
 use crate::plan::Strided;
-use crate::program::{Access, Id, Kind, Region, RegionKind, Role};
+use crate::program::{Access, Id, Region, RegionKind, Role};
 
 #[derive(Default)]
 pub struct Front {
@@ -46,7 +46,7 @@ impl<S: Scheduler> Planner<'_, S> {
     /// Makes a value of the body one of this planner's own.
     fn adopt(&mut self, value: Value) -> Access {
         let whole = Access::whole(self.values.len(), &value.shape);
-        self.values.push(value);
+        self.values.push(Value { is_invariant: false, ..value });
         whole
     }
 
@@ -66,9 +66,7 @@ impl<S: Scheduler> Planner<'_, S> {
 
     /// A copy of a value in this layout, if it can be made in front.
     pub(super) fn copied_in_front(&mut self, id: Id, layout: &Layout) -> Option<Access> {
-        let value = self.values[id].clone();
-        let is_input = self.program.nodes.get(id).is_some_and(|node| matches!(node.kind, Kind::Input(_)));
-        value.storage.as_ref().filter(|from| is_input && self.draft.front.unchanged.contains(&from.buffer))?;
+        let value = Some(&self.values[id]).filter(|value| value.is_invariant)?.clone();
         Event::PackedInFront.count();
         let whole = Access::whole(id, &value.shape);
         let made = self.draft.front.copies.iter().find(|(from, to)| from.storage == value.storage && to.layout == *layout);

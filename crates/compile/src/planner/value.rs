@@ -12,6 +12,8 @@ pub struct Value {
     pub weights: Weights,
     /// In a shard of a batch, the dimension along which the examples lie.
     pub examples: Option<usize>,
+    /// Whether all runs of its body see the same, so that a copy of it can be made once, in front of them.
+    pub is_invariant: bool,
     /// Until this is set, the kernel that writes the value is free to choose its layout.
     pub storage: Option<Strided>,
 }

@@ -12,6 +12,7 @@ use crate::cpu::processor::{ARITHMETIC_COST, Cpu, INTERLEAVED_THREADS, LOOP_COST
 use crate::ir::{Dims, Strides, sort_by_key};
 use crate::planner::Value;
 use crate::program::{Access, Id};
+use crate::thresholds::EXPECTED_STEPS;
 
 /// The places of a kernel that lie in one node and move alike.
 struct Use<'a> {
@@ -23,6 +24,8 @@ struct Use<'a> {
     strides: Option<Strides>,
     /// The number of elements in the node.
     size: f64,
+    /// The share of a copy of it that this launch would pay for.
+    share_of_copy: f64,
 }
 
 /// What is known of a loop.
@@ -61,6 +64,7 @@ impl<'a> CostModel<'a> {
                     is_indexed,
                     strides,
                     size: value.shape.iter().product::<usize>() as f64,
+                    share_of_copy: if value.is_invariant { 1.0 / EXPECTED_STEPS as f64 } else { 1.0 },
                 }
             };
             uses.entry((place.node, &place.axes)).or_insert_with(new).count += 1.0;
@@ -91,7 +95,7 @@ impl<'a> CostModel<'a> {
     }
 
     fn is_packed(&self, each: &Use, lane: usize) -> bool {
-        let is_reused = self.passes() * each.count >= self.cpu.tuning.min_reuse * each.size;
+        let is_reused = self.passes() * each.count >= self.cpu.tuning.min_reuse * each.size * each.share_of_copy;
         self.may_pack && each.is_read && is_reused && self.is_strided(each, lane) && each.place.axes[lane].step == 1
     }
 
@@ -106,7 +110,7 @@ impl<'a> CostModel<'a> {
         let cost = |each: &Use| {
             let visited = |at: &usize| each.is_read || !self.loops[*at].is_reduced;
             let visits: f64 = (0..self.loops.len()).filter(visited).map(|at| self.kernel.sizes[at] as f64).product();
-            self.cpu.tuning.element_cost * if self.is_packed(each, lane) { each.size } else { visits * each.count }
+            self.cpu.tuning.element_cost * if self.is_packed(each, lane) { each.size * each.share_of_copy } else { visits * each.count }
         };
         self.uses.iter().filter(|each| self.is_strided(each, lane)).map(cost).sum()
     }

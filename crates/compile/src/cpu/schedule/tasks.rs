@@ -269,7 +269,9 @@ impl Divider<'_> {
                 true => (false, self.nest.loops[at].size / now(at)),
                 false => (at == first, info.len() - at),
             };
-            let Some(along) = free().filter(can_halve).max_by_key(length) else { break };
+            // Pieces of whole passes may come out fewer and longer than they were asked for.
+            let stays_even = |&at: &usize| 8 * self.passes(at) >= 7 * self.passes(at).next_multiple_of(2 * now(at));
+            let Some(along) = free().filter(can_halve).max_by_key(|at| (stays_even(at), length(at))) else { break };
             *pieces.entry(along).or_insert(1) *= 2;
         }
         pieces.into_iter().filter_map(|(along, pieces)| self.split(along, pieces)).collect()

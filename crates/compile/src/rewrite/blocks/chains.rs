@@ -110,11 +110,11 @@ impl<'a> Dimension<'a> {
             let allows = |at: usize| Some(early[node.args[at].node.checked_sub(first)?].saturating_sub(self.waits(id, at).into()));
             let greatest = (0..node.args.len()).filter_map(allows).min().unwrap_or(isize::MAX);
             let in_block = (0..node.args.len()).filter(|&at| self.stays_in_block(id, at));
-            let operand = in_block.map(|at| self.flow.bytes_of(&node.args[at])).max();
+            let operand = in_block.map(|at| node.args[at].distinct_count()).max();
             early.push(if self.cuts.contains_key(&id) && operand.is_none() { late[id - first] } else { greatest });
 
             let ends_chain = || self.flow.groups.readers[id].iter().all(|&(reader, at)| !self.stays_in_block(reader, at));
-            let gains = |operand: usize| node.bytes() <= operand / self.flow.thresholds.tiny || (node.bytes() <= operand && ends_chain());
+            let gains = |operand: usize| node.count() <= operand / self.flow.thresholds.tiny.max(2) || (node.count() <= operand && ends_chain());
             if node.is_computed() && operand.is_some_and(gains) {
                 wanted[id - first] = greatest;
             }

@@ -36,6 +36,7 @@ impl Blocking {
     /// Unless it gains nothing, or no value of `least` bytes passes between its kernels.
     pub fn of(dimension: &Dimension, chain: Vec<Id>, least: usize) -> Option<Self> {
         let (flow, length) = (dimension.flow, dimension.size);
+        let chain = without_strays(dimension, chain);
         let (thresholds, nodes) = (flow.thresholds, with_grown_operands(dimension, &chain));
         let traffic = Traffic::of(dimension, &nodes);
         if traffic.largest < least {
@@ -44,7 +45,7 @@ impl Blocking {
         let (unit, wanted) = (thresholds.min_blocks, traffic.largest / thresholds.block_bytes);
         let mut count = if flow.has_threads { wanted.max(unit) } else { wanted };
         // Neither what all blocks read nor their partial results may eat up much of what they save.
-        let each = traffic.shared / 2 + 2 * traffic.partial;
+        let each = 2 * (traffic.shared + traffic.partial);
         count = count.min(((traffic.saved / 4.0 / each.max(1) as f64) as usize).max(unit));
         if flow.has_threads {
             count = count.min((thresholds.epoch_bytes / traffic.partial.max(1)).max(unit));
@@ -66,6 +67,19 @@ impl Blocking {
 /// Rounds a long block up to a multiple of `unit`.
 fn rounded_up(size: usize, unit: usize) -> usize {
     if size > 3 * unit { size.next_multiple_of(unit) } else { size }
+}
+
+/// Leaves out the nodes that only fuse into a reader outside the chain. In it they would have to be stored.
+fn without_strays(dimension: &Dimension, mut chain: Vec<Id>) -> Vec<Id> {
+    let (flow, mut kept) = (dimension.flow, FxHashSet::default());
+    for &id in chain.iter().rev() {
+        let is_stored = !flow.groups.inline[id] || flow.is_output[id] || flow.groups.is_read_elsewhere(id);
+        if is_stored || flow.groups.readers[id].iter().any(|(reader, _)| kept.contains(reader)) {
+            kept.insert(id);
+        }
+    }
+    chain.retain(|id| kept.contains(id));
+    chain
 }
 
 fn with_grown_operands(dimension: &Dimension, chain: &[Id]) -> IndexMap<Id, Option<Cut>> {
