@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array, grad, jacfwd, jacrev, lax, nn, value_and_grad, vmap
+from jax import Array, grad, jacfwd, jacrev, lax, nn, vmap
 
 Named = dict[str, Array]
 Pair = tuple[Array, Array]
@@ -30,11 +30,13 @@ def settle(step: Callable[[Array], Array]) -> Array:
 
 
 def nested_loops(offsets: Array) -> Named:
+    def well(x: Array, a: Array) -> Array:
+        return x**4 / 4 - a * x
+
     def root(a: Array) -> Array:
-        return settle(lambda x: 0.5 * (x + a / x))
+        return settle(lambda x: x - grad(well)(x, a) / grad(grad(well))(x, a))
 
     def middle(b: Array) -> Array:
-        # JAX has no reverse mode through a while_loop.
         return settle(lambda y: b + jacfwd(root)(y + 1))
 
     def outer(c: Array) -> Array:
@@ -44,8 +46,7 @@ def nested_loops(offsets: Array) -> Named:
 
 
 def determinant(matrix: Array) -> Named:
-    value, slope = value_and_grad(jnp.linalg.det)(matrix)
-    return {"value": value, "slope": slope}
+    return {"slope": grad(jnp.linalg.det)(matrix)}
 
 
 def chain_rk4(state: Array) -> Named:

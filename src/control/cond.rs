@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::bodies::{fill, guard, require_predicate, share_captures, spread};
 use super::flags::present;
+use super::masked::Writes;
 use super::{Backward, Construct, Forward, History, Optional, operation};
 use crate::error::{OrRaise, Site};
 use crate::function::Generator;
@@ -154,18 +155,32 @@ impl Construct for Cond {
                 (spread(batch, results, &batched, &wanted), wanted)
             });
         }
-        let all = vec![true; self.0[0].outputs.len()];
-        let run = |body: &Graph, takes: &Tensor| {
-            let batch = batch.restricted_to(takes);
-            let taken = || {
-                let (args, batched) = guard(&batch, body, &args, &batched);
-                body.vmap(&batch, args, &batched, &all)
-            };
-            let skipped =
-                || body.output_types().map(|ty| Tensor::absent_of(ty.by_ref()).into_batch(false, batch.size)).collect();
-            cond(&batch.any_active(), taken, skipped)
+        // Where both branches only write to the same operand, if at all, they give those writes.
+        let of_output = |at: usize| {
+            let (then, otherwise) = Writes::of(&self.0[0], at).zip(Writes::of(&self.0[1], at))?;
+            (then.input == otherwise.input && (then.are_any() || otherwise.are_any())).then_some([then, otherwise])
         };
-        let (then, otherwise) = (run(&self.0[0], &pred), run(&self.0[1], &!&pred));
-        (then.iter().zip(&otherwise).map(|(then, otherwise)| pred.by_example(then, otherwise)).collect(), all)
+        let writes: Vec<Option<[Writes; 2]>> = (0..self.0[0].outputs.len()).map(of_output).collect();
+        let takes = [pred.clone(), !&pred];
+        let mut given = [0, 1].map(|branch| {
+            let body = self.0[branch].giving_writes(writes.iter().map(|writes| Some(&writes.as_ref()?[branch])));
+            let batch = batch.restricted_to(&takes[branch]);
+            let taken = || {
+                let (args, batched) = guard(&batch, &body, &args, &batched);
+                body.vmap(&batch, args, &batched, &vec![true; body.outputs.len()])
+            };
+            let skipped = || -> Vec<Tensor> {
+                body.output_types().map(|ty| Tensor::absent_of(ty.by_ref()).into_batch(false, batch.size)).collect()
+            };
+            cond(&batch.any_active(), taken, skipped)
+        });
+        let result = |writes: &Option<[Writes; 2]>| match writes {
+            None => pred.by_example(&given[0].remove(0), &given[1].remove(0)),
+            Some(writes) => {
+                let base = args[writes[0].input].clone().into_batch(batched[writes[0].input], batch.size);
+                (0..2).fold(base, |base, branch| writes[branch].make(batch, &takes[branch], base, &mut given[branch]))
+            }
+        };
+        (writes.iter().map(result).collect(), vec![true; writes.len()])
     }
 }

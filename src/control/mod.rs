@@ -11,6 +11,7 @@ mod dispatch;
 mod flags;
 mod history;
 mod journal;
+mod masked;
 mod prune;
 mod readings;
 mod reruns;
@@ -29,7 +30,7 @@ pub use while_loop::while_loop;
 pub(crate) use checkpoint::checkpointed;
 pub(crate) use flags::{fixed_point, present};
 pub(crate) use readings::Recorder;
-pub(crate) use reruns::{Readings, repeatable};
+pub(crate) use reruns::{Readings, Repeats};
 
 use std::sync::Arc;
 

@@ -4,21 +4,25 @@ use std::sync::{Arc, Mutex};
 
 use super::readings::Recorder;
 use crate::error::{lock, raise};
-use crate::interpreters::Flat;
 use crate::tensor::{Interpreter, Level, Op, Takes, Tensor, Tensors};
 
 /// For each operation that ran the user's code, in program order, its readings.
 pub(crate) type Readings = Vec<Vec<Tensor>>;
 
-/// `f`, whose later calls see what its callbacks gave in the first.
-pub(crate) fn repeatable(f: Flat<'_>) -> impl FnMut(Vec<Tensor>) -> Vec<Tensor> {
-    let (recorder, mut first) = (Recorder::default(), None::<Readings>);
-    move |args| {
-        if let Some(readings) = &first {
-            return recorder.later_run(readings.clone(), || f(args));
+/// Runs of one function, of which the later ones see what its callbacks gave in the first.
+#[derive(Default)]
+pub(crate) struct Repeats {
+    recorder: Recorder,
+    first: Option<Readings>,
+}
+
+impl Repeats {
+    pub fn run<T>(&mut self, f: impl FnOnce() -> T) -> T {
+        if let Some(readings) = &self.first {
+            return self.recorder.later_run(readings.clone(), f);
         }
-        let (results, readings) = recorder.first_run(|| f(args));
-        first = Some(readings);
+        let (results, readings) = self.recorder.first_run(f);
+        self.first = Some(readings);
         results
     }
 }

@@ -11,6 +11,7 @@ use super::bodies::{
 };
 use super::compiled::run_compiled;
 use super::flags::{fixed_point, present};
+use super::masked::Writes;
 use super::prune::without_dead_code;
 use super::unchanged::Unchanged;
 use super::{Backward, Construct, Forward, History, Optional, operation};
@@ -265,14 +266,18 @@ impl While {
         let (captures, init, adjoints) = self.parts(spread(batch, args, given, &batched));
         let all = vec![true; batched.len() + 1];
 
+        // The old values are the last of the state. The test's is not, but it is too small for writes.
         let advance = |body: &Graph, goes_on: &Tensor, state: &[Tensor], old: &[Tensor]| -> Vec<Tensor> {
-            let batch = batch.restricted_to(goes_on);
-            let (args, batched) = guard(&batch, body, &[&captures, state].concat(), &batched);
-            body.vmap(&batch, args, &batched, &all)
-                .iter()
-                .zip(old)
-                .map(|(new, old)| goes_on.by_example(new, old))
-                .collect()
+            let is_own = |at: usize, writes: &Writes| writes.are_any() && writes.input + old.len() == body.inputs.len() + at;
+            let writes: Vec<_> = (0..old.len()).map(|at| Writes::of(body, at).filter(|writes| is_own(at, writes))).collect();
+            let (body, active) = (body.giving_writes(writes.iter().map(Option::as_ref)), batch.restricted_to(goes_on));
+            let (args, batched) = guard(&active, &body, &[&captures, state].concat(), &batched);
+            let mut given = body.vmap(&active, args, &batched, &vec![true; body.outputs.len()]);
+            let next = |(writes, old): (&Option<Writes>, &Tensor)| match writes {
+                Some(writes) => writes.make(batch, goes_on, old.clone(), &mut given),
+                None => goes_on.by_example(&given.remove(0), old),
+            };
+            writes.iter().zip(old).map(next).collect()
         };
         let first = self.test.vmap(batch, [&captures[..], &init].concat(), &batched[..self.state()], &all).remove(0);
         let ((_, last), adjoints) = self.rebuilt(

@@ -76,6 +76,13 @@ impl Graph {
         picks && self.element_count(node.results[0]).is_some_and(is_small)
     }
 
+    /// Whether the node writes to a small part of its first operand.
+    pub(crate) fn writes_small_part(&self, node: &Node) -> bool {
+        let count = |at: usize| self.element_count(node.operands[at]);
+        matches!(node.op.primitive(), Some(Primitive::Scatter { .. } | Primitive::Update { .. }))
+            && count(0).zip(count(node.operands.len() - 1)).is_some_and(|(whole, part)| (1..=whole / SMALL_PART).contains(&part))
+    }
+
     /// For each input, whether a small part of it is read, here or by a body inside.
     pub(crate) fn read_in_parts(&self) -> Vec<bool> {
         let in_parts = self.variables_read_in_parts();

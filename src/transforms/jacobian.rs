@@ -1,10 +1,11 @@
 //! Jacobians and Hessians: a `vmap` of one mode of differentiation over the standard basis.
 
 use super::grad::Likeness;
+use super::chunks::vmap_in_loop;
 use super::vmap::checked_chunk_size;
 use super::wrt::{Chosen, Variables};
 use super::{Func, Wrt, transform};
-use crate::control::repeatable;
+use crate::control::Repeats;
 use crate::error::{OrRaise, require};
 use crate::interpreters::{self, Flat, Template, backward_pass, vmap_in_chunks};
 use crate::ir::{DType, Primitive, Scalar, Shape, Size, Type, element_count};
@@ -20,7 +21,8 @@ struct Basis<'a> {
     size: Size,
 }
 
-type Directional<'a> = &'a mut dyn FnMut(Vec<Option<Tensor>>) -> Vec<Tensor>;
+/// The flag tells that it is one of several runs, which may have effects.
+type Directional<'a> = &'a mut dyn FnMut(Vec<Option<Tensor>>, bool) -> Vec<Tensor>;
 
 impl<'a> Basis<'a> {
     fn new(types: &'a [Type], takes_part: &[bool]) -> Self {
@@ -48,7 +50,7 @@ impl<'a> Basis<'a> {
             None => dtypes.iter().map(|&dtype| bind(Primitive::Basis(self.size, dtype), [])).collect(),
         };
         let batched = vec![true; args.len()];
-        vmap_in_chunks(&Batch::new(self.size, Randomness::Same), chunk_size, args, &batched, &mut |args| {
+        let mut on_rows = |args: Vec<Tensor>, runs_again: bool| {
             let rows = match chunk_size {
                 Some(_) => dtypes.iter().map(|&dtype| own_row(&args[0], dtype)).collect(),
                 None => args,
@@ -62,8 +64,11 @@ impl<'a> Basis<'a> {
                     from(start)
                 })
             };
-            f(self.spans.iter().zip(self.types).map(part).collect())
-        })
+            f(self.spans.iter().zip(self.types).map(part).collect(), runs_again)
+        };
+        let batch = Batch::new(self.size, Randomness::Same);
+        vmap_in_loop(&batch, chunk_size, &args, &batched, &mut |args| on_rows(args, false))
+            .unwrap_or_else(|| vmap_in_chunks(&batch, chunk_size, args, &batched, &mut |args| on_rows(args, chunk_size.is_some())))
     }
 
     /// From a result for every direction along `dim`, those for tensor `at`, laid out in its shape.
@@ -105,7 +110,7 @@ fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
     }
     let basis = Basis::new(&outputs, &wanted);
     let (gradients, batched) =
-        basis.map(chunk_size, &mut |direction| likeness.materialize(backward_pass(|| tape.gradients(direction))));
+        basis.map(chunk_size, &mut |direction, _| likeness.materialize(backward_pass(|| tape.gradients(direction))));
     let gradients: Vec<_> =
         gradients.into_iter().zip(batched).map(|(g, batched)| g.into_batch(batched, basis.size)).collect();
     let wirtinger = |of_re: Tensor, of_im: Tensor| (of_re - of_im.times_i()).conj() * 0.5;
@@ -116,9 +121,10 @@ fn reverse(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wan
 fn forward(variables: Variables, chunk_size: Option<usize>, f: Flat, wanted: Wanted) -> Jacobian {
     let inputs = types_of(&variables.primals);
     let basis = Basis::new(&inputs, &variables.tracked);
-    // Each chunk runs the function, and must see the same values.
-    let f = if chunk_size.is_some() { &mut repeatable(f) } else { f };
-    let (mapped, batched) = basis.map(chunk_size, &mut |direction| {
+    let mut repeats = Repeats::default();
+    let (mapped, batched) = basis.map(chunk_size, &mut |direction, runs_again| {
+        // Each chunk runs the function, and must see the same values.
+        let f: Flat = &mut |args| if runs_again { repeats.run(|| f(args)) } else { f(args) };
         let (results, tangents) = interpreters::jvp(variables.primals.clone(), direction, f);
         let tangents = results.iter().zip(tangents).zip(wanted()).filter(|(_, wanted)| *wanted);
         let tangents = tangents.map(|((y, dy), _)| dy.map_or_else(|| y.zeros_like(), Tensor::into_value)).collect();

@@ -4,6 +4,7 @@
 
 mod batch_dims;
 mod checkpoint;
+mod chunks;
 mod from_graphs;
 mod func;
 mod functionalize;

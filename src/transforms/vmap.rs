@@ -1,6 +1,7 @@
 //! Mapping a function over a dimension.
 
 use super::batch_dims::Layout;
+use super::chunks::vmap_in_loop;
 use super::{BatchDims, Func, transform};
 use crate::error::{OrRaise, Site, raise, require};
 use crate::interpreters::{Template, vmap_in_chunks};
@@ -75,8 +76,11 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Vmap<F, Args> {
 
         let output = Template::new();
         let f = &mut |example| output.flatten(&self.f.invoke(&tree::with_leaves(args, example)));
-        let (mut results, batched) =
-            vmap_in_chunks(&Batch::new(size, self.randomness), self.chunk_size, leaves, &batched, f);
+        let batch = Batch::new(size, self.randomness);
+        let (mut results, batched) = match vmap_in_loop(&batch, self.chunk_size, &leaves, &batched, f) {
+            Some(mapped) => mapped,
+            None => vmap_in_chunks(&batch, self.chunk_size, leaves, &batched, f),
+        };
 
         let out_dims = self.out_dims.of_leaves(output.get(), results.len());
         let out_dims = out_dims.map_err(|error| error.within("vmap: out_dims")).or_raise();

@@ -14,28 +14,28 @@ pub fn gathered_branches(input: &Named) -> Named {
     named([("jacobians", vmap(jacobian).call(&input["pairs"], &input["kinds"]))])
 }
 
-/// Iterates `step` from 1 until it moves by less than `tolerance`.
-fn settle(tolerance: f64, step: impl Fn(&Tensor) -> Tensor) -> Tensor {
+/// Iterates `step` from 1 until it moves by no more than 1e-12.
+fn settle(step: impl Fn(&Tensor) -> Tensor) -> Tensor {
     let start = (Tensor::scalar(1.0), Tensor::scalar(1.0));
     let advance = |(x, _): &(Tensor, Tensor)| {
         let next = step(x);
         let change = (&next - x).abs();
         (next, change)
     };
-    while_loop(&start, |(_, change)| change.gt(tolerance), advance).0
+    while_loop(&start, |(_, change)| change.gt(1e-12), advance).0
 }
 
 pub fn nested_loops(input: &Named) -> Named {
-    let root = |a: &Tensor| settle(1e-12, |x| 0.5 * (x + a / x));
-    let middle = |b: &Tensor| settle(1e-12, |y| b + grad(root).call(&(y + 1.0)));
-    let outer = |c: &Tensor| settle(1e-12, |z| c + 0.5 * jacfwd(middle).call(z));
+    let well = |x: &Tensor, a: &Tensor| x.pow(4) / 4.0 - a * x;
+    let root = |a: &Tensor| settle(|x| x - grad(well).call(x, a) / grad(grad(well)).call(x, a));
+    let middle = |b: &Tensor| settle(|y| b + jacfwd(root).call(&(y + 1.0)));
+    let outer = |c: &Tensor| settle(|z| c + 0.5 * jacfwd(middle).call(z));
     let (_, roots) = scan(&(), &input["offsets"], |(), c| ((), outer(c)));
     named([("roots", roots)])
 }
 
 pub fn determinant(input: &Named) -> Named {
-    let (slope, value) = grad_and_value(Tensor::det).call(&input["matrix"]);
-    named([("value", value), ("slope", slope)])
+    named([("slope", grad(Tensor::det).call(&input["matrix"]))])
 }
 
 pub fn chain_rk4(input: &Named) -> Named {

@@ -62,6 +62,8 @@ thresholds! {
     wanted_shards: usize = 8, or [2, 3];
     /// With more operations than this for one example in one step, each kernel is worth threads of its own.
     max_work_in_shard: usize = 100_000, or [1000];
+    /// With this many, an example of a batch that does not fill a vector gets a shard to itself.
+    min_work_alone: usize = 256, or [1, 20];
     /// Each shard may repeat this many operations in a step for nothing: they take about as long as its kernels' loops.
     max_repeated_work: usize = 4096, or [usize::MAX, usize::MAX, 0];
 

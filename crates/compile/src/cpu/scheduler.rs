@@ -24,15 +24,15 @@ impl Scheduler for Cpu {
 
         let costs = CostModel::new(&kernel, is_wide, &planner.values, &cpu, how.may_pack);
         let lane = costs.lane(how.is_product);
+        let gap = |bytes: usize| if bytes.is_multiple_of(cpu.tuning.conflicting_stride) { CACHE_LINE } else { 0 };
         for (node, dim) in costs.packs(lane) {
             Event::PackedOperand.count();
-            planner.pack(&mut kernel.places, node, dim, lane);
+            planner.pack(&mut kernel.places, node, dim, lane, &gap);
         }
         let costs = CostModel::new(&kernel, is_wide, &planner.values, &cpu, false);
         let (order, loops) = (costs.order(lane, how.is_product), costs.loops);
         Event::LanesAlongSum.count_if(loops[lane].is_reduced);
         let in_memory: Dims = order.iter().copied().filter(|&at| at != lane).chain([lane]).collect();
-        let gap = |bytes: usize| if bytes.is_multiple_of(cpu.tuning.conflicting_stride) { CACHE_LINE } else { 0 };
         for place in &kernel.places {
             planner.lay_out(place, &in_memory, &gap);
         }

@@ -32,7 +32,7 @@ impl Target for Cpu {
     }
 
     fn min_sharded_batch(&self) -> usize {
-        self.vectors(true).lanes
+        2
     }
 
     /// A shard's lanes are its examples. It has whole vectors, few enough to stay in the first cache. That does not
@@ -40,6 +40,14 @@ impl Target for Cpu {
     fn shard_size(&self, batch: &BatchStats) -> Option<ShardSize> {
         let tuning = &self.tuning;
         let lanes = self.vectors(batch.narrowest.is_none_or(needs_wide_lanes)).lanes;
+        let is_parallel = batch.total_work / self.vectors(true).lanes as f64 >= 2.0 * tuning.task_work;
+        if batch.examples < self.vectors(true).lanes {
+            // Too few to fill a vector. If each has work for its own lanes, it need not wait for the others.
+            let work = batch.work / batch.examples as f64;
+            let is_middling = (tuning.min_work_alone as f64..=tuning.max_work_in_shard as f64).contains(&work);
+            let gains = batch.is_guarded && batch.has_loop && is_middling && batch.shared_work <= work;
+            return gains.then_some(ShardSize { examples: 1, is_parallel });
+        }
         let vectors = batch.examples.div_ceil(lanes);
         let widest = if batch.is_guarded { tuning.max_waiting_shard } else { tuning.max_shard };
         let cached = tuning.first_cache / (2 * lanes * batch.largest.max(1));
@@ -65,7 +73,6 @@ impl Target for Cpu {
 
         let gains = batch.is_guarded || (batch.has_loop && vectors >= 2 * shard);
         let is_light = batch.work / batch.examples as f64 <= tuning.max_work_in_shard as f64;
-        let is_parallel = batch.total_work / self.vectors(true).lanes as f64 >= 2.0 * tuning.task_work;
         (gains && batch.work > 0.0 && is_light).then_some(ShardSize { examples: shard * lanes, is_parallel })
     }
 

@@ -125,6 +125,6 @@ fn pack_operands(planner: &mut Planner<Processor>, kernel: &mut Kernel) {
         kernel.accesses().filter(is_worth_packing).map(|(_, at)| (at.node, at.axes[last].dim)).collect();
     for (node, dim) in packs {
         Event::PackedForThreads.count();
-        planner.pack(&mut kernel.places, node, dim, last);
+        planner.pack(&mut kernel.places, node, dim, last, &|_| 0);
     }
 }

@@ -261,7 +261,7 @@ impl<S: Scheduler> Planner<'_, S> {
         for (call, region) in program.nodes.iter().filter_map(|node| Some((node, program.region(node)?))) {
             let carries =
                 call.args.iter().zip(&region.roles).filter(|(_, role)| matches!(role, Role::Carry | Role::Adjoint));
-            for (first, _) in carries {
+            for (first, _) in carries.filter(|(first, _)| program.origin(first).is_none()) {
                 let node = &program.nodes[first.node];
                 let storage = self.own_buffer(node.dtype, self.draft.preferred(&node.shape, node.examples));
                 self.demands.insert(first.node, storage);

@@ -48,7 +48,7 @@ impl<S: Scheduler> Planner<'_, S> {
         for &id in &group.nodes {
             let demand = self.demands.get(&id).cloned();
             let preparation = match program.nodes[id].write().filter(|_| !self.groups.inline[id]) {
-                Some(write) => self.prepare(at, id, write, demand),
+                Some(write) => self.prepare(id, write, demand),
                 None => {
                     if let Some(storage) = demand {
                         self.keep(id, storage);
@@ -84,7 +84,7 @@ impl<S: Scheduler> Planner<'_, S> {
         }
     }
 
-    fn prepare(&mut self, group: usize, id: Id, write: &Write, demand: Option<Strided>) -> Preparation {
+    fn prepare(&mut self, id: Id, write: &Write, demand: Option<Strided>) -> Preparation {
         let node = &self.program.nodes[id];
         let (base, value) = (&node.args[0], &node.args[1]);
         let is_undef = self.program.nodes[base.node].kind == Kind::Undef;
@@ -94,7 +94,7 @@ impl<S: Scheduler> Planner<'_, S> {
             self.keep(id, alias);
             return Preparation::NoKernel;
         }
-        if let Some(storage) = self.spare_storage(group, id, base) {
+        if let Some(storage) = self.spare_storage(id, 0) {
             Event::UpdateInPlace.count();
             self.keep(id, storage);
             return Preparation::Ready;
@@ -123,14 +123,16 @@ impl<S: Scheduler> Planner<'_, S> {
         merged(place, shape, &self.values[value.node].storage.as_ref()?.view(value))
     }
 
-    /// The storage of a base that this body may overwrite, and that nothing but this update still reads.
-    fn spare_storage(&self, group: usize, update: Id, base: &Access) -> Option<Strided> {
+    /// The storage of an argument that this body may overwrite, and that nothing else still reads.
+    pub(super) fn spare_storage(&self, reader: Id, at: usize) -> Option<Strided> {
+        let (group, base) = (self.groups.group_of[reader]?, &self.program.nodes[reader].args[at]);
         let storage = self.values[base.node].storage.as_ref()?.view(base);
         let is_read_here = self.groups.groups[group].nodes.iter().any(|&id| {
-            let args = self.program.nodes[id].args.iter().skip(usize::from(id == update));
-            args.filter_map(|arg| self.values[arg.node].storage.as_ref()).any(|other| other.buffer == storage.buffer)
+            let others = self.program.nodes[id].args.iter().enumerate().filter(|&(other, _)| (id, other) != (reader, at));
+            others.filter_map(|(_, arg)| self.values[arg.node].storage.as_ref()).any(|other| other.buffer == storage.buffer)
         });
-        let is_whole = base.is_permutation_of(&self.program.nodes[base.node].shape) && !storage.layout.may_overlap();
+        let shape = &self.program.nodes[base.node].shape;
+        let is_whole = (base.is_permutation_of(shape) || base.splits_all_of(shape)) && !storage.layout.may_overlap();
         let is_spare =
             self.owned.contains(&storage.buffer) && self.last_reads[&storage.buffer] == group && !is_read_here;
         (is_whole && is_spare).then_some(storage)

@@ -3,6 +3,7 @@
 mod access;
 mod classes;
 mod cuts;
+mod origin;
 mod pieces;
 mod print;
 mod prune;

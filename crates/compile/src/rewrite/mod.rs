@@ -9,7 +9,9 @@ mod crop;
 mod paddings;
 mod recompute;
 mod rematerialise;
+mod scatters;
 mod separate;
+mod squeeze;
 mod shards;
 mod stack;
 
@@ -29,28 +31,30 @@ impl Pass {
     pub const PRUNE: Self = Self { name: "prune", apply: |program, _, _| program.prune() };
 }
 
+/// A pass that takes the program and each body by itself.
+macro_rules! in_each_body {
+    ($name:literal, $rewrite:path) => {
+        Pass { name: $name, apply: |program, target, _| in_each_body(program, target, $rewrite) }
+    };
+}
+
 /// In the order in which they run.
-pub const PASSES: [Pass; 14] = [
-    Pass { name: "scatters", apply: |program, target, _| in_each_body(program, target, accumulate::scatter_onto_terms) },
-    Pass { name: "paddings", apply: |program, target, _| in_each_body(program, target, paddings::share_paddings) },
-    Pass { name: "insides", apply: |program, target, _| in_each_body(program, target, paddings::read_inside_paddings) },
-    Pass { name: "crop", apply: |program, target, _| in_each_body(program, target, crop::crop_to_what_is_read) },
-    Pass { name: "stack", apply: |program, target, _| in_each_body(program, target, stack::stack_products) },
+pub const PASSES: [Pass; 15] = [
+    in_each_body!("scatters", scatters::scatter_onto_terms),
+    in_each_body!("checks", scatters::check_before_scatters),
+    in_each_body!("paddings", paddings::share_paddings),
+    in_each_body!("insides", paddings::read_inside_paddings),
+    in_each_body!("crop", crop::crop_to_what_is_read),
+    in_each_body!("stack", stack::stack_products),
     Pass { name: "shards", apply: shards::cut_batches },
-    Pass {
-        name: "accumulate",
-        apply: |program, target, _| in_each_body(program, target, accumulate::accumulate_products),
-    },
+    in_each_body!("accumulate", accumulate::accumulate_products),
     Pass::PRUNE,
     Pass { name: "rematerialise", apply: |program, target, _| rematerialise::rematerialise(program, target) },
     Pass { name: "blocks", apply: blocks::cut_into_blocks },
-    Pass { name: "concat", apply: |program, target, _| in_each_body(program, target, concat::leave_uncopied) },
-    Pass {
-        name: "recompute",
-        apply: |program, target, _| in_each_body(program, target, recompute::recompute_broadcasts),
-    },
+    in_each_body!("concat", concat::leave_uncopied),
+    in_each_body!("recompute", recompute::recompute_broadcasts),
     Pass::PRUNE,
-    Pass { name: "boundaries", apply: |program, target, _| boundaries::copy_at_boundaries(program, target.thresholds().large_bytes) },
+    Pass { name: "boundaries", apply: |program, target, _| boundaries::copy_at_boundaries(program, target.thresholds()) },
 ];
 
 pub fn rewrite(mut program: Program, target: &dyn Target, speculation: Speculation) -> Program {

@@ -8,6 +8,7 @@ use smallvec::smallvec;
 
 use super::batch::{Batch, Numbering};
 use super::separate::{Part, Shares, is_zero, separate};
+use super::squeeze::squeeze;
 use crate::coverage::Event;
 use crate::import::Speculation;
 use crate::ir::{Comparison, DType, Dims, Scalar, Size, Unary, sort_by_key};
@@ -30,7 +31,7 @@ pub fn cut_batches(program: &mut Program, target: &dyn Target, speculation: Spec
     }
     // For each call that was cut, by its new number, what stands for the result at each position.
     let mut joined: FxHashMap<Id, FxHashMap<usize, Access>> = FxHashMap::default();
-    program.replace_nodes(|program, id, node| {
+    program.replace_nodes(|program, id, mut node| {
         if let Kind::Result(at) = node.kind
             && let Some(joined) = joined.get(&node.args[0].node)
         {
@@ -40,12 +41,18 @@ pub fn cut_batches(program: &mut Program, target: &dyn Target, speculation: Spec
             return program.push(node);
         };
         let results = results.remove(&id).unwrap_or_default();
-        let Some(cut) = IsolatedCall::of(program, &node, &results).cut(target, speculation) else {
+        let Some(mut cut) = IsolatedCall::of(program, &node, &results).cut(target, speculation) else {
             for body in program.callees[callee].bodies_mut().iter_mut() {
                 cut_batches(body, target, speculation);
             }
             return program.push(node);
         };
+        // Lone examples are entries of a stack.
+        for (arg, role) in node.args.iter_mut().zip(&mut cut.region.roles).filter(|_| cut.size == 1) {
+            if let Role::Split(axis) = *role {
+                (*arg, *role) = (arg.with_axis_moved(axis, 0), Role::Stacked);
+            }
+        }
         let call = program.push(node);
         joined.insert(call.node, cut.join(program, &call, &results));
         program.callees[callee] = Callee::Region(cut.region);
@@ -70,7 +77,9 @@ struct Sharded {
     region: Region,
     /// For each result.
     parts: Vec<Part>,
+    axes: Vec<Option<usize>>,
     count: usize,
+    size: usize,
     shares: Shares,
 }
 
@@ -147,8 +156,8 @@ impl IsolatedCall {
         let mut stats = BatchStats { examples: size, is_guarded, summed_bytes, ..BatchStats::default() };
         stats.visit(&self.program, &self.numbering, batch, None);
         let ShardSize { examples: shard, is_parallel } = target.shard_size(&stats)?;
-        // One example would be no dimension at all, so it joins the shard before it.
-        let count = (size - 1).div_ceil(shard);
+        // One example would be no dimension at all, so unless all are alone it joins the shard before it.
+        let count = if shard == 1 { size } else { (size - 1).div_ceil(shard) };
         let (shard, last_size) = (if count == 1 { size } else { shard }, size - (count - 1) * shard);
 
         let drops_donors = speculation == Speculation::Numbers && summed_bytes == 0;
@@ -156,10 +165,15 @@ impl IsolatedCall {
         for size in [shard].into_iter().chain((last_size != shard).then_some(last_size)) {
             let mut body = self.program.clone();
             Narrowing { batch, size, drops_donors }.apply(&mut body, &self.numbering, false);
+            if size == 1 {
+                squeeze(&mut body);
+            }
             body.prune();
             bodies.push(body);
         }
-        let joins = self.program.outputs.iter().map(|output| axis(output.node).map_or(Join::Stacked, Join::Along)).collect();
+        let axes: Vec<Option<usize>> = self.program.outputs.iter().map(|output| axis(output.node)).collect();
+        let joins = axes.iter().map(|axis| axis.filter(|_| shard > 1).map_or(Join::Stacked, Join::Along)).collect();
+        Event::LoneExamples.count_if(shard == 1);
         Event::Shards.count();
         Event::LastShard.count_if(bodies.len() > 1);
         Event::GuardedShards.count_if(is_guarded);
@@ -167,7 +181,7 @@ impl IsolatedCall {
         Event::ScaledShards.count_if(count > 1 && shares == Shares::Scaled);
         Event::ParallelShards.count_if(count > 1 && is_parallel);
         let kind = RegionKind::Shards(Sharding { count, size: shard, last_size, joins, is_parallel, are_blocks: false });
-        Some(Sharded { region: Region { kind, roles, bodies }, parts, count, shares })
+        Some(Sharded { region: Region { kind, roles, bodies }, parts, axes, count, size: shard, shares })
     }
 }
 
@@ -185,6 +199,10 @@ impl Sharded {
         let join = |(at, (original, &part)): (usize, (&Node, &Part))| {
             let Kind::Result(position) = original.kind else { unreachable!("these are results") };
             let result = Node { kind: Kind::Result(at), args: smallvec![call.clone()], ..original.clone() };
+            if let (Some(axis), 1) = (self.axes[at], self.size) {
+                let shape = Access::whole(0, &original.shape).with_axis_moved(axis, 0).shape();
+                return (position, program.push(Node { shape, ..result }).with_axis_moved(0, axis));
+            }
             if part == Part::Split || self.count == 1 {
                 return (position, program.push(result));
             }
@@ -261,7 +279,7 @@ struct Narrowing<'a> {
 impl Narrowing<'_> {
     fn narrow(&self, axes: &mut [Axis], first: usize) {
         for at in self.batch.among(first, axes.len()) {
-            axes[at].size = self.size;
+            axes[at] = axes[at].strided(self.size, 1);
         }
     }
 
@@ -306,8 +324,8 @@ impl Narrowing<'_> {
                 self.apply(body, numbering, is_loop);
             }
         }
-        if self.drops_donors {
-            drop_donors(program, &is_donor, is_step);
+        if self.drops_donors || self.size == 1 {
+            drop_donors(program, &is_donor, is_step, self.size == 1);
         }
     }
 }
@@ -315,15 +333,15 @@ impl Narrowing<'_> {
 /// Lets inactive examples go on with their own values, whose results the guard throws away.
 ///
 /// That is always right, since a failure deoptimises the run. It pays only if none is to be expected: where nothing
-/// is checked, and for an example that has left a loop, but for what may be its indices.
-fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool) {
+/// is checked, and for an example that has left a loop, but for what may be its indices. One that is alone is its own donor.
+fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool, is_alone: bool) {
     let is_index_check = |node: &Node| node.pinned && (node.is_indexed() || node.dtype == DType::I64);
     let (checks, checks_indices) = (program.any_node(&Node::is_check), program.any_node(&is_index_check));
     let covers: Vec<bool> = (program.nodes.iter())
         .map(|node| node.kind == Kind::Map(Elementwise::Select) && is_donor[node.args[2].node])
         .collect();
     program.replace_nodes(|program, id, node| {
-        match covers[id] && (!checks || (is_step && (node.dtype.is_float() || !checks_indices))) {
+        match covers[id] && (is_alone || !checks || (is_step && (node.dtype.is_float() || !checks_indices))) {
             true => {
                 Event::DonorDropped.count();
                 node.args[1].clone()

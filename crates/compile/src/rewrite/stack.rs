@@ -59,7 +59,7 @@ impl Total {
         let are_outer = |factors: &Args| (0..total.shape.len()).all(|dim| !factors.iter().all(|x| x.axes[dim].moves()));
         total.count() > thresholds.max_entries
             && stacked <= total.count()
-            && stacked_bytes <= thresholds.huge_bytes.max(thresholds.small_part.saturating_mul(total.bytes()))
+            && stacked_bytes <= thresholds.small_part.saturating_mul(total.bytes().max(thresholds.epoch_bytes))
             && self.products.iter().all(are_outer)
     }
 }

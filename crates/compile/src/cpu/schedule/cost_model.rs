@@ -117,7 +117,13 @@ impl<'a> CostModel<'a> {
 
     /// The length of the loop, with the loops that can be merged into it.
     fn run_length(&self, lane: usize) -> usize {
+        self.run(lane).iter().map(|&at| self.kernel.sizes[at]).product()
+    }
+
+    /// A loop and those that can be merged into it, from the inside out.
+    fn run(&self, lane: usize) -> Dims {
         let (mut length, mut others): (_, Dims) = (self.kernel.sizes[lane], (0..self.loops.len()).collect());
+        let mut run = Dims::from_slice(&[lane]);
         others.retain(|at| *at != lane && self.loops[*at].is_reduced == self.loops[lane].is_reduced);
         let continues = |at: usize, length: usize| {
             self.uses.iter().all(|each| match &each.strides {
@@ -129,9 +135,10 @@ impl<'a> CostModel<'a> {
             })
         };
         while let Some(next) = others.iter().position(|&at| continues(at, length)) {
-            length *= self.kernel.sizes[others.remove(next)];
+            length *= self.kernel.sizes[others[next]];
+            run.push(others.remove(next));
         }
-        length
+        run
     }
 
     fn cost(&self, lane: usize) -> f64 {
@@ -192,7 +199,10 @@ impl<'a> CostModel<'a> {
     pub fn order(&self, lane: usize, is_product: bool) -> Dims {
         let varies = if is_product { self.varies() } else { vec![Varies::Both; self.loops.len()] };
         let mut order: Dims = (0..self.loops.len()).collect();
-        sort_by_key(&mut order, |&at| (self.tier(at, lane, &varies), varies[at], at == lane, Reverse(self.reach(at))));
+        // A loop that is too short for a vector was chosen for those that it merges with, so nothing may come between.
+        let run = if is_product || self.kernel.sizes[lane] >= self.vectors.lanes { Dims::new() } else { self.run(lane) };
+        let key = |&at: &usize| (self.tier(at, lane, &varies), varies[at], at == lane, run.contains(&at), Reverse(self.reach(at)));
+        sort_by_key(&mut order, key);
         order
     }
 

@@ -1,7 +1,8 @@
 //! What the search for blocks asks of each node.
 
 use crate::fuse::{self, Groups};
-use crate::program::{Access, Cut, Id, Kind, Node, Program};
+use crate::ir::Primitive;
+use crate::program::{Access, Callee, Cut, Id, Kind, Node, Program};
 use crate::target::Target;
 use crate::thresholds::Thresholds;
 
@@ -64,7 +65,7 @@ impl<'a> Flow<'a> {
             let adjacent = self.program.nodes[arg.node].shape[axis.dim + 1..].iter().product::<usize>();
             Some(run.div_ceil(adjacent * axis.step.unsigned_abs()))
         });
-        let is_library_product = self.program.callee(node).is_some() && node.args.len() == 2;
+        let is_library_product = matches!(self.program.callee(node), Some(Callee::Primitive(Primitive::Contract(_) | Primitive::StrongContract(..), _)));
         let factors = node.args.len().saturating_sub(2)..node.args.len();
         let shared = factors.filter(|&at| (node.is_product() || is_library_product) && cut.moving_axis(node, at).is_none());
         let for_rows = shared.map(|at| match is_library_product {
@@ -72,7 +73,9 @@ impl<'a> Flow<'a> {
             true => run * self.thresholds.tiny,
             false => run.div_ceil(node.args[at].count() / node.args[at].distinct_count() / cut.size),
         });
-        for_runs.chain(for_rows).max().unwrap_or(1)
+        // Factorisations take a vector of matrices at a time.
+        let is_factorisation = matches!(self.program.callee(node), Some(Callee::Primitive(Primitive::Linalg(_), _)));
+        for_runs.chain(for_rows).chain(is_factorisation.then_some(run)).max().unwrap_or(1)
     }
 
     /// The bytes that a view reads.

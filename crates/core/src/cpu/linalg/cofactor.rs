@@ -3,7 +3,7 @@
 //! Elimination with complete pivoting gives well-conditioned l and r with lᵀ a r = d, a diagonal matrix. Then
 //! det(a + e) = ± det(d + lᵀ e r), and the derivatives at d are sums of products, with nothing to divide by.
 
-use faer::MatRef;
+use faer::{MatMut, MatRef};
 use smallvec::SmallVec;
 
 use super::lu::Lu;
@@ -15,12 +15,16 @@ type Indices = SmallVec<[usize; 8]>;
 
 /// The gradient by `a` of the derivative of the determinant along each of `directions` in turn.
 pub(super) fn cofactor(a: MatRef<f64>, directions: &[MatRef<f64>]) -> Result<Matrix> {
-    if directions.is_empty()
-        && let Some(cofactors) = by_inverse(a)?
-    {
-        return Ok(cofactors);
+    let mut cofactors = Matrix::zeros(a.nrows(), a.nrows())?;
+    write_cofactors(a, directions, cofactors.view_mut())?;
+    Ok(cofactors)
+}
+
+pub(super) fn write_cofactors(a: MatRef<f64>, directions: &[MatRef<f64>], mut out: MatMut<f64>) -> Result<()> {
+    if !directions.is_empty() || !by_inverse(a, out.as_mut())? {
+        out.copy_from(by_elimination(a, directions)?.view());
     }
-    by_elimination(a, directions)
+    Ok(())
 }
 
 /// As `cofactor`.
@@ -38,16 +42,17 @@ pub(super) fn by_elimination<T: Entry>(a: MatRef<T>, directions: &[MatRef<T>]) -
     Dense::product(Dense::product(left, gradient.view())?.view(), right.transpose())
 }
 
-/// det(a) a⁻ᵀ, if both are in range. Near a singular matrix their errors cancel, as they share their pivots.
-fn by_inverse(a: MatRef<f64>) -> Result<Option<Matrix>> {
+/// Writes det(a) a⁻ᵀ, and tells whether both are in range. Near a singular matrix their errors cancel, as they share
+/// their pivots.
+fn by_inverse(a: MatRef<f64>, mut out: MatMut<f64>) -> Result<bool> {
     let lu = Lu::of(a)?;
     let determinant = lu.determinant().value();
     if !determinant.is_normal() {
-        return Ok(None);
+        return Ok(false);
     }
-    let mut inverse = Matrix::zeros(a.nrows(), a.nrows())?;
-    lu.solve(Matrix::identity(a.nrows())?.view(), inverse.view_mut().transpose_mut())?;
-    Ok(Some(Matrix::scaled(inverse.view(), determinant)?).filter(|cofactors| is_finite(cofactors.view())))
+    lu.invert(out.as_mut().transpose_mut())?;
+    faer::zip!(out.as_mut()).for_each(|faer::unzip!(entry)| *entry *= determinant);
+    Ok(is_finite(out.as_ref()))
 }
 
 /// Visits each way of bringing the ascending `chosen` to `size` indices below `order`.

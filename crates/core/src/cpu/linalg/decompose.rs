@@ -8,10 +8,12 @@ use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_
 use faer::linalg::evd::{ComputeEigenvectors, SelfAdjointEvdParams, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
 use faer::{Auto, ColRef, MatMut, MatRef, Par};
+use smallvec::SmallVec;
 
 use super::householder::Reflections;
 use super::matrix::{self, Dense, Entry, Matrix, largest, no_convergence, workspace};
 use super::pivots::not_definite;
+use super::symmetric::{SMALLEST, Spectra};
 use crate::error::Result;
 use crate::ir::sort_by;
 
@@ -172,8 +174,37 @@ pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMu
             .map_err(|_| no_convergence())?;
         Ok(Spectrum { left: None, values, right })
     })?;
+    store_eigenpairs(&spectrum, scale, values, vectors);
+    Ok(())
+}
+
+fn store_eigenpairs(spectrum: &Spectrum, scale: f64, values: &mut MatMut<f64>, vectors: &mut MatMut<f64>) {
     let (order, signs) = (spectrum.order(|value| value), orientations(&spectrum.right));
     fill(values, |i, _| spectrum.values[(order[i], 0)] * scale);
     fill(vectors, |i, j| signs[order[j]] * spectrum.right[(i, order[j])]);
-    Ok(())
+}
+
+/// As `eigh`, for at most `N` small matrices at once. `results` has the values and vectors of each. Tells which are done:
+/// those whose entries are finite, and not too far apart in size.
+pub(super) fn small_eighs<const N: usize>(matrices: &[MatRef<f64>], results: &mut [SmallVec<[MatMut<f64>; 3]>]) -> Result<[bool; N]> {
+    let order = matrices[0].nrows();
+    let scale_of = |a: &MatRef<f64>| {
+        let (scale, mut is_ordinary) = (magnitude(*a), true);
+        faer::zip!(*a).for_each(|faer::unzip!(x)| is_ordinary &= x.is_finite() & ((*x == 0.0) | (x.abs() / SMALLEST > scale)));
+        is_ordinary.then_some(scale)
+    };
+    let scales: [Option<f64>; N] = std::array::from_fn(|lane| matrices.get(lane).and_then(scale_of));
+    let spectra = Spectra::<N>::of(order, |lane, i, j| {
+        scales[lane].map_or(0.0, |scale| matrices[lane][(i, j)].midpoint(matrices[lane][(j, i)]) / scale)
+    });
+    let mut is_done = [false; N];
+    for (lane, results) in results.iter_mut().enumerate() {
+        let values = Matrix::from_fn(order, 1, |at, _| spectra.value(lane, at))?;
+        if let (Some(scale), [to_values, to_vectors], true) = (scales[lane], &mut results[..], matrix::is_finite(values.view())) {
+            let right = Matrix::from_fn(order, order, |row, at| spectra.vector(lane, row, at))?;
+            store_eigenpairs(&Spectrum { left: None, values, right }, scale, to_values, to_vectors);
+            is_done[lane] = true;
+        }
+    }
+    Ok(is_done)
 }

@@ -5,7 +5,7 @@ use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratc
 use faer::{MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
-use super::matrix::{Dense, Entry, Matrix, TINY, is_finite, workspace};
+use super::matrix::{Dense, Entry, Matrix, TINY, by_columns, is_finite, workspace};
 use super::pivots::{Product, singular};
 use super::triangular::{self, Triangle};
 use crate::error::Result;
@@ -77,6 +77,23 @@ impl Lu {
         let (info, _) =
             lu_in_place(factors.view_mut(), &mut rows[..], &mut inverse[..], Par::Seq, stack, Default::default());
         Ok(Self { factors, rows, swaps: info.transposition_count })
+    }
+
+    /// No pivot is 0. Column `rows[j]` of the inverse is u⁻¹ l⁻¹ times column `j` of the identity, whose zeros above the
+    /// diagonal l⁻¹ keeps, so they need no work.
+    pub fn invert(&self, mut inverse: MatMut<f64>) -> Result<()> {
+        let (order, factors) = (self.rows.len(), self.factors.view());
+        let mut permuted = Matrix::zeros(order, order)?;
+        by_columns(permuted.view_mut(), &|first, mut x| {
+            (0..x.ncols()).for_each(|j| x[(first + j, j)] = 1.0);
+            let rest = order - first;
+            triangular::solve_in_place(factors.submatrix(first, first, rest, rest), Triangle::UnitLower, x.as_mut().subrows_mut(first, rest));
+            triangular::solve_in_place(factors, Triangle::Upper, x);
+        });
+        for (j, &row) in self.rows.iter().enumerate() {
+            inverse.as_mut().col_mut(row).copy_from(permuted.view().col(j));
+        }
+        Ok(())
     }
 
     pub fn solve(&self, b: MatRef<f64>, x: MatMut<f64>) -> Result<()> {

@@ -14,6 +14,7 @@ mod lu;
 mod matrix;
 mod pivots;
 mod resolvent;
+mod symmetric;
 mod symmetry;
 mod triangular;
 
@@ -75,14 +76,26 @@ fn one_by_one(apply: Apply, operation: Linalg, operands: &[Cow<Array>], results:
     let sources: Vec<_> = operands.iter().map(|operand| Matrices::of(operand, batch.len())).collect();
     let targets: Vec<_> = results.iter_mut().map(|result| Matrices::of_result(result, batch.len())).collect();
     let work = sides[0].saturating_mul(sides[1]).saturating_mul(sides[0]).saturating_add(100);
-    share_out(batch, batch.iter().product(), work, &|mut range| {
-        range.try_for_each(|at| {
-            // SAFETY: the arrays are of f64 and outlive the loop, and `at` is in the batch and goes to one task.
-            let (inputs, mut outputs): (SmallVec<[_; 2]>, SmallVec<[_; 3]>) = unsafe {
-                let outputs = targets.iter().map(|target| target.matrix(at).const_cast());
-                (sources.iter().map(|source| source.matrix(at)).collect(), outputs.collect())
+    let count: usize = batch.iter().product();
+    let is_small_eigh = operation == Linalg::Eigh && sources.len() == 1 && sides[0] <= symmetric::MAX_ORDER;
+    let together = if is_small_eigh { symmetric::LANES } else { 1 };
+    share_out(batch, count.div_ceil(together), work.saturating_mul(together), &|mut groups| {
+        groups.try_for_each(|group| {
+            let members = group * together..count.min((group + 1) * together);
+            // SAFETY: the arrays are of f64 and outlive the loop, and each member is in the batch and goes to one task.
+            let inputs = |at| sources.iter().map(|source| unsafe { source.matrix(at) }).collect::<SmallVec<[_; 2]>>();
+            // SAFETY: as above.
+            let outputs = |at| targets.iter().map(|target| unsafe { target.matrix(at).const_cast() }).collect();
+            let mut outputs: SmallVec<[SmallVec<[_; 3]>; 1]> = members.clone().map(outputs).collect();
+            let matrices = || members.clone().map(|at| inputs(at)[0]).collect::<SmallVec<[_; symmetric::LANES]>>();
+            let is_done = match members.len() {
+                _ if !is_small_eigh => Ok([false; symmetric::LANES]),
+                1 => decompose::small_eighs(&matrices(), &mut outputs).map(|[is_done]| [is_done; symmetric::LANES]),
+                _ => decompose::small_eighs(&matrices(), &mut outputs),
             };
-            apply(operation, &inputs, &mut outputs).map_err(|error| (at, error))
+            let is_done = is_done.map_err(|error| (members.start, error))?;
+            let mut left = members.zip(&mut outputs).zip(is_done).filter(|(_, is_done)| !is_done);
+            left.try_for_each(|((at, outputs), _)| apply(operation, &inputs(at), outputs).map_err(|error| (at, error)))
         })
     })
 }
@@ -119,7 +132,7 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         }
         (Det, [det]) => det[(0, 0)] = Lu::of(a)?.determinant().value(),
         (Slogdet, [sign, log]) => (sign[(0, 0)], log[(0, 0)]) = Lu::of(a)?.determinant().signed_log(),
-        (Cofactor, [out]) => out.copy_from(cofactor::cofactor(a, &inputs[1..])?.view()),
+        (Cofactor, [out]) => cofactor::write_cofactors(a, &inputs[1..], out.as_mut())?,
         (Qr, [q, r]) => r.copy_from(decompose::qr(a, q.as_mut())?.view()),
         (Svd, [u, s, vh]) => decompose::svd(a, u, s, vh)?,
         (Eigh, [values, vectors]) => decompose::eigh(a, values, vectors)?,

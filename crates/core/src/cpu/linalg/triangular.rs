@@ -23,22 +23,33 @@ pub(super) fn solve(
     b: MatRef<f64>,
     x: MatMut<f64>,
 ) {
-    // The blocked algorithm multiplies by the reciprocals of the diagonal, which may overflow.
-    let divides = a.nrows() <= TINY || (0..a.nrows()).any(|i| !a[(i, i)].is_normal());
+    let divides = must_divide(a);
     by_columns(x, &|first, mut x| {
         let b = b.subcols(first, x.ncols());
         for i in 0..x.nrows() {
             x.as_mut().row_mut(i).iter_mut().zip(b.row(source(i)).iter()).for_each(|(x, b)| *x = *b);
         }
         for &triangle in triangles {
-            match triangle {
-                _ if divides => substitute(a, triangle, x.as_mut()),
-                Triangle::Lower => solve_lower_triangular_in_place(a, x.as_mut(), Par::Seq),
-                Triangle::UnitLower => solve_unit_lower_triangular_in_place(a, x.as_mut(), Par::Seq),
-                Triangle::Upper => solve_upper_triangular_in_place(a, x.as_mut(), Par::Seq),
-            }
+            (if divides { substitute } else { in_blocks })(a, triangle, x.as_mut());
         }
     });
+}
+
+pub(super) fn solve_in_place(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
+    (if must_divide(a) { substitute } else { in_blocks })(a, triangle, x);
+}
+
+/// The blocked algorithm multiplies by the reciprocals of the diagonal, which may overflow.
+fn must_divide(a: MatRef<f64>) -> bool {
+    a.nrows() <= TINY || (0..a.nrows()).any(|i| !a[(i, i)].is_normal())
+}
+
+fn in_blocks(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
+    match triangle {
+        Triangle::Lower => solve_lower_triangular_in_place(a, x, Par::Seq),
+        Triangle::UnitLower => solve_unit_lower_triangular_in_place(a, x, Par::Seq),
+        Triangle::Upper => solve_upper_triangular_in_place(a, x, Par::Seq),
+    }
 }
 
 fn substitute(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
