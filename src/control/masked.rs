@@ -47,14 +47,16 @@ impl Writes {
     /// Makes them in each example of `base` that `takes` them. It takes its operands from the front of a list. All
     /// these have the batch.
     pub fn make(&self, batch: &Batch, takes: &Tensor, base: Tensor, operands: &mut Vec<Tensor>) -> Tensor {
-        let args: Vec<Tensor> = [takes.clone(), base].into_iter().chain(operands.drain(..self.operands().count())).collect();
+        let args: Vec<Tensor> =
+            [takes.clone(), base].into_iter().chain(operands.drain(..self.operands().count())).collect();
         let (batched, outer) = (vec![true; args.len()], Site::here());
         let of_example = &mut |args: Vec<Tensor>| {
             let mut args = args.into_iter();
             let mut next = || args.next().expect("each write has its operands");
             let takes = next();
             vec![self.nodes.iter().fold(next(), |base, node| {
-                let _site = node.site.map(|site| Site { batch_dims: site.batch_dims + outer.batch_dims, ..site }.enter());
+                let _site =
+                    node.site.map(|site| Site { batch_dims: site.batch_dims + outer.batch_dims, ..site }.enter());
                 masked(node, &takes, base, node.operands[1..].iter().map(|_| next()).collect())
             })]
         };
@@ -69,7 +71,9 @@ fn masked(node: &Node, takes: &Tensor, base: Tensor, mut operands: Vec<Tensor>) 
     }
     if let Some(value) = operands.pop() {
         let neutral = match node.op.primitive() {
-            Some(&Primitive::Scatter { dim, combine: Combine::Set, .. }) => bind(Primitive::Gather(dim), [base.clone(), operands[0].clone()]),
+            Some(&Primitive::Scatter { dim, combine: Combine::Set, .. }) => {
+                bind(Primitive::Gather(dim), [base.clone(), operands[0].clone()])
+            }
             Some(Primitive::Update { path, combine: Combine::Set, .. }) => {
                 path.iter().fold(base.clone(), |part, view| bind(Primitive::View(view.clone()), [part]))
             }
@@ -84,7 +88,9 @@ fn masked(node: &Node, takes: &Tensor, base: Tensor, mut operands: Vec<Tensor>) 
 impl Graph {
     /// The same body, where the outputs that have writes give way to the operands of those.
     pub(super) fn giving_writes<'a>(&self, writes: impl Iterator<Item = Option<&'a Writes>>) -> Self {
-        let given = |(&output, writes): (&Var, Option<&Writes>)| writes.map_or(vec![output], |writes| writes.operands().collect());
+        let given = |(&output, writes): (&Var, Option<&Writes>)| {
+            writes.map_or(vec![output], |writes| writes.operands().collect())
+        };
         let outputs: Vec<Var> = self.outputs.iter().zip(writes).flat_map(given).collect();
         let mut body = Self { outputs, last_uses: Default::default(), answers: Default::default(), ..self.clone() };
         body.remove_unused_writes(self);
@@ -93,7 +99,8 @@ impl Graph {
 
     /// Drops the writes and reshapes that only led to the outputs of the `original`.
     fn remove_unused_writes(&mut self, original: &Self) {
-        let (mut is_read, mut was_output) = (self.marking(self.outputs.iter().copied()), self.marking(original.outputs.iter().copied()));
+        let (mut is_read, mut was_output) =
+            (self.marking(self.outputs.iter().copied()), self.marking(original.outputs.iter().copied()));
         for node in std::mem::take(&mut self.nodes).into_iter().rev() {
             if matches!(node.results[..], [result] if was_output[result] && !is_read[result]) {
                 was_output[node.operands[0]] = true;

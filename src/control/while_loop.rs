@@ -268,8 +268,10 @@ impl While {
 
         // The old values are the last of the state. The test's is not, but it is too small for writes.
         let advance = |body: &Graph, goes_on: &Tensor, state: &[Tensor], old: &[Tensor]| -> Vec<Tensor> {
-            let is_own = |at: usize, writes: &Writes| writes.are_any() && writes.input + old.len() == body.inputs.len() + at;
-            let writes: Vec<_> = (0..old.len()).map(|at| Writes::of(body, at).filter(|writes| is_own(at, writes))).collect();
+            let is_own =
+                |at: usize, writes: &Writes| writes.are_any() && writes.input + old.len() == body.inputs.len() + at;
+            let writes: Vec<_> =
+                (0..old.len()).map(|at| Writes::of(body, at).filter(|writes| is_own(at, writes))).collect();
             let (body, active) = (body.giving_writes(writes.iter().map(Option::as_ref)), batch.restricted_to(goes_on));
             let (args, batched) = guard(&active, &body, &[&captures, state].concat(), &batched);
             let mut given = body.vmap(&active, args, &batched, &vec![true; body.outputs.len()]);

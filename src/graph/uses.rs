@@ -80,7 +80,9 @@ impl Graph {
     pub(crate) fn writes_small_part(&self, node: &Node) -> bool {
         let count = |at: usize| self.element_count(node.operands[at]);
         matches!(node.op.primitive(), Some(Primitive::Scatter { .. } | Primitive::Update { .. }))
-            && count(0).zip(count(node.operands.len() - 1)).is_some_and(|(whole, part)| (1..=whole / SMALL_PART).contains(&part))
+            && count(0)
+                .zip(count(node.operands.len() - 1))
+                .is_some_and(|(whole, part)| (1..=whole / SMALL_PART).contains(&part))
     }
 
     /// For each input, whether a small part of it is read, here or by a body inside.

@@ -23,9 +23,15 @@ pub(super) fn vmap_in_loop(
     }
     let mut on_chunk = |len: usize, parts: Vec<Tensor>| {
         let mut parts = parts.into_iter();
-        let args = args.iter().zip(batched).filter_map(|(arg, &batched)| if batched { parts.next() } else { Some(arg.clone()) });
+        let args = args
+            .iter()
+            .zip(batched)
+            .filter_map(|(arg, &batched)| if batched { parts.next() } else { Some(arg.clone()) });
         let (results, varies) = vmap(&Batch { size: len.into(), ..batch.clone() }, args.collect(), batched, f);
-        (results.into_iter().zip(&varies).map(|(y, &varies)| y.into_batch(varies, len.into())).collect::<Vec<_>>(), varies)
+        (
+            results.into_iter().zip(&varies).map(|(y, &varies)| y.into_batch(varies, len.into())).collect::<Vec<_>>(),
+            varies,
+        )
     };
     let mapped = || args.iter().zip(batched).filter(|(_, batched)| **batched).map(|(arg, _)| arg);
     let with_leading = |x: &Tensor, leading: &[Size]| -> Shape { [leading, &x.sizes()[1..]].concat().into() };
@@ -40,8 +46,10 @@ pub(super) fn vmap_in_loop(
     if !body.graph.effects().is_empty() || body.graph.nodes.iter().any(|node| node.op.has_user_rules()) {
         return None;
     }
-    let in_chunks = |arg: &Tensor| arg.narrow(0, 0, size - rest).reshape(with_leading(arg, &[steps.into(), chunk_size.into()]));
-    let ((), stacks) = scan(&(), &mapped().map(in_chunks).collect::<Vec<_>>(), |(), parts| ((), body.call(parts.clone())));
+    let in_chunks =
+        |arg: &Tensor| arg.narrow(0, 0, size - rest).reshape(with_leading(arg, &[steps.into(), chunk_size.into()]));
+    let ((), stacks) =
+        scan(&(), &mapped().map(in_chunks).collect::<Vec<_>>(), |(), parts| ((), body.call(parts.clone())));
     let mut results: Vec<Tensor> = stacks.iter().map(|stack| stack.flatten(0, 1)).collect();
     if rest > 0 {
         let (lasts, _) = on_chunk(rest, mapped().map(|arg| arg.narrow(0, size - rest, rest)).collect());

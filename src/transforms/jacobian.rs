@@ -1,7 +1,7 @@
 //! Jacobians and Hessians: a `vmap` of one mode of differentiation over the standard basis.
 
-use super::grad::Likeness;
 use super::chunks::vmap_in_loop;
+use super::grad::Likeness;
 use super::vmap::checked_chunk_size;
 use super::wrt::{Chosen, Variables};
 use super::{Func, Wrt, transform};
@@ -67,8 +67,9 @@ impl<'a> Basis<'a> {
             f(self.spans.iter().zip(self.types).map(part).collect(), runs_again)
         };
         let batch = Batch::new(self.size, Randomness::Same);
-        vmap_in_loop(&batch, chunk_size, &args, &batched, &mut |args| on_rows(args, false))
-            .unwrap_or_else(|| vmap_in_chunks(&batch, chunk_size, args, &batched, &mut |args| on_rows(args, chunk_size.is_some())))
+        vmap_in_loop(&batch, chunk_size, &args, &batched, &mut |args| on_rows(args, false)).unwrap_or_else(|| {
+            vmap_in_chunks(&batch, chunk_size, args, &batched, &mut |args| on_rows(args, chunk_size.is_some()))
+        })
     }
 
     /// From a result for every direction along `dim`, those for tensor `at`, laid out in its shape.

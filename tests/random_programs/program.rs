@@ -79,6 +79,8 @@ pub enum Flavour {
     Matrices,
     Small,
     Large,
+    /// Layers, attention, stencils and recurrences, which are cut into blocks.
+    Chains,
 }
 
 #[derive(Clone)]

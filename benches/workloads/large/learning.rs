@@ -46,7 +46,8 @@ pub fn tensor_train(input: &Named) -> Named {
 
 pub fn long_attention(input: &Named) -> Named {
     gradients(input, &[], |p| {
-        let attend = |x: &Tensor| x.scaled_dot_product_attention(&p["keys"], &p["values"], Attention::default().causal());
+        let attend =
+            |x: &Tensor| x.scaled_dot_product_attention(&p["keys"], &p["values"], Attention::default().causal());
         attend(&attend(&p["queries"]).tanh()).square().mean()
     })
 }

@@ -1,6 +1,6 @@
 //! Programs over ensembles and samples.
 
-use super::{gradients};
+use super::gradients;
 use crate::programs::{Named, named};
 use gradstack::{prelude::*, random::Key};
 

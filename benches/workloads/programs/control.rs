@@ -10,7 +10,8 @@ pub fn gathered_branches(input: &Named) -> Named {
         let length = d.square().sum().sqrt();
         cond(&length.gt(rest), || (&length - rest) * &d / &length, || (&length / rest).log() * &d)
     };
-    let jacobian = |pair: &Tensor, kind: &Tensor| jacrev(force).call(&input["points"].at(pair), &input["rests"].at(kind));
+    let jacobian =
+        |pair: &Tensor, kind: &Tensor| jacrev(force).call(&input["points"].at(pair), &input["rests"].at(kind));
     named([("jacobians", vmap(jacobian).call(&input["pairs"], &input["kinds"]))])
 }
 

@@ -20,10 +20,11 @@ enum Family {
     Fourier,
     Integers,
     Control,
+    Chain,
 }
 
-const FAMILIES: [Family; 12] =
-    [Unary, Binary, View, Reduction, Product, Indexing, Assembly, Matrices, Windows, Fourier, Integers, Control];
+const FAMILIES: [Family; 13] =
+    [Unary, Binary, View, Reduction, Product, Indexing, Assembly, Matrices, Windows, Fourier, Integers, Control, Chain];
 
 impl Drawer {
     /// Adds about so many steps to the body that is being drawn.
@@ -44,23 +45,24 @@ impl Drawer {
     }
 
     /// How often each of `FAMILIES` is drawn.
-    fn weights(&self) -> [usize; 12] {
+    fn weights(&self) -> [usize; 13] {
         match self.program.flavour {
-            Flavour::Shards | Flavour::Loops if self.depth == 0 => [2, 3, 1, 1, 1, 2, 1, 1, 0, 0, 1, 14],
-            Flavour::Shards => [3, 4, 2, 2, 2, 5, 2, 2, 0, 1, 1, 6],
-            Flavour::Loops => [2, 6, 2, 5, 3, 4, 2, 0, 0, 0, 1, 4],
-            Flavour::Stencil => [2, 5, 4, 2, 1, 1, 14, 0, 1, 0, 0, 2],
-            Flavour::Grids => [1, 5, 3, 7, 2, 2, 12, 0, 1, 0, 0, 1],
-            Flavour::Products => [1, 7, 4, 6, 9, 1, 1, 0, 1, 0, 0, 1],
-            Flavour::Matrices => [2, 3, 2, 2, 2, 1, 1, 9, 0, 3, 0, 2],
-            _ => [3, 4, 4, 3, 2, 3, 3, 1, 1, 1, 1, 3],
+            Flavour::Shards | Flavour::Loops if self.depth == 0 => [2, 3, 1, 1, 1, 2, 1, 1, 0, 0, 1, 14, 0],
+            Flavour::Shards => [3, 4, 2, 2, 2, 5, 2, 2, 0, 1, 1, 6, 0],
+            Flavour::Loops => [2, 6, 2, 5, 3, 4, 2, 0, 0, 0, 1, 4, 0],
+            Flavour::Stencil => [2, 5, 4, 2, 1, 1, 14, 0, 1, 0, 0, 2, 0],
+            Flavour::Grids => [1, 5, 3, 7, 2, 2, 12, 0, 1, 0, 0, 1, 0],
+            Flavour::Products => [1, 7, 4, 6, 9, 1, 1, 0, 1, 0, 0, 1, 0],
+            Flavour::Matrices => [2, 3, 2, 2, 2, 1, 1, 9, 0, 3, 0, 2, 0],
+            Flavour::Chains => [2, 3, 1, 3, 2, 2, 1, 0, 1, 1, 0, 1, 16],
+            _ => [3, 4, 4, 3, 2, 3, 3, 1, 1, 1, 1, 3, 0],
         }
     }
 
     fn lens_for(&mut self, family: Family) -> Lens {
         let dtype = self.program.dtype;
         match self.rng.below(24) {
-            _ if !self.counters.is_empty() || matches!(family, Control | Matrices) => Lens::Own,
+            _ if !self.counters.is_empty() || matches!(family, Control | Matrices | Chain) => Lens::Own,
             0 if matches!(family, View | Reduction | Assembly) || family == Indexing && !self.is_integer() => {
                 Lens::Masks
             }
@@ -87,6 +89,7 @@ impl Drawer {
             Windows => self.windows(x),
             Fourier => self.fourier(x),
             Integers => self.integers(x),
+            Chain => self.chain(x),
             Control if self.rng.one_in(7) => self.guarded(x),
             Control if self.rng.one_in(12) => self.short_loop(x),
             Control => self.control(x),

@@ -1,5 +1,6 @@
 //! Drawing the program of a seed: its flavour, its transforms, its sizes and its steps.
 
+mod chains;
 mod control;
 mod drawer;
 mod elementwise;
@@ -18,9 +19,9 @@ use crate::program::Flavour::{self, *};
 use crate::program::{Body, Layer, Program};
 use drawer::{Drawer, Lens};
 
-const FLAVOURS: [Flavour; 21] = [
+const FLAVOURS: [Flavour; 25] = [
     General, General, General, Shards, Shards, Shards, Shards, Loops, Loops, Loops, Stencil, Stencil, Grids, Grids,
-    Products, Products, Matrices, Small, Small, Small, Large,
+    Products, Products, Matrices, Small, Small, Small, Large, Chains, Chains, Chains, Chains,
 ];
 
 /// How large a program's arrays and batches are.
@@ -57,6 +58,7 @@ pub fn draw(seed: u64, options: &Options) -> Program {
     let shape = drawer.shape(match flavour {
         Large | Grids => room / 5,
         General | Products | Matrices | Stencil if scale == Scale::Roomy => room / 20,
+        Chains => room / 8,
         Stencil if is_miniature => room / 5,
         Stencil => room.min(1000) / 2,
         Loops => 9,
@@ -65,7 +67,7 @@ pub fn draw(seed: u64, options: &Options) -> Program {
     drawer.scope = vec![drawer.fresh_of(&shape, dtype).unwrap()];
     let most = match flavour {
         Shards | Loops => 3,
-        Large | Grids | Matrices => 5,
+        Large | Grids | Matrices | Chains => 5,
         Small | Stencil | Products => 8,
         General => drawer.rng.pick(&[6, 12, 12, 30]),
     };
@@ -104,10 +106,10 @@ fn scale(seed: u64, flavour: Flavour, is_shrunk: bool, options: &Options) -> Sca
 fn room(flavour: Flavour, scale: Scale) -> usize {
     match (flavour, scale) {
         (Small, _) => 400,
-        (Large | Grids | Shards | Matrices, Scale::Miniature) => 1500,
+        (Large | Grids | Shards | Matrices | Chains, Scale::Miniature) => 1500,
         (_, Scale::Miniature) => 700,
         (Large | Grids, _) | (_, Scale::Roomy) => 200_000,
-        (Shards | Products | Stencil, _) => 30_000,
+        (Shards | Products | Stencil | Chains, _) => 30_000,
         (General | Matrices | Loops, _) => 6000,
     }
 }
@@ -127,7 +129,7 @@ fn layers(rng: &mut Rng, flavour: Flavour, scale: Scale, options: &Options) -> (
             Large => &[2, 3, 17, 257, 4099],
             Matrices => &[1, 3, 8, 9, 17, 63, 64, 65],
             Loops => &[2, 9, 17],
-            Shards | Stencil | Grids | Small => &[1, 2, 3, 5, 9],
+            Shards | Stencil | Grids | Small | Chains => &[1, 2, 3, 5, 9],
             _ => &[0, 1, 2, 3, 3, 7, 8, 9, 16, 17, 33],
         });
         let batch = if scale == Scale::Roomy && batch_at == Some(at) { 7 * batch + 1 } else { batch };

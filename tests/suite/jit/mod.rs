@@ -6,6 +6,7 @@ mod concat;
 mod indexing;
 mod kinds;
 mod lanes;
+mod large_costs;
 mod loops;
 mod meaning;
 mod passes;

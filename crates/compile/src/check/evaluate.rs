@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use crate::eager::{self, Array};
 use crate::ir::{Category, DType, Element, Layout, Primitive, Scalar, Type, sizes};
 use crate::program::{
-    Access, Callee, Elementwise, Fold, Join, Kind, Node, OpNumber, Program, Region, RegionKind, Role, Sharding, Source, Write,
+    Access, Callee, Elementwise, Fold, Join, Kind, Node, OpNumber, Program, Region, RegionKind, Role, Sharding, Source,
+    Write,
 };
 
 /// Elements in row-major order.
@@ -262,7 +263,8 @@ impl<'a> Evaluator<'a> {
                 let dim = match sharding.joins[at] {
                     Join::Along(dim) => dim,
                     Join::Summed if shard > 0 => {
-                        let add = |(&total, term): (&Scalar, Scalar)| folded(Fold::addition(term.dtype()), &[total, term]);
+                        let add =
+                            |(&total, term): (&Scalar, Scalar)| folded(Fold::addition(term.dtype()), &[total, term]);
                         results[at] = results[at].iter().zip(output).map(add).collect();
                         continue;
                     }

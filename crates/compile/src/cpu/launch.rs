@@ -63,7 +63,8 @@ impl Launch {
         let compiled = |bits: usize| {
             let mut piece = nest.clone();
             for (at, &Split { along, length, count }) in splits.iter().enumerate() {
-                piece.loops[along].size = if bits >> at & 1 == 1 { sizes[along] - (count - 1) * length } else { length };
+                piece.loops[along].size =
+                    if bits >> at & 1 == 1 { sizes[along] - (count - 1) * length } else { length };
             }
             if bits >> splits.len() == 1 {
                 piece.insts = piece.insts.iter().map(|&inst| adding(inst)).collect();
@@ -71,7 +72,8 @@ impl Launch {
             library.compiled(piece)
         };
         let kernels = (0..1 << (splits.len() + usize::from(division.turns.is_some()))).map(compiled).collect();
-        let (counts, turns): (Dims, _) = (splits.iter().map(|split| split.count).collect(), division.turns.map_or(1, |turns| turns.count));
+        let (counts, turns): (Dims, _) =
+            (splits.iter().map(|split| split.count).collect(), division.turns.map_or(1, |turns| turns.count));
         let is_parallel = division.is_parallel && counts.iter().product::<usize>() > turns;
         Self { streams, counts, turns, kernels, is_parallel, sizes }
     }
@@ -112,7 +114,8 @@ impl Launch {
         }
         bits |= usize::from(self.turns > 1 && digits[0] > 0) << self.counts.len();
         let start = move |&Start { base, strides, .. }: &Start| {
-            let moved: isize = digits.iter().zip(strides).take(self.counts.len()).map(|(digit, stride)| digit * stride).sum();
+            let moved: isize =
+                digits.iter().zip(strides).take(self.counts.len()).map(|(digit, stride)| digit * stride).sum();
             Base { offset: base.offset + moved, ..base }
         };
         (&self.kernels[bits], self.streams.iter().map(start))

@@ -83,7 +83,11 @@ impl Runnable {
     fn scratch_bytes(&self) -> usize {
         // Asking for the number of threads starts them.
         let alone = self.plan.scope.peak_bytes(1);
-        if self.plan.scope.peak_bytes(2) == alone { alone } else { self.plan.scope.peak_bytes(rayon::current_num_threads()) }
+        if self.plan.scope.peak_bytes(2) == alone {
+            alone
+        } else {
+            self.plan.scope.peak_bytes(rayon::current_num_threads())
+        }
     }
 }
 

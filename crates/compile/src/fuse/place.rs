@@ -86,7 +86,8 @@ pub fn place(program: &Program, target: &dyn Target) -> Groups {
             readers[arg.node].push((id, at));
         }
     }
-    let inline: Vec<bool> = program.nodes.iter().zip(&unrolled).map(|(node, unrolled)| is_inline(node, unrolled)).collect();
+    let inline: Vec<bool> =
+        program.nodes.iter().zip(&unrolled).map(|(node, unrolled)| is_inline(node, unrolled)).collect();
     let mut fusion = Fusion {
         program,
         target,
@@ -292,8 +293,11 @@ impl Fusion<'_> {
         let placement = self.completed(id, placement);
         for depth in least_depth.. {
             let next = self.groups.len();
-            let group =
-                if node.fuses() { *self.by_loops.entry((depth, sizes.clone(), class, self.families[id])).or_insert(next) } else { next };
+            let group = if node.fuses() {
+                *self.by_loops.entry((depth, sizes.clone(), class, self.families[id])).or_insert(next)
+            } else {
+                next
+            };
             if group == next {
                 self.groups.push(Forming { sizes: sizes.clone(), depth, reduced: None, joined: 0 });
             }

@@ -36,7 +36,8 @@ pub fn items(steps: &[Step], buffers: &Buffers, is_wanted: &dyn Fn(BufferId) -> 
     let (mut groups, lives) = (Vec::<Vec<BufferId>>::new(), Liveness::of(steps, buffers).spans);
     walk(steps, &mut |step| {
         if let Action::Move(Move::Swap(a, b)) = step.action {
-            let mut group: Vec<_> = groups.extract_if(.., |group| group.contains(&a) || group.contains(&b)).flatten().collect();
+            let mut group: Vec<_> =
+                groups.extract_if(.., |group| group.contains(&a) || group.contains(&b)).flatten().collect();
             group.retain(|buffer| ![a, b].contains(buffer));
             groups.push([vec![a, b], group].concat());
         }

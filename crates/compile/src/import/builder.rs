@@ -191,7 +191,8 @@ impl Builder {
         }
         if let Some(finer) = self.shape_of_merged_operand(args) {
             Event::MapBeforeMerging.count();
-            let split: Args = args.iter().map(|arg| self.resolved(arg.reshape(&finer).expect("it only splits axes"))).collect();
+            let split: Args =
+                args.iter().map(|arg| self.resolved(arg.reshape(&finer).expect("it only splits axes"))).collect();
             let result = self.map(function, dtype, &split.iter().collect::<Vec<_>>());
             return self.reshaped(&result, &args[0].shape());
         }

@@ -9,11 +9,26 @@ fn small_exponent(exponent: Scalar) -> Option<u32> {
     (2..=8).find(|&whole| Scalar::I64(whole.into()).cast(exponent.dtype()) == exponent)
 }
 
+/// That of a moderate power of two. To multiply by it gives the same bits as to divide, and sooner.
+fn exact_reciprocal(divisor: Scalar) -> Option<Scalar> {
+    let is_power = |&exponent: &i32| {
+        divisor.dtype().is_float() && Scalar::F64(2_f64.powi(exponent)).cast(divisor.dtype()) == divisor
+    };
+    (1..=32).find(is_power).map(|exponent| Scalar::F64(1.0 / 2_f64.powi(exponent)).cast(divisor.dtype()))
+}
+
 impl Builder {
     /// A function of arguments of one shape, unless its eager kernel does better.
     pub fn elementwise(&mut self, function: Elementwise, dtype: DType, args: &[Access]) -> Option<Access> {
         let (x, last) = (&args[0], &args[args.len() - 1]);
         let constant = self.program.scalar(last);
+        if let Some(reciprocal) = constant.and_then(exact_reciprocal)
+            && let Elementwise::Binary(division @ (Binary::Div | Binary::StrongDiv)) = function
+        {
+            let times = if division == Binary::Div { Binary::Mul } else { Binary::StrongMul };
+            let factor = self.full(reciprocal, &x.shape());
+            return self.elementwise(Elementwise::Binary(times), dtype, &[x.clone(), factor]);
+        }
         if let Some(unmasked) = self.unmasked(function, dtype, args) {
             return Some(unmasked);
         }
@@ -22,6 +37,7 @@ impl Builder {
             (Elementwise::Unary(Unary::Root), _) => return Some(self.unary(Unary::Sqrt, x)),
             (Elementwise::Unary(Unary::AbsSlope), _) => return Some(self.unary(Unary::Sign, x)),
             (Elementwise::Unary(Unary::Vanish), _) => return Some(self.number(0.0, x)),
+            (Elementwise::Binary(Binary::Pow), _) if is_power(0.0) => return Some(self.number(1.0, x)),
             (Elementwise::Binary(Binary::Pow), _) if is_power(-1.0) => {
                 let one = self.number(1.0, x);
                 return Some(self.binary(Binary::Div, &one, x));

@@ -137,7 +137,9 @@ impl Builder {
         let node = &self.program.nodes[x.node];
         let place = &node.write().filter(|write| write.source == Source::Value && !write.add)?.place;
         let (shape, whole) = (place.shape(), Access::whole(x.node, &node.shape));
-        let splits = shape.len() > node.shape.len() && place.count() == x.count() && merged_shape(&node.shape, &shape) == node.shape;
+        let splits = shape.len() > node.shape.len()
+            && place.count() == x.count()
+            && merged_shape(&node.shape, &shape) == node.shape;
         (splits && *x == whole && x.reshape(&shape) == Some(Access { node: x.node, ..place.clone() })).then_some(shape)
     }
 

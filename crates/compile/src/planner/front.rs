@@ -54,7 +54,8 @@ impl<S: Scheduler> Planner<'_, S> {
     /// else may write there. It has just been given a buffer of its own.
     pub(super) fn filled_in_front(&mut self, id: Id, number: Scalar) -> bool {
         let value = &self.values[id];
-        let own = self.draft.scratch.iter().rposition(|&buffer| value.storage.as_ref().is_some_and(|at| at.buffer == buffer));
+        let own =
+            self.draft.scratch.iter().rposition(|&buffer| value.storage.as_ref().is_some_and(|at| at.buffer == buffer));
         let gains = self.draft.front.is_loop && value.bytes() >= self.draft.target.thresholds().large_bytes;
         let is_base = |&(reader, at): &(Id, usize)| at == 0 && self.program.nodes[reader].write().is_some();
         let Some(at) = own.filter(|_| gains && !self.groups.readers[id].iter().any(is_base)) else { return false };
@@ -69,7 +70,8 @@ impl<S: Scheduler> Planner<'_, S> {
         let value = Some(&self.values[id]).filter(|value| value.is_invariant)?.clone();
         Event::PackedInFront.count();
         let whole = Access::whole(id, &value.shape);
-        let made = self.draft.front.copies.iter().find(|(from, to)| from.storage == value.storage && to.layout == *layout);
+        let made =
+            self.draft.front.copies.iter().find(|(from, to)| from.storage == value.storage && to.layout == *layout);
         let to = made.map(|(_, to)| to.clone()).unwrap_or_else(|| {
             let to = self.draft.outer_buffer(value.dtype, layout.clone());
             self.draft.front.copies.push((value, to.clone()));

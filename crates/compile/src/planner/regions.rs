@@ -57,7 +57,11 @@ impl<'a, S: Scheduler> Planner<'a, S> {
             }
             Ok(planner.finish())
         };
-        Ok(Action::Branch { flag: inputs[0].base(DType::Bool), then: branch(bodies[0])?, otherwise: branch(bodies[1])? })
+        Ok(Action::Branch {
+            flag: inputs[0].base(DType::Bool),
+            then: branch(bodies[0])?,
+            otherwise: branch(bodies[1])?,
+        })
     }
 
     fn scan(
@@ -111,7 +115,11 @@ impl<'a, S: Scheduler> Planner<'a, S> {
 
     /// The carries whose memory a loop has taken over from an input of this body.
     fn borrowed_carries(&self, id: Id, carries: &[usize]) -> Dims {
-        carries.iter().copied().filter(|&carry| self.program.origin(&self.program.nodes[id].args[carry]).is_some()).collect()
+        carries
+            .iter()
+            .copied()
+            .filter(|&carry| self.program.origin(&self.program.nodes[id].args[carry]).is_some())
+            .collect()
     }
 
     /// The steps of one run of the body of the loop `id`. Its first outputs replace the inputs that are `carries`, and the
@@ -127,14 +135,18 @@ impl<'a, S: Scheduler> Planner<'a, S> {
         let borrowed = self.borrowed_carries(id, carries);
         let mut twin = |&carry: &usize| {
             let (dtype, layout) = (self.draft.plan.buffers[inputs[carry].buffer].dtype, &inputs[carry].layout);
-            self.draft.buffer(dtype, if borrowed.contains(&carry) { packed_like(layout, None) } else { layout.clone() }, Storage::Scratch)
+            self.draft.buffer(
+                dtype,
+                if borrowed.contains(&carry) { packed_like(layout, None) } else { layout.clone() },
+                Storage::Scratch,
+            )
         };
         let twins: Vec<Strided> = carries.iter().map(&mut twin).collect();
         let wanted: Vec<_> = twins.iter().chain(destinations).cloned().map(Some).collect();
         let mut planner = self.draft.body(body, inputs, carries, &wanted)?;
         let located: Vec<Strided> = (0..carries.len()).map(|at| planner.deliver(at, None)).collect();
-        let (staying, moving): (Vec<usize>, Vec<usize>) =
-            (0..carries.len()).partition(|&at| located[at].is_at(&inputs[carries[at]]) || borrowed.contains(&carries[at]));
+        let (staying, moving): (Vec<usize>, Vec<usize>) = (0..carries.len())
+            .partition(|&at| located[at].is_at(&inputs[carries[at]]) || borrowed.contains(&carries[at]));
 
         // The buffers of carries that move on, which others may take as they are.
         let mut vacated: Vec<&Strided> = moving.iter().map(|&at| &inputs[carries[at]]).collect();

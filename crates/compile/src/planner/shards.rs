@@ -10,7 +10,13 @@ use crate::plan::{Action, Shard, Shards, Strided};
 use crate::program::{Access, Fold, Id, Join, Region, Role, Sharding};
 
 impl<S: Scheduler> Planner<'_, S> {
-    pub(super) fn shards(&mut self, id: Id, region: &Region, bodies: &[Stages], sharding: &Sharding) -> Result<Action<S::Launch>> {
+    pub(super) fn shards(
+        &mut self,
+        id: Id,
+        region: &Region,
+        bodies: &[Stages],
+        sharding: &Sharding,
+    ) -> Result<Action<S::Launch>> {
         let args: Vec<Strided> = self.program.nodes[id].args.iter().map(|arg| self.located(arg)).collect();
         let nodes: Vec<Id> = self.results_in_order(id, 0).collect();
         let place = |(at, &result): (usize, &Id)| self.place_joined(result, bodies[0], at, sharding);
@@ -38,7 +44,11 @@ impl<S: Scheduler> Planner<'_, S> {
         let is_whole = *output == Access::whole(output.node, &body.program.nodes[output.node].shape);
         let layout = match sharding.joins[at] {
             Join::Along(dim) if !sharding.are_blocks => self.draft.preferred(&node.shape, Some(dim)),
-            Join::Along(_) | Join::Stacked if sharding.are_blocks && is_whole && !self.demands.contains_key(&result) => return None,
+            Join::Along(_) | Join::Stacked
+                if sharding.are_blocks && is_whole && !self.demands.contains_key(&result) =>
+            {
+                return None;
+            }
             _ => Layout::row_major(&node.shape),
         };
         let storage = self.place_result(result, Some(layout));

@@ -128,8 +128,11 @@ impl<S: Scheduler> Planner<'_, S> {
         let (group, base) = (self.groups.group_of[reader]?, &self.program.nodes[reader].args[at]);
         let storage = self.values[base.node].storage.as_ref()?.view(base);
         let is_read_here = self.groups.groups[group].nodes.iter().any(|&id| {
-            let others = self.program.nodes[id].args.iter().enumerate().filter(|&(other, _)| (id, other) != (reader, at));
-            others.filter_map(|(_, arg)| self.values[arg.node].storage.as_ref()).any(|other| other.buffer == storage.buffer)
+            let others =
+                self.program.nodes[id].args.iter().enumerate().filter(|&(other, _)| (id, other) != (reader, at));
+            others
+                .filter_map(|(_, arg)| self.values[arg.node].storage.as_ref())
+                .any(|other| other.buffer == storage.buffer)
         });
         let shape = &self.program.nodes[base.node].shape;
         let is_whole = (base.is_permutation_of(shape) || base.splits_all_of(shape)) && !storage.layout.may_overlap();

@@ -218,7 +218,8 @@ impl Access {
 
     /// Whether it is a reshape of a node of this shape, which can only split dimensions.
     pub fn splits_all_of(&self, shape: &[usize]) -> bool {
-        self.count() == shape.iter().product::<usize>() && Self::whole(self.node, shape).reshape(&self.shape()).as_ref() == Some(self)
+        self.count() == shape.iter().product::<usize>()
+            && Self::whole(self.node, shape).reshape(&self.shape()).as_ref() == Some(self)
     }
 
     /// The lowest and the highest index that it shows along a dimension of the node.

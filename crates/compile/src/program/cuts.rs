@@ -55,7 +55,11 @@ impl Program {
                 let call = node.args[0].node;
                 let Some(Callee::Primitive(_, types)) = self.callee(&self.nodes[call]) else { return vec![] };
                 let shape = known(&types[at].shape).expect("sizes are static");
-                let of_result = |cut: Cut| Cut { dim: cut.dim.map(|dim| squeezed(&shape[..dim]).len()), axes: smallvec![None], ..cut };
+                let of_result = |cut: Cut| Cut {
+                    dim: cut.dim.map(|dim| squeezed(&shape[..dim]).len()),
+                    axes: smallvec![None],
+                    ..cut
+                };
                 self.cuts(call).into_iter().map(of_result).collect()
             }
             _ => vec![],
@@ -75,11 +79,14 @@ impl Program {
 
 fn cuts_of_call(primitive: &Primitive, args: &[Access]) -> Vec<Cut> {
     let Some(first) = args.first().filter(|_| args.iter().all(|arg| arg.count() > 0)) else { return vec![] };
-    let in_all = |dim: usize| Cut { size: first.axes[dim].size, dim: Some(dim), axes: smallvec![Some(dim); args.len()] };
+    let in_all =
+        |dim: usize| Cut { size: first.axes[dim].size, dim: Some(dim), axes: smallvec![Some(dim); args.len()] };
     let of_product = |Contraction { lhs, rhs, out }: &Contraction| {
         let of_label = |(dim, label): (usize, &u8)| {
-            let axes: SmallVec<_> = [lhs, rhs].iter().map(|labels| labels.iter().position(|each| each == label)).collect();
-            let size = axes.iter().zip(args).find_map(|(axis, arg): (&Option<usize>, _)| Some(arg.axes[(*axis)?].size))?;
+            let axes: SmallVec<_> =
+                [lhs, rhs].iter().map(|labels| labels.iter().position(|each| each == label)).collect();
+            let size =
+                axes.iter().zip(args).find_map(|(axis, arg): (&Option<usize>, _)| Some(arg.axes[(*axis)?].size))?;
             Some(Cut { size, dim: Some(dim), axes })
         };
         out.iter().enumerate().filter_map(of_label).collect()
@@ -94,7 +101,9 @@ fn cuts_of_call(primitive: &Primitive, args: &[Access]) -> Vec<Cut> {
         Primitive::Contract(ref labels) | Primitive::StrongContract(ref labels, _) => of_product(labels),
         _ => vec![],
     };
-    let fits = |cut: &Cut| cut.axes.iter().zip(args).all(|(axis, arg)| axis.is_none_or(|axis| arg.axes[axis].size == cut.size));
+    let fits = |cut: &Cut| {
+        cut.axes.iter().zip(args).all(|(axis, arg)| axis.is_none_or(|axis| arg.axes[axis].size == cut.size))
+    };
     cuts.retain(|cut| cut.size > 1 && fits(cut));
     cuts
 }

@@ -1,6 +1,8 @@
 //! What every program must satisfy.
 
-use super::{Access, Callee, Elementwise, Join, Kind, Node, Program, Region, RegionKind, Role, Sharding, Source, squeezed};
+use super::{
+    Access, Callee, Elementwise, Join, Kind, Node, Program, Region, RegionKind, Role, Sharding, Source, squeezed,
+};
 use crate::error::{Result, ensure};
 use crate::ir::{DType, Dims, known};
 
@@ -87,7 +89,10 @@ impl Program {
             let Some(arg) = args.get(at) else { return false };
             let mut shape = arg.shape();
             let is_whole = match (region.roles[at], &region.kind) {
-                (Role::Stacked, &RegionKind::Scan { length, .. } | &RegionKind::Shards(Sharding { count: length, .. })) => shape.remove(0) == length,
+                (
+                    Role::Stacked,
+                    &RegionKind::Scan { length, .. } | &RegionKind::Shards(Sharding { count: length, .. }),
+                ) => shape.remove(0) == length,
                 (Role::Split(dim), RegionKind::Shards(sharding)) => {
                     let size = if body == 0 { sharding.size } else { sharding.last_size };
                     std::mem::replace(&mut shape[dim], size) == sharding.examples()

@@ -48,8 +48,10 @@ fn copy_in(program: &mut Program, may_stay: MayStay, thresholds: &Thresholds) {
         let node = &program.nodes[output.node];
         let can_be_placed = node.is_computed() || matches!(node.kind, Kind::Result(_));
         // An update that merges dimensions can be made in the place of what splits them again.
-        let splits_update = node.write().is_some() && node.count() > thresholds.max_entries && output.splits_all_of(&node.shape);
-        let is_free = can_be_placed && (output.is_permutation_of(&node.shape) || splits_update) && claimed.insert(output.node);
+        let splits_update =
+            node.write().is_some() && node.count() > thresholds.max_entries && output.splits_all_of(&node.shape);
+        let is_free =
+            can_be_placed && (output.is_permutation_of(&node.shape) || splits_update) && claimed.insert(output.node);
         if !is_free && !may_stay(program, at, &output) {
             Event::OutputCopied.count();
             let copy = program.push_copy(output.squeeze());

@@ -16,7 +16,9 @@ type Bounds = SmallVec<[Range<usize>; 4]>;
 fn note_read(read: &mut [Option<Bounds>], view: &Access) {
     let bounds = (0..view.start.len()).map(|dim| view.bounds(dim)).map(|(low, high)| low as usize..(high + 1) as usize);
     match &mut read[view.node] {
-        Some(all) => all.iter_mut().zip(bounds).for_each(|(all, one)| *all = all.start.min(one.start)..all.end.max(one.end)),
+        Some(all) => {
+            all.iter_mut().zip(bounds).for_each(|(all, one)| *all = all.start.min(one.start)..all.end.max(one.end))
+        }
         none => *none = Some(bounds.collect()),
     }
 }
@@ -48,7 +50,8 @@ pub fn crop_to_what_is_read(program: &mut Program, thresholds: &Thresholds) {
         };
         if values.iter().any(|&value| is_large(program, value)) && values.iter().all(|&value| read[value].is_some()) {
             for (at, cut) in program.cuts(id).into_iter().enumerate().filter(|(_, cut)| cut.dim.is_some()) {
-                let dims: Vec<(Id, usize)> = values.iter().filter_map(|&id| Some((id, program.cuts(id)[at].dim?))).collect();
+                let dims: Vec<(Id, usize)> =
+                    values.iter().filter_map(|&id| Some((id, program.cuts(id)[at].dim?))).collect();
                 let ranges = dims.iter().filter_map(|&(value, dim)| Some(read[value].as_ref()?[dim].clone()));
                 let Some(kept) = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else { continue };
                 // One entry would be no dimension at all.

@@ -11,8 +11,8 @@ mod recompute;
 mod rematerialise;
 mod scatters;
 mod separate;
-mod squeeze;
 mod shards;
+mod squeeze;
 mod stack;
 
 use super::import::Speculation;
@@ -54,7 +54,10 @@ pub const PASSES: [Pass; 15] = [
     in_each_body!("concat", concat::leave_uncopied),
     in_each_body!("recompute", recompute::recompute_broadcasts),
     Pass::PRUNE,
-    Pass { name: "boundaries", apply: |program, target, _| boundaries::copy_at_boundaries(program, target.thresholds()) },
+    Pass {
+        name: "boundaries",
+        apply: |program, target, _| boundaries::copy_at_boundaries(program, target.thresholds()),
+    },
 ];
 
 pub fn rewrite(mut program: Program, target: &dyn Target, speculation: Speculation) -> Program {

@@ -59,7 +59,11 @@ pub fn share_paddings(program: &mut Program, thresholds: &Thresholds) {
         let before = greatest(&|each, dim| each.start[dim]);
         let shape = greatest(&|each, dim| before[dim] - each.start[dim] + program.nodes[each.id].shape[dim]);
         let separately: usize = paddings.iter().map(|each| program.nodes[each.id].count()).sum();
-        if shape.iter().try_fold(1, |count: usize, &size| count.checked_mul(size)).is_some_and(|count| count < separately) {
+        if shape
+            .iter()
+            .try_fold(1, |count: usize, &size| count.checked_mul(size))
+            .is_some_and(|count| count < separately)
+        {
             for Padding { id, start, is_scaled } in paddings {
                 windows[*id] = Some((copies.len(), before.iter().zip(start).map(|(a, b)| a - b).collect(), *is_scaled));
             }
@@ -100,7 +104,12 @@ pub fn share_paddings(program: &mut Program, thresholds: &Thresholds) {
 pub fn read_inside_paddings(program: &mut Program, thresholds: &Thresholds) {
     let mut map_reads = vec![0; program.nodes.len()];
     let is_map = |node: &Node| matches!(node.kind, Kind::Map(_));
-    program.nodes.iter().filter(|node| is_map(node)).flat_map(|node| &node.args).for_each(|arg| map_reads[arg.node] += 1);
+    program
+        .nodes
+        .iter()
+        .filter(|node| is_map(node))
+        .flat_map(|node| &node.args)
+        .for_each(|arg| map_reads[arg.node] += 1);
     // For each original, the inside of its copy.
     let mut insides: FxHashMap<Id, Access> = FxHashMap::default();
     for id in 0..program.nodes.len() {

@@ -84,19 +84,25 @@ impl<'a> Choice<'a> {
             stored_before.push(stored.map(|&id| program.nodes[id].bytes()).fold(total, usize::saturating_add));
         }
         let count = program.nodes.len();
-        let (mut late_readers, mut is_stored) = (vec![Readers::new(); count], Vec::from_iter(groups.inline.iter().map(|x| !x)));
+        let (mut late_readers, mut is_stored) =
+            (vec![Readers::new(); count], Vec::from_iter(groups.inline.iter().map(|x| !x)));
         for output in &program.outputs {
             is_stored[output.node] = true;
         }
         for (id, readers) in groups.readers.iter().enumerate() {
             for &(reader, at) in readers {
-                let (node, Some(early), Some(late)) = (&program.nodes[reader], groups.group_of[id], groups.group_of[reader]) else {
+                let (node, Some(early), Some(late)) =
+                    (&program.nodes[reader], groups.group_of[id], groups.group_of[reader])
+                else {
                     continue;
                 };
                 let arg = &node.args[at];
-                let takes_registers = matches!(node.kind, Kind::Map(_) | Kind::Reduce { .. }) || (node.is_indexed() && at > 0);
+                let takes_registers =
+                    matches!(node.kind, Kind::Map(_) | Kind::Reduce { .. }) || (node.is_indexed() && at > 0);
                 let repeats_little = arg.count() / arg.distinct_count().max(1) <= thresholds.tiny;
-                let can_fuse = takes_registers && repeats_little && arg.without_repeats().is_permutation_of(&program.nodes[id].shape);
+                let can_fuse = takes_registers
+                    && repeats_little
+                    && arg.without_repeats().is_permutation_of(&program.nodes[id].shape);
                 if early != late && can_fuse && stored_before[late] - stored_before[early] > thresholds.epoch_bytes {
                     add_readers(&mut late_readers[id], &[late]);
                 } else {
@@ -123,8 +129,10 @@ impl<'a> Choice<'a> {
                 add_readers(&mut self.late_readers[arg.node], &readers);
                 // What an earlier group has stored is not written again, but it has to be kept now.
                 let is_inside = self.groups.group_of[arg.node] == self.groups.group_of[id];
-                let is_new = before.is_empty() && (!self.is_stored[arg.node] || !is_inside && self.program.nodes[arg.node].is_computed());
-                trips += (self.late_readers[arg.node].len() - before.len() + usize::from(is_new)) as f64 * self.bytes_of(arg);
+                let is_new = before.is_empty()
+                    && (!self.is_stored[arg.node] || !is_inside && self.program.nodes[arg.node].is_computed());
+                trips += (self.late_readers[arg.node].len() - before.len() + usize::from(is_new)) as f64
+                    * self.bytes_of(arg);
                 old_readers.push((arg.node, before));
             }
             repeated.push(id);

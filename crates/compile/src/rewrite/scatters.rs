@@ -10,7 +10,12 @@ use crate::program::{Access, Elementwise, Fold, Kind, Node, Program, Source, Wri
 use crate::thresholds::Thresholds;
 
 /// The node of a view that alone reads all of it, if that is an addition of few entries at indices.
-fn sparse_scatter<'a>(program: &'a Program, view: &Access, reads: &[usize], thresholds: &Thresholds) -> Option<&'a Node> {
+fn sparse_scatter<'a>(
+    program: &'a Program,
+    view: &Access,
+    reads: &[usize],
+    thresholds: &Thresholds,
+) -> Option<&'a Node> {
     let node = &program.nodes[view.node];
     let adds = matches!(node.write(), Some(Write { add: true, source: Source::Indexed, .. }));
     let is_sparse = adds && node.args[1].count() <= node.count() / thresholds.small_part;
@@ -24,7 +29,8 @@ pub fn scatter_onto_terms(program: &mut Program, thresholds: &Thresholds) {
     }
     let reads = program.read_counts();
     let is_sparse_term = |term: &Access| {
-        let is_neutral = |node: &Node| program.scalar(&node.args[0]) == Some(Fold::addition(node.dtype).identity(node.dtype));
+        let is_neutral =
+            |node: &Node| program.scalar(&node.args[0]) == Some(Fold::addition(node.dtype).identity(node.dtype));
         sparse_scatter(program, term, &reads, thresholds).is_some_and(is_neutral)
     };
     let sparse_term = |sum: &Node| {
@@ -58,7 +64,8 @@ pub fn scatter_onto_terms(program: &mut Program, thresholds: &Thresholds) {
 pub fn check_before_scatters(program: &mut Program, thresholds: &Thresholds) {
     let reads = program.read_counts();
     let is_checked_scatter = |node: &Node| {
-        node.kind == Kind::Map(Elementwise::CheckedValue) && sparse_scatter(program, &node.args[0], &reads, thresholds).is_some()
+        node.kind == Kind::Map(Elementwise::CheckedValue)
+            && sparse_scatter(program, &node.args[0], &reads, thresholds).is_some()
     };
     let is_moved: Vec<bool> = program.nodes.iter().map(is_checked_scatter).collect();
     if !is_moved.contains(&true) {
@@ -73,7 +80,9 @@ pub fn check_before_scatters(program: &mut Program, thresholds: &Thresholds) {
         program.nodes[check.args[0].node].pinned = false;
         for arg in &mut scatter.args[..2] {
             *arg = match program.scalar(arg) == Some(Scalar::absent(check.dtype)) {
-                true => program.push(Node::new(Kind::Scalar(Scalar::zero(check.dtype)), check.dtype, &[], smallvec![])).expand(&arg.shape()),
+                true => program
+                    .push(Node::new(Kind::Scalar(Scalar::zero(check.dtype)), check.dtype, &[], smallvec![]))
+                    .expand(&arg.shape()),
                 false => program.push(Node { shape: arg.shape(), args: smallvec![arg.clone()], ..check.clone() }),
             };
         }

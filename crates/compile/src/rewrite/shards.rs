@@ -13,7 +13,8 @@ use crate::coverage::Event;
 use crate::import::Speculation;
 use crate::ir::{Comparison, DType, Dims, Scalar, Size, Unary, sort_by_key};
 use crate::program::{
-    Access, Axis, Callee, DisjointSets, Elementwise, Fold, Id, Join, Kind, Node, Program, Region, RegionKind, Role, Sharding,
+    Access, Axis, Callee, DisjointSets, Elementwise, Fold, Id, Join, Kind, Node, Program, Region, RegionKind, Role,
+    Sharding,
 };
 use crate::target::{BatchStats, ShardSize, Target};
 use crate::thresholds::EXPECTED_STEPS;
@@ -180,7 +181,8 @@ impl IsolatedCall {
         Event::SummedShards.count_if(count > 1 && summed_bytes > 0);
         Event::ScaledShards.count_if(count > 1 && shares == Shares::Scaled);
         Event::ParallelShards.count_if(count > 1 && is_parallel);
-        let kind = RegionKind::Shards(Sharding { count, size: shard, last_size, joins, is_parallel, are_blocks: false });
+        let kind =
+            RegionKind::Shards(Sharding { count, size: shard, last_size, joins, is_parallel, are_blocks: false });
         Some(Sharded { region: Region { kind, roles, bodies }, parts, axes, count, size: shard, shares })
     }
 }
@@ -239,7 +241,8 @@ impl BatchStats {
             let extent = node.extent();
             let points = if node.write().is_some() { node.args[1].count() } else { extent.iter().product() };
             let Some(axis) = batch.among(first, extent.len()).next() else {
-                self.shared_work += if node.is_computed() || matches!(node.kind, Kind::Result(_)) { points as f64 } else { 0.0 };
+                self.shared_work +=
+                    if node.is_computed() || matches!(node.kind, Kind::Result(_)) { points as f64 } else { 0.0 };
                 continue;
             };
             self.work += points as f64;
@@ -324,8 +327,9 @@ impl Narrowing<'_> {
                 self.apply(body, numbering, is_loop);
             }
         }
-        if self.drops_donors || self.size == 1 {
-            drop_donors(program, &is_donor, is_step, self.size == 1);
+        // A lone example is its own donor, which `squeeze` finds.
+        if self.drops_donors && self.size > 1 {
+            drop_donors(program, &is_donor, is_step);
         }
     }
 }
@@ -333,15 +337,15 @@ impl Narrowing<'_> {
 /// Lets inactive examples go on with their own values, whose results the guard throws away.
 ///
 /// That is always right, since a failure deoptimises the run. It pays only if none is to be expected: where nothing
-/// is checked, and for an example that has left a loop, but for what may be its indices. One that is alone is its own donor.
-fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool, is_alone: bool) {
+/// is checked, and for an example that has left a loop, but for what may be its indices.
+fn drop_donors(program: &mut Program, is_donor: &[bool], is_step: bool) {
     let is_index_check = |node: &Node| node.pinned && (node.is_indexed() || node.dtype == DType::I64);
     let (checks, checks_indices) = (program.any_node(&Node::is_check), program.any_node(&is_index_check));
     let covers: Vec<bool> = (program.nodes.iter())
         .map(|node| node.kind == Kind::Map(Elementwise::Select) && is_donor[node.args[2].node])
         .collect();
     program.replace_nodes(|program, id, node| {
-        match covers[id] && (is_alone || !checks || (is_step && (node.dtype.is_float() || !checks_indices))) {
+        match covers[id] && (!checks || (is_step && (node.dtype.is_float() || !checks_indices))) {
             true => {
                 Event::DonorDropped.count();
                 node.args[1].clone()

@@ -1,7 +1,7 @@
 //! Takes out of a program the dimensions that have come to have one entry, as the batch of a lone example has.
 
-use crate::program::{Access, Callee, Elementwise, Fold, Kind, Node, Program, Source};
 use crate::ir::Scalar;
+use crate::program::{Access, Callee, Elementwise, Fold, Kind, Node, Program, Source};
 
 /// Without the axes of one entry, but for the last, if an index chooses along that.
 fn squeezed(view: &Access, is_indexed: bool) -> Access {
@@ -12,7 +12,18 @@ fn squeezed(view: &Access, is_indexed: bool) -> Access {
 pub fn squeeze(program: &mut Program) {
     program.callees.iter_mut().flat_map(Callee::bodies_mut).for_each(squeeze);
     program.replace_nodes(|program, _, node| {
-        let mut new = Node { pinned: node.pinned, site: node.site, ..Node::new(node.kind.clone(), node.dtype, &node.shape, node.args.clone()) };
+        match (&node.kind, &node.args[..]) {
+            (Kind::Gather, [source, _]) if !node.pinned && source.axes[node.shape.len()].size == 1 => {
+                return source.with_axes(source.axes[..node.shape.len()].iter().copied());
+            }
+            (Kind::Map(Elementwise::Select), [_, then, otherwise]) if then == otherwise => return then.clone(),
+            _ => {}
+        }
+        let mut new = Node {
+            pinned: node.pinned,
+            site: node.site,
+            ..Node::new(node.kind.clone(), node.dtype, &node.shape, node.args.clone())
+        };
         // An eager kernel has the types that it was given.
         if !matches!(program.callee(&node), Some(Callee::Primitive(..))) {
             for (at, arg) in new.args.iter_mut().enumerate() {
@@ -21,7 +32,8 @@ pub fn squeeze(program: &mut Program) {
         }
         match &mut new.kind {
             Kind::Update(write) => {
-                write.place = squeezed(&write.place.through(&Access::whole(0, &node.shape)), write.source == Source::Indexed);
+                write.place =
+                    squeezed(&write.place.through(&Access::whole(0, &node.shape)), write.source == Source::Indexed);
             }
             Kind::Positions if new.shape.is_empty() => new.kind = Kind::Scalar(Scalar::zero(node.dtype)),
             Kind::Product if new.args[0].axes.len() == new.shape.len() => {

@@ -42,9 +42,13 @@ impl Total {
         while let Some(term) = pending.pop() {
             let node = &body.nodes[term.node];
             match node.kind {
-                _ if reads[term.node] > 1 || !node.dtype.is_float() || !term.is_permutation_of(&node.shape) => return None,
+                _ if reads[term.node] > 1 || !node.dtype.is_float() || !term.is_permutation_of(&node.shape) => {
+                    return None;
+                }
                 Kind::Input(at) if at == arg && term == Access::whole(term.node, &node.shape) => has_carry = true,
-                Kind::Map(Elementwise::Binary(Binary::Add)) => pending.extend(node.args.iter().map(|arg| term.through(arg))),
+                Kind::Map(Elementwise::Binary(Binary::Add)) => {
+                    pending.extend(node.args.iter().map(|arg| term.through(arg)))
+                }
                 _ => products.push(factors(body, &term)?),
             }
         }
@@ -66,7 +70,9 @@ impl Total {
 
 pub fn stack_products(program: &mut Program, thresholds: &Thresholds) {
     let totals_of = |callee: &Callee| {
-        let Callee::Region(region @ Region { kind: RegionKind::Scan { length, .. }, .. }) = callee else { return vec![] };
+        let Callee::Region(region @ Region { kind: RegionKind::Scan { length, .. }, .. }) = callee else {
+            return vec![];
+        };
         let (body, reads) = (&region.bodies[0], region.bodies[0].read_counts());
         let totals = region.fed_by(0).into_iter().enumerate().filter_map(|(at, arg)| Total::of(body, &reads, arg, at));
         totals.filter(|total| total.gains(body, *length, thresholds)).collect()
@@ -83,7 +89,8 @@ pub fn stack_products(program: &mut Program, thresholds: &Thresholds) {
             Event::ProductsStacked.count();
             let call = node.args[0].node;
             return total.products.iter().fold(program.nodes[call].args[total.arg].clone(), |sum, factors| {
-                let args = factors.iter().map(|factor| stacked(program, call, callee, factor, node.shape.len())).collect();
+                let args =
+                    factors.iter().map(|factor| stacked(program, call, callee, factor, node.shape.len())).collect();
                 let product = program.push(Node { kind: Kind::Product, args, ..node.clone() });
                 let plus = Kind::Map(Elementwise::Binary(Binary::Add));
                 program.push(Node { kind: plus, args: smallvec![sum, product], ..node.clone() })
@@ -96,7 +103,8 @@ pub fn stack_products(program: &mut Program, thresholds: &Thresholds) {
 
 /// A view of the scan's body at all its steps, which become the first of the axes after `rank`.
 fn stacked(program: &mut Program, call: Id, callee: usize, factor: &Access, rank: usize) -> Access {
-    let Callee::Region(Region { kind: RegionKind::Scan { length, .. }, roles, bodies }) = &mut program.callees[callee] else {
+    let Callee::Region(Region { kind: RegionKind::Scan { length, .. }, roles, bodies }) = &mut program.callees[callee]
+    else {
         unreachable!("it is a scan")
     };
     let (body, length) = (&mut bodies[0], *length);
@@ -116,7 +124,12 @@ fn stacked(program: &mut Program, call: Id, callee: usize, factor: &Access, rank
             });
             let result = made.map(|id| Access::whole(id, &shape)).ok_or_else(|| {
                 body.outputs.push(entry);
-                Node::new(Kind::Result(body.outputs.len() - 1), source.dtype, &shape, smallvec![Access::whole(call, &[])])
+                Node::new(
+                    Kind::Result(body.outputs.len() - 1),
+                    source.dtype,
+                    &shape,
+                    smallvec![Access::whole(call, &[])],
+                )
             });
             (result.unwrap_or_else(|node| program.push(node)), view)
         }

@@ -25,7 +25,10 @@ pub struct Timings {
 
 impl Timings {
     pub fn new(plan: &Plan<impl Launch>) -> Self {
-        Self { totals: plan.notes.iter().map(|_| Default::default()).collect(), work: vec![Work::default(); plan.notes.len()].into() }
+        Self {
+            totals: plan.notes.iter().map(|_| Default::default()).collect(),
+            work: vec![Work::default(); plan.notes.len()].into(),
+        }
     }
 
     pub fn add(&self, note: usize, time: Duration) {
@@ -60,8 +63,7 @@ impl Profile {
         text += &(columns("time", "runs", "bytes") + "\n");
         let margin = |note: Option<usize>| {
             let Some(note) = note else { return [columns("", "", ""), String::new()] };
-            let ([time, runs], note) =
-                (timings.totals[note].each_ref().map(|x| x.load(Relaxed)), &plan.notes[note]);
+            let ([time, runs], note) = (timings.totals[note].each_ref().map(|x| x.load(Relaxed)), &plan.notes[note]);
             let time = if runs == 0 { String::new() } else { format!("{:.1?}", Duration::from_nanos(time)) };
             let runs = if runs == 0 { String::new() } else { runs.to_string() };
             [columns(&time, &runs, &note.bytes_written.to_string()), source(note)]
@@ -76,7 +78,8 @@ impl Profile {
         let [some, many] = THREADS;
         let gains = format!("{:.1} on {some} threads, and {:.1} on {many}", self.speed_up(some), self.speed_up(many));
         _ = writeln!(self.text, "The tasks allow a speed-up of {gains}. On {some}, these steps would take:");
-        let mut steps: Vec<_> = self.work.iter().zip(&plan.notes).filter(|(work, _)| !work.time_on(1).is_zero()).collect();
+        let mut steps: Vec<_> =
+            self.work.iter().zip(&plan.notes).filter(|(work, _)| !work.time_on(1).is_zero()).collect();
         sort_by_key(&mut steps, |(work, _)| Reverse(work.time_on(some).saturating_sub(work.time_on(1) / some as u32)));
         for (work, note) in steps.into_iter().take(LIMITS_NAMED) {
             let (alone, shared) = (work.time_on(1), work.time_on(some));

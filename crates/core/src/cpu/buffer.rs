@@ -56,7 +56,11 @@ impl Block {
             #[cfg(all(target_os = "linux", not(miri)))]
             // SAFETY: the range lies in this block, and the advice changes none of its contents. It may be refused.
             unsafe {
-                _ = rustix::mm::madvise(self.start.add(skipped).as_ptr().cast(), bytes, rustix::mm::Advice::LinuxHugepage);
+                _ = rustix::mm::madvise(
+                    self.start.add(skipped).as_ptr().cast(),
+                    bytes,
+                    rustix::mm::Advice::LinuxHugepage,
+                );
             }
         }
         self

@@ -197,7 +197,10 @@ pub fn parallel_for(count: usize, task: &Task) {
         task(index);
         _ = times[index].set(start.elapsed());
     });
-    loops.push(LoopTimes { elapsed: start.elapsed(), tasks: times.into_iter().filter_map(OnceLock::into_inner).collect() });
+    loops.push(LoopTimes {
+        elapsed: start.elapsed(),
+        tasks: times.into_iter().filter_map(OnceLock::into_inner).collect(),
+    });
     TIMED.set(Some(loops));
 }
 

@@ -110,7 +110,8 @@ impl<'a> CostModel<'a> {
         let cost = |each: &Use| {
             let visited = |at: &usize| each.is_read || !self.loops[*at].is_reduced;
             let visits: f64 = (0..self.loops.len()).filter(visited).map(|at| self.kernel.sizes[at] as f64).product();
-            self.cpu.tuning.element_cost * if self.is_packed(each, lane) { each.size * each.share_of_copy } else { visits * each.count }
+            self.cpu.tuning.element_cost
+                * if self.is_packed(each, lane) { each.size * each.share_of_copy } else { visits * each.count }
         };
         self.uses.iter().filter(|each| self.is_strided(each, lane)).map(cost).sum()
     }
@@ -200,8 +201,11 @@ impl<'a> CostModel<'a> {
         let varies = if is_product { self.varies() } else { vec![Varies::Both; self.loops.len()] };
         let mut order: Dims = (0..self.loops.len()).collect();
         // A loop that is too short for a vector was chosen for those that it merges with, so nothing may come between.
-        let run = if is_product || self.kernel.sizes[lane] >= self.vectors.lanes { Dims::new() } else { self.run(lane) };
-        let key = |&at: &usize| (self.tier(at, lane, &varies), varies[at], at == lane, run.contains(&at), Reverse(self.reach(at)));
+        let run =
+            if is_product || self.kernel.sizes[lane] >= self.vectors.lanes { Dims::new() } else { self.run(lane) };
+        let key = |&at: &usize| {
+            (self.tier(at, lane, &varies), varies[at], at == lane, run.contains(&at), Reverse(self.reach(at)))
+        };
         sort_by_key(&mut order, key);
         order
     }

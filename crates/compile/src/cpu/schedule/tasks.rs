@@ -12,8 +12,8 @@ use super::nest::{Addressed, Nest};
 use crate::coverage::Event;
 use crate::cpu::legalize::{Inst, Opcode};
 use crate::cpu::processor::{
-    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, FAR_MEMORY_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS, MEMORY_WORK,
-    MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors, lane_bytes,
+    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, FAR_MEMORY_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS,
+    MEMORY_WORK, MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors, lane_bytes,
 };
 use crate::error::{Result, ensure};
 use crate::program::Fold;
@@ -130,7 +130,9 @@ impl Divider<'_> {
     /// How many tasks the work is worth.
     fn task_count(&self, is_product: bool) -> usize {
         let lanes = self.vectors.lanes;
-        let is_far = |place: u32| !is_product && self.sizes[place as usize] * lane_bytes(self.nest.is_wide) >= self.cpu.shared.large_bytes;
+        let is_far = |place: u32| {
+            !is_product && self.sizes[place as usize] * lane_bytes(self.nest.is_wide) >= self.cpu.shared.large_bytes
+        };
         let work = |inst: &Inst| match inst {
             Inst::Const(_) => 0,
             Inst::Apply(Opcode::Call(..), _) => CALL_WORK * lanes,

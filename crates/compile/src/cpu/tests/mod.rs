@@ -34,7 +34,8 @@ fn tasks_whose_additions_could_meet_are_rejected() {
     };
     let halves = Some(Split { along: 0, length: 32, count: 2 });
     for (blocks, chunks) in [(halves, None), (None, halves)] {
-        let division = Division { blocks, chunks, partials: vec![], is_parallel: true };
+        let division =
+            Division { blocks: blocks.into_iter().collect(), turns: None, chunks, partials: vec![], is_parallel: true };
         let mut addressed = make();
         division.verify(&addressed).unwrap();
         addressed.info[0].overlaps = true;

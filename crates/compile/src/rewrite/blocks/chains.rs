@@ -33,14 +33,17 @@ impl<'a> Dimension<'a> {
             }
             for (at, arg) in node.args.iter().enumerate() {
                 let dim = cut.moving_axis(node, at).map(|axis| arg.axes[axis].dim);
-                let is_whole = |&dim: &usize| nodes[arg.node].shape[dim] == size && arg.aligned_axis(dim, size).is_some();
+                let is_whole =
+                    |&dim: &usize| nodes[arg.node].shape[dim] == size && arg.aligned_axis(dim, size).is_some();
                 values.extend(dim.filter(is_whole).map(|dim| (arg.node, dim)));
             }
             for (value, dim) in values.into_iter().filter(|&value| followed.insert(value)) {
                 found.extend(flow.cuts[value].iter().position(|cut| cut.dim == Some(dim)).map(|cut| (value, cut)));
                 for &(reader, at) in &flow.groups.readers[value] {
                     let Some(axis) = nodes[reader].args[at].aligned_axis(dim, size) else { continue };
-                    found.extend(flow.cuts[reader].iter().position(|cut| cut.axes[at] == Some(axis)).map(|cut| (reader, cut)));
+                    found.extend(
+                        flow.cuts[reader].iter().position(|cut| cut.axes[at] == Some(axis)).map(|cut| (reader, cut)),
+                    );
                 }
             }
             // A result has the cut of its call.
@@ -64,7 +67,10 @@ impl<'a> Dimension<'a> {
         let (Some(cut), Some(of_source)) = (self.cut(id), self.cut(arg.node)) else { return false };
         match node.kind {
             Kind::Result(_) => true,
-            _ => of_source.dim.and_then(|dim| arg.aligned_axis(dim, self.size)).is_some_and(|axis| cut.axes[at] == Some(axis)),
+            _ => of_source
+                .dim
+                .and_then(|dim| arg.aligned_axis(dim, self.size))
+                .is_some_and(|axis| cut.axes[at] == Some(axis)),
         }
     }
 
@@ -97,7 +103,8 @@ impl<'a> Dimension<'a> {
         let mut depths = least.to_vec();
         for id in (first..first + least.len()).rev() {
             for (at, arg) in self.flow.program.nodes[id].args.iter().enumerate().filter(|(_, arg)| arg.node >= first) {
-                depths[arg.node - first] = depths[arg.node - first].max(depths[id - first] + isize::from(self.waits(id, at)));
+                depths[arg.node - first] =
+                    depths[arg.node - first].max(depths[id - first] + isize::from(self.waits(id, at)));
             }
         }
         depths
@@ -107,14 +114,19 @@ impl<'a> Dimension<'a> {
     fn depths_beside_operands(&self, first: Id, late: &[isize]) -> Vec<isize> {
         let (mut early, mut wanted) = (Vec::<isize>::with_capacity(late.len()), vec![0; late.len()]);
         for (id, node) in self.flow.program.nodes.iter().enumerate().skip(first).take(late.len()) {
-            let allows = |at: usize| Some(early[node.args[at].node.checked_sub(first)?].saturating_sub(self.waits(id, at).into()));
+            let allows = |at: usize| {
+                Some(early[node.args[at].node.checked_sub(first)?].saturating_sub(self.waits(id, at).into()))
+            };
             let greatest = (0..node.args.len()).filter_map(allows).min().unwrap_or(isize::MAX);
             let in_block = (0..node.args.len()).filter(|&at| self.stays_in_block(id, at));
             let operand = in_block.map(|at| node.args[at].distinct_count()).max();
             early.push(if self.cuts.contains_key(&id) && operand.is_none() { late[id - first] } else { greatest });
 
-            let ends_chain = || self.flow.groups.readers[id].iter().all(|&(reader, at)| !self.stays_in_block(reader, at));
-            let gains = |operand: usize| node.count() <= operand / self.flow.thresholds.tiny.max(2) || (node.count() <= operand && ends_chain());
+            let ends_chain =
+                || self.flow.groups.readers[id].iter().all(|&(reader, at)| !self.stays_in_block(reader, at));
+            let gains = |operand: usize| {
+                node.count() <= operand / self.flow.thresholds.tiny.max(2) || (node.count() <= operand && ends_chain())
+            };
             if node.is_computed() && operand.is_some_and(gains) {
                 wanted[id - first] = greatest;
             }

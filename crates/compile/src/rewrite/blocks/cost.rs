@@ -55,12 +55,23 @@ impl Blocking {
         if count < 2 || (is_few && traffic.largest < thresholds.huge_bytes) {
             return None;
         }
-        let size = rounded_up(length.div_ceil(if count > unit { count / unit * unit } else { count }), thresholds.max_unrolled);
+        let size = rounded_up(
+            length.div_ceil(if count > unit { count / unit * unit } else { count }),
+            thresholds.max_unrolled,
+        );
         // One entry would be no dimension at all, so it joins the block before it.
         let count = if size == 1 { length } else { (length - 1).div_ceil(size) };
-        let gain = (traffic.saved - (count * each) as f64) * if is_few { (count as f64 / unit as f64).sqrt() } else { 1.0 };
+        let gain =
+            (traffic.saved - (count * each) as f64) * if is_few { (count as f64 / unit as f64).sqrt() } else { 1.0 };
         let last_size = length - (count - 1) * size;
-        (count > 1 && gain >= traffic.largest as f64 / 2.0).then_some(Self { chain, nodes, count, size, last_size, gain })
+        (count > 1 && gain >= traffic.largest as f64 / 2.0).then_some(Self {
+            chain,
+            nodes,
+            count,
+            size,
+            last_size,
+            gain,
+        })
     }
 }
 
@@ -88,12 +99,18 @@ fn with_grown_operands(dimension: &Dimension, chain: &[Id]) -> IndexMap<Id, Opti
     let mut next = 0;
     while let Some((&id, cut)) = nodes.get_index(next) {
         let (node, cut) = (&flow.program.nodes[id], cut.clone());
-        for (at, arg) in node.args.iter().enumerate().filter(|(_, arg)| flow.is_grown[arg.node] && !flow.is_output[arg.node]) {
+        for (at, arg) in
+            node.args.iter().enumerate().filter(|(_, arg)| flow.is_grown[arg.node] && !flow.is_output[arg.node])
+        {
             let is_whole = cut.as_ref().is_none_or(|cut| cut.moving_axis(node, at).is_none());
             let source = &flow.program.nodes[arg.node];
             if cut.is_some() && dimension.stays_in_block(id, at) {
                 nodes.entry(arg.node).or_insert(dimension.cut(arg.node).cloned());
-            } else if is_whole && dimension.cut(arg.node).is_none() && (cut.is_none() || source.bytes() >= flow.thresholds.huge_bytes) && matches!(source.kind, Kind::Map(_)) {
+            } else if is_whole
+                && dimension.cut(arg.node).is_none()
+                && (cut.is_none() || source.bytes() >= flow.thresholds.huge_bytes)
+                && matches!(source.kind, Kind::Map(_))
+            {
                 // Such is a causal mask, which all heads share.
                 nodes.entry(arg.node).or_insert(None);
             }
@@ -132,7 +149,9 @@ impl Traffic {
                 let (source, bytes) = (&program.nodes[arg.node], flow.bytes_of(arg));
                 if cut.moving_axis(node, at).is_none() {
                     // A gather reads only a little of its table, and a small value stays at hand.
-                    let is_read = !(node.is_indexed() && at == 0) && bytes > flow.thresholds.block_bytes && !nodes.contains_key(&arg.node);
+                    let is_read = !(node.is_indexed() && at == 0)
+                        && bytes > flow.thresholds.block_bytes
+                        && !nodes.contains_key(&arg.node);
                     traffic.shared += if is_read && shared.insert(arg.node) { bytes } else { 0 };
                     continue;
                 }
@@ -145,8 +164,10 @@ impl Traffic {
                     traffic.saved -= 2.0 * bytes as f64;
                 }
             }
-            let is_parted = |&(reader, _): &(Id, usize)| !nodes.contains_key(&reader) && flow.maker(reader) == flow.maker(id);
-            if flow.groups.readers[id].iter().any(is_parted) && !flow.groups.is_read_elsewhere(id) && !flow.is_grown[id] {
+            let is_parted =
+                |&(reader, _): &(Id, usize)| !nodes.contains_key(&reader) && flow.maker(reader) == flow.maker(id);
+            if flow.groups.readers[id].iter().any(is_parted) && !flow.groups.is_read_elsewhere(id) && !flow.is_grown[id]
+            {
                 traffic.saved -= 2.0 * node.bytes() as f64;
             }
         }

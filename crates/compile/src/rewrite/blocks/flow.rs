@@ -32,17 +32,29 @@ impl<'a> Flow<'a> {
 
             let is_cheap = match node.kind {
                 Kind::Map(_) => true,
-                Kind::Product | Kind::Reduce { .. } => node.args[0].count() / node.count() <= thresholds.max_grown_depth,
+                Kind::Product | Kind::Reduce { .. } => {
+                    node.args[0].count() / node.count() <= thresholds.max_grown_depth
+                }
                 _ => false,
             };
-            let is_small = |arg: &Access| arg.distinct_count() <= node.count() / thresholds.min_recomputed_growth.max(2);
+            let is_small =
+                |arg: &Access| arg.distinct_count() <= node.count() / thresholds.min_recomputed_growth.max(2);
             let is_huge = node.count().saturating_mul(size_of::<f32>()) >= thresholds.huge_bytes;
             is_grown.push(is_cheap && is_huge && node.args.iter().all(|arg| is_grown[arg.node] || is_small(arg)));
         }
         let mut is_output = vec![false; count];
         program.outputs.iter().for_each(|output| is_output[output.node] = true);
         let cuts = (0..count).map(|id| program.cuts(id)).collect();
-        Self { program, thresholds, has_threads, groups: fuse::place(program, target), cuts, sections, is_output, is_grown }
+        Self {
+            program,
+            thresholds,
+            has_threads,
+            groups: fuse::place(program, target),
+            cuts,
+            sections,
+            is_output,
+            is_grown,
+        }
     }
 
     /// A node is cut only into enough blocks that are not too short. If its parts have to be folded, a copy of it for
@@ -61,13 +73,18 @@ impl<'a> Flow<'a> {
     pub fn shortest(&self, node: &Node, cut: &Cut) -> usize {
         let run = self.thresholds.min_block_run;
         let for_runs = node.args.iter().enumerate().filter_map(|(at, arg)| {
-            let axis = arg.axes[cut.moving_axis(node, at).filter(|_| self.bytes_of(arg) >= self.thresholds.large_bytes)?];
+            let axis =
+                arg.axes[cut.moving_axis(node, at).filter(|_| self.bytes_of(arg) >= self.thresholds.large_bytes)?];
             let adjacent = self.program.nodes[arg.node].shape[axis.dim + 1..].iter().product::<usize>();
             Some(run.div_ceil(adjacent * axis.step.unsigned_abs()))
         });
-        let is_library_product = matches!(self.program.callee(node), Some(Callee::Primitive(Primitive::Contract(_) | Primitive::StrongContract(..), _)));
+        let is_library_product = matches!(
+            self.program.callee(node),
+            Some(Callee::Primitive(Primitive::Contract(_) | Primitive::StrongContract(..), _))
+        );
         let factors = node.args.len().saturating_sub(2)..node.args.len();
-        let shared = factors.filter(|&at| (node.is_product() || is_library_product) && cut.moving_axis(node, at).is_none());
+        let shared =
+            factors.filter(|&at| (node.is_product() || is_library_product) && cut.moving_axis(node, at).is_none());
         let for_rows = shared.map(|at| match is_library_product {
             // It first copies the factor.
             true => run * self.thresholds.tiny,

@@ -8,7 +8,9 @@ use super::cost::Blocking;
 use super::flow::Flow;
 use crate::coverage::Event;
 use crate::ir::{DType, Dims};
-use crate::program::{Access, Callee, Cut, Elementwise, Fold, Id, Join, Kind, Node, Program, Region, RegionKind, Role, Sharding};
+use crate::program::{
+    Access, Callee, Cut, Elementwise, Fold, Id, Join, Kind, Node, Program, Region, RegionKind, Role, Sharding,
+};
 
 /// What takes one turn in the new program.
 #[derive(Clone, Copy)]
@@ -49,7 +51,8 @@ fn turns(program: &Program, blockings: &[Blocking]) -> Option<Vec<Turn>> {
         args.filter(|arg| !nodes.contains_key(&arg.node)).map(|arg| units[arg.node]).collect()
     };
     let is_due = |&id: &Id| units[id] == id || blockings[units[id] - count].chain.last() == Some(&id);
-    let (mut is_entered, mut is_done, mut order) = (vec![false; count + blockings.len()], vec![false; count + blockings.len()], vec![]);
+    let (mut is_entered, mut is_done, mut order) =
+        (vec![false; count + blockings.len()], vec![false; count + blockings.len()], vec![]);
     let mut pending: Vec<(usize, bool)> = (0..count).filter(is_due).rev().map(|id| (units[id], false)).collect();
     while let Some((unit, has_operands)) = pending.pop() {
         if has_operands {
@@ -92,7 +95,12 @@ fn call_blocks(flow: &Flow, blocking: &Blocking, new: &mut Program, moved: &mut 
     let dim_of = |id: Id| nodes[&id].as_ref().and_then(|cut| cut.dim);
     let join = |&id: &Id| match dim_of(id) {
         Some(dim) if size > 1 => Join::Along(dim),
-        None if !flow.has_threads && adds_up(&old.nodes[id]) && count * old.nodes[id].bytes() > flow.thresholds.block_bytes => Join::Summed,
+        None if !flow.has_threads
+            && adds_up(&old.nodes[id])
+            && count * old.nodes[id].bytes() > flow.thresholds.block_bytes =>
+        {
+            Join::Summed
+        }
         _ => Join::Stacked,
     };
     let joins: Vec<Join> = results.iter().map(join).collect();
@@ -108,7 +116,8 @@ fn call_blocks(flow: &Flow, blocking: &Blocking, new: &mut Program, moved: &mut 
     Event::GrownInBlock.count_if(nodes.len() > chain.len());
 
     let (pinned, site) = (bodies[0].is_pinned(), old.nodes[chain[0]].site);
-    let sharding = Sharding { count, size, last_size, joins: joins.clone(), is_parallel: flow.has_threads, are_blocks: true };
+    let sharding =
+        Sharding { count, size, last_size, joins: joins.clone(), is_parallel: flow.has_threads, are_blocks: true };
     new.callees.push(Callee::Region(Region { kind: RegionKind::Shards(sharding), roles, bodies }));
     let call = Node::new(Kind::Call(new.callees.len() - 1), DType::Bool, &[], args);
     let call = new.push(Node { pinned, site, ..call });
@@ -164,7 +173,14 @@ struct Body<'a> {
 
 impl<'a> Body<'a> {
     fn new(old: &'a Program, size: usize, passed: &'a mut IndexSet<Passed>) -> Self {
-        Self { old, size, program: Program::default(), passed, inputs: FxHashMap::default(), nodes: FxHashMap::default() }
+        Self {
+            old,
+            size,
+            program: Program::default(),
+            passed,
+            inputs: FxHashMap::default(),
+            nodes: FxHashMap::default(),
+        }
     }
 
     fn of(mut self, blocking: &Blocking, results: &[Id]) -> Program {
@@ -189,7 +205,11 @@ impl<'a> Body<'a> {
         let node = &self.old.nodes[id];
         let is_call = self.old.callee(node).is_some();
         let shape = self.narrowed(&node.shape, cut.and_then(|cut| cut.dim).filter(|_| !is_call));
-        let mut part = Node { pinned: node.pinned, site: node.site, ..Node::new(node.kind.clone(), node.dtype, &shape, smallvec![]) };
+        let mut part = Node {
+            pinned: node.pinned,
+            site: node.site,
+            ..Node::new(node.kind.clone(), node.dtype, &shape, smallvec![])
+        };
         for (at, arg) in node.args.iter().enumerate() {
             let axis = cut.and_then(|cut| cut.axes[at]);
             let read = if at == 0 && node.write().is_some() && cut.is_some_and(|cut| cut.dim.is_none()) {
@@ -243,7 +263,11 @@ impl<'a> Body<'a> {
             let copy = self.program.push(Node::new(kind, source.dtype, &shape, smallvec![]));
             return part(view).through(&Access::whole(copy.node, &shape));
         }
-        let (whole, view) = if is_aligned { (Access::whole(view.node, &source.shape), view.clone()) } else { view.as_view_of_distinct() };
+        let (whole, view) = if is_aligned {
+            (Access::whole(view.node, &source.shape), view.clone())
+        } else {
+            view.as_view_of_distinct()
+        };
         let dim = moving.map(|axis| view.axes[axis].dim);
         let shape = self.narrowed(&whole.shape(), dim);
         let (position, _) = self.passed.insert_full(match dim {
@@ -252,9 +276,10 @@ impl<'a> Body<'a> {
             Some(dim) => (whole, Role::Split(dim)),
         });
         let part = part(&view);
-        let input = self.inputs.entry(position).or_insert_with(|| {
-            self.program.push(Node::new(Kind::Input(position), source.dtype, &shape, smallvec![]))
-        });
+        let input = self
+            .inputs
+            .entry(position)
+            .or_insert_with(|| self.program.push(Node::new(Kind::Input(position), source.dtype, &shape, smallvec![])));
         part.through(&Access::whole(input.node, &shape))
     }
 }

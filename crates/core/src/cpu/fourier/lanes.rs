@@ -71,7 +71,9 @@ impl<T: Float> Plan<T> {
         let store_parts = |entries: &mut [Entry]| {
             for (part, target) in targets.iter().enumerate() {
                 // SAFETY: the caller vouches for the lines.
-                unsafe { target.exchange::<true>(lines.clone(), entries.as_flattened_mut(), |at| 2 * at + (part ^ swap)) };
+                unsafe {
+                    target.exchange::<true>(lines.clone(), entries.as_flattened_mut(), |at| 2 * at + (part ^ swap))
+                };
             }
         };
         // SAFETY: as above.
@@ -149,7 +151,8 @@ impl<T: Float> Plan<T> {
     fn untangle<S: Simd>(&self, piece: Piece<S>, pairs: &[Entry], bins: &mut [Entry]) {
         let half = pairs.len();
         for k in 0..=half / 2 {
-            let (a, b) = (piece.of::<T>(&pairs[k]).halved(), piece.of::<T>(&pairs[(half - k) & (half - 1)]).conj().halved());
+            let (a, b) =
+                (piece.of::<T>(&pairs[k]).halved(), piece.of::<T>(&pairs[(half - k) & (half - 1)]).conj().halved());
             let (even, odd) = (a + b, (a - b).over_i() * self.roots[k]);
             (even - odd).conj().put(&mut bins[half - k]);
             (even + odd).put(&mut bins[k]);

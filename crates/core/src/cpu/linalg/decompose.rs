@@ -186,11 +186,15 @@ fn store_eigenpairs(spectrum: &Spectrum, scale: f64, values: &mut MatMut<f64>, v
 
 /// As `eigh`, for at most `N` small matrices at once. `results` has the values and vectors of each. Tells which are done:
 /// those whose entries are finite, and not too far apart in size.
-pub(super) fn small_eighs<const N: usize>(matrices: &[MatRef<f64>], results: &mut [SmallVec<[MatMut<f64>; 3]>]) -> Result<[bool; N]> {
+pub(super) fn small_eighs<const N: usize>(
+    matrices: &[MatRef<f64>],
+    results: &mut [SmallVec<[MatMut<f64>; 3]>],
+) -> Result<[bool; N]> {
     let order = matrices[0].nrows();
     let scale_of = |a: &MatRef<f64>| {
         let (scale, mut is_ordinary) = (magnitude(*a), true);
-        faer::zip!(*a).for_each(|faer::unzip!(x)| is_ordinary &= x.is_finite() & ((*x == 0.0) | (x.abs() / SMALLEST > scale)));
+        faer::zip!(*a)
+            .for_each(|faer::unzip!(x)| is_ordinary &= x.is_finite() & ((*x == 0.0) | (x.abs() / SMALLEST > scale)));
         is_ordinary.then_some(scale)
     };
     let scales: [Option<f64>; N] = std::array::from_fn(|lane| matrices.get(lane).and_then(scale_of));
@@ -200,7 +204,9 @@ pub(super) fn small_eighs<const N: usize>(matrices: &[MatRef<f64>], results: &mu
     let mut is_done = [false; N];
     for (lane, results) in results.iter_mut().enumerate() {
         let values = Matrix::from_fn(order, 1, |at, _| spectra.value(lane, at))?;
-        if let (Some(scale), [to_values, to_vectors], true) = (scales[lane], &mut results[..], matrix::is_finite(values.view())) {
+        if let (Some(scale), [to_values, to_vectors], true) =
+            (scales[lane], &mut results[..], matrix::is_finite(values.view()))
+        {
             let right = Matrix::from_fn(order, order, |row, at| spectra.vector(lane, row, at))?;
             store_eigenpairs(&Spectrum { left: None, values, right }, scale, to_values, to_vectors);
             is_done[lane] = true;

@@ -87,7 +87,11 @@ impl Lu {
         by_columns(permuted.view_mut(), &|first, mut x| {
             (0..x.ncols()).for_each(|j| x[(first + j, j)] = 1.0);
             let rest = order - first;
-            triangular::solve_in_place(factors.submatrix(first, first, rest, rest), Triangle::UnitLower, x.as_mut().subrows_mut(first, rest));
+            triangular::solve_in_place(
+                factors.submatrix(first, first, rest, rest),
+                Triangle::UnitLower,
+                x.as_mut().subrows_mut(first, rest),
+            );
             triangular::solve_in_place(factors, Triangle::Upper, x);
         });
         for (j, &row) in self.rows.iter().enumerate() {

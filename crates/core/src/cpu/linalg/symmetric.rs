@@ -97,7 +97,8 @@ impl<const N: usize> Spectra<N> {
             matrix[i * order + j] = Each::from_fn(|lane| entry(lane, i, j));
         }
         let (diagonal, below) = (vec![Each::ZERO; order], vec![Each::ZERO; order]);
-        let (vectors, rotations) = (vec![[Each::ZERO; ROWS]; order.div_ceil(ROWS) * order], Vec::with_capacity(2 * order * order));
+        let (vectors, rotations) =
+            (vec![[Each::ZERO; ROWS]; order.div_ceil(ROWS) * order], Vec::with_capacity(2 * order * order));
         let mut spectra = Self { order, matrix, diagonal, below, steps: vec![], rotations, vectors };
         vectorized(
             #[inline(always)]
@@ -186,7 +187,9 @@ impl<const N: usize> Spectra<N> {
     #[inline(always)]
     fn end_of_block(&self, lane: usize, first: usize) -> usize {
         let size = |at: usize| self.diagonal[at].0[lane].abs();
-        let counts = |at: usize| self.below[at].0[lane].abs() > (f64::EPSILON / 2.0 * (size(at) + size(at + 1))).max(SMALLEST * f64::EPSILON);
+        let counts = |at: usize| {
+            self.below[at].0[lane].abs() > (f64::EPSILON / 2.0 * (size(at) + size(at + 1))).max(SMALLEST * f64::EPSILON)
+        };
         (first..self.order - 1).find(|&at| !counts(at)).unwrap_or(self.order - 1)
     }
 
@@ -197,7 +200,8 @@ impl<const N: usize> Spectra<N> {
         let slope = (d[first + 1] - d[first]) / (e[first] + e[first]);
         let root = slope.times_plus(slope, Each::ONE).sqrt();
         let shift = d[first] - e[first] / (slope + slope.if_positive(root, -root));
-        let (last, mut pivot) = (Each::from_fn(|lane| lasts[lane] as f64), Each::from_fn(|lane| d[lasts[lane]].0[lane]) - shift);
+        let (last, mut pivot) =
+            (Each::from_fn(|lane| lasts[lane] as f64), Each::from_fn(|lane| d[lasts[lane]].0[lane]) - shift);
         let (mut cos, mut sin, mut moved, mut least) = (Each::ONE, Each::ONE, Each::ZERO, Each::ONE);
         for i in (first..end).rev() {
             let inside = last - Each([i as f64; N]);
