@@ -168,11 +168,16 @@ impl<'a> Frame<'a> {
     #[inline]
     fn launch(&self, launch: &Launch) -> Outcome {
         let addresses = &self.addresses;
+        let address = |start: Base| addresses[start.buffer].at(start.offset);
+        if let Some((compiled, starts)) = launch.whole() {
+            // SAFETY: see `Frame`.
+            return unsafe { compiled.run(starts.map(address)) }.then_some(()).ok_or(Stop::Deopt);
+        }
         let task = |index| {
             launch.pieces_of(index).all(|piece| {
                 let (compiled, starts) = launch.piece(piece);
                 // SAFETY: see `Frame`. A launch has checked that its tasks write different memory.
-                unsafe { compiled.run(starts.map(|start| addresses[start.buffer].at(start.offset))) }
+                unsafe { compiled.run(starts.map(address)) }
             })
         };
         all_hold(launch.tasks(), launch.is_parallel, &task)

@@ -104,6 +104,12 @@ impl Launch {
         })
     }
 
+    /// Its kernel and where its streams start, if it has only one piece. Small kernels in loops are taken this way.
+    #[inline]
+    pub fn whole(&self) -> Option<(&CompiledKernel, impl Iterator<Item = Base>)> {
+        self.counts.is_empty().then(|| (&*self.kernels[0], self.streams.iter().map(|start| start.base)))
+    }
+
     /// The kernel of one piece, and where its streams start.
     #[inline]
     pub fn piece(&self, mut index: usize) -> (&CompiledKernel, impl Iterator<Item = Base>) {

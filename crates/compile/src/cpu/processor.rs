@@ -84,9 +84,9 @@ thresholds! {
     /// The fewest instructions that are worth a task.
     task_work: f64 = 30_000.0, or [4.0, 30.0, 300.0];
     /// How many tasks get accumulators of their own where their additions to memory could meet.
-    private_copies: usize = 16, or [2, 4];
+    private_copies: usize = 16, or [2, 4, 8];
     /// With this many results, a sum has work for all threads without being cut, and copies of them would fill a cache.
-    many_results: usize = 16 << 10, or [2, 16, 100];
+    many_results: usize = 24 << 10, or [2, 16, 100];
     /// Up to this many tasks cut one loop. More are four times as long each, and cut up to three.
     few_tasks: usize = 16, or [2, 4];
 }
@@ -127,6 +127,8 @@ pub const SOON: usize = 12;
 pub const TASKS_PER_THREAD: usize = 8;
 /// Enough for 64 threads. Tasks do not depend on the number of threads, so a profile can tell what more would gain.
 pub const MAX_TASKS: usize = 128;
+/// A scatter may have this many private copies of its target, and beyond that one for this many tasks' worth of work.
+pub const FEW_COPIES: usize = 4;
 /// Shards may repeat shared work until that is one part in this many of the examples' own.
 pub const REPEATED_SHARE: f64 = 8.0;
 /// Instructions that a call of an eager kernel is worth, for each lane.

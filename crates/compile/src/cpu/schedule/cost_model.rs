@@ -24,7 +24,8 @@ struct Use<'a> {
     strides: Option<Strides>,
     /// The number of elements in the node.
     size: f64,
-    /// The share of a copy of it that this launch would pay for.
+    /// The share of a copy of it that this launch would pay for. A loop makes one copy for all its steps, but not of a
+    /// batch, whose examples stay in the lanes for the sake of the other kernels.
     share_of_copy: f64,
 }
 
@@ -64,7 +65,7 @@ impl<'a> CostModel<'a> {
                     is_indexed,
                     strides,
                     size: value.shape.iter().product::<usize>() as f64,
-                    share_of_copy: if value.is_invariant { 1.0 / EXPECTED_STEPS as f64 } else { 1.0 },
+                    share_of_copy: if value.is_invariant && value.examples.is_none() { 1.0 / EXPECTED_STEPS as f64 } else { 1.0 },
                 }
             };
             uses.entry((place.node, &place.axes)).or_insert_with(new).count += 1.0;

@@ -12,7 +12,7 @@ use super::nest::{Addressed, Nest};
 use crate::coverage::Event;
 use crate::cpu::legalize::{Inst, Opcode};
 use crate::cpu::processor::{
-    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, FAR_MEMORY_WORK, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS,
+    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, FAR_MEMORY_WORK, FEW_COPIES, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS,
     MEMORY_WORK, MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors, lane_bytes,
 };
 use crate::error::{Result, ensure};
@@ -187,11 +187,13 @@ impl Divider<'_> {
             fitting => (TASKS_PER_THREAD * fitting).min(MAX_TASKS / 2),
         };
         let for_threads = tasks.min(most_copies).min(terms / (longest / MAX_CHUNK_SHORTENING).max(2));
-        let scatters = self.reduced_loops().any(|at| self.addressed.info[at].overlaps);
-        let for_threads = if scatters { for_threads.min(self.cpu.tuning.private_copies) } else { for_threads };
 
         let info = &self.addressed.info;
         let heaviest = (0..info.len()).rev().max_by_key(|&at| info[at].weight)?;
+        let for_threads = match info[heaviest].overlaps {
+            true => self.private_chunks(heaviest, tasks).map_or(1, |chunks| chunks.count.min(for_threads)),
+            false => for_threads,
+        };
         let has_two_passes_a_chunk = 2 * for_accuracy <= self.passes(heaviest);
         if self.reduced_loops().contains(&heaviest) && for_threads > 1 && has_two_passes_a_chunk {
             return self.split(heaviest, for_accuracy.max(for_threads).next_multiple_of(2));
@@ -222,8 +224,15 @@ impl Divider<'_> {
             return None;
         }
         let longest = (0..self.nest.loops.len()).max_by_key(|&at| self.passes(at))?;
-        let halvings = std::iter::successors(Some(pieces.next_multiple_of(2)), |pieces| Some(pieces / 2));
-        halvings.map_while(|pieces| self.split(longest, pieces)).find(|&chunks| self.can_be_private(chunks))
+        self.private_chunks(longest, tasks)
+    }
+
+    /// The most chunks that can have their own copies, of work that is worth this many tasks. Each copy has to be cleared
+    /// and added up, so only much work gets more than a few.
+    fn private_chunks(&self, along: usize, tasks: usize) -> Option<Split> {
+        let most = tasks.min((tasks / FEW_COPIES).max(FEW_COPIES)).min(self.cpu.tuning.private_copies);
+        let halvings = std::iter::successors((most > 1).then(|| most.next_multiple_of(2)), |pieces| Some(pieces / 2));
+        halvings.map_while(|pieces| self.split(along, pieces)).find(|&chunks| self.can_be_private(chunks))
     }
 
     /// Whether chunks should get their own copies of all that they add to: that is what may meet, and it is small.

@@ -1,5 +1,8 @@
 //! Follows one dimension through a program, and finds the chains of nodes that need nothing of each other across it.
 
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, hash_map::Entry};
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flow::Flow;
@@ -14,22 +17,21 @@ pub struct Dimension<'a> {
 }
 
 impl<'a> Dimension<'a> {
-    /// The one that is this cut of a node. Where it reaches a node in two ways, the first counts.
+    /// The one that is this cut of a node. Where it reaches a node in two ways, as a position does both as a query and as
+    /// a key, the way through the larger values counts.
     pub fn through(flow: &'a Flow<'a>, seed: Id, cut: usize) -> Self {
         let (nodes, size) = (&flow.program.nodes, flow.cuts[seed][cut].size);
-        let (mut cuts, mut followed) = (FxHashMap::from_iter([(seed, cut)]), FxHashSet::default());
-        let mut pending = std::collections::VecDeque::from([(seed, cut)]);
-        while let Some((id, position)) = pending.pop_front() {
-            let (node, cut) = (&nodes[id], &flow.cuts[id][position]);
-            let mut found = vec![];
+        let (mut cuts, mut followed) = (FxHashMap::default(), FxHashSet::default());
+        // The cuts that were found, by the size of the value that led to them, and then by their age.
+        let (mut pending, mut age) = (BinaryHeap::from([(0, Reverse(0), seed, cut)]), 1..);
+        while let Some((_, _, id, position)) = pending.pop() {
+            let Entry::Vacant(entry) = cuts.entry(id) else { continue };
+            let (node, cut) = (&nodes[id], &flow.cuts[id][*entry.insert(position)]);
             // The values that have it, with their dimension: this node and its operands.
             let mut values = Vec::from_iter(cut.dim.map(|dim| (id, dim)));
             if let Kind::Call(_) = node.kind {
                 values.clear();
-                for &(result, _) in &flow.groups.readers[id] {
-                    cuts.insert(result, position);
-                    pending.push_back((result, position));
-                }
+                pending.extend(flow.groups.readers[id].iter().map(|read| (usize::MAX, Reverse(0), read.0, position)));
             }
             for (at, arg) in node.args.iter().enumerate() {
                 let dim = cut.moving_axis(node, at).map(|axis| arg.axes[axis].dim);
@@ -38,20 +40,17 @@ impl<'a> Dimension<'a> {
                 values.extend(dim.filter(is_whole).map(|dim| (arg.node, dim)));
             }
             for (value, dim) in values.into_iter().filter(|&value| followed.insert(value)) {
-                found.extend(flow.cuts[value].iter().position(|cut| cut.dim == Some(dim)).map(|cut| (value, cut)));
+                let mut found = Vec::from_iter(flow.cut_along(value, dim).map(|cut| (value, cut)));
                 for &(reader, at) in &flow.groups.readers[value] {
                     let Some(axis) = nodes[reader].args[at].aligned_axis(dim, size) else { continue };
                     found.extend(
                         flow.cuts[reader].iter().position(|cut| cut.axes[at] == Some(axis)).map(|cut| (reader, cut)),
                     );
                 }
-            }
-            // A result has the cut of its call.
-            for (id, cut) in found.into_iter().map(|(id, cut)| (flow.program.producer(id), cut)) {
-                if !cuts.contains_key(&id) && flow.may_cut(id, cut) {
-                    cuts.insert(id, cut);
-                    pending.push_back((id, cut));
-                }
+                // A result has the cut of its call.
+                let found = found.into_iter().map(|(id, cut)| (flow.program.producer(id), cut));
+                let allowed = found.filter(|&(id, cut)| !cuts.contains_key(&id) && flow.may_cut(id, cut));
+                pending.extend(allowed.zip(&mut age).map(|((id, cut), age)| (nodes[value].count(), Reverse(age), id, cut)));
             }
         }
         Self { flow, size, cuts }
@@ -63,15 +62,9 @@ impl<'a> Dimension<'a> {
 
     /// Whether each part of a node reads only the same part of this argument.
     pub fn stays_in_block(&self, id: Id, at: usize) -> bool {
-        let (node, arg) = (&self.flow.program.nodes[id], &self.flow.program.nodes[id].args[at]);
-        let (Some(cut), Some(of_source)) = (self.cut(id), self.cut(arg.node)) else { return false };
-        match node.kind {
-            Kind::Result(_) => true,
-            _ => of_source
-                .dim
-                .and_then(|dim| arg.aligned_axis(dim, self.size))
-                .is_some_and(|axis| cut.axes[at] == Some(axis)),
-        }
+        let node = &self.flow.program.nodes[id];
+        let (Some(cut), Some(of_source)) = (self.cut(id), self.cut(node.args[at].node)) else { return false };
+        cut.reads_same_part(node, at, of_source)
     }
 
     /// Whether a reader has to wait until all blocks of this argument are done.

@@ -36,7 +36,9 @@ impl Blocking {
     /// Unless it gains nothing, or no value of `least` bytes passes between its kernels.
     pub fn of(dimension: &Dimension, chain: Vec<Id>, least: usize) -> Option<Self> {
         let (flow, length) = (dimension.flow, dimension.size);
-        let chain = without_strays(dimension, chain);
+        let mut chain = without_strays(dimension, chain);
+        // A grown value belongs to no chain. Each block that reads it computes its own part, so it is never kept.
+        chain.retain(|&id| !flow.is_grown[id]);
         let (thresholds, nodes) = (flow.thresholds, with_grown_operands(dimension, &chain));
         let traffic = Traffic::of(dimension, &nodes);
         if traffic.largest < least {
@@ -99,18 +101,14 @@ fn with_grown_operands(dimension: &Dimension, chain: &[Id]) -> IndexMap<Id, Opti
     let mut next = 0;
     while let Some((&id, cut)) = nodes.get_index(next) {
         let (node, cut) = (&flow.program.nodes[id], cut.clone());
-        for (at, arg) in
-            node.args.iter().enumerate().filter(|(_, arg)| flow.is_grown[arg.node] && !flow.is_output[arg.node])
-        {
-            let is_whole = cut.as_ref().is_none_or(|cut| cut.moving_axis(node, at).is_none());
+        for (at, arg) in node.args.iter().enumerate().filter(|(_, arg)| flow.is_grown[arg.node]) {
             let source = &flow.program.nodes[arg.node];
-            if cut.is_some() && dimension.stays_in_block(id, at) {
-                nodes.entry(arg.node).or_insert(dimension.cut(arg.node).cloned());
-            } else if is_whole
-                && dimension.cut(arg.node).is_none()
-                && (cut.is_none() || source.bytes() >= flow.thresholds.huge_bytes)
-                && matches!(source.kind, Kind::Map(_))
-            {
+            if let Some((cut, axis)) = cut.as_ref().and_then(|cut| Some((cut, cut.moving_axis(node, at)?))) {
+                let of_source = flow.cut_along(arg.node, arg.axes[axis].dim).map(|at| &flow.cuts[arg.node][at]);
+                if let Some(of_source) = of_source.filter(|of_source| cut.reads_same_part(node, at, of_source)) {
+                    nodes.entry(arg.node).or_insert(Some(of_source.clone()));
+                }
+            } else if matches!(source.kind, Kind::Map(_)) && dimension.cut(arg.node).is_none() && (cut.is_none() || source.bytes() >= flow.thresholds.huge_bytes) {
                 // Such is a causal mask, which all heads share.
                 nodes.entry(arg.node).or_insert(None);
             }
@@ -121,7 +119,7 @@ fn with_grown_operands(dimension: &Dimension, chain: &[Id]) -> IndexMap<Id, Opti
     let misreads = |(&id, cut): (&Id, &Option<Cut>)| {
         let node = &flow.program.nodes[id];
         node.args.iter().enumerate().any(|(at, arg)| match nodes.get(&arg.node) {
-            Some(Some(_)) => cut.is_none() || !dimension.stays_in_block(id, at),
+            Some(Some(of_source)) => !cut.as_ref().is_some_and(|cut| cut.reads_same_part(node, at, of_source)),
             Some(None) => cut.as_ref().is_some_and(|cut| cut.moving_axis(node, at).is_some()),
             None => false,
         })

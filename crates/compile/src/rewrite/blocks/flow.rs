@@ -18,7 +18,7 @@ pub struct Flow<'a> {
     /// How many calls that must keep their order come up to it. No chain reaches across one.
     pub sections: Vec<usize>,
     pub is_output: Vec<bool>,
-    /// Whether it is huge, and follows by maps and short sums from values that are much smaller.
+    /// Whether it is huge and need not be kept, because it follows by maps and short sums from much smaller values.
     pub is_grown: Vec<bool>,
 }
 
@@ -26,7 +26,9 @@ impl<'a> Flow<'a> {
     pub fn of(program: &'a Program, target: &'a dyn Target, has_threads: bool) -> Self {
         let (count, thresholds) = (program.nodes.len(), target.thresholds());
         let (mut sections, mut is_grown) = (Vec::with_capacity(count), Vec::<bool>::with_capacity(count));
-        for node in &program.nodes {
+        let mut is_output = vec![false; count];
+        program.outputs.iter().for_each(|output| is_output[output.node] = true);
+        for (node, is_output) in program.nodes.iter().zip(&is_output) {
             let is_ordered = node.pinned && program.callee(node).is_some();
             sections.push(sections.last().unwrap_or(&0) + usize::from(is_ordered));
 
@@ -40,10 +42,9 @@ impl<'a> Flow<'a> {
             let is_small =
                 |arg: &Access| arg.distinct_count() <= node.count() / thresholds.min_recomputed_growth.max(2);
             let is_huge = node.count().saturating_mul(size_of::<f32>()) >= thresholds.huge_bytes;
-            is_grown.push(is_cheap && is_huge && node.args.iter().all(|arg| is_grown[arg.node] || is_small(arg)));
+            let follows = node.args.iter().all(|arg| is_grown[arg.node] || is_small(arg));
+            is_grown.push(is_cheap && is_huge && follows && !is_output && !node.pinned);
         }
-        let mut is_output = vec![false; count];
-        program.outputs.iter().for_each(|output| is_output[output.node] = true);
         let cuts = (0..count).map(|id| program.cuts(id)).collect();
         Self {
             program,
@@ -55,6 +56,11 @@ impl<'a> Flow<'a> {
             is_output,
             is_grown,
         }
+    }
+
+    /// Which of a node's cuts goes along this dimension of its value.
+    pub fn cut_along(&self, id: Id, dim: usize) -> Option<usize> {
+        self.cuts[id].iter().position(|cut| cut.dim == Some(dim))
     }
 
     /// A node is cut only into enough blocks that are not too short. If its parts have to be folded, a copy of it for
