@@ -61,7 +61,7 @@ fn an_index_out_of_range_is_an_error_in_any_lane() {
 fn tasks_add_to_copies_of_their_own() {
     let inputs = [normal(1, &[60_000], DType::F64), indices(&[60_000], 100)];
     let plan = check(&inputs, &|x| vec![x[0].narrow(0, 0, 100).index_add(0, &x[1], &x[0].exp())]);
-    assert!(plan.contains("in 4 tasks") && plan.contains("partial results"), "{plan}");
+    assert!(plan.contains(" tasks: exp, scatter") && plan.contains("partial results"), "{plan}");
 }
 
 #[test]

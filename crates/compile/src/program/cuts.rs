@@ -24,7 +24,8 @@ impl Cut {
     /// Whether each part of the node reads only the same part of an argument whose source is cut like that.
     pub fn reads_same_part(&self, node: &Node, arg: usize, of_source: &Self) -> bool {
         let axis = of_source.dim.and_then(|dim| node.args[arg].aligned_axis(dim, self.size));
-        matches!(node.kind, Kind::Result(_)) || (of_source.size == self.size && axis.is_some() && axis == self.axes[arg])
+        matches!(node.kind, Kind::Result(_))
+            || (of_source.size == self.size && axis.is_some() && axis == self.axes[arg])
     }
 }
 

@@ -65,7 +65,11 @@ impl<'a> CostModel<'a> {
                     is_indexed,
                     strides,
                     size: value.shape.iter().product::<usize>() as f64,
-                    share_of_copy: if value.is_invariant && value.examples.is_none() { 1.0 / EXPECTED_STEPS as f64 } else { 1.0 },
+                    share_of_copy: if value.is_invariant && value.examples.is_none() {
+                        1.0 / EXPECTED_STEPS as f64
+                    } else {
+                        1.0
+                    },
                 }
             };
             uses.entry((place.node, &place.axes)).or_insert_with(new).count += 1.0;

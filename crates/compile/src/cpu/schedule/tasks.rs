@@ -12,8 +12,8 @@ use super::nest::{Addressed, Nest};
 use crate::coverage::Event;
 use crate::cpu::legalize::{Inst, Opcode};
 use crate::cpu::processor::{
-    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, FAR_MEMORY_WORK, FEW_COPIES, INDEXED_WORK, MAX_CHUNK_SHORTENING, MAX_TASKS,
-    MEMORY_WORK, MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors, lane_bytes,
+    ACROSS_LANES_WORK, CALL_WORK, Cpu, DIVISION_WORK, FAR_MEMORY_WORK, FEW_COPIES, INDEXED_WORK, MAX_CHUNK_SHORTENING,
+    MAX_TASKS, MEMORY_WORK, MIN_CHUNKS_OF_PRODUCT, TASKS_PER_THREAD, Vectors, lane_bytes,
 };
 use crate::error::{Result, ensure};
 use crate::program::Fold;

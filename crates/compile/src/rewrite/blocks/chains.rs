@@ -50,7 +50,9 @@ impl<'a> Dimension<'a> {
                 // A result has the cut of its call.
                 let found = found.into_iter().map(|(id, cut)| (flow.program.producer(id), cut));
                 let allowed = found.filter(|&(id, cut)| !cuts.contains_key(&id) && flow.may_cut(id, cut));
-                pending.extend(allowed.zip(&mut age).map(|((id, cut), age)| (nodes[value].count(), Reverse(age), id, cut)));
+                pending.extend(
+                    allowed.zip(&mut age).map(|((id, cut), age)| (nodes[value].count(), Reverse(age), id, cut)),
+                );
             }
         }
         Self { flow, size, cuts }

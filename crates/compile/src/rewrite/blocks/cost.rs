@@ -108,7 +108,10 @@ fn with_grown_operands(dimension: &Dimension, chain: &[Id]) -> IndexMap<Id, Opti
                 if let Some(of_source) = of_source.filter(|of_source| cut.reads_same_part(node, at, of_source)) {
                     nodes.entry(arg.node).or_insert(Some(of_source.clone()));
                 }
-            } else if matches!(source.kind, Kind::Map(_)) && dimension.cut(arg.node).is_none() && (cut.is_none() || source.bytes() >= flow.thresholds.huge_bytes) {
+            } else if matches!(source.kind, Kind::Map(_))
+                && dimension.cut(arg.node).is_none()
+                && (cut.is_none() || source.bytes() >= flow.thresholds.huge_bytes)
+            {
                 // Such is a causal mask, which all heads share.
                 nodes.entry(arg.node).or_insert(None);
             }
