@@ -41,7 +41,8 @@ impl Blocking {
         chain.retain(|&id| !flow.is_grown[id]);
         let (thresholds, nodes) = (flow.thresholds, with_grown_operands(dimension, &chain));
         let traffic = Traffic::of(dimension, &nodes);
-        if traffic.largest < least {
+        // Maps alone would be one kernel, so fusion has had its reasons to part them.
+        if traffic.largest < least || chain.iter().all(|&id| matches!(flow.program.nodes[id].kind, Kind::Map(_))) {
             return None;
         }
         let (unit, wanted) = (thresholds.min_blocks, traffic.largest / thresholds.block_bytes);
