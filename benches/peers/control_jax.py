@@ -13,7 +13,11 @@ def gathered_branches(points: Array, rests: Array, pairs: Array, kinds: Array) -
     def force(ends: Array, rest: Array) -> Array:
         d = ends[1] - ends[0]
         length = jnp.sqrt((d**2).sum())
-        return lax.cond(length > rest, lambda: (length - rest) * d / length, lambda: jnp.log(length / rest) * d)
+        return lax.cond(
+            length > rest,
+            lambda: (length - rest) * d / length,
+            lambda: jnp.log(length / rest) * d,
+        )
 
     def jacobian(pair: Array, kind: Array) -> Array:
         return jacrev(force)(points[pair], rests[kind])

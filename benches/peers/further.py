@@ -17,7 +17,10 @@ from large_inputs import dense
 
 def denoising(rng: Generator) -> Arrays:
     x = np.linspace(0, 20, 1536)
-    return {"noisy": np.sign(np.outer(np.sin(x), np.cos(x))) + rng.normal(0, 0.2, (1536, 1536))}
+    return {
+        "noisy": np.sign(np.outer(np.sin(x), np.cos(x)))
+        + rng.normal(0, 0.2, (1536, 1536))
+    }
 
 
 def vorticity(rng: Generator) -> Arrays:
@@ -27,7 +30,10 @@ def vorticity(rng: Generator) -> Arrays:
 
 
 def sinkhorn(rng: Generator) -> Arrays:
-    return {"cloud": rng.normal(size=(2000, 3)), "target": rng.normal(0.5, 1, (2000, 3))}
+    return {
+        "cloud": rng.normal(size=(2000, 3)),
+        "target": rng.normal(0.5, 1, (2000, 3)),
+    }
 
 
 def recurrent(rng: Generator) -> Arrays:
@@ -42,7 +48,11 @@ def recurrent(rng: Generator) -> Arrays:
 
 def message_passing(rng: Generator) -> Arrays:
     nodes, edges, width = 10_000, 150_000, 64
-    weights = {f"{kind}{i}": dense(rng, width, width) / 2 for kind in ("edge", "node") for i in range(2)}
+    weights = {
+        f"{kind}{i}": dense(rng, width, width) / 2
+        for kind in ("edge", "node")
+        for i in range(2)
+    }
     ends = {name: rng.integers(0, nodes, edges) for name in ("senders", "receivers")}
     return {"nodes": rng.normal(size=(nodes, width))} | weights | ends
 
@@ -56,7 +66,9 @@ def tensor_train(rng: Generator) -> Arrays:
 
 
 def long_attention(rng: Generator) -> Arrays:
-    return {name: rng.normal(size=(4, 2048, 64)) for name in ("queries", "keys", "values")}
+    return {
+        name: rng.normal(size=(4, 2048, 64)) for name in ("queries", "keys", "values")
+    }
 
 
 WORKLOADS = (

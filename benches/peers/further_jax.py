@@ -12,7 +12,9 @@ def denoising(noisy: Array) -> Named:
         variation = jnp.sqrt(down**2 + across**2 + 0.01).sum()
         return 0.5 * ((u - noisy) ** 2).sum() + 0.1 * variation
 
-    return {"image": lax.fori_loop(0, 20, lambda _, u: u - 0.1 * grad(energy)(u), noisy)}
+    return {
+        "image": lax.fori_loop(0, 20, lambda _, u: u - 0.1 * grad(energy)(u), noisy)
+    }
 
 
 def vorticity(vorticity: Array, kx: Array, ky: Array) -> Named:
@@ -62,7 +64,9 @@ def recurrent(sequences: Array, **params: Array) -> Named:
     return gradients(*value_and_grad(loss)(params))
 
 
-def message_passing(nodes: Array, senders: Array, receivers: Array, **params: Array) -> Named:
+def message_passing(
+    nodes: Array, senders: Array, receivers: Array, **params: Array
+) -> Named:
     def loss(p: Named) -> Array:
         h = nodes
         for i in range(2):

@@ -27,7 +27,7 @@ pub fn resnet(input: &Named) -> Named {
 }
 
 fn next_token_loss(p: &Named, tokens: &Tensor) -> Tensor {
-    let mut x = p["embedding"].at(&tokens.slice(s![.., ..-1])) + &p["position"];
+    let mut x = p["embedding"].at(tokens.slice(s![.., ..-1])) + &p["position"];
     let [batch, length, width] = [0, 1, 2].map(|dim| x.shape()[dim]);
     let norm = |x: &Tensor, name: &str| {
         x.layer_norm([width], Some(&p[&format!("{name}_gain")]), Some(&p[&format!("{name}_bias")]), 1e-5)

@@ -78,7 +78,7 @@ pub fn material_point(input: &Named) -> Named {
     };
     let loss = |v: &Tensor| {
         let f = eye.expand([count, 3, 3]);
-        let ([x, ..], ()) = scan(&[positions.clone(), v.clone(), f.zeros_like(), f], &input["steps"], &step);
+        let ([x, ..], ()) = scan(&[positions.clone(), v.clone(), f.zeros_like(), f], &input["steps"], step);
         (x - &input["target"]).square().mean()
     };
     let (slope, value) = grad_and_value(loss).call(&input["velocities"]);

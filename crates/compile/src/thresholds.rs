@@ -153,5 +153,8 @@ thresholds! {
 /// Unrolled sums of more terms than this are split in halves.
 pub const MAX_CHAIN: usize = 16;
 
+/// Fewer lines than this are transformed by another algorithm, which rounds otherwise.
+pub const MIN_FOURIER_LINES: usize = 8;
+
 /// The steps that a loop of unknown length is taken to have.
 pub const EXPECTED_STEPS: usize = 10;

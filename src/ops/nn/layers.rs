@@ -86,9 +86,7 @@ impl Tensor {
             let sees_any = is_seen.any_dim(Keep(-1));
             let hidden = sees_any.if_else(f64::NEG_INFINITY, self.new_zeros([]));
             let weights = is_seen.if_else(scores, hidden).softmax(-1);
-            let is_harmless = self.shortcut(|| value.detach().sum(), f64::is_finite).is_some();
-            sees_any
-                .if_else(if is_harmless { weights.matmul(value) } else { sum_of_seen(weights, &is_seen, value) }, 0.0)
+            sees_any.if_else(sum_of_seen(weights, &is_seen, value), 0.0)
         })
     }
 

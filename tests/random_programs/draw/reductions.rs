@@ -54,7 +54,8 @@ impl Drawer {
                     associative_scan(&(tame(x), x.clone()), |(a, b), (c, d)| (a * c, b * c + d)).1
                 })
             }
-            28 if terms > 0 => op!(self, ROUNDS, [x], d => x.gt(x.mean_dim(Keep(d)) + 0.0123).if_else(x, -x)),
+            // The margin keeps equal entries clear of their mean's rounding, however large they are.
+            28 if terms > 0 => op!(self, ROUNDS, [x], d => x.gt(x.mean_dim(Keep(d)) * 1.00123 + 0.0123).if_else(x, -x)),
             29 if !shape.contains(&0) => op!(self, ROUNDS, [x], d => x.amax_dim(d) + x.mean()),
             30 => op!(self, EXACT, [x], d => {
                 let index = x.argmax_dim(Keep(d));

@@ -19,3 +19,12 @@ fn a_transposed_convolution_is_the_adjoint_and_a_float_mask_is_added() {
     let options = Attention::default().mask(&tensor![[0.0, 3_f64.ln()], [hidden, hidden]]);
     assert_close(&zeros.scaled_dot_product_attention(&zeros, &tensor![[4.0], [8.0]], options), &tensor![[7.0], [0.0]]);
 }
+
+#[test]
+fn a_querys_cotangent_does_not_reach_the_values_that_are_hidden_from_it() {
+    let (x, cotangent) = (Tensor::zeros([2, 1], DType::F64), tensor![[f64::NAN], [1.0]]);
+    let slope =
+        grad(|v: &Tensor| (x.scaled_dot_product_attention(&x, v, Attention::default().causal()) * &cotangent).sum());
+    assert_eq!(slope.call(&x).at(1), tensor![0.5]);
+    assert_eq!(jit(slope).call(&x).at(1), tensor![0.5]);
+}

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::front::Front;
-use super::joined::Joined;
+use super::shared::{Front, Joined};
 use super::value::Value;
 use super::weights::weights;
 use crate::eager::{self, Array};

@@ -1,16 +1,9 @@
 //! Buffers that show one part of another at a time.
 
 use super::body::{Draft, Scheduler};
+use super::shared::Cursor;
 use crate::ir::Layout;
-use crate::kernel::Base;
 use crate::plan::{Storage, Strided};
-
-pub struct Cursor {
-    pub part: Strided,
-    /// Where it is for the first part, and the bytes from one part to the next.
-    pub first: Base,
-    pub stride: isize,
-}
 
 impl<S: Scheduler> Draft<S> {
     /// A cursor whose parts are `step` entries apart along a dimension. They have `size` entries, or lack it.

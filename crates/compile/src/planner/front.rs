@@ -1,23 +1,11 @@
 //! Copies and fills that every run of a body would make alike are made once, in front of its region.
 
 use super::body::{Planner, Scheduler};
+use super::shared::Front;
 use super::value::Value;
 use crate::coverage::Event;
 use crate::ir::{Layout, Scalar};
-use crate::kernel::BufferId;
-use crate::plan::Strided;
 use crate::program::{Access, Id, Region, RegionKind, Role};
-
-#[derive(Default)]
-pub struct Front {
-    /// The buffers that all runs of the innermost loop, or all shards, read alike.
-    pub unchanged: Vec<BufferId>,
-    /// What is to be copied, and where to.
-    copies: Vec<(Value, Strided)>,
-    fills: Vec<(Value, Scalar)>,
-    /// Whether the runs share their scratch memory, as those of a loop do.
-    is_loop: bool,
-}
 
 impl<S: Scheduler> Planner<'_, S> {
     /// Starts the front of a region, and gives that of the one around it.

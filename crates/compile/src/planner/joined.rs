@@ -1,17 +1,9 @@
 //! The result of blocks gets its layout from the kernel that writes a block's part of it.
 
 use super::body::{Draft, Scheduler};
-use super::cursors::Cursor;
+use super::shared::Joined;
 use crate::ir::{DType, Dims, Layout, sort_by_key};
 use crate::plan::Strided;
-
-pub struct Joined {
-    /// The dimension along which the parts lie, and its whole size. Without one they are stacked, and that is their count.
-    pub dim: Option<usize>,
-    pub size: usize,
-    /// The whole, and a cursor on it, once they have been made.
-    pub made: Option<(Strided, Cursor)>,
-}
 
 impl Joined {
     /// Where a part lies. At first that is a layout like this one.

@@ -12,6 +12,7 @@ mod memory;
 mod notes;
 mod regions;
 mod shards;
+mod shared;
 mod updates;
 mod value;
 mod weights;

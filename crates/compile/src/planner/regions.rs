@@ -1,7 +1,7 @@
 //! Steps that run bodies: branches, loops and shards.
 
 use super::body::{Planner, Scheduler, Stages};
-use super::cursors::Cursor;
+use super::shared::Cursor;
 use crate::coverage::Event;
 use crate::error::Result;
 use crate::ir::{DType, Dims, Layout, sort_by};

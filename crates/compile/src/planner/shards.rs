@@ -1,9 +1,8 @@
 //! Steps that run a body on each shard or block, in a scope of its own.
 
 use super::body::{Planner, Scheduler, Stages};
-use super::cursors::Cursor;
-use super::joined::Joined;
 use super::memory;
+use super::shared::{Cursor, Joined};
 use crate::error::Result;
 use crate::ir::Layout;
 use crate::plan::{Action, Shard, Shards, Strided};

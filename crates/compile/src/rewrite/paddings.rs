@@ -112,11 +112,11 @@ pub fn read_inside_paddings(program: &mut Program, thresholds: &Thresholds) {
         .for_each(|arg| map_reads[arg.node] += 1);
     // For each original, the inside of its copy.
     let mut insides: FxHashMap<Id, Access> = FxHashMap::default();
-    for id in 0..program.nodes.len() {
+    for (id, reads) in map_reads.into_iter().enumerate() {
         let node = &program.nodes[id];
         if let Some((place, value, _)) = parts(program, node).filter(|_| node.bytes() >= thresholds.large_bytes)
             && node.write().is_some_and(|write| !write.add)
-            && map_reads[id] > 1
+            && reads > 1
             && *value == Access::whole(value.node, &program.nodes[value.node].shape)
         {
             insides.insert(value.node, Access { node: id, ..place.clone() });

@@ -30,6 +30,8 @@ struct Traffic {
     partial: usize,
     /// The fewest entries for which a block's kernels are as quick as those of the whole.
     shortest: usize,
+    /// The fewest that even the last block must have.
+    fewest: usize,
 }
 
 impl Blocking {
@@ -62,8 +64,8 @@ impl Blocking {
             length.div_ceil(if count > unit { count / unit * unit } else { count }),
             thresholds.max_unrolled,
         );
-        // One entry would be no dimension at all, so it joins the block before it.
-        let count = if size == 1 { length } else { (length - 1).div_ceil(size) };
+        // One entry would be no dimension at all, so it joins the block before it, as does any rest that is too short.
+        let count = if size == 1 { length } else { (length + 1 - traffic.fewest.max(2)).div_ceil(size) };
         let gain =
             (traffic.saved - (count * each) as f64) * if is_few { (count as f64 / unit as f64).sqrt() } else { 1.0 };
         let last_size = length - (count - 1) * size;
@@ -146,6 +148,7 @@ impl Traffic {
         for (&id, cut) in nodes {
             let (node, Some(cut)) = (&program.nodes[id], cut) else { continue };
             traffic.shortest = traffic.shortest.max(flow.shortest(node, cut));
+            traffic.fewest = traffic.fewest.max(flow.fewest(node, cut));
             traffic.partial += if cut.dim.is_none() { node.bytes() } else { 0 };
             for (at, arg) in node.args.iter().enumerate().skip((node.write().is_some() && cut.dim.is_none()).into()) {
                 let (source, bytes) = (&program.nodes[arg.node], flow.bytes_of(arg));

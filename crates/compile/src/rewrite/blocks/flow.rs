@@ -4,7 +4,7 @@ use crate::fuse::{self, Groups};
 use crate::ir::Primitive;
 use crate::program::{Access, Callee, Cut, Id, Kind, Node, Program};
 use crate::target::Target;
-use crate::thresholds::Thresholds;
+use crate::thresholds::{MIN_FOURIER_LINES, Thresholds};
 
 pub struct Flow<'a> {
     pub program: &'a Program,
@@ -98,7 +98,14 @@ impl<'a> Flow<'a> {
         });
         // Factorisations take a vector of matrices at a time.
         let is_factorisation = matches!(self.program.callee(node), Some(Callee::Primitive(Primitive::Linalg(_), _)));
-        for_runs.chain(for_rows).chain(is_factorisation.then_some(run)).max().unwrap_or(1)
+        for_runs.chain(for_rows).chain(is_factorisation.then_some(run)).fold(self.fewest(node, cut), usize::max)
+    }
+
+    /// The fewest entries along a cut for which a part is computed as the whole would be.
+    pub fn fewest(&self, node: &Node, cut: &Cut) -> usize {
+        let Some(&Callee::Primitive(Primitive::Fourier(_, along), _)) = self.program.callee(node) else { return 1 };
+        let lines = node.args[0].count() / node.args[0].axes[along].size.max(1);
+        MIN_FOURIER_LINES.div_ceil((lines / cut.size).max(1))
     }
 
     /// The bytes that a view reads.
