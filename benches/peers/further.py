@@ -5,13 +5,11 @@ further.py time --peers jax-jit [--only a,b] [--data DIR]
 """
 
 import sys
-from collections.abc import Mapping
-from importlib import import_module
 
 import numpy as np
 from numpy.random import Generator
 
-from harness import Arrays, Function, Suite, Workload, main
+from harness import Arrays, Workload, jax_suite, main
 from large_inputs import dense
 
 
@@ -82,12 +80,7 @@ WORKLOADS = (
 )
 
 
-def load_jax() -> Mapping[str, Function]:
-    module = import_module("further_jax")
-    return {workload.name: getattr(module, workload.name) for workload in WORKLOADS}
-
-
-SUITE = Suite(script=__file__, workloads=WORKLOADS, load_jax=load_jax, load_torch=dict)
+SUITE = jax_suite(__file__, WORKLOADS, "further_jax")
 
 if __name__ == "__main__":
     sys.exit(main(SUITE))

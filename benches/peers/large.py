@@ -5,13 +5,11 @@ large.py time --peers jax-jit [--only a,b] [--data DIR]
 """
 
 import sys
-from collections.abc import Mapping
-from importlib import import_module
 
 import numpy as np
 
 import large_inputs as inputs
-from harness import Function, Suite, Workload, main
+from harness import Workload, jax_suite, main
 
 
 class Sampled(Workload):
@@ -36,12 +34,7 @@ WORKLOADS = (
 )
 
 
-def load_jax() -> Mapping[str, Function]:
-    module = import_module("large_jax")
-    return {workload.name: getattr(module, workload.name) for workload in WORKLOADS}
-
-
-SUITE = Suite(script=__file__, workloads=WORKLOADS, load_jax=load_jax, load_torch=dict)
+SUITE = jax_suite(__file__, WORKLOADS, "large_jax")
 
 if __name__ == "__main__":
     sys.exit(main(SUITE))

@@ -5,13 +5,11 @@ programs.py time --peers jax-jit [--only a,b] [--data DIR]
 """
 
 import sys
-from collections.abc import Mapping
-from importlib import import_module
 
 import numpy as np
 
 import program_inputs as inputs
-from harness import Function, Suite, Workload, main
+from harness import Workload, jax_suite, main
 
 WORKLOADS = (
     Workload("line_search", np.float64, inputs.line_search),
@@ -29,12 +27,7 @@ WORKLOADS = (
 )
 
 
-def load_jax() -> Mapping[str, Function]:
-    module = import_module("program_jax")
-    return {workload.name: getattr(module, workload.name) for workload in WORKLOADS}
-
-
-SUITE = Suite(script=__file__, workloads=WORKLOADS, load_jax=load_jax, load_torch=dict)
+SUITE = jax_suite(__file__, WORKLOADS, "program_jax")
 
 if __name__ == "__main__":
     sys.exit(main(SUITE))
