@@ -39,7 +39,8 @@ static COMMON_BOARD: LazyLock<Arc<Board>> = LazyLock::new(Arc::default);
 thread_local! {
     /// A thread of a pool has a board to itself, since rayon does not tell pools apart.
     static OWN_BOARD: Arc<Board> = Arc::default();
-    static IS_HELPING: Cell<bool> = const { Cell::new(false) };
+    /// A loop inside a task stays on its thread. Posting it would hide the outer job from helpers that are still to come.
+    static IS_IN_TASK: Cell<bool> = const { Cell::new(false) };
     /// The loops so far, while `timing_loops` runs and none of them does.
     static TIMED: RefCell<Option<Vec<LoopTimes>>> = const { RefCell::new(None) };
 }
@@ -132,9 +133,9 @@ impl Board {
     fn help(self: Arc<Self>) {
         // A thread that finds its own call for help in its queue has long finished the job.
         if !OWN_BOARD.with(|own| Arc::ptr_eq(own, &self)) {
-            IS_HELPING.set(true);
+            IS_IN_TASK.set(true);
             self.work_while_jobs_come();
-            IS_HELPING.set(false);
+            IS_IN_TASK.set(false);
         }
         self.helpers.fetch_sub(1, Relaxed);
     }
@@ -171,7 +172,7 @@ impl Board {
 
 /// How many threads a parallel loop may use here. Outside a pool, asking starts the global one.
 fn thread_count() -> usize {
-    if IS_HELPING.get() { 1 } else { rayon::current_num_threads() }
+    if IS_IN_TASK.get() { 1 } else { rayon::current_num_threads() }
 }
 
 /// Runs `work`, and gives the times of its parallel loops. One inside another counts as part of that one's task.
@@ -219,7 +220,9 @@ fn share_out(count: usize, task: &Task) {
     }
 
     let mut own = 0..;
+    IS_IN_TASK.set(true);
     job.work(|| own.next().unwrap_or_default());
+    IS_IN_TASK.set(false);
     wait(|| job.finished.load(Acquire) == count, || false);
     if let Some(payload) = lock(&job.panic).take() {
         panic::resume_unwind(payload);
@@ -294,6 +297,15 @@ mod tests {
                 parallel_for(8, &|_| std::thread::yield_now());
                 IS_IN_LOOP.set(false);
             });
+        });
+    }
+
+    #[test]
+    fn a_loop_inside_a_task_is_not_posted() {
+        rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap().install(|| {
+            parallel_for(4, &|_| parallel_for(4, &|_| {}));
+            parallel_for(4, &|_| {});
+            assert_eq!(OWN_BOARD.with(|board| board.jobs_posted.load(Relaxed)), 2);
         });
     }
 
