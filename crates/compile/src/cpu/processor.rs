@@ -102,6 +102,10 @@ pub const MAX_FOLLOWED_STRIDE: usize = 512;
 /// How many passes ahead a line is asked for, and how many lines a pass may ask for: there are ten fill buffers.
 pub const PREFETCH_DISTANCE: usize = 6;
 pub const MAX_PREFETCHED: usize = 8;
+/// A map over short rows asks this far ahead, if it walks this many runs of memory at once, and has this many points.
+pub const PREFETCHED_BYTES: isize = 384;
+pub const MIN_PREFETCHED_RUNS: usize = 5;
+pub const MIN_PREFETCHED_POINTS: usize = 4096;
 
 // Schedules. Costs are in cycles, for two vector units, two loads and one store a cycle.
 

@@ -6,7 +6,7 @@ use super::block::{Action, Block, Indices, Source, Value};
 use super::isa::{Address, Isa, LINE, Span};
 use super::registers;
 use crate::cpu::legalize::{Inst, Opcode, identity_bits};
-use crate::cpu::processor::{MAX_FOLLOWED_STRIDE, MAX_PREFETCHED, PREFETCH_DISTANCE};
+use crate::cpu::processor::{MAX_FOLLOWED_STRIDE, MAX_PREFETCHED, PREFETCH_DISTANCE, PREFETCHED_BYTES};
 use crate::cpu::schedule::{Nest, Place};
 use crate::ir::{Dims, sort_by};
 use crate::program::{Fold, points};
@@ -242,6 +242,7 @@ impl<'a> Emitter<'a> {
     fn pass(&mut self, block: &mut Block) {
         let copies = self.copies(self.covered.len());
         self.prefetch(&copies);
+        self.prefetch_runs(&copies);
         let mut values: Vec<Value> = Vec::with_capacity(self.nest.insts.len() * copies.len());
         let mut reductions = 0;
         for (at, &inst) in self.nest.insts.iter().enumerate() {
@@ -303,6 +304,16 @@ impl<'a> Emitter<'a> {
         }
         for (&(stream, _), &offset) in lines.iter().filter(|_| lines.len() <= MAX_PREFETCHED) {
             self.isa.prefetch(Address::Stream(stream, offset));
+        }
+    }
+
+    /// Asks for the next lines of each run of memory, where rows are too short and too many for the processor to follow.
+    fn prefetch_runs(&mut self, copies: &[Dims]) {
+        for place in self.nest.prefetched_runs() {
+            for copy in copies {
+                let Address::Stream(stream, offset) = self.span(place, copy).start else { continue };
+                self.isa.prefetch(Address::Stream(stream, offset + PREFETCHED_BYTES));
+            }
         }
     }
 

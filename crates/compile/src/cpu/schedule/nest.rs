@@ -7,8 +7,8 @@ use rustc_hash::FxBuildHasher;
 
 use super::cost_model::LoopInfo;
 use crate::cpu::legalize::{Inst, Kernel};
-use crate::cpu::processor::lane_bytes;
-use crate::ir::DType;
+use crate::cpu::processor::{MIN_PREFETCHED_POINTS, MIN_PREFETCHED_RUNS, PAGE, lane_bytes};
+use crate::ir::{DType, sort_by_key};
 use crate::kernel::{Base, BufferId};
 use crate::plan::Strided;
 use crate::program::Fold;
@@ -99,6 +99,25 @@ impl Nest {
     /// The position of the outermost reduced loop, or the number of loops.
     pub fn first_reduced(&self) -> usize {
         self.loops.iter().take_while(|each| !each.is_reduced).count()
+    }
+
+    /// The foremost place of each run of memory that a large map over short rows walks, if those are many. Places of one
+    /// stream that lie within a page of each other, as a stencil's rows do, are one run.
+    pub fn prefetched_runs(&self) -> Vec<u32> {
+        let (bytes, points) = (lane_bytes(self.is_wide), self.loops.iter().map(|each| each.size).product::<usize>());
+        let has_short_rows = self.lane + 1 == self.loops.len() && self.loops[self.lane].size * bytes < PAGE;
+        if !has_short_rows || points < MIN_PREFETCHED_POINTS || self.reductions().next().is_some() {
+            return vec![];
+        }
+        let is_dense = |stream: &Stream| stream.indexing.is_none() && stream.strides[self.lane] == bytes as isize;
+        let mut places: Vec<u32> = (0..self.places.len() as u32).filter(|&at| is_dense(self.stream(at))).collect();
+        let place = |at: u32| self.places[at as usize];
+        sort_by_key(&mut places, |&at| (place(at).stream, place(at).offset));
+        let is_same_run = |&a: &u32, &b: &u32| {
+            place(a).stream == place(b).stream && place(b).offset - place(a).offset < PAGE as isize
+        };
+        let foremost: Vec<u32> = places.chunk_by(is_same_run).map(|run| run[run.len() - 1]).collect();
+        if foremost.len() < MIN_PREFETCHED_RUNS { vec![] } else { foremost }
     }
 
     pub fn stream(&self, place: u32) -> &Stream {
