@@ -16,6 +16,8 @@ use crate::thresholds::Thresholds;
 type Readers = SmallVec<[usize; 2]>;
 
 const ARITHMETIC: f64 = 0.04;
+/// A write costs more than a read, since memory is mostly fetched before it is written.
+const WRITE: f64 = 1.25;
 
 /// What a function costs, in trips of its result to or from memory. The others are never computed again.
 fn cost(node: &Node) -> Option<f64> {
@@ -123,7 +125,7 @@ impl<'a> Choice<'a> {
             let (node, readers) = (&self.program.nodes[id], self.late_readers[id].clone());
             let Some(cost) = cost(node).filter(|_| !readers.is_empty()) else { continue };
             let computed = node.args.iter().map(|arg| self.bytes_of(arg)).fold(node.bytes() as f64, f64::max);
-            trips += readers.len() as f64 * (cost * computed - node.bytes() as f64) - node.bytes() as f64;
+            trips += readers.len() as f64 * (cost * computed - node.bytes() as f64) - WRITE * node.bytes() as f64;
             for arg in &node.args {
                 let before = self.late_readers[arg.node].clone();
                 add_readers(&mut self.late_readers[arg.node], &readers);
@@ -131,8 +133,10 @@ impl<'a> Choice<'a> {
                 let is_inside = self.groups.group_of[arg.node] == self.groups.group_of[id];
                 let is_new = before.is_empty()
                     && (!self.is_stored[arg.node] || !is_inside && self.program.nodes[arg.node].is_computed());
-                trips += (self.late_readers[arg.node].len() - before.len() + usize::from(is_new)) as f64
-                    * self.bytes_of(arg);
+                let new_readers = self.late_readers[arg.node][before.len()..].iter();
+                let reads = new_readers.filter(|&&group| !self.reads_anyway(group, arg)).count();
+                let keeping = if self.is_stored[arg.node] { 1.0 } else { WRITE };
+                trips += (reads as f64 + if is_new { keeping } else { 0.0 }) * self.bytes_of(arg);
                 old_readers.push((arg.node, before));
             }
             repeated.push(id);
@@ -145,6 +149,14 @@ impl<'a> Choice<'a> {
         for (id, readers) in old_readers.into_iter().rev() {
             self.late_readers[id] = readers;
         }
+    }
+
+    /// Whether a group already has this view of a value that no kernel makes.
+    fn reads_anyway(&self, group: usize, view: &Access) -> bool {
+        let is_read_there = |&(reader, at): &(Id, usize)| {
+            self.groups.group_of[reader] == Some(group) && self.program.nodes[reader].args[at] == *view
+        };
+        self.groups.group_of[view.node].is_none() && self.groups.readers[view.node].iter().any(is_read_there)
     }
 
     fn bytes_of(&self, arg: &Access) -> f64 {
