@@ -36,9 +36,10 @@ pub use multivariate::{Dirichlet, MultivariateNormal};
 pub use truncated::TruncatedNormal;
 
 use crate::error::OrRaise;
+use crate::ir::Shape;
 use crate::ops::{IntoShape, operation, resolve_shape};
 use crate::random::Key;
-use crate::tensor::Tensor;
+use crate::tensor::{Cost, Tensor, composite_of_list, listed};
 use crate::tree::Tree;
 
 /// A batch of probability distributions.
@@ -71,21 +72,50 @@ pub trait Distribution: Tree {
 }
 
 /// Implements the trait by a family's own `log_density` and `draw`, so that errors name the user's call.
+/// Each family has its parameters, and the cost of a draw.
 macro_rules! distributions {
-    ($($Family:ident),*) => {$(
+    ($($Family:ident { $($parameter:ident),* } $cost:ident;)*) => {$(
+        impl $Family {
+            /// The distribution whose parameters follow the first operand.
+            fn among(operands: &[&Tensor]) -> Self {
+                let &[_, $($parameter),*] = operands else { unreachable!("each parameter is an operand") };
+                Self { $($parameter: $parameter.clone()),* }
+            }
+        }
+
         impl Distribution for $Family {
             fn log_prob(&self, value: &Tensor) -> Tensor {
-                operation(concat!(stringify!($Family), "::log_prob"), &[value], || self.log_density(value))
+                operation(concat!(stringify!($Family), "::log_prob"), &[value], || {
+                    let steps = |all: &[&Tensor], (): &()| listed([Self::among(all).log_density(all[0])]);
+                    composite_of_list(Cost::PASSES, &[value, $(&self.$parameter),*], (), steps).remove(0)
+                })
             }
 
             fn sample(&self, key: &Key, shape: impl IntoShape) -> Tensor {
                 operation(concat!(stringify!($Family), "::sample"), &[], || {
-                    self.draw(key, &resolve_shape(shape).or_raise())
+                    let shape = resolve_shape(shape).or_raise();
+                    let steps = |all: &[&Tensor], shape: &Shape| listed([Self::among(all).draw(&Key(all[0].clone()), shape)]);
+                    composite_of_list(Cost::$cost.making(&shape), &[&key.0, $(&self.$parameter),*], shape, steps).remove(0)
                 })
             }
         }
     )*};
 }
 
-distributions!(Normal, LogNormal, Cauchy, Laplace, StudentT, TruncatedNormal, Exponential, Gamma, Beta);
-distributions!(Dirichlet, MultivariateNormal, Bernoulli, Categorical, Binomial, Poisson);
+distributions! {
+    Normal { loc, scale } PASSES;
+    LogNormal { loc, scale } PASSES;
+    Cauchy { loc, scale } PASSES;
+    Laplace { loc, scale } PASSES;
+    StudentT { df, loc, scale } LOOPS;
+    TruncatedNormal { loc, scale, low, high } PASSES;
+    Exponential { rate } PASSES;
+    Gamma { concentration, rate } LOOPS;
+    Beta { a, b } LOOPS;
+    Dirichlet { concentration } LOOPS;
+    MultivariateNormal { loc, scale_tril } PASSES;
+    Bernoulli { logits } PASSES;
+    Categorical { logits } PASSES;
+    Binomial { total_count, probs } LOOPS;
+    Poisson { rate } LOOPS;
+}

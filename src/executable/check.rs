@@ -70,7 +70,7 @@ fn evaluate(
     inputs: &[Value],
     observe: &mut dyn FnMut(&Program, &[Value]),
 ) -> Option<Vec<Value>> {
-    let (generator, uncompiled) = (GeneratorState::current(), Audit { replays_loops: true, ..Audit::default() });
+    let (generator, uncompiled) = (GeneratorState::current(), Audit { stays_eager: true, ..Audit::default() });
     let repeat = |op: usize, operands: Vec<Array>| {
         if ops[op].effects().can_be_repeated() { run_eagerly(&ops[op], operands.into_iter()) } else { None }
     };

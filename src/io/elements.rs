@@ -3,13 +3,11 @@
 use std::io::{Read, Write};
 
 use half::{bf16, f16};
-use ndarray::{ArrayViewD, ShapeBuilder};
-use num_complex::{Complex, Complex32, Complex64};
 
 use super::file::read_error;
 use crate::cpu::Array;
-use crate::error::{Error, ErrorKind, Result, error, reserve};
-use crate::ir::{DType, Element, Shape, Size, element_count};
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::ir::{self, DType, Dims, Element, Shape, Size, element_count};
 use crate::tensor::Tensor;
 
 /// The type of a stored element.
@@ -87,69 +85,79 @@ impl Layout {
         Ok(self.count()? as u128 * self.stored.width() as u128)
     }
 
+    /// The caller has made sure that the file could hold so many elements, since their memory is taken at once.
     pub fn read(&self, reader: &mut dyn Read) -> Result<Tensor> {
         macro_rules! widen {
             ($From:ty => $To:ty) => {
-                self.convert(reader, |bytes| Some(<$To>::from(<$From>::from_le_bytes(bytes))))
+                self.convert(reader, 1, |bytes| Some(<$To>::from(<$From>::from_le_bytes(bytes))))
             };
         }
-        match self.stored {
-            Stored::Bool => self.convert(reader, |[byte]| Some(byte != 0)),
+        let line = match self.stored {
+            Stored::Bool => self.as_stored(reader, DType::Bool),
             Stored::I8 => widen!(i8 => i64),
             Stored::I16 => widen!(i16 => i64),
             Stored::I32 => widen!(i32 => i64),
-            Stored::I64 => widen!(i64 => i64),
+            Stored::I64 => self.as_stored(reader, DType::I64),
             Stored::U8 => widen!(u8 => i64),
             Stored::U16 => widen!(u16 => i64),
             Stored::U32 => widen!(u32 => i64),
-            Stored::U64 => self.convert(reader, |bytes| i64::try_from(u64::from_le_bytes(bytes)).ok()),
+            Stored::U64 => self.convert(reader, 1, |bytes| i64::try_from(u64::from_le_bytes(bytes)).ok()),
             Stored::F16 => widen!(f16 => f32),
             Stored::BF16 => widen!(bf16 => f32),
-            Stored::F32 => widen!(f32 => f32),
-            Stored::F64 => widen!(f64 => f64),
-            Stored::C64 => self.convert(reader, |bytes: [u8; 8]| Some(self.paired(&bytes, f32::from_le_bytes))),
-            Stored::C128 => self.convert(reader, |bytes: [u8; 16]| Some(self.paired(&bytes, f64::from_le_bytes))),
+            Stored::F32 => self.as_stored(reader, DType::F32),
+            Stored::F64 => self.as_stored(reader, DType::F64),
+            Stored::C64 => self.convert(reader, 2, |bytes| Some(f32::from_le_bytes(bytes))),
+            Stored::C128 => self.convert(reader, 2, |bytes| Some(f64::from_le_bytes(bytes))),
+        }?;
+        let parts = line.parts().iter().map(|part| part.with_layout(self.places()));
+        Ok(Tensor::from_array(Array::joined(parts, [line.dtype()].into_iter()).next().expect("it has its parts")))
+    }
+
+    /// Where each element lies in the line that the file holds.
+    fn places(&self) -> ir::Layout {
+        if !self.column_major {
+            return ir::Layout::row_major(&self.shape);
         }
+        let reversed: Dims = (0..self.shape.len()).rev().collect();
+        ir::Layout::row_major(&self.shape.iter().rev().copied().collect::<Dims>()).permute(&reversed)
     }
 
-    /// Reversing the bytes of a big-endian number has also swapped its parts.
-    fn paired<T, const WIDTH: usize>(&self, bytes: &[u8], decode: fn([u8; WIDTH]) -> T) -> Complex<T> {
-        let (parts, re) = (bytes.as_chunks().0, usize::from(self.big_endian));
-        Complex::new(decode(parts[re]), decode(parts[1 - re]))
+    /// Reads straight into the array's memory.
+    fn as_stored(&self, reader: &mut dyn Read, dtype: DType) -> Result<Array> {
+        Array::from_bytes(dtype, self.count()?, |bytes| {
+            reader.read_exact(bytes).map_err(read_error)?;
+            if self.big_endian != cfg!(target_endian = "big") {
+                bytes.chunks_exact_mut(dtype.size_in_bytes()).for_each(<[u8]>::reverse);
+            }
+            Ok(())
+        })
     }
 
-    /// Memory grows with the data that arrives, since an archive can lie about how much it holds.
+    /// For elements of one or two `parts`, each of which is `WIDTH` bytes.
     fn convert<T: Element, const WIDTH: usize>(
         &self,
         reader: &mut dyn Read,
+        parts: usize,
         decode: impl Fn([u8; WIDTH]) -> Option<T>,
-    ) -> Result<Tensor> {
+    ) -> Result<Array> {
         let count = self.count()?;
-        let (mut elements, mut buffer) = (Vec::new(), vec![[0; WIDTH]; count.min(CHUNK)]);
-        while elements.len() < count {
-            let chunk = &mut buffer[..CHUNK.min(count - elements.len())];
+        let mut lines = (0..parts).map(|_| Array::unfilled(T::DTYPE, &[count])).collect::<Result<Vec<_>>>()?;
+        let mut buffer = vec![[0; WIDTH]; parts * count.min(CHUNK)];
+        for start in (0..count).step_by(CHUNK) {
+            let chunk = &mut buffer[..parts * CHUNK.min(count - start)];
             reader.read_exact(chunk.as_flattened_mut()).map_err(read_error)?;
-            reserve(&mut elements, chunk.len())?;
-            for bytes in chunk {
-                if self.big_endian {
-                    bytes.reverse();
+            if self.big_endian {
+                chunk.iter_mut().for_each(|bytes| bytes.reverse());
+            }
+            for (part, line) in lines.iter_mut().enumerate() {
+                let places = (start..).zip(&mut line.as_mut_slice()[start..]);
+                for ((at, place), element) in places.zip(chunk.chunks_exact(parts)) {
+                    let too_large = || error!(Format, "the u64 at position {at} does not fit an i64");
+                    *place = decode(element[part]).ok_or_else(too_large)?;
                 }
-                let too_large = || error!(Format, "the u64 at position {} does not fit an i64", elements.len());
-                elements.push(decode(*bytes).ok_or_else(too_large)?);
             }
         }
-        self.arrange(elements)
-    }
-
-    fn arrange<T: Element>(&self, mut elements: Vec<T>) -> Result<Tensor> {
-        if self.column_major {
-            let stored = std::mem::take(&mut elements);
-            let view = ArrayViewD::from_shape(self.shape.clone().f(), &stored);
-            reserve(&mut elements, stored.len())?;
-            elements.extend(view.map_err(|error| error!(Format, "{error}"))?);
-        }
-        elements.shrink_to_fit();
-        Ok(Tensor::from_array(Array::from_vec(elements, &self.shape)))
+        Ok(<[Array; 2]>::try_from(lines).map_or_else(|mut only| only.remove(0), Array::from_parts))
     }
 }
 
@@ -160,24 +168,24 @@ pub(super) fn not_stored(dtype: DType) -> Error {
 
 /// Writes the elements in the layout [`Layout::plain`].
 pub(super) fn write_elements(array: &Array, writer: &mut dyn Write) -> Result<()> {
-    fn write<T: Element, const WIDTH: usize>(
-        array: &Array,
-        writer: &mut dyn Write,
-        encode: impl Fn(T) -> [u8; WIDTH],
-    ) -> Result<()> {
-        for chunk in array.to_vec::<T>()?.chunks(CHUNK) {
-            let bytes: Vec<_> = chunk.iter().copied().map(&encode).collect();
-            writer.write_all(bytes.as_flattened())?;
+    Stored::try_from(array.dtype())?;
+    let parts = array.parts().iter().map(Array::row_major).collect::<Result<Vec<_>>>()?;
+    let width = parts[0].dtype().size_in_bytes();
+    if let [only] = &parts[..]
+        && cfg!(target_endian = "little")
+    {
+        return Ok(writer.write_all(only.as_bytes())?);
+    }
+    let (count, mut bytes) = (parts[0].layout().count(), Vec::new());
+    for start in (0..count).step_by(CHUNK) {
+        bytes.clear();
+        for at in start..count.min(start + CHUNK) {
+            parts.iter().for_each(|part| bytes.extend_from_slice(&part.as_bytes()[at * width..][..width]));
         }
-        Ok(())
+        if cfg!(target_endian = "big") {
+            bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+        }
+        writer.write_all(&bytes)?;
     }
-    match array.dtype() {
-        DType::Bool => write(array, writer, |flag: bool| [u8::from(flag)]),
-        DType::I64 => write(array, writer, i64::to_le_bytes),
-        DType::F32 => write(array, writer, f32::to_le_bytes),
-        DType::F64 => write(array, writer, f64::to_le_bytes),
-        DType::C64 => write::<_, 8>(array, writer, |z: Complex32| bytemuck::cast([z.re, z.im].map(f32::to_le_bytes))),
-        DType::C128 => write::<_, 16>(array, writer, |z: Complex64| bytemuck::cast([z.re, z.im].map(f64::to_le_bytes))),
-        other => Err(not_stored(other)),
-    }
+    Ok(())
 }

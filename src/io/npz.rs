@@ -25,6 +25,8 @@ const MAX_TEXT: usize = u16::MAX as usize;
 /// A tree's [`Structure`] follows this in the comment, which NumPy does not show. One that is too long for that is
 /// the last member, under this name.
 const STRUCTURE: &str = "gradstack.structure";
+/// The most bytes that Deflate makes of one: a match of 258 takes two bits.
+const MAX_INFLATION: u64 = 1032;
 
 /// Reads the arrays that `numpy.savez` or `numpy.savez_compressed` wrote, by name and in order.
 ///
@@ -87,12 +89,13 @@ pub fn write_npz(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()> {
     file::replace(path.as_ref(), |writer| write_archive(&named_arrays(tree)?, &Structure::of(tree)?, writer))
 }
 
-struct Npz(ZipArchive<BufReader<File>>);
+/// An archive, and the length of its file.
+struct Npz(ZipArchive<BufReader<File>>, u64);
 
 impl Npz {
     #[track_caller]
     fn open<T>(path: &Path, read: &mut dyn FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        file::read(path, |reader, _| read(&mut Self(ZipArchive::new(reader).map_err(archive_error)?)))
+        file::read(path, |reader, length| read(&mut Self(ZipArchive::new(reader).map_err(archive_error)?, length)))
     }
 
     /// How many members there are before that of the structure, if there is one.
@@ -108,7 +111,9 @@ impl Npz {
 
     fn parse<T>(&mut self, at: usize, parse: fn(&mut dyn Read, u64) -> Result<T>) -> Result<T> {
         let mut entry = self.0.by_index(at).map_err(archive_error)?;
-        let length = entry.size();
+        // An archive can lie about how much it holds.
+        let growth = if entry.compression() == CompressionMethod::Stored { 1 } else { MAX_INFLATION };
+        let length = entry.size().min(entry.compressed_size().min(self.1).saturating_mul(growth));
         parse(&mut entry, length)
     }
 }

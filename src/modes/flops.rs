@@ -56,7 +56,7 @@ fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
     match primitive {
         Unary(crate::ir::Unary::AsDerivative | crate::ir::Unary::AsValue) => 0.0,
         Unary(_) | Derivative(..) | Binary(_) => count(result),
-        Reduce(..) | Cumulative(..) => count(&args[0]),
+        Reduce(..) | Cumulative(..) | SegmentExtreme { .. } => count(&args[0]),
         Recurrence(_) | StrongRecurrence(_) => 2.0 * count(result),
         Update { combine: Combine::Add, .. } | Scatter { combine: Combine::Add, .. } => count(&args[args.len() - 1]),
         Contract(Contraction { lhs, out, .. }) | StrongContract(Contraction { lhs, out, .. }, _) => {
@@ -92,6 +92,8 @@ fn cost(primitive: &Primitive, args: &[Tensor], result: &Tensor) -> f64 {
         | Gather(_)
         | Scatter { .. }
         | Argsort { .. }
+        | ArgSelect { .. }
+        | CumulativeArg { .. }
         | SearchSorted { .. } => 0.0,
     }
 }
@@ -108,6 +110,8 @@ fn factorisation_cost(operation: Linalg, args: &[Tensor]) -> f64 {
         Linalg::Cofactor => 2.0 * cube,
         Linalg::Qr | Linalg::LeftEig | Linalg::Resolvent => 4.0 * cube,
         Linalg::Symmetric => count(&args[0]),
+        Linalg::Eigvalsh => 4.0 * cube / 3.0,
+        Linalg::Svdvals => 8.0 * cube / 3.0,
         Linalg::Eigh => 9.0 * cube,
         Linalg::MatrixExp => 15.0 * cube,
         Linalg::Eig => 25.0 * cube,

@@ -8,7 +8,7 @@ use super::viewing::{Cuts, Viewable, run};
 use super::{Dim, IntoShape, Operand, operation};
 use crate::error::{OrRaise, raise, require, with_room};
 use crate::ir::{Combine, Primitive, Shape, Size, SliceDim, View};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Tensor, bind, composite};
 
 /// A list of tensors or of references, as references.
 pub(super) fn borrowed(tensors: &[impl Borrow<Tensor>]) -> Vec<&Tensor> {
@@ -316,8 +316,10 @@ impl Tensor {
     /// `keeps` compares each column with the column in which the edge meets each row.
     fn triangle(&self, diagonal: isize, keeps: fn(Self, Self) -> Self) -> Self {
         let &[.., rows, columns] = self.sizes() else { raise!(Shape, "it takes a matrix or a batch of them") };
-        let edge = Self::iota(rows).unsqueeze(1) + (diagonal as i64).min(i64::MAX / 2);
-        keeps(Self::iota(columns), edge).if_else(self, false)
+        composite([self], (rows, columns, diagonal, keeps), |[x], &(rows, columns, diagonal, keeps)| {
+            let edge = Self::iota(rows).unsqueeze(1) + (diagonal as i64).min(i64::MAX / 2);
+            keeps(Self::iota(columns), edge).if_else(x, false)
+        })
     }
 
     /// For each vector, its entries at every point of the grid that all span. Vector `i` runs along

@@ -4,7 +4,7 @@ use super::operand::Value;
 use super::{Operand, operation};
 use crate::error::require;
 use crate::ir::{Binary, Comparison, DType, Primitive, Scalar};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Tensor, bind, composite};
 
 #[track_caller]
 pub(super) fn binary(function: Binary, a: Value, b: Value) -> Tensor {
@@ -158,7 +158,10 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Self {
-        operation("clamp", &[self], || self.maximum(min).minimum(max))
+        operation("clamp", &[self], || {
+            let [min, max] = [Value::of(min), Value::of(max)].map(|bound| bound.into_tensor_beside(self, "clamp"));
+            composite([self, &min, &max], (), |[x, min, max], ()| x.maximum(min).minimum(max))
+        })
     }
 
     /// `then` where this mask is true, and `otherwise` elsewhere: PyTorch's `where`.

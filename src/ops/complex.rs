@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use super::operation;
 use crate::error::{OrRaise, require};
 use crate::ir::{DType, Part, Primitive, broadcast};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Tensor, bind, composite};
 
 impl Tensor {
     /// `re` + i `im`. The two broadcast.
@@ -108,10 +108,12 @@ impl Tensor {
         if !self.dtype().is_complex() {
             return self.sign();
         }
-        // The modulus of the largest numbers overflows.
-        let moderate = self / self.largest_part().nearby_power_of_two();
-        let is_zero = self.equal(0.0);
-        is_zero.if_else(0.0, &moderate / is_zero.if_else(1.0, moderate.abs()))
+        composite([self], (), |[z], ()| {
+            // The modulus of the largest numbers overflows.
+            let moderate = z / z.largest_part().nearby_power_of_two();
+            let is_zero = z.equal(0.0);
+            is_zero.if_else(0.0, &moderate / is_zero.if_else(1.0, moderate.abs()))
+        })
     }
 
     /// The conjugate transpose of the last two dimensions.

@@ -8,7 +8,7 @@ use super::{Dim, IntoShape, Operand, operation};
 use crate::cpu::Array;
 use crate::error::{Error, OrRaise, Result, Site, ensure, error};
 use crate::ir::{DType, Element, Layout, Primitive, Scalar, Size, Strides, Type, TypeRef, element_count, known};
-use crate::tensor::{Repr, Tensor, bind};
+use crate::tensor::{Cost, Repr, Tensor, bind, composite_costing};
 
 impl<T: Element, D: ndarray::Dimension> From<ndarray::Array<T, D>> for Tensor {
     fn from(array: ndarray::Array<T, D>) -> Self {
@@ -216,10 +216,17 @@ impl Tensor {
                 return Self::full([steps], start);
             }
             // By halves, since `end - start` may overflow.
-            let last = (steps - 1) as f64;
-            let half_step = (end / 2.0 - start / 2.0) / last;
-            let halves = Self::iota(steps.into()) * 2.0;
-            halves.le(last).if_else(&halves * half_step + start, end - (2.0 * last - &halves) * half_step).strong()
+            let half_step = (end / 2.0 - start / 2.0) / (steps - 1) as f64;
+            let numbers = [start, end, half_step].map(Self::scalar);
+            composite_costing(
+                Cost::PASSES.making(&[steps.into()]),
+                numbers.each_ref(),
+                steps,
+                |[start, end, half_step], &steps| {
+                    let (halves, last) = (Self::iota(steps.into()) * 2.0, (steps - 1) as f64);
+                    halves.le(last).if_else(&halves * half_step + start, end - (2.0 * last - &halves) * half_step)
+                },
+            )
         })
     }
 

@@ -1,8 +1,10 @@
 //! Replacing what is not finite, and comparing within a tolerance.
 
+use super::operand::Value;
 use super::{Operand, operation};
 use crate::error::require;
-use crate::tensor::Tensor;
+use crate::ir::Scalar;
+use crate::tensor::{Tensor, composite};
 
 impl Tensor {
     /// This tensor with numbers in place of NaN, ∞ and -∞. `None` is the dtype's largest or lowest finite number.
@@ -23,9 +25,13 @@ impl Tensor {
                 return self.clone();
             }
             let largest = self.dtype().max_finite();
-            self.masked_fill(&self.isnan(), nan)
-                .masked_fill(&self.equal(f64::INFINITY), posinf.unwrap_or(largest))
-                .masked_fill(&self.equal(f64::NEG_INFINITY), neginf.unwrap_or(-largest))
+            let fills = [nan, posinf.unwrap_or(largest), neginf.unwrap_or(-largest)].map(Scalar::F64);
+            composite([self], fills, |[x], fills| {
+                let [nan, posinf, neginf] = fills.map(Value::Number);
+                x.masked_fill(&x.isnan(), nan)
+                    .masked_fill(&x.equal(f64::INFINITY), posinf)
+                    .masked_fill(&x.equal(f64::NEG_INFINITY), neginf)
+            })
         })
     }
 
@@ -43,10 +49,14 @@ impl Tensor {
     pub fn isclose(&self, other: impl Operand, rtol: f64, atol: f64, equal_nan: bool) -> Self {
         operation("isclose", &[self], || {
             require!(rtol >= 0.0 && atol >= 0.0, Value, "the tolerances {rtol} and {atol} must be 0 or more");
-            // Multiplying by 1 gives a number the dtype that it has beside this tensor.
-            let (a, b) = (self.detach().to_float(), (Self::ones([], self.dtype()).to_float() * other).detach());
-            let is_near = (&a - &b).abs().le(atol + rtol * b.abs()) & a.isfinite() & b.isfinite();
-            is_near | a.equal(&b) | (a.isnan() & b.isnan() & equal_nan)
+            let other = Value::of(other).into_tensor_beside(self, "isclose");
+            composite([self, &other], ([rtol, atol].map(Scalar::F64), equal_nan), |[a, b], &(tolerances, equal_nan)| {
+                let [rtol, atol] = tolerances.map(Value::Number);
+                // Multiplying by 1 gives an integer the dtype that it has beside this tensor.
+                let (a, b) = (a.detach().to_float(), (Self::ones([], a.dtype()).to_float() * b).detach());
+                let is_near = (&a - &b).abs().le(b.abs() * rtol + atol) & a.isfinite() & b.isfinite();
+                is_near | a.equal(&b) | (a.isnan() & b.isnan() & equal_nan)
+            })
         })
     }
 }

@@ -5,8 +5,8 @@ use super::operand::Value;
 use super::viewing::{Cuts, Viewable, run};
 use super::{Dim, IntoShape, Operand, operation};
 use crate::error::{OrRaise, require};
-use crate::ir::{Combine, DType, Primitive, Shape, Size, SliceDim, View, element_count};
-use crate::tensor::{Tensor, bind};
+use crate::ir::{Combine, DType, Primitive, Scalar, Shape, Size, SliceDim, View, element_count};
+use crate::tensor::{Cost, Tensor, bind, composite, composite_of_list, listed};
 
 impl Tensor {
     /// Picks elements along `dim`: for dimension 1, `out[i, j] = self[i, index[i, j]]`.
@@ -184,7 +184,13 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index(&self, indices: &[&Self]) -> Self {
-        operation("index", &[&[self], indices].concat(), || self.read_at(&self.places(indices)))
+        operation("index", &[&[self], indices].concat(), || {
+            let operands = [&[self], indices].concat();
+            composite_of_list(Cost::PASSES, &operands, (), |all, ()| {
+                listed([all[0].read_at(&all[0].places(&all[1..]))])
+            })
+            .remove(0)
+        })
     }
 
     /// A copy with `x[i, j, ..] = values`, which broadcast to what [`index`](Self::index) gives. Where a place is
@@ -199,9 +205,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index_put(&self, indices: &[&Self], values: impl Operand) -> Self {
-        operation("index_put", &[&[self], indices].concat(), || {
-            self.written_at(&self.places(indices), Value::of(values), Combine::Set)
-        })
+        operation("index_put", &[&[self], indices].concat(), || self.put(indices, Value::of(values), Combine::Set))
     }
 
     /// As [`index_put`](Self::index_put), but adds the values, so that repeated places accumulate.
@@ -212,9 +216,15 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index_put_add(&self, indices: &[&Self], values: impl Operand) -> Self {
-        operation("index_put_add", &[&[self], indices].concat(), || {
-            self.written_at(&self.places(indices), Value::of(values), Combine::Add)
-        })
+        operation("index_put_add", &[&[self], indices].concat(), || self.put(indices, Value::of(values), Combine::Add))
+    }
+
+    fn put(&self, indices: &[&Self], values: Value, combine: Combine) -> Self {
+        let values = values.into_elements(self.dtype());
+        let steps = |all: &[&Self], combine: &Combine| {
+            listed([all[0].written_at(&all[0].places(&all[2..]), Value::of(all[1]), *combine)])
+        };
+        composite_of_list(Cost::PASSES, &[&[self, &values], indices].concat(), combine, steps).remove(0)
     }
 
     /// The entries of dimension `dim` that `index` names. The dimensions of the index replace that one.
@@ -295,7 +305,10 @@ impl Tensor {
         operation("dynamic_slice", &[self], || {
             let sizes = resolve_shape(sizes).or_raise();
             require!(sizes.len() == starts.len(), Shape, "{} starts need as many sizes, not {sizes:?}", starts.len());
-            if starts.is_empty() { self.clone() } else { self.read_at(&self.window(starts, &sizes)) }
+            match self.known_window(starts, &sizes) {
+                Some(cuts) => self.clone().with_cuts(cuts),
+                None => self.read_at(&self.window(starts, &sizes)),
+            }
         })
     }
 
@@ -318,7 +331,12 @@ impl Tensor {
             if starts.is_empty() {
                 return update.clone();
             }
-            self.written_at(&self.window(starts, update.sizes()), Value::of(update), Combine::Set)
+            match self.known_window(starts, update.sizes()) {
+                Some(cuts) => {
+                    self.clone().updated(vec![View::Slice(cuts)], Value::of(update).into_elements(self.dtype()))
+                }
+                None => self.written_at(&self.window(starts, update.sizes()), Value::of(update), Combine::Set),
+            }
         })
     }
 
@@ -328,6 +346,18 @@ impl Tensor {
         require!(count > 0, Value, "it needs at least one index");
         require!(count <= self.ndim(), Dim, "there are {count} indices, but only {} dimensions", self.ndim());
         indices.iter().zip(self.sizes()).map(|(index, &size)| index.counted_from_start(size)).collect()
+    }
+
+    /// The window as a slice, if the starts are numbers that can be read, and it fits.
+    fn known_window(&self, starts: &[&Self], sizes: &[Size]) -> Option<Cuts> {
+        let mut cuts = Cuts::from_elem(SliceDim::All, self.ndim());
+        for (dim, (start, &len)) in starts.iter().zip(sizes).enumerate() {
+            let Scalar::I64(start) = start.on_host().filter(|_| start.ndim() == 0)?.first() else { return None };
+            let size = self.sizes().get(dim)?.get()?;
+            let first = usize::try_from(if start < 0 { start + size as i64 } else { start }).ok()?;
+            cuts[dim] = (first <= size.checked_sub(len.get()?)?).then(|| run(first.into(), len, size.into()))?;
+        }
+        Some(cuts)
     }
 
     /// The places of a window, as indices that broadcast to it.
@@ -363,7 +393,7 @@ impl Tensor {
         rows.scattered(0, &index, &values.reshape(index.sizes()), combine).reshape(self.sizes())
     }
 
-    fn taken(&self, dim: isize, index: &Self) -> Self {
+    pub(crate) fn taken(&self, dim: isize, index: &Self) -> Self {
         let dim = self.position(dim);
         let shape = [&self.sizes()[..dim], index.sizes(), &self.sizes()[dim + 1..]].concat();
         self.index_select(dim, &index.as_vector()).reshape(shape)
@@ -377,8 +407,10 @@ impl Tensor {
 
     /// These indices into `size` entries. One that is out of range stays as the user wrote it, for the error.
     fn counted_from_start(&self, size: Size) -> Self {
-        let shifted = self.as_indices() + size;
-        (self.lt(0) & shifted.ge(0)).if_else(shifted, self)
+        composite([self.as_indices()], size, |[index], &size| {
+            let shifted = index + size;
+            (index.lt(0) & shifted.ge(0)).if_else(shifted, index)
+        })
     }
 
     /// These indices, or an error that names `dim` unless all are in `0..size`. A gather from zeros is the test.

@@ -4,7 +4,7 @@ use super::operand::Value;
 use super::{Operand, operation};
 use crate::error::require;
 use crate::ir::{Binary, DType, Primitive};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Tensor, bind, composite};
 
 fn and(a: &Tensor, b: &Tensor) -> Tensor {
     bind(Primitive::Binary(Binary::BitAnd), [a.clone(), b.clone()])
@@ -60,7 +60,9 @@ bitwise! {
 impl Tensor {
     #[track_caller]
     fn on_bits(&self, name: &'static str, other: &Self, function: fn(&Self, &Self) -> Self) -> Self {
-        operation(name, &[self, other], || function(self.as_bits(), other.as_bits()))
+        operation(name, &[self, other], || {
+            composite([self.as_bits(), other.as_bits()], function, |[a, b], function| function(a, b))
+        })
     }
 
     fn as_bits(&self) -> &Self {
@@ -79,7 +81,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn bitwise_not(&self) -> Self {
-        operation("bitwise_not", &[self], || not(self.as_bits()))
+        operation("bitwise_not", &[self], || composite([self.as_bits()], (), |[a], ()| not(a)))
     }
 
     /// The floor of the exact quotient, as Python's `//`: 1 by 0.1 is 9, and -1 by ∞ is -1. Integers stay integers.
@@ -98,7 +100,9 @@ impl Tensor {
             let other = Value::of(other);
             let dtype = Value::of(self).common_dtype(&other, "floor_divide");
             let (a, b) = (Value::of(self).into_tensor(dtype).detach(), other.into_tensor(dtype));
-            if dtype.is_float() { float_quotient(&a, &b.detach()) } else { integer_quotient(&a, &b) }
+            composite([&a, &b], (), |[a, b], ()| {
+                if a.dtype().is_float() { float_quotient(a, &b.detach()) } else { integer_quotient(a, b) }
+            })
         })
     }
 }

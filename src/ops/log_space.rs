@@ -5,14 +5,14 @@ use super::viewing::Viewable;
 use super::{Dim, operation};
 use crate::error::require;
 use crate::ir::Reduction::{Max, Min, Sum};
-use crate::ir::{DType, Primitive, Shape, Unary};
-use crate::tensor::{Tensor, bind};
+use crate::ir::{DType, Dims, Primitive, Shape, Unary};
+use crate::tensor::{Tensor, bind, composite};
 
 reductions! {
     /// log Σ eˣ over all elements, without overflow. It is -∞ with slope 0 if all are -∞ or there are none.
     /// Elements that are ∞ share the slope equally.
     logsumexp, logsumexp_dim: [[0.0, 0.0], [1000.0, 0.0]] => "1000.00000", "[0.69315, 1000.00000]",
-        |x, dims| x.to_float().log_total(dims);
+        |x, dims| composite([x], Dims::from(dims), |[x], dims| x.to_float().log_total(dims));
 }
 
 impl Tensor {
@@ -62,21 +62,22 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn softmax(&self, dim: impl Dim) -> Self {
-        operation("softmax", &[self], || {
-            let dim = self.position(dim.signed());
-            let gaps = self.below_peak(dim);
-            let normalized = |weights: Self| {
-                let total = weights.reduced(Sum, &[dim]);
-                weights / total
-            };
-            let widest = || gaps.detach().reduced(Min, &[dim]);
-            if self.sizes()[dim] == 0 || self.shortcut(widest, f64::is_finite).is_some() {
-                return normalized(gaps.exp());
-            }
-            // What is ruled out has a constant weight, however steeply a function of it rises from 0.
-            let nothing = bind(Primitive::Unary(Unary::Vanish), [gaps.clone()]);
-            gaps.equal(f64::NEG_INFINITY).if_else(nothing, normalized(gaps.exp()))
-        })
+        operation("softmax", &[self], || composite([self], self.position(dim.signed()), |[x], &dim| x.weights(dim)))
+    }
+
+    fn weights(&self, dim: usize) -> Self {
+        let gaps = self.below_peak(dim);
+        let normalized = |weights: Self| {
+            let total = weights.reduced(Sum, &[dim]);
+            weights / total
+        };
+        let widest = || gaps.detach().reduced(Min, &[dim]);
+        if self.sizes()[dim] == 0 || self.shortcut(widest, f64::is_finite).is_some() {
+            return normalized(gaps.exp());
+        }
+        // What is ruled out has a constant weight, however steeply a function of it rises from 0.
+        let nothing = bind(Primitive::Unary(Unary::Vanish), [gaps.clone()]);
+        gaps.equal(f64::NEG_INFINITY).if_else(nothing, normalized(gaps.exp()))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), which stays finite where that underflows.
@@ -91,10 +92,11 @@ impl Tensor {
     #[track_caller]
     pub fn log_softmax(&self, dim: impl Dim) -> Self {
         operation("log_softmax", &[self], || {
-            let dim = self.position(dim.signed());
-            let gaps = self.below_peak(dim);
-            let total = gaps.exp().reduced(Sum, &[dim]);
-            gaps - total.log()
+            composite([self], self.position(dim.signed()), |[x], &dim| {
+                let gaps = x.below_peak(dim);
+                let total = gaps.exp().reduced(Sum, &[dim]);
+                gaps - total.log()
+            })
         })
     }
 
@@ -119,7 +121,9 @@ impl Tensor {
             let (classes, mut examples) = (usize::from(self.ndim() > 1), Shape::from_slice(self.sizes()));
             examples.remove(classes);
             require!(*target.sizes() == *examples, Shape, "the targets must have the shape {examples:?}");
-            -self.log_softmax(classes).gather(classes, &target.unsqueeze(classes)).mean()
+            composite([self, target], classes, |[logits, target], &classes| {
+                -logits.log_softmax(classes).gather(classes, &target.unsqueeze(classes)).mean()
+            })
         })
     }
 }

@@ -4,8 +4,8 @@ use super::Axes;
 use super::reductions::reductions;
 use crate::error::require;
 use crate::ir::Reduction::{Max, Min, Sum};
-use crate::ir::{DType, Precision, Primitive, Unary};
-use crate::tensor::{Tensor, bind};
+use crate::ir::{DType, Dims, Element, Precision, Primitive, Scalar, Unary};
+use crate::tensor::{Tensor, bind, composite};
 
 reductions! {
     /// The Euclidean norm of all elements, even where their squares overflow or underflow. The slope at 0
@@ -15,10 +15,7 @@ reductions! {
     /// The sum of |x|² over all elements. Unlike the square of [`norm`](Self::norm), it has a
     /// curvature at 0. A mask is an error.
     norm_squared, norm_squared_dim: [[1, 2], [3, 4]] => "30", "[5, 25]",
-        |x, dims| match x.dtype().is_complex() {
-            true => (x.real().square() + x.imag().square()).reduced(Sum, dims),
-            false => x.square().reduced(Sum, dims),
-        };
+        Tensor::sum_of_squares;
 }
 
 /// Whether a sum of squares is so far from both ends of the dtype's range that the powers of it in the
@@ -64,19 +61,28 @@ impl Tensor {
         self.reduction("norm_p_dim", dims, |x, dims| x.p_length(p, dims))
     }
 
+    fn sum_of_squares(&self, dims: &[usize]) -> Self {
+        composite([self], Dims::from(dims), |[x], dims| match x.dtype().is_complex() {
+            true => (x.real().square() + x.imag().square()).reduced(Sum, dims),
+            false => x.square().reduced(Sum, dims),
+        })
+    }
+
     /// The Euclidean norm over `dims`, which stay with size 1.
     pub(super) fn length(&self, dims: &[usize]) -> Self {
-        if self.dtype().is_complex() {
-            return Self::stack(&self.to_parts(), -1).length(&[dims, &[self.ndim()]].concat()).squeeze(-1);
+        if !self.dtype().is_complex() {
+            self.require_float();
         }
-        self.require_float();
-        self.root_of(dims, |x| x.square().reduced(Sum, dims))
+        self.root_of(dims, |x| x.sum_of_squares(dims))
     }
 
     /// The root of `squares(self)`, a weighted sum of squares over `dims`, even where that sum is out of range.
     pub(super) fn root_of(&self, dims: &[usize], squares: impl Fn(&Self) -> Self) -> Self {
         match self.shortcut(|| squares(self), is_moderate(self.dtype())) {
             Some(total) => total.sqrt(),
+            None if self.dtype().is_complex() => {
+                rescaled_root(self.largest_part().peak(dims), |factor| squares(&self.map_parts(|part| part * factor)))
+            }
             None => rescaled_root(self.peak(dims), |factor| squares(&(self * factor))),
         }
     }
@@ -98,16 +104,21 @@ impl Tensor {
     }
 
     fn p_length(&self, p: f64, dims: &[usize]) -> Self {
-        if self.dtype().is_complex() {
-            return if p == 2.0 { self.length(dims) } else { self.abs().p_length(p, dims) };
+        if p == 2.0 {
+            return self.length(dims);
         }
+        composite([self], (Scalar::F64(p), Dims::from(dims)), |[x], (p, dims)| {
+            if x.dtype().is_complex() { x.abs() } else { x.clone() }.root_of_powers(f64::from_scalar(*p), dims)
+        })
+    }
+
+    fn root_of_powers(&self, p: f64, dims: &[usize]) -> Self {
         self.require_float();
         require!(!p.is_nan(), Value, "p cannot be NaN");
         let extreme = if p > 0.0 { Max } else { Min };
         match p {
             0.0 => self.not_equal(0.0).cast_like(self).reduced(Sum, dims),
             1.0 => self.abs().reduced(Sum, dims),
-            2.0 => self.length(dims),
             f64::INFINITY | f64::NEG_INFINITY => self.abs().reduced(extreme, dims),
             _ if self.count_along(dims) == 0 => self.reduced(Sum, dims) + 0.0_f64.powf(1.0 / p),
             _ => {

@@ -120,6 +120,18 @@ impl Value {
         }
     }
 
+    /// A tensor that meets `other` as this value does, for a composite to take.
+    #[track_caller]
+    pub(super) fn into_tensor_beside(self, other: &Tensor, name: &'static str) -> Tensor {
+        match self {
+            Self::Tensor(tensor) => tensor,
+            Self::Number(_) => {
+                let dtype = Self::of(other).common_dtype(&self, name);
+                self.into_strong(dtype).weak_if(!other.has_precision())
+            }
+        }
+    }
+
     /// This value in `dtype`. It stays as weak as it is.
     #[track_caller]
     pub(super) fn into_tensor(self, dtype: DType) -> Tensor {

@@ -3,7 +3,7 @@
 use super::operation;
 use crate::error::require;
 use crate::ir::{Shape, Size};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, composite};
 
 impl Tensor {
     /// As [`pad`](Self::pad), with the mirror image of the entries next to each edge. The edge is not repeated.
@@ -68,10 +68,12 @@ impl Tensor {
             let (pairs, unpaired) = widths.as_chunks();
             require!(unpaired.is_empty(), Value, "the widths {widths:?} are not in pairs");
             require!(pairs.len() <= self.ndim(), Shape, "the widths {widths:?} are for more dimensions than there are");
-            (0..self.ndim()).rev().zip(pairs).fold(self.clone(), |x, (dim, &[before, after])| {
-                let side = |width: usize, is_before| (width > 0).then(|| border(&x, dim, width.into(), is_before));
-                let parts = [side(before, true), Some(x.clone()), side(after, false)];
-                Self::cat(&parts.into_iter().flatten().collect::<Vec<_>>(), dim)
+            composite([self], (pairs.to_vec(), border), |[x], (pairs, border)| {
+                (0..x.ndim()).rev().zip(pairs).fold(x.clone(), |x, (dim, &[before, after])| {
+                    let side = |width: usize, is_before| (width > 0).then(|| border(&x, dim, width.into(), is_before));
+                    let parts = [side(before, true), Some(x.clone()), side(after, false)];
+                    Self::cat(&parts.into_iter().flatten().collect::<Vec<_>>(), dim)
+                })
             })
         })
     }

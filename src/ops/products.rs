@@ -5,7 +5,7 @@ use super::viewing::Viewable;
 use super::{Axes, Dim, operation};
 use crate::error::{OrRaise, raise, require};
 use crate::ir::{Contraction, Dims, Labels, Primitive, Shape, Size, broadcast};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Tensor, bind, composite};
 
 /// A tensor with a label for each dimension, as in `einsum`.
 pub(super) struct Labelled {
@@ -198,8 +198,10 @@ impl Tensor {
             self.require_dtype_of(other);
             require!(self.ndim() == other.ndim(), Shape, "the ranks differ");
             require!(self.size(dim) == 3 && other.size(dim) == 3, Shape, "the vectors must have 3 entries");
-            let [a, b] = [self, other].map(|vector| [0, 1, 2].map(|at| vector.narrow(dim, at, 1)));
-            Self::cat(&[(1, 2), (2, 0), (0, 1)].map(|(i, j)| &a[i] * &b[j] - &a[j] * &b[i]), dim)
+            composite([self, other], dim.signed(), |vectors, &dim| {
+                let [a, b] = vectors.map(|vector| [0, 1, 2].map(|at| vector.narrow(dim, at, 1)));
+                Self::cat(&[(1, 2), (2, 0), (0, 1)].map(|(i, j)| &a[i] * &b[j] - &a[j] * &b[i]), dim)
+            })
         })
     }
 

@@ -5,7 +5,7 @@ use super::viewing::Viewable;
 use super::{Axes, Dim, IntoShape, operation};
 use crate::error::{OrRaise, require};
 use crate::ir::{Cumulative, DType, Dims, Primitive, Reduction, Shape, Size, View, element_count, sort_by};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Tensor, bind, composite};
 
 /// Declares reductions in pairs: over all elements, and over some dimensions. The body gets ascending
 /// dimensions, and leaves them with size 1. The example is `input => result for all, result along 1`.
@@ -44,7 +44,10 @@ pub(super) use reductions;
 reductions! {
     /// The sum of all elements, which is 0 for none. It is pairwise, so its error grows with the logarithm
     /// of the count. A mask gives the i64 count of what is true.
-    sum, sum_dim: [[1, 2], [3, 4]] => "10", "[3, 7]", |x, dims| x.counted().reduced(Reduction::Sum, dims);
+    sum, sum_dim: [[1, 2], [3, 4]] => "10", "[3, 7]", |x, dims| match x.dtype() {
+        DType::Bool => composite([x], Dims::from(dims), |[x], dims| x.counted().reduced(Reduction::Sum, dims)),
+        _ => x.reduced(Reduction::Sum, dims),
+    };
 
     /// The product of all elements, which is 1 for none. Zeros are ordinary points of every derivative.
     prod, prod_dim: [[1, 2], [3, 4]] => "24", "[2, 12]", |x, dims| x.counted().reduced(Reduction::Prod, dims);

@@ -2,54 +2,27 @@
 
 use super::{Extent, operation};
 use crate::error::{OrRaise, require};
-use crate::ir::{DType, Size};
-use crate::tensor::Tensor;
+use crate::ir::{DType, Primitive, Size};
+use crate::tensor::{Tensor, bind, composite};
 
-/// Rows in groups. One more group than was asked for takes the rows that are dropped.
-struct Segments {
-    ids: Tensor,
-    count: Size,
+/// The number of segments, for ids that fit the rows.
+fn segment_count(rows: &Tensor, ids: &Tensor, count: impl Extent) -> Size {
+    let count = count.length().size().or_raise();
+    let has_one_each = ids.as_indices().ndim() == 1 && rows.sizes().starts_with(ids.sizes());
+    require!(has_one_each, Shape, "the ids must be a vector, with an entry for each row");
+    count
 }
 
-impl Segments {
-    fn of(rows: &Tensor, ids: &Tensor, count: impl Extent) -> Self {
-        let count = count.length().size().or_raise();
-        let has_one_each = ids.as_indices().ndim() == 1 && rows.sizes().starts_with(ids.sizes());
-        require!(has_one_each, Shape, "the ids must be a vector, with an entry for each row");
-        Self { ids: ids.lt(0).if_else(count, ids.minimum(count)), count }
-    }
+/// The sum of the rows with each id below `count`. One more segment takes those with larger ones, and is dropped.
+fn totals(rows: &Tensor, ids: &Tensor, count: Size) -> Tensor {
+    let rows = if rows.dtype() == DType::Bool { rows.to_dtype(DType::I64) } else { rows.clone() };
+    let zeros = rows.new_zeros([&[count + 1], &rows.sizes()[1..]].concat());
+    zeros.index_add(0, &ids.minimum(count), &rows).narrow(0, 0, count)
+}
 
-    fn zeros(&self, rows: &Tensor) -> Tensor {
-        rows.new_zeros([&[self.count + 1], &rows.sizes()[1..]].concat())
-    }
-
-    fn totals(&self, rows: &Tensor) -> Tensor {
-        let rows = if rows.dtype() == DType::Bool { rows.to_dtype(DType::I64) } else { rows.clone() };
-        self.zeros(&rows).index_add(0, &self.ids, &rows)
-    }
-
-    fn kept(&self, groups: &Tensor) -> Tensor {
-        groups.narrow(0, 0, self.count)
-    }
-
-    fn extremes(&self, rows: &Tensor, largest: bool) -> Tensor {
-        // The last write to a place wins, so writing in order leaves the extreme.
-        let (sorted, order) = rows.detach().sort(0, !largest);
-        let nothing = match rows.dtype() {
-            DType::Bool => Tensor::scalar(!largest),
-            DType::I64 => Tensor::scalar(if largest { i64::MIN } else { i64::MAX }),
-            float => Tensor::scalar(if largest { f64::NEG_INFINITY } else { f64::INFINITY }).to_dtype(float),
-        };
-        let extremes = nothing.expand(self.zeros(rows).sizes()).scatter(0, &self.ids.take(0, &order), &sorted);
-        if !rows.dtype().is_float() {
-            return self.kept(&extremes);
-        }
-        // The mean of the rows that attain it has the derivative. Taken from the extreme itself, it rounds nothing.
-        let attains = rows.equal(extremes.index_select(0, &self.ids)) | rows.isnan();
-        let (origin, ties) = (extremes.isfinite().if_else(&extremes, 0.0), self.totals(&attains));
-        let excess = self.totals(&attains.if_else(rows - origin.index_select(0, &self.ids), 0.0));
-        self.kept(&ties.equal(0).if_else(extremes, origin + excess / ties.maximum(1)))
-    }
+fn extremes(rows: &Tensor, ids: &Tensor, count: impl Extent, largest: bool) -> Tensor {
+    let count = segment_count(rows, ids, count);
+    bind(Primitive::SegmentExtreme { dim: 0, largest, count }, [rows.clone(), rows.spread_index(0, ids)])
 }
 
 impl Tensor {
@@ -66,8 +39,9 @@ impl Tensor {
     #[track_caller]
     pub fn segment_sum(&self, ids: &Self, num_segments: impl Extent) -> Self {
         operation("segment_sum", &[self, ids], || {
-            let segments = Segments::of(self, ids, num_segments);
-            segments.kept(&segments.totals(self))
+            composite([self, ids], segment_count(self, ids, num_segments), |[rows, ids], &count| {
+                totals(rows, &ids.lt(0).if_else(count, ids), count)
+            })
         })
     }
 
@@ -80,7 +54,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn segment_max(&self, ids: &Self, num_segments: impl Extent) -> Self {
-        operation("segment_max", &[self, ids], || Segments::of(self, ids, num_segments).extremes(self, true))
+        operation("segment_max", &[self, ids], || extremes(self, ids, num_segments, true))
     }
 
     /// As [`segment_max`](Self::segment_max), for the smallest element. An empty segment gives ∞, or the largest
@@ -92,7 +66,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn segment_min(&self, ids: &Self, num_segments: impl Extent) -> Self {
-        operation("segment_min", &[self, ids], || Segments::of(self, ids, num_segments).extremes(self, false))
+        operation("segment_min", &[self, ids], || extremes(self, ids, num_segments, false))
     }
 
     /// How often each of `0..length` occurs in this vector, or the sum of its `weights`. Larger entries are dropped.
@@ -107,12 +81,15 @@ impl Tensor {
     #[track_caller]
     pub fn bincount(&self, weights: Option<&Self>, length: impl Extent) -> Self {
         operation("bincount", &[self], || {
-            let weights = weights.cloned().unwrap_or_else(|| self.ones_like());
-            let fits = self.ndim() == 1 && weights.sizes() == self.sizes();
+            let fits = self.ndim() == 1 && weights.is_none_or(|weights| weights.sizes() == self.sizes());
             require!(fits, Shape, "it takes a vector, and weights of the same shape");
             let count = length.length().size().or_raise();
-            let segments = Segments { ids: self.as_indices().minimum(count), count };
-            segments.kept(&segments.totals(&weights))
+            match weights {
+                Some(weights) => {
+                    composite([weights, self.as_indices()], count, |[x, ids], &count| totals(x, ids, count))
+                }
+                None => composite([self.as_indices()], count, |[ids], &count| totals(&ids.ones_like(), ids, count)),
+            }
         })
     }
 
@@ -130,19 +107,32 @@ impl Tensor {
     pub fn nonzero(&self, size: impl Extent, fill: i64) -> Self {
         operation("nonzero", &[self], || {
             let size = size.length().size().or_raise();
-            let counts = self.detach().not_equal(false).as_vector().cumsum(0);
-            if self.ndim() == 0 || counts.size(0) == 0 {
+            if self.ndim() == 0 || self.sizes().contains(&Size::ZERO) {
                 return Self::full((size, self.ndim()), fill);
             }
-            let places = counts.searchsorted(&Self::iota(size), true);
-            let (mut rest, mut indices) = (places.clone(), Vec::new());
-            for &length in self.sizes()[1..].iter().rev() {
-                indices.push(rest.remainder(length));
-                rest = rest.floor_divide(length);
-            }
-            indices.push(rest);
-            indices.reverse();
-            places.lt(counts.size(0)).unsqueeze(1).if_else(Self::stack(&indices, 1), fill)
+            composite([self], (size, fill), |[x], &(size, fill)| {
+                let places = x.detach().not_equal(false).as_vector().first_places(size);
+                places.lt(0).unsqueeze(1).if_else(fill, places.unravelled(x.sizes()))
+            })
         })
+    }
+
+    /// The first `count` places where this vector is true, and then -1. Its running count tells where each goes, and all
+    /// others go to one more entry, which is dropped.
+    fn first_places(&self, count: Size) -> Self {
+        let entries = self.if_else((self.cumsum(0) - 1).minimum(count), count);
+        Self::full([count + 1], -1_i64).scatter(0, &entries, &Self::iota(self.size(0))).narrow(0, 0, count)
+    }
+
+    /// For each of these places in row-major order, a row of its indices into `shape`.
+    fn unravelled(&self, shape: &[Size]) -> Self {
+        let (mut rest, mut indices) = (self.clone(), Vec::new());
+        for &length in shape[1..].iter().rev() {
+            indices.push(rest.remainder(length));
+            rest = rest.floor_divide(length);
+        }
+        indices.push(rest);
+        indices.reverse();
+        Self::stack(&indices, 1)
     }
 }

@@ -5,7 +5,7 @@ use super::viewing::Viewable;
 use super::{Dim, operation};
 use crate::error::{OrRaise, require};
 use crate::ir::{Primitive, Size, element_count};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Tensor, bind, composite};
 
 impl Tensor {
     /// The indices that sort this tensor along `dim`. NaN is the largest value, and ties keep their order.
@@ -56,9 +56,17 @@ impl Tensor {
         operation("topk", &[self], || {
             let size = self.size(dim);
             require!(size.get().is_none_or(|size| k <= size), Value, "k is {k}, but there are {size} entries");
-            let order = self.argsort(dim, largest).narrow(dim, 0, k);
-            (self.gather(dim, &order), order)
+            // A dynamic size is checked when it is known.
+            let ranks = Self::iota(if size.get().is_some() { k.into() } else { size }).narrow(0, 0, k);
+            self.of_ranks(self.position(dim.signed()), &ranks, largest)
         })
+    }
+
+    /// The values and indices that `sort` has at a vector of places.
+    pub(super) fn of_ranks(&self, dim: usize, ranks: &Self, descending: bool) -> (Self, Self) {
+        let ranks = self.spread_index(dim.cast_signed(), ranks);
+        let places = bind(Primitive::ArgSelect { dim, descending }, [self.clone(), ranks]);
+        (self.gather(dim, &places), places)
     }
 
     /// For each of `values`, how many entries of this tensor's ascending last dimension are `<` it, or `<=`
@@ -107,19 +115,23 @@ impl Tensor {
                 _ => x.to_float(),
             };
             let (x, (xp, fp)) = (as_float(&self.as_vector()), ascending(as_float(xp), as_float(fp)));
-
-            let upper = xp.searchsorted(&x, true).clamp(1, xp.size(0) - 1);
-            let lower = (&upper - 1).relu();
-            let [(x0, f0), (x1, f1)] = [lower, upper].map(|knot| (xp.gather(0, &knot), fp.gather(0, &knot)));
-            let (is_before, is_past) = (x.lt(&x0), x.gt(&x1) | (x.equal(&x0) & x.equal(&x1)));
-            let is_level = &is_before | &is_past;
-            // By halves, since the differences may overflow.
-            let (offset, width) = (&x * 0.5 - &x0 * 0.5, x1 * 0.5 - x0 * 0.5);
-            let t = is_level.if_else(0.0, offset) / is_level.if_else(1.0, width);
-            let between = interpolated(&f0, &f1, &t);
-            is_before.if_else(f0, is_past.if_else(f1, between)).reshape(self.sizes())
+            composite([&x, &xp, &fp], (), |[x, xp, fp], ()| broken_line(x, xp, fp)).reshape(self.sizes())
         })
     }
+}
+
+/// For a vector `x`, and knots that ascend.
+fn broken_line(x: &Tensor, xp: &Tensor, fp: &Tensor) -> Tensor {
+    let upper = xp.searchsorted(x, true).clamp(1, xp.size(0) - 1);
+    let lower = (&upper - 1).relu();
+    let [(x0, f0), (x1, f1)] = [lower, upper].map(|knot| (xp.gather(0, &knot), fp.gather(0, &knot)));
+    let (is_before, is_past) = (x.lt(&x0), x.gt(&x1) | (x.equal(&x0) & x.equal(&x1)));
+    let is_level = &is_before | &is_past;
+    // By halves, since the differences may overflow.
+    let (offset, width) = (x * 0.5 - &x0 * 0.5, x1 * 0.5 - x0 * 0.5);
+    let t = is_level.if_else(0.0, offset) / is_level.if_else(1.0, width);
+    let between = interpolated(&f0, &f1, &t);
+    is_before.if_else(f0, is_past.if_else(f1, between))
 }
 
 /// A table of knots and values, turned round if it descends. Its values are NaN if the knots are in no order.

@@ -8,8 +8,8 @@ use super::viewing::Viewable;
 use super::{Axes, Dim, IntoShape, Keep, Operand, operation};
 use crate::error::{OrRaise, require};
 use crate::ir::Reduction::Sum;
-use crate::ir::{DType, Dims, Shape, Size};
-use crate::tensor::Tensor;
+use crate::ir::{DType, Dims, Element, Scalar, Shape, Size, element_count};
+use crate::tensor::{Tensor, composite};
 
 reductions! {
     /// The mean of all elements, which is NaN for none. It is finite even where their sum overflows.
@@ -103,13 +103,22 @@ impl Tensor {
                     factor.ty()
                 );
             }
-            let standard = self.standardized(&(self.ndim() - shape.len()..self.ndim()).collect::<Dims>(), eps);
-            let weighted = weight.into_iter().fold(standard, |x, weight| x * weight);
-            bias.into_iter().fold(weighted, |x, bias| x + bias)
+            let [weight, bias] = self.affine(weight, bias);
+            composite([self, &weight, &bias], (shape.len(), Scalar::F64(eps)), |[x, weight, bias], &(rank, eps)| {
+                x.standardized(rank, eps) * weight + bias
+            })
         })
     }
 
-    fn standardized(&self, dims: &[usize], eps: f64) -> Self {
+    /// A weight and a bias, or the scalars that change nothing in their place.
+    pub(super) fn affine(&self, weight: Option<&Self>, bias: Option<&Self>) -> [Self; 2] {
+        let neutral = |number: f64| Value::of(number).into_tensor_beside(self, "norm");
+        [(weight, 1.0), (bias, -0.0)].map(|(given, number)| given.cloned().unwrap_or_else(|| neutral(number)))
+    }
+
+    /// Over so many trailing dimensions.
+    pub(super) fn standardized(&self, rank: usize, eps: Scalar) -> Self {
+        let (dims, eps) = (&(self.ndim() - rank..self.ndim()).collect::<Dims>(), f64::from_scalar(eps));
         // Halved, so that the deviations fit.
         let (deviations, eps) = ((self * 0.5).centered(dims), eps / 4.0);
         let spread = || deviations.square().averaged(dims) + eps;
@@ -137,6 +146,11 @@ impl Tensor {
         if self.dtype().is_complex() {
             return self.real().variance(dims, correction) + self.imag().variance(dims, correction);
         }
+        composite([self], (Dims::from(dims), correction), |[x], (dims, correction)| x.mean_square(dims, *correction))
+    }
+
+    /// Of the deviations of real numbers.
+    fn mean_square(&self, dims: &[usize], correction: usize) -> Self {
         let count = self.count_along(dims);
         if count == 0 {
             return self.averaged(dims);
@@ -154,6 +168,9 @@ impl Tensor {
         self.require_differentiable();
         if self.count_along(dims) == 0 {
             return self.real().averaged(dims);
+        }
+        if let Some(variance) = self.shortcut(|| self.variance(dims, correction), is_moderate(self.dtype())) {
+            return variance.sqrt();
         }
         let count = self.degrees_of_freedom(dims, correction);
         if self.dtype().is_complex() {
@@ -229,22 +246,29 @@ impl Tensor {
 
     /// The dimensions of `q`, and then this tensor's, with size 1 in `dims`.
     fn quantiles(&self, q: &Self, dims: &[usize]) -> Self {
+        composite([self, q], Dims::from(dims), |[x, q], dims| x.between_ranks(q, dims))
+    }
+
+    fn between_ranks(&self, q: &Self, dims: &[usize]) -> Self {
         let (count, mut kept) = (self.count_along(dims), Shape::from_slice(self.sizes()));
         require!(count != 0, Shape, "there are no elements, so there is no quantile");
         for &dim in dims {
             kept[dim] = Size::ONE;
         }
-        let (sorted, _) = self.to_float().with_last(dims).reshape([&kept[..], &[count]].concat()).sort(-1, false);
-        let sorted = sorted.movedim(-1, 0);
+        let rows = self.to_float().with_last(dims).reshape([&kept[..], &[count]].concat());
 
         let last = Self::of_operand(count) - 1;
         let position = (q.ge(0.0) & q.le(1.0)).if_else(q * &last, q * f64::NAN);
         let below = position.detach().to_dtype(DType::I64).minimum(&last - 1).relu();
-        let weight = (position - &below).cast_like(&sorted).with_trailing(self.ndim());
-        let between = interpolated(&sorted.at(&below), &sorted.at((below + 1).minimum(&last)), &weight);
+        let weight = (position - &below).cast_like(&rows).with_trailing(self.ndim());
+        let (below, asked) = (below.as_vector(), element_count(q.sizes()).or_raise());
         // NaN sorts last.
-        let largest = sorted.at(last);
-        largest.isnan().if_else(largest, between)
+        let ranks = Self::cat(&[below.clone(), (below + 1).minimum(&last), last.reshape([1])], 0);
+        let chosen = rows.of_ranks(kept.len(), &ranks, false).0.movedim(-1, 0);
+        let [low, high] =
+            [Size::ZERO, asked].map(|at| chosen.narrow(0, at, asked).reshape([q.sizes(), &kept].concat()));
+        let largest = chosen.select(0, -1);
+        largest.isnan().if_else(largest, interpolated(&low, &high, &weight))
     }
 
     /// The covariances of the rows, each of which holds one variable's n observations: the sums of products of
@@ -286,7 +310,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn trapezoid(&self, spacing: impl Operand, dim: impl Dim) -> Self {
-        operation("trapezoid", &[self], || self.midpoints(self.position(dim.signed())).sum_dim(dim) * spacing)
+        operation("trapezoid", &[self], || {
+            composite([self], self.position(dim.signed()), |[y], &dim| y.midpoints(dim).sum_dim(dim)) * spacing
+        })
     }
 
     /// As [`trapezoid`](Self::trapezoid), for values at the `points`: a vector along `dim`, or a tensor of this rank
@@ -309,16 +335,15 @@ impl Tensor {
             }
             let fits = shape.len() == self.ndim() && shape[dim] == self.sizes()[dim];
             require!(fits, Shape, "there must be one point for each value along dimension {dim}");
-            (self.midpoints(dim) * points.reshape(shape).diff(dim)).sum_dim(dim)
+            composite([self, &points.reshape(shape)], dim, |[y, x], &dim| (y.midpoints(dim) * x.diff(dim)).sum_dim(dim))
         })
     }
 
     /// The mean of each two neighbours.
     fn midpoints(&self, dim: usize) -> Self {
-        let halves = self * 0.5;
         match self.sizes()[dim] {
-            Size::ZERO => halves,
-            size => halves.narrow(dim, 0, size - 1) + halves.narrow(dim, 1, size - 1),
+            Size::ZERO => self * 0.5,
+            size => self.narrow(dim, 0, size - 1) * 0.5 + self.narrow(dim, 1, size - 1) * 0.5,
         }
     }
 }

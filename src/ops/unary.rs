@@ -3,9 +3,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
 use super::operand::Value;
-use crate::error::Site;
 use crate::ir::{DType, DeviceId, Family, Primitive, Unary};
-use crate::tensor::{Device, Tensor, bind};
+use crate::tensor::{Device, Tensor, bind, composite};
 
 /// Declares methods without arguments, each with an example: `name(input) = result`.
 macro_rules! methods {
@@ -52,7 +51,7 @@ methods! {
     /// √x: NaN below 0. The slope at 0 is ∞.
     sqrt([4.0, -1.0]) = "[2.00000, NaN]", |x| x.fractional(Unary::Sqrt);
     /// 1 / √x: ∞ at 0, and NaN below.
-    rsqrt([4.0, 0.0]) = "[0.50000, inf]", |x| 1.0 / x.sqrt();
+    rsqrt([4.0, 0.0]) = "[0.50000, inf]", |x| composite([x], (), |[x], ()| 1.0 / x.sqrt());
     /// 1 / x.
     reciprocal([4.0, 0.0]) = "[0.25000, inf]", |x| 1.0 / x;
     /// eˣ.
@@ -116,7 +115,7 @@ methods! {
     /// log(1 + eˣ), without overflow.
     softplus([0.0, 1000.0]) = "[0.69315, 1000.00000]", |x| x.fractional(Unary::Softplus);
     /// log(sigmoid(x)), without underflow.
-    logsigmoid([0.0, -1000.0]) = "[-0.69315, -1000.00000]", |x| -(-x.to_float()).softplus();
+    logsigmoid([0.0, -1000.0]) = "[-0.69315, -1000.00000]", |x| composite([x], (), |[x], ()| -(-x.to_float()).softplus());
     /// x · sigmoid(x), which is 0 at -∞.
     silu([1.0, -1.0]) = "[0.73106, -0.26894]", |x| x.gated(Self::sigmoid);
     /// x · Φ(x), where Φ is the normal distribution function. It is 0 at -∞.
@@ -130,10 +129,10 @@ methods! {
     /// The mask of the elements that are ∞ or -∞.
     isinf([1.0, f64::INFINITY]) = "[false, true]", |x| match x.dtype().is_complex() {
         true => x.real().isinf() | x.imag().isinf(),
-        false => x.largest_part().equal(f64::INFINITY),
+        false => composite([x], (), |[x], ()| x.largest_part().equal(f64::INFINITY)),
     };
     /// The mask of the elements that are neither infinite nor NaN.
-    isfinite([1.0, f64::NAN]) = "[true, false]", |x| x.largest_part().lt(f64::INFINITY);
+    isfinite([1.0, f64::NAN]) = "[true, false]", |x| composite([x], (), |[x], ()| x.largest_part().lt(f64::INFINITY));
 }
 
 impl Tensor {
@@ -238,10 +237,11 @@ impl Tensor {
     #[track_caller]
     fn gated(&self, gate: fn(&Self) -> Self) -> Self {
         const FAR: f64 = 1000.0;
-        let _site = Site::here().enter();
-        let x = self.to_float();
-        let is_far = x.detach().abs().gt(FAR);
-        let near = is_far.if_else(0.0, &x);
-        is_far.if_else(x.relu(), gate(&near) * near)
+        composite([self], gate, |[x], gate| {
+            let x = x.to_float();
+            let is_far = x.detach().abs().gt(FAR);
+            let near = is_far.if_else(0.0, &x);
+            is_far.if_else(x.relu(), gate(&near) * near)
+        })
     }
 }

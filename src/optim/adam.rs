@@ -2,8 +2,9 @@
 
 use super::optimizer::{Optimizer, pairs, setting, with_trainable, zeros_for};
 use crate::error::require;
+use crate::ir::{Element, Scalar};
 use crate::ops::Operand;
-use crate::tensor::Tensor;
+use crate::tensor::{Cost, Tensor, Tensors, composite_of_list, listed};
 use crate::tree::Tree;
 
 /// Adam: p ← p - rate · (m / (√v + ε) + decay · p), where m and v are running means of the gradient and of its square,
@@ -74,23 +75,15 @@ impl Adam {
     }
 
     fn descend(&self, pairs: Vec<(Tensor, Tensor)>, old: &AdamState) -> (Vec<Tensor>, AdamState) {
-        let [of_mean, of_square] = self.betas;
         let mut new = AdamState { steps: &old.steps + 1, means: vec![], squares: vec![] };
         let [mean_weight, square_weight] = self.betas.map(|beta| 1.0 - Tensor::scalar(beta).pow(&new.steps));
         let mut moved = Vec::new();
+        let numbers = [self.betas[0], self.betas[1], self.epsilon].map(Scalar::F64);
         let advance = |[leaf, slope, mean, square]: [Tensor; 4]| {
-            let like_leaf = |scalar: &Tensor| scalar.to_dtype(leaf.dtype());
-            // In this order no step overflows unless the state does.
-            let square = of_square * square + (1.0 - of_square) * &slope * &slope;
-            let mean = of_mean * mean + (1.0 - of_mean) * slope;
-            // The root's infinite slope at 0 would meet a mean of 0.
-            let spread = square.equal(0.0).if_else(0.0, square.sqrt() / like_leaf(&square_weight).sqrt());
-            // A state that has overflowed would stop its parameter for good, and in silence.
-            let spread = square.equal(f64::INFINITY).if_else(f64::NAN, spread);
-            let direction = &mean / like_leaf(&mean_weight) / (spread + self.epsilon);
-            let direction =
-                self.weight_decay.iter().fold(direction, |direction, decay| direction + like_leaf(decay) * &leaf);
-            [&leaf - like_leaf(&self.rate) * direction, mean, square]
+            let always = [&leaf, &slope, &mean, &square, &mean_weight, &square_weight, &self.rate];
+            let operands: Vec<&Tensor> = always.into_iter().chain(&self.weight_decay).collect();
+            let advanced = composite_of_list(Cost::PASSES, &operands, numbers, advanced);
+            [0, 1, 2].map(|at| advanced[at].clone())
         };
         for (at, (leaf, slope)) in pairs.into_iter().enumerate() {
             let whole = [leaf, slope, old.means[at].clone(), old.squares[at].clone()];
@@ -107,6 +100,25 @@ impl Adam {
         }
         (moved, new)
     }
+}
+
+/// One real leaf after a step, with its mean and its mean square. The weight decay is the last operand, if there is one.
+fn advanced(operands: &[&Tensor], numbers: &[Scalar; 3]) -> Tensors {
+    let &[leaf, slope, mean, square, mean_weight, square_weight, rate, ref decay @ ..] = operands else {
+        unreachable!("a step has these operands")
+    };
+    let [of_mean, of_square, epsilon] = numbers.map(f64::from_scalar);
+    let like_leaf = |scalar: &Tensor| scalar.to_dtype(leaf.dtype());
+    // In this order no step overflows unless the state does.
+    let square = of_square * square + (1.0 - of_square) * slope * slope;
+    let mean = of_mean * mean + (1.0 - of_mean) * slope;
+    // The root's infinite slope at 0 would meet a mean of 0.
+    let spread = square.equal(0.0).if_else(0.0, square.sqrt() / like_leaf(square_weight).sqrt());
+    // A state that has overflowed would stop its parameter for good, and in silence.
+    let spread = square.equal(f64::INFINITY).if_else(f64::NAN, spread);
+    let direction = &mean / like_leaf(mean_weight) / (spread + epsilon);
+    let direction = decay.iter().fold(direction, |direction, decay| direction + like_leaf(decay) * leaf);
+    listed([leaf - like_leaf(rate) * direction, mean, square])
 }
 
 impl Optimizer for Adam {

@@ -2,7 +2,7 @@
 
 use super::optimizer::{Optimizer, pairs, setting, with_trainable, zeros_for};
 use crate::ops::Operand;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, composite};
 use crate::tree::Tree;
 
 /// Gradient descent: v ← momentum · v + gradient, and then p ← p - rate · v.
@@ -48,11 +48,14 @@ impl Sgd {
 
     fn descend(&self, pairs: Vec<(Tensor, Tensor)>, state: &SgdState) -> (Vec<Tensor>, SgdState) {
         let (leaves, mut velocities): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+        let plus_multiple = |x: &Tensor, y: &Tensor, factor: &Tensor| {
+            composite([x, y, factor], (), |[x, y, factor], ()| x + y * factor.to_dtype(y.dtype()))
+        };
         if let Some(momentum) = &self.momentum {
-            velocities =
-                velocities.zip_leaves(&state.velocities, |slope, old| old * momentum.to_dtype(old.dtype()) + slope);
+            velocities = velocities.zip_leaves(&state.velocities, |slope, old| plus_multiple(slope, old, momentum));
         }
-        let moved = leaves.zip_leaves(&velocities, |leaf, velocity| leaf - velocity * self.rate.to_dtype(leaf.dtype()));
+        let descent = -&self.rate;
+        let moved = leaves.zip_leaves(&velocities, |leaf, velocity| plus_multiple(leaf, velocity, &descent));
         let velocities = if self.momentum.is_some() { velocities } else { vec![] };
         (moved, SgdState { steps: &state.steps + 1, velocities })
     }

@@ -7,19 +7,19 @@ use super::Key;
 use crate::error::{OrRaise, require};
 use crate::ir::{Binary, DType, Primitive, Size};
 use crate::ops::{Extent, IntoShape, Operand, operation, resolve_shape};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Cost, Tensor, bind, composite_costing};
 
 impl Key {
     /// Uniform numbers in [0, 1), of `f32` or `f64`: each multiple of 2⁻²⁴ or 2⁻⁵³ is equally likely.
     #[track_caller]
     pub fn uniform(&self, shape: impl IntoShape, dtype: DType) -> Tensor {
-        operation("uniform", &[], || self.fractions(&resolve_shape(shape).or_raise(), dtype))
+        operation("uniform", &[], || self.draw_by(Self::fractions, shape, dtype))
     }
 
     /// Standard normal numbers, of `f32` or `f64`. They are always finite.
     #[track_caller]
     pub fn normal(&self, shape: impl IntoShape, dtype: DType) -> Tensor {
-        operation("normal", &[], || self.gaussians(&resolve_shape(shape).or_raise(), dtype))
+        operation("normal", &[], || self.draw_by(Self::gaussians, shape, dtype))
     }
 
     /// A `bool` mask that is true with `probability`, which broadcasts to `shape`.
@@ -28,9 +28,14 @@ impl Key {
     pub fn bernoulli(&self, shape: impl IntoShape, probability: impl Operand) -> Tensor {
         operation("bernoulli", &[], || {
             let shape = resolve_shape(shape).or_raise();
-            // The product turns any operand into a tensor, and rounds none.
-            let probability = (Tensor::scalar(1_i64) * probability).to_dtype(DType::F64);
-            self.fractions(&shape, DType::F64).lt(probability.expand(&shape))
+            composite_costing(
+                Cost::PASSES.making(&shape),
+                [&self.0, &Tensor::of_operand(probability)],
+                shape,
+                |[key, chance], shape| {
+                    Self(key.clone()).fractions(shape, DType::F64).lt(chance.to_dtype(DType::F64).expand(shape))
+                },
+            )
         })
     }
 
@@ -42,7 +47,10 @@ impl Key {
     pub fn integers(&self, shape: impl IntoShape, range: Range<i64>) -> Tensor {
         operation("integers", &[], || {
             require!(!range.is_empty(), Value, "the range {range:?} is empty; its end must exceed its start");
-            self.below(&resolve_shape(shape).or_raise(), range.end.abs_diff(range.start)) + range.start
+            let shape = resolve_shape(shape).or_raise();
+            composite_costing(Cost::PASSES.making(&shape), [&self.0], (shape, range), |[key], (shape, range)| {
+                Self(key.clone()).below(shape, range.end.abs_diff(range.start)) + range.start
+            })
         })
     }
 
@@ -53,6 +61,16 @@ impl Key {
             let bits = self.bits(&resolve_shape([n]).or_raise());
             bind(Primitive::Argsort { dim: 0, descending: false }, [bits])
         })
+    }
+
+    fn draw_by(&self, method: fn(&Self, &[Size], DType) -> Tensor, shape: impl IntoShape, dtype: DType) -> Tensor {
+        let shape = resolve_shape(shape).or_raise();
+        composite_costing(
+            Cost::PASSES.making(&shape),
+            [&self.0],
+            (method, shape, dtype),
+            |[key], (method, shape, dtype)| method(&Self(key.clone()), shape, *dtype),
+        )
     }
 
     fn fractions(&self, shape: &[Size], dtype: DType) -> Tensor {

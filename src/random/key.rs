@@ -21,7 +21,7 @@ use crate::tree::{Nest, Tree, Visitor};
 /// assert_eq!(noisy.call(&for_noise.split(5)).shape(), [5, 3]);
 /// ```
 #[derive(Clone, Debug, PartialEq)]
-pub struct Key(Tensor);
+pub struct Key(pub(crate) Tensor);
 
 fn threefry(key: &Tensor, counter: Tensor) -> Tensor {
     bind(Primitive::Binary(Binary::Threefry), [key.clone(), counter])

@@ -17,7 +17,9 @@ pub(super) fn has_complex_slopes(primitive: &Primitive) -> bool {
     match primitive {
         P::Unary(function) => !matches!(function, Unary::Neg | Unary::AsDerivative | Unary::AsValue),
         P::Binary(function) => !matches!(function, Binary::Add | Binary::Sub),
-        P::Linalg(Linalg::LeftEig | Linalg::Resolvent) => true,
+        P::Linalg(Linalg::LeftEig | Linalg::Resolvent | Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper) => {
+            true
+        }
         P::Linalg(operation) => matches!(operation, Linalg::Det | Linalg::Cofactor | Linalg::PivotedLu | Linalg::Eig),
         P::Reduce(Reduction::Prod, _) | P::Cumulative(Cumulative::Prod, _) => true,
         P::Recurrence(_) | P::StrongRecurrence(_) | P::Contract(_) | P::StrongContract(..) => true,

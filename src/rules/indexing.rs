@@ -1,4 +1,4 @@
-//! Gather and scatter, each of which is the other's transpose.
+//! Gather and scatter, each of which is the other's transpose, and the scatter that keeps an extreme.
 
 use smallvec::smallvec;
 
@@ -38,6 +38,39 @@ fn survivors(dim: usize, index: &Tensor, base: &[Size]) -> Tensor {
     let positions = Tensor::iota(along[0]).reshape(&along[..]).expand(index.sizes());
     let last_writer = scatter(dim, Tensor::zeros(base, DType::I64), index, positions.clone());
     gather(dim, &last_writer, index).equal(positions)
+}
+
+/// The entries that attain the extreme of their segment. They share its derivative equally, and a NaN is the extreme.
+struct Ties {
+    /// In range. An entry that was dropped attains nothing.
+    index: Tensor,
+    attains: Tensor,
+    /// How many there are in each segment.
+    counts: Tensor,
+}
+
+impl Ties {
+    /// `None` if there may be no segment to point to.
+    fn of(dim: usize, primals: &Primals) -> Option<Self> {
+        let (source, index, extremes) = (primals.operand(0), primals.operand(1), primals.result(0));
+        let count = Some(extremes.sizes()[dim]).filter(|&count| count != 0)?;
+        let is_kept = index.ge(0) & index.lt(count);
+        let index = is_kept.if_else(index, 0);
+        let attains = is_kept & (source.equal(gather(dim, extremes, &index)) | source.not_equal(source));
+        let counts = extremes.zeros_like().scatter_add(dim, &index, &attains.to_dtype(source.dtype()));
+        Some(Self { index, attains, counts: counts.maximum(1.0) })
+    }
+}
+
+pub(super) fn extreme_jvp(dim: usize, primals: &Primals, tangent: Tensor) -> Tensor {
+    let nothing = Tensor::absent_of(primals.result(0).ty());
+    let Some(Ties { index, attains, counts }) = Ties::of(dim, primals) else { return nothing };
+    nothing.scatter_add(dim, &index, &tangent.only_where(&attains)).strong_div(counts)
+}
+
+pub(super) fn extreme_vjp(dim: usize, primals: &Primals, cotangent: Tensor) -> Tensor {
+    let Some(Ties { index, attains, counts }) = Ties::of(dim, primals) else { return primals.absent(0) };
+    gather(dim, &cotangent.strong_div(counts), &index).only_where(&attains)
 }
 
 /// With `x` shared, all examples' indices are one long index. Repeating `x` instead would make its

@@ -49,6 +49,8 @@ macro_rules! without_derivative {
             | Detach
             | Active
             | Argsort { .. }
+            | ArgSelect { .. }
+            | CumulativeArg { .. }
             | SearchSorted { .. }
             | OnParts(_)
     };
@@ -74,7 +76,7 @@ fn reads(primitive: &Primitive, tracked: &[bool]) -> Option<Reads> {
         }
         Recurrence(_) | StrongRecurrence(_) => Reads::operand(0).and_results(),
         Linalg(self::Linalg::Converged | self::Linalg::Symmetric) => return None,
-        Linalg(_) => Reads::EVERYTHING,
+        Linalg(_) | SegmentExtreme { .. } => Reads::EVERYTHING,
         Part(_) | Complex | Fourier(..) => Reads::NOTHING,
     })
 }
@@ -99,6 +101,7 @@ pub(crate) fn jvp(primitive: &Primitive, primals: &Primals, mut tangents: Tangen
         Select => elementwise::select_jvp(primals, tangents),
         Update { .. } | Cat(_) | Gather(_) | Scatter { .. } | Complex => linear_jvp(primitive, primals, tangents),
         Reduce(reduction, dims) => reduce::jvp(*reduction, dims, primals, only()),
+        SegmentExtreme { dim, .. } => indexing::extreme_jvp(*dim, primals, only()),
         Cumulative(kind, dim) => scan::cumulative_jvp(*kind, *dim, primals, only()),
         Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_jvp(primitive, *dim, primals, tangents),
         Contract(contraction) | StrongContract(contraction, _) =>
@@ -145,6 +148,7 @@ fn transpose(primitive: &Primitive, primals: &Primals, mut cotangents: Cotangent
         Cat(dim) => view::cat_vjp(*dim, primals, &only()),
         Gather(dim) => indexing::gather_vjp(*dim, primals, only()),
         Scatter { dim, combine, .. } => indexing::scatter_vjp(*dim, *combine, primals, only()),
+        SegmentExtreme { dim, .. } => smallvec![Some(indexing::extreme_vjp(*dim, primals, only()).into()), None],
         Reduce(reduction, dims) => smallvec![Some(reduce::vjp(*reduction, dims, primals, only()).into())],
         Cumulative(kind, dim) => smallvec![Some(scan::cumulative_vjp(*kind, *dim, primals, &only()).into())],
         Recurrence(dim) | StrongRecurrence(dim) => scan::recurrence_vjp(primitive, *dim, primals, &only()),
@@ -197,6 +201,9 @@ pub(crate) fn batch(primitive: &Primitive, size: Size, args: Tensors, batched: &
         Recurrence(dim) => on_whole_batch(Recurrence(dim + 1), args),
         StrongRecurrence(dim) => on_whole_batch(StrongRecurrence(dim + 1), args),
         Argsort { dim, descending } => on_whole_batch(Argsort { dim: dim + 1, descending }, args),
+        ArgSelect { dim, descending } => on_whole_batch(ArgSelect { dim: dim + 1, descending }, args),
+        CumulativeArg { dim, largest } => on_whole_batch(CumulativeArg { dim: dim + 1, largest }, args),
+        SegmentExtreme { dim, largest, count } => on_whole_batch(SegmentExtreme { dim: dim + 1, largest, count }, args),
         Fourier(kind, dim) => on_whole_batch(Fourier(kind, dim + 1), args),
         SearchSorted { .. } | Linalg(_) | ToDevice(_) | Part(_) | Complex => on_whole_batch(primitive.clone(), args),
         OnParts(_) => unreachable!("it is never bound"),

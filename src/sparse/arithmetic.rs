@@ -4,11 +4,15 @@ use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use super::matrix::{Matrix, summed_into};
-use super::memory::ensure_room;
-use super::pattern::{Pattern, index_tensor};
-use crate::error::{OrRaise, require};
+use super::pattern::{Pattern, Product, Slots, index_tensor};
+use crate::error::require;
 use crate::ops::{Operand, operation};
-use crate::tensor::Tensor;
+use crate::tensor::{Cost, Tensor, composite, composite_costing};
+
+/// Each value times the row of `x` that its column names.
+fn terms(values: &Tensor, columns: &Tensor, x: &Tensor) -> Tensor {
+    values.with_trailing(x.ndim() - 1) * x.taken(0, columns)
+}
 
 impl Matrix {
     /// The product with a dense vector or matrix, which is dense.
@@ -27,8 +31,33 @@ impl Matrix {
             let [height, width] = self.shape();
             let fits = matches!(x.ndim(), 1 | 2) && x.size(0) == width;
             require!(fits, Shape, "a {height} × {width} matrix takes a vector or a matrix of {width} rows");
-            let terms = self.single() * x.movedim(0, -1).index_select(-1, self.columns());
-            summed_into(height, self.rows(), &terms).movedim(-1, 0)
+            let (values, cost) =
+                (self.single(), Cost::PASSES.making(&[&[self.nnz().into()], &x.sizes()[1..]].concat()));
+            match self.pattern().slots() {
+                Some(Slots { columns, entries: None }) => {
+                    composite_costing(cost, [values, columns, x], (), |[values, columns, x], ()| {
+                        terms(&values.reshape(columns.sizes()), columns, x).sum_dim(1)
+                    })
+                }
+                Some(Slots { columns, entries: Some([entries, is_filled]) }) => composite_costing(
+                    cost,
+                    [values, columns, x, entries, is_filled],
+                    (),
+                    |[values, columns, x, entries, is_filled], ()| {
+                        let terms = terms(&values.taken(0, entries), columns, x);
+                        is_filled.with_trailing(x.ndim() - 1).if_else(terms, false).sum_dim(1)
+                    },
+                ),
+                None => composite_costing(
+                    cost,
+                    [values, self.columns(), x, self.rows()],
+                    height,
+                    |[values, columns, x, rows], &height| {
+                        let terms = terms(values, columns, x);
+                        terms.new_zeros([&[height.into()], &x.sizes()[1..]].concat()).index_add(0, rows, &terms)
+                    },
+                ),
+            }
         })
     }
 
@@ -48,21 +77,12 @@ impl Matrix {
         operation("matmul_sparse", &[self.values(), other.values()], || {
             let (left, right) = (self.pattern(), other.pattern());
             require!(left.shape[1] == right.shape[0], Shape, "cannot multiply {:?} by {:?}", left.shape, right.shape);
-            // Each term has a place, which is copied once, and two entries.
-            let terms: usize = left.columns.iter().map(|&inner| right.row(inner).len()).sum();
-            ensure_room(terms.saturating_mul(6)).or_raise();
-            let (mut places, mut of_left, mut of_right) = (vec![], vec![], vec![]);
-            for (entry, (row, inner)) in left.places().enumerate() {
-                places.extend(right.row(inner).iter().map(|&column| (row, column)));
-                of_left.resize(places.len(), entry);
-                of_right.extend(right.starts[inner]..right.starts[inner + 1]);
-            }
-            let factors = |matrix: &Self, entries| matrix.single().index_select(0, &index_tensor(entries));
-            Self::assembled(
-                [left.shape[0], right.shape[1]],
-                places,
-                &(factors(self, of_left) * factors(other, of_right)),
-            )
+            let Product { pattern, entries: [of_left, of_right, of_product] } = &*left.times(right);
+            let operands = [self.single(), other.single(), of_left, of_right, of_product];
+            let values = composite(operands, pattern.nnz(), |[left, right, of_left, of_right, of_product], &count| {
+                summed_into(count, of_product, &(left.index_select(0, of_left) * right.index_select(0, of_right)))
+            });
+            Self::new(pattern.clone(), values)
         })
     }
 

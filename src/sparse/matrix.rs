@@ -80,14 +80,10 @@ impl Matrix {
                 let is_inside = row < shape[0] && column < shape[1];
                 require!(is_inside, Index, "entry {at} is at ({row}, {column}), outside a matrix of shape {shape:?}");
             }
-            Self::assembled(shape, places, values)
+            let (pattern, entries) = Pattern::of_places(shape, &places);
+            let values = summed_into(pattern.nnz(), &index_tensor(entries), values);
+            Self::new(Arc::new(pattern), values)
         })
-    }
-
-    pub(super) fn assembled(shape: [usize; 2], places: Vec<(usize, usize)>, terms: &Tensor) -> Self {
-        let (pattern, entries) = Pattern::of_places(shape, places);
-        let values = summed_into(pattern.nnz(), &index_tensor(entries), terms);
-        Self::new(Arc::new(pattern), values)
     }
 
     /// The square matrix with this vector on its diagonal.

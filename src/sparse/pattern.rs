@@ -1,12 +1,13 @@
 //! Where the entries of a matrix are.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use super::memory::ensure_room;
 use crate::cpu::Array;
 use crate::cpu::sparse::Factorizer;
 use crate::error::{OrRaise, filled, reserve, with_room};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, lock};
 
 /// Compressed rows, with what has been worked out from them. Entries are numbered in row-major order.
 #[derive(Default)]
@@ -19,6 +20,23 @@ pub(super) struct Pattern {
     pub factorizer: Factorizer,
     indices: OnceLock<[Tensor; 2]>,
     transposed: OnceLock<Transposed>,
+    slots: OnceLock<Option<Slots>>,
+    /// With the last pattern that it multiplied. An iteration takes the same product again with other values.
+    latest_product: Mutex<Option<(Weak<Self>, Arc<Product>)>>,
+}
+
+/// The rows, each filled up to the length of the longest. This is the ELLPACK format.
+pub(super) struct Slots {
+    pub columns: Tensor,
+    /// The entry in each slot, and whether there is one. `None` if all rows are full.
+    pub entries: Option<[Tensor; 2]>,
+}
+
+/// The terms of a product of two matrices.
+pub(super) struct Product {
+    pub pattern: Arc<Pattern>,
+    /// For each term, its entry in the left factor, in the right one and in the product.
+    pub entries: [Tensor; 3],
 }
 
 pub(super) struct Transposed {
@@ -34,6 +52,23 @@ pub(super) fn index_tensor(indices: impl IntoIterator<Item = usize>) -> Tensor {
     Tensor::from_array(Array::from_vec(indices, &shape))
 }
 
+/// Where each of so many rows would start, and the last end, if entries in these rows were put in order.
+fn starts_of(height: usize, rows: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut starts = filled(0, height.saturating_add(1)).or_raise();
+    rows.for_each(|row| starts[row + 1] += 1);
+    (0..height).for_each(|row| starts[row + 1] += starts[row]);
+    starts
+}
+
+/// Appends the distinct columns of one row's terms, and notes each term's entry. A term is its column and its number.
+fn number_columns(terms: &mut [(usize, usize)], columns: &mut Vec<usize>, entries: &mut [usize]) {
+    terms.sort_unstable_by_key(|term| term.0);
+    for repeats in terms.chunk_by(|a, b| a.0 == b.0) {
+        repeats.iter().for_each(|&(_, term)| entries[term] = columns.len());
+        columns.push(repeats[0].0);
+    }
+}
+
 impl Pattern {
     /// `fill` appends the columns of a row, in strictly ascending order.
     pub fn by_rows(shape: [usize; 2], fill: &mut dyn FnMut(usize, &mut Vec<usize>)) -> Self {
@@ -47,17 +82,17 @@ impl Pattern {
     }
 
     /// The pattern of these places, and for each its entry. They may repeat, and come in any order.
-    pub fn of_places(shape: [usize; 2], mut places: Vec<(usize, usize)>) -> (Self, Vec<usize>) {
-        let given = places.clone();
-        places.sort_unstable();
-        places.dedup();
-        let mut rest = &places[..];
+    pub fn of_places(shape: [usize; 2], places: &[(usize, usize)]) -> (Self, Vec<usize>) {
+        let mut next = starts_of(shape[0], places.iter().map(|place| place.0));
+        let mut by_rows = vec![(0, 0); places.len()];
+        for (at, &(row, column)) in places.iter().enumerate() {
+            by_rows[next[row]] = (column, at);
+            next[row] += 1;
+        }
+        let (mut entries, mut start) = (vec![0; places.len()], 0);
         let pattern = Self::by_rows(shape, &mut |row, columns| {
-            let own;
-            (own, rest) = rest.split_at(rest.iter().take_while(|place| place.0 == row).count());
-            columns.extend(own.iter().map(|place| place.1));
+            number_columns(&mut by_rows[std::mem::replace(&mut start, next[row])..next[row]], columns, &mut entries);
         });
-        let entries = given.into_iter().filter_map(|(row, column)| pattern.entry(row, column)).collect();
         (pattern, entries)
     }
 
@@ -92,16 +127,58 @@ impl Pattern {
         self.indices.get_or_init(|| [rows(), index_tensor(self.columns.iter().copied())])
     }
 
+    /// `None` if the rows differ so much in length that most slots would be empty.
+    pub fn slots(&self) -> Option<&Slots> {
+        let fill = || {
+            let shape @ [height, width] = [self.shape[0], self.longest_row()];
+            (1..=2 * self.nnz()).contains(&height.saturating_mul(width)).then_some(())?;
+            let slots = || (0..height).flat_map(|row| (self.starts[row]..).take(width).map(move |entry| (row, entry)));
+            let entries = || slots().map(|(_, entry)| entry.min(self.nnz() - 1) as i64);
+            let matrix = |elements: Vec<i64>| Tensor::from_array(Array::from_vec(elements, &shape));
+            let columns = matrix(entries().map(|entry| self.columns[entry as usize] as i64).collect());
+            let is_filled =
+                || Array::from_vec(slots().map(|(row, entry)| entry < self.starts[row + 1]).collect(), &shape);
+            let has_gaps = height * width > self.nnz();
+            Some(Slots {
+                columns,
+                entries: has_gaps.then(|| [matrix(entries().collect()), Tensor::from_array(is_filled())]),
+            })
+        };
+        self.slots.get_or_init(fill).as_ref()
+    }
+
+    pub fn times(&self, right: &Arc<Self>) -> Arc<Product> {
+        let latest = lock(&self.latest_product).take();
+        let known = latest.filter(|(other, _)| other.as_ptr() == Arc::as_ptr(right));
+        let product = known.map_or_else(|| Arc::new(self.row_by_row_times(right)), |(_, product)| product);
+        *lock(&self.latest_product) = Some((Arc::downgrade(right), product.clone()));
+        product
+    }
+
+    /// A row of the product is the union of the rows of `right` that the same row of this pattern names.
+    fn row_by_row_times(&self, right: &Self) -> Product {
+        let terms: usize = self.columns.iter().map(|&inner| right.row(inner).len()).sum();
+        // Each term has three entries, and may make a column.
+        ensure_room(terms.saturating_mul(4)).or_raise();
+        let [mut of_left, mut of_right, mut of_product] = [(); 3].map(|()| with_room(terms).or_raise());
+        let mut reached = vec![];
+        let pattern = Self::by_rows([self.shape[0], right.shape[1]], &mut |row, columns| {
+            for (entry, &inner) in (self.starts[row]..).zip(self.row(row)) {
+                reached.extend(right.row(inner).iter().copied().zip(of_right.len()..));
+                of_right.extend(right.starts[inner]..right.starts[inner + 1]);
+                of_left.resize(of_right.len(), entry);
+            }
+            of_product.resize(of_right.len(), 0);
+            number_columns(&mut reached, columns, &mut of_product);
+            reached.clear();
+        });
+        Product { pattern: Arc::new(pattern), entries: [of_left, of_right, of_product].map(index_tensor) }
+    }
+
     pub fn transposed(&self) -> &Transposed {
         self.transposed.get_or_init(|| {
             let [height, width] = self.shape;
-            let mut starts = filled(0, width.saturating_add(1)).or_raise();
-            for &column in &self.columns {
-                starts[column + 1] += 1;
-            }
-            for column in 0..width {
-                starts[column + 1] += starts[column];
-            }
+            let starts = starts_of(width, self.columns.iter().copied());
             let (mut next, mut columns, mut sources) = (starts.clone(), vec![0; self.nnz()], vec![0; self.nnz()]);
             for (entry, (row, column)) in self.places().enumerate() {
                 (columns[next[column]], sources[next[column]]) = (row, entry);
@@ -126,13 +203,14 @@ impl Pattern {
     }
 
     pub fn union(&self, other: &Self) -> Self {
-        let mut both = vec![];
         Self::by_rows(self.shape, &mut |row, columns| {
-            both.extend(self.row(row).iter().chain(other.row(row)));
-            both.sort_unstable();
-            both.dedup();
-            reserve(columns, both.len()).or_raise();
-            columns.append(&mut both);
+            let (mut own, mut others) = (self.row(row), other.row(row));
+            reserve(columns, own.len() + others.len()).or_raise();
+            while let ([a, ..], [b, ..]) = (own, others) {
+                columns.push(*a.min(b));
+                (own, others) = (&own[usize::from(a <= b)..], &others[usize::from(b <= a)..]);
+            }
+            columns.extend(own.iter().chain(others));
         })
     }
 }

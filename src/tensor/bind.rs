@@ -9,6 +9,7 @@ use std::sync::Arc;
 use gradstack_compile::gpu::Gpu;
 use smallvec::SmallVec;
 
+use super::composite::{Composite, Cost, RunCompiled, WithAttributes};
 use super::device::device_of;
 use super::level::SavedStack;
 use super::operands::{listed, result_types};
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::cpu::{self, Array};
 use crate::error::{Error, OrRaise, Result, Site, catch, ensure, error};
-use crate::ir::{DeviceId, Primitive, Scalar, Type, known};
+use crate::ir::{Binary, DeviceId, Family, Primitive, Scalar, Type, Unary, known};
 
 /// Binds a primitive that has one result.
 #[inline]
@@ -209,10 +210,41 @@ fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
     if matches!(primitive, Primitive::ToDevice(_)) || args.iter().any(|arg| arg.on_host().is_none()) {
         return run_on_device(primitive, args, &types).map_err(|error| error.in_operation(primitive.name_in_errors()));
     }
+    if let Some(results) = cost_if_better_compiled(primitive, &args).and_then(|cost| run_alone(primitive, &args, cost))
+    {
+        return Ok(results);
+    }
     let mut arrays: SmallVec<[Cow<Array>; 3]> = listed(args.iter_mut().filter_map(Tensor::lend_array));
     let results =
         cpu::run(primitive, &mut arrays, &types).map_err(|error| error.in_operation(primitive.name_in_errors()))?;
     Ok(listed(results.into_iter().map(Tensor::from_array)))
+}
+
+/// For the primitives whose kernels take several passes, or whose best loops depend on the shape. Compiled code reads
+/// only row-major arrays, and writes over none.
+#[inline]
+fn cost_if_better_compiled(primitive: &Primitive, args: &[Tensor]) -> Option<Cost> {
+    let array = |at: usize| &args[at].on_host().expect("the operands are on the host").parts()[0];
+    let count = |at: usize| array(at).layout().count();
+    let cost = match primitive {
+        Primitive::Unary(Unary::Neg | Unary::AsDerivative | Unary::AsValue) => return None,
+        Primitive::Binary(Binary::Add | Binary::Sub) => return None,
+        Primitive::Unary(_) | Primitive::Binary(_) if args[0].dtype().is_complex() => Cost::PASSES,
+        Primitive::Derivative(Family::Polygamma, 2..) | Primitive::SearchSorted { .. } => Cost::LOOPS,
+        Primitive::Reduce(..) | Primitive::Cumulative(..) | Primitive::Gather(_) => Cost::PRIMITIVE,
+        Primitive::Scatter { .. } if count(1) >= count(0) / 4 => Cost::PRIMITIVE,
+        _ => return None,
+    };
+    (0..args.len()).all(|at| array(at).layout().is_row_major()).then_some(cost)
+}
+
+#[inline(never)]
+fn run_alone(primitive: &Primitive, args: &[Tensor], cost: Cost) -> Option<Tensors> {
+    let steps = |args: &[&Tensor], primitive: &Primitive| {
+        bind_all(&primitive.clone().into(), args.iter().copied().cloned().collect())
+    };
+    let operands: SmallVec<[&Tensor; 3]> = args.iter().collect();
+    Composite { formula: &WithAttributes(primitive.to_pure(), steps), operands: &operands, cost }.run_compiled()
 }
 
 #[inline(never)]

@@ -1,6 +1,7 @@
 //! `Tensor`, the stack of levels, `bind`, and the traits that upper floors implement.
 
 mod bind;
+mod composite;
 mod device;
 mod generator;
 mod hook;
@@ -21,6 +22,7 @@ pub use op::{Aliasing, Op};
 
 pub(crate) use crate::error::lock;
 pub(crate) use bind::{bind, bind_all};
+pub(crate) use composite::{Composite, Cost, Formula, RunCompiled, composite, composite_costing, composite_of_list};
 pub(crate) use device::{TracedDevice, device_of};
 pub(crate) use generator::{GeneratorState, seed_generator};
 pub(crate) use hook::{GradientHook, Gradients, HookDependencies, Registration, Stage, Version};

@@ -2,6 +2,7 @@
 
 mod cache;
 mod compiled;
+mod composites;
 mod reverse;
 mod rules;
 

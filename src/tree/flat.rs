@@ -3,7 +3,7 @@
 use crate::error::{OrRaise, require};
 use crate::ir::{DType, Size, element_count};
 use crate::ops::operation;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, composite};
 
 fn count(leaf: &Tensor) -> Size {
     element_count(leaf.sizes()).or_raise()
@@ -34,7 +34,8 @@ fn in_one_dtype(leaves: &[Tensor]) -> Vec<Tensor> {
 
 #[track_caller]
 pub(super) fn dot(a: &[Tensor], b: &[Tensor]) -> Tensor {
-    operation("dot", &[], || in_one_dtype(a).iter().zip(in_one_dtype(b)).map(|(a, b)| (a.conj() * b).sum()).sum())
+    let of_leaves = |(a, b): (&Tensor, Tensor)| composite([a, &b], (), |[a, b], ()| (a.conj() * b).sum());
+    operation("dot", &[], || in_one_dtype(a).iter().zip(in_one_dtype(b)).map(of_leaves).sum())
 }
 
 #[track_caller]

@@ -12,12 +12,12 @@ pub struct Audit {
     /// Whether a plan's first run is preceded by a check of each import step and rewrite against the plain evaluator.
     /// A pass that changes what the program gives is named in a panic.
     pub evaluate: bool,
-    /// Whether eager loops stay uncompiled, however long they are.
-    pub replays_loops: bool,
+    /// Whether eager loops and composite operations stay uncompiled, however large they are.
+    pub stays_eager: bool,
 }
 
 thread_local! {
-    static CURRENT: Cell<Audit> = const { Cell::new(Audit { shrink: None, evaluate: false, replays_loops: false }) };
+    static CURRENT: Cell<Audit> = const { Cell::new(Audit { shrink: None, evaluate: false, stays_eager: false }) };
 }
 
 /// Puts the settings back, even if the audited code panics.
@@ -44,6 +44,13 @@ impl Audit {
     /// The shared thresholds under these settings.
     pub fn thresholds(self) -> Thresholds {
         let chosen = Thresholds::new(self.shrink);
-        if self.replays_loops { Thresholds { min_compiled_steps: usize::MAX, ..chosen } } else { chosen }
+        let never = Thresholds { min_compiled_steps: usize::MAX, min_compiled_work: usize::MAX, ..chosen };
+        if self.stays_eager { never } else { chosen }
+    }
+
+    /// That threshold alone, which eager code asks for at each composite operation.
+    #[inline]
+    pub fn min_compiled_work(self) -> usize {
+        if self == Self::default() { Thresholds::REAL.min_compiled_work } else { self.thresholds().min_compiled_work }
     }
 }

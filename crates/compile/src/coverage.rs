@@ -129,6 +129,8 @@ events! {
     ThirdPlan: "run: third plan",
     Deopt: "run: deoptimised",
     EagerLoop: "run: eager loop compiled",
+    LargeComposite: "run: large composite compiled",
+    FrequentComposite: "run: frequent composite compiled",
     Evaluated: "run: passes held against the evaluator",
 }
 

@@ -15,10 +15,12 @@ macro_rules! thresholds {
         }
 
         impl $Struct {
+            pub const REAL: Self = Self { $($name: $real,)* };
+
             /// The real values, or else those that a seed chooses.
             pub fn new(shrink: Option<u64>) -> Self {
                 match shrink {
-                    None => Self { $($name: $real,)* },
+                    None => Self::REAL,
                     Some(seed) => Self {
                         $($name: $crate::thresholds::choose(seed, stringify!($name), &[$real, $($shrunk),*]),)*
                     },
@@ -66,8 +68,8 @@ thresholds! {
     min_product_depth: usize = 8, or [2, 4];
     /// and so does a product with fewer rows or columns than this.
     min_product_width: usize = 4, or [2, 3];
-    /// A longer running sum or product is left to its eager kernel, and does not become a loop.
-    max_running_loop: usize = usize::MAX, or [usize::MAX, 20];
+    /// A longer running sum or product of adjacent terms is left to its eager kernel, and does not become a loop.
+    max_running_loop: usize = 128, or [usize::MAX, 20];
 
     // Compositions, for a target that has no eager kernels.
 
@@ -146,6 +148,8 @@ thresholds! {
 
     /// Compiling the body of an eager loop takes about as long as replaying it this many times.
     min_compiled_steps: usize = 64, or [1, 2, 3];
+    /// Compiling a composite operation takes about as long as this much of its work does eagerly: see `Cost`.
+    min_compiled_work: usize = 1 << 19, or [1 << 10, 9 << 10, 20 << 10];
     /// How many of the plans that assume the most are never tried.
     skipped_plans: usize = 0, or [0, 0, 0, 1, 2];
 }

@@ -197,7 +197,7 @@ macro_rules! without_heap {
         }
     )*};
 }
-without_heap!((), bool, usize, DeviceId);
+without_heap!((), bool, usize, u64, DeviceId);
 
 #[cfg(test)]
 mod tests {

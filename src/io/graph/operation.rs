@@ -28,7 +28,9 @@ pub(super) fn put_primitive(primitive: &Primitive, writer: &mut Writer) -> Resul
         P::Recurrence(dim) | P::StrongRecurrence(dim) => writer.put(dim),
         P::Scatter { dim, combine, .. } => put!(writer, dim, combine),
         P::Reduce(_, dims) => writer.put(dims),
-        P::Argsort { dim, descending } => put!(writer, dim, descending),
+        P::Argsort { dim, descending } | P::ArgSelect { dim, descending } => put!(writer, dim, descending),
+        P::CumulativeArg { dim, .. } => writer.put(dim),
+        P::SegmentExtreme { dim, count, .. } => put!(writer, dim, count),
         P::SearchSorted { right } => writer.put(right),
         P::Contract(Contraction { lhs, rhs, out }) => put!(writer, lhs, rhs, out),
         P::StrongContract(Contraction { lhs, rhs, out }, [first, second]) => put!(writer, lhs, rhs, out, first, second),
@@ -71,6 +73,11 @@ pub(super) fn take_primitive(name: &str, reader: &mut Reader) -> Result<Primitiv
         "recurrence" => P::Recurrence(reader.take()?),
         "strong_recurrence" => P::StrongRecurrence(reader.take()?),
         "argsort" => P::Argsort { dim: reader.take()?, descending: reader.take()? },
+        "argselect" => P::ArgSelect { dim: reader.take()?, descending: reader.take()? },
+        "cumargmax" | "cumargmin" => P::CumulativeArg { dim: reader.take()?, largest: name == "cumargmax" },
+        "segment_max" | "segment_min" => {
+            P::SegmentExtreme { dim: reader.take()?, largest: name == "segment_max", count: reader.take()? }
+        }
         "searchsorted" => P::SearchSorted { right: reader.take()? },
         "contract" => P::Contract(take_contraction(reader)?),
         "strong_contract" => P::StrongContract(take_contraction(reader)?, [reader.take()?, reader.take()?]),

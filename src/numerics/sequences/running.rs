@@ -2,8 +2,9 @@
 
 use super::associative::running_totals;
 use crate::error::{OrRaise, require};
+use crate::ir::Primitive;
 use crate::ops::{Dim, operation, resolve_dim};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, bind, composite};
 
 impl Tensor {
     /// The running [`logsumexp`](Self::logsumexp) along `dim`, however far apart the entries are.
@@ -19,7 +20,9 @@ impl Tensor {
     pub fn logcumsumexp(&self, dim: impl Dim) -> Self {
         operation("logcumsumexp", &[self], || {
             require!(self.dtype().is_float(), DType, "it takes f32 or f64; convert with `to_dtype`");
-            running_totals(vec![self.movedim(dim, 0)], &|a, b| vec![a[0].logaddexp(&b[0])])[0].movedim(0, dim)
+            composite([self], resolve_dim(dim, self.ndim()).or_raise(), |[x], &dim| {
+                running_totals(vec![x.movedim(dim, 0)], &|a, b| vec![a[0].logaddexp(&b[0])])[0].movedim(0, dim)
+            })
         })
     }
 
@@ -35,7 +38,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn cummax(&self, dim: impl Dim) -> (Self, Self) {
-        operation("cummax", &[self], || self.records(resolve_dim(dim, self.ndim()).or_raise(), |new, old| new.ge(old)))
+        operation("cummax", &[self], || self.records(resolve_dim(dim, self.ndim()).or_raise(), true))
     }
 
     /// As [`cummax`](Self::cummax), for the smallest element.
@@ -46,17 +49,11 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn cummin(&self, dim: impl Dim) -> (Self, Self) {
-        operation("cummin", &[self], || self.records(resolve_dim(dim, self.ndim()).or_raise(), |new, old| new.le(old)))
+        operation("cummin", &[self], || self.records(resolve_dim(dim, self.ndim()).or_raise(), false))
     }
 
-    fn records(&self, dim: usize, beats: fn(&Self, &Self) -> Self) -> (Self, Self) {
-        let values = self.detach().movedim(dim, 0);
-        let places = Self::iota(values.size(0)).with_trailing(values.ndim() - 1).expand(values.sizes());
-        let records = running_totals(vec![values, places], &|earlier, later| {
-            let takes_over = beats(&later[0], &earlier[0]) | later[0].isnan();
-            later.iter().zip(earlier).map(|(later, earlier)| takes_over.if_else(later, earlier)).collect()
-        });
-        let places = records[1].movedim(0, dim);
+    fn records(&self, dim: usize, largest: bool) -> (Self, Self) {
+        let places = bind(Primitive::CumulativeArg { dim, largest }, [self.clone()]);
         (self.gather(dim, &places), places)
     }
 }

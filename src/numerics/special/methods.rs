@@ -7,11 +7,11 @@ use super::incomplete::{beta_tail, gamma_tail};
 use super::lanes::joint_shape;
 use crate::ir::{DType, Family, Primitive};
 use crate::ops::{Argument, Operand, operation};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Cost, Tensor, bind, composite_costing};
 
 /// Declares methods, each with an example: `name(input; operand = value) = result`. The body gets floats of one dtype.
 macro_rules! methods {
-    ($($(#[$doc:meta])* $name:ident($x:ident = $input:tt $(, $y:ident = $value:literal)*) = $result:tt, $body:expr;)*) => {
+    ($cost:ident; $($(#[$doc:meta])* $name:ident($x:ident = $input:tt $(, $y:ident = $value:literal)*) = $result:tt, $body:expr;)*) => {
         impl Tensor {$(
             $(#[$doc])*
             ///
@@ -23,23 +23,29 @@ macro_rules! methods {
             #[track_caller]
             pub fn $name(&self $(, $y: impl Operand)*) -> Self {
                 let arguments = [Argument::of(self) $(, Argument::of($y))*];
-                apply(stringify!($name), arguments, |[$x $(, $y)*]| $body)
+                apply(stringify!($name), arguments, Cost::$cost, |[$x $(, $y)*]| $body)
             }
         )*}
     };
 }
 
 #[track_caller]
-fn apply<const N: usize>(name: &'static str, arguments: [Argument; N], body: fn(&[Tensor; N]) -> Tensor) -> Tensor {
+fn apply<const N: usize>(
+    name: &'static str,
+    arguments: [Argument; N],
+    cost: Cost,
+    body: fn(&[Tensor; N]) -> Tensor,
+) -> Tensor {
     let operands = Argument::floats(name, arguments);
     operation(name, &operands.each_ref(), || {
         // Shapes that do not fit are named as they were given.
         joint_shape(&operands.each_ref());
-        body(&operands)
+        composite_costing(cost, operands.each_ref(), body, |operands, body| body(&operands.map(Tensor::clone)))
     })
 }
 
 methods! {
+    PASSES;
     /// Φ(x), the standard normal distribution function, accurate in the lower tail.
     ndtr(x = [0.0, -1.0]) = "[0.50000, 0.15866]", 0.5 * (x * -FRAC_1_SQRT_2).erfc();
     /// log Φ(x), accurate in both tails, also where Φ underflows.
@@ -63,26 +69,6 @@ methods! {
     /// # Panics
     /// If the shapes do not broadcast, or f32 meets f64.
     betaln(a = [1.0, 2.0], b = 3.0) = "[-1.09861, -2.48491]", betaln(a, b);
-    /// P(a, x), the regularised lower incomplete gamma function, where this tensor is a. It is NaN if either is
-    /// negative, or both are 0 or ∞. It is differentiable by both. Derivatives past order 8 are NaN, and past
-    /// order 5 if a is above 300.
-    ///
-    /// # Panics
-    /// If the shapes do not broadcast, or f32 meets f64.
-    gammainc(a = [1.0, 2.0], x = 1.0) = "[0.63212, 0.26424]", in_f64([a, x], |[a, x]| gamma_tail(a, x).lower());
-    /// 1 minus [`gammainc`](Self::gammainc), accurate where it is small.
-    ///
-    /// # Panics
-    /// If the shapes do not broadcast, or f32 meets f64.
-    gammaincc(a = [1.0, 2.0], x = 1.0) = "[0.36788, 0.73576]", in_f64([a, x], |[a, x]| gamma_tail(a, x).upper());
-    /// Iₓ(a, b), the regularised incomplete beta function, where this tensor is a. It is NaN unless a and b are
-    /// positive and finite, and x is from 0 to 1. It is differentiable by all three. Derivatives past order 8 are NaN,
-    /// and past order 5 if a and b are above 300.
-    ///
-    /// # Panics
-    /// If the shapes do not broadcast, or f32 meets f64.
-    betainc(a = [1.0, 2.0], b = 3.0, x = 0.5) = "[0.87500, 0.68750]",
-        in_f64([a, b, x], |[a, b, x]| beta_tail(a, b, x).lower());
 
     /// I₀, the modified Bessel function of the first kind and order 0.
     i0(x = [0.0, 1.0]) = "[1.00000, 1.26607]", member(Family::BesselI0, 0, x);
@@ -104,6 +90,30 @@ methods! {
     modified_bessel_k0(x = [0.0, 1.0]) = "[inf, 0.42102]", member(Family::BesselK0, 0, x);
     /// K₁, the modified Bessel function of the second kind and order 1: ∞ at 0, and NaN below.
     modified_bessel_k1(x = [0.0, 1.0]) = "[inf, 0.60191]", 0.0 - member(Family::BesselK0, 1, x);
+}
+
+methods! {
+    LOOPS;
+    /// P(a, x), the regularised lower incomplete gamma function, where this tensor is a. It is NaN if either is
+    /// negative, or both are 0 or ∞. It is differentiable by both. Derivatives past order 8 are NaN, and past
+    /// order 5 if a is above 300.
+    ///
+    /// # Panics
+    /// If the shapes do not broadcast, or f32 meets f64.
+    gammainc(a = [1.0, 2.0], x = 1.0) = "[0.63212, 0.26424]", in_f64([a, x], |[a, x]| gamma_tail(a, x).lower());
+    /// 1 minus [`gammainc`](Self::gammainc), accurate where it is small.
+    ///
+    /// # Panics
+    /// If the shapes do not broadcast, or f32 meets f64.
+    gammaincc(a = [1.0, 2.0], x = 1.0) = "[0.36788, 0.73576]", in_f64([a, x], |[a, x]| gamma_tail(a, x).upper());
+    /// Iₓ(a, b), the regularised incomplete beta function, where this tensor is a. It is NaN unless a and b are
+    /// positive and finite, and x is from 0 to 1. It is differentiable by all three. Derivatives past order 8 are NaN,
+    /// and past order 5 if a and b are above 300.
+    ///
+    /// # Panics
+    /// If the shapes do not broadcast, or f32 meets f64.
+    betainc(a = [1.0, 2.0], b = 3.0, x = 0.5) = "[0.87500, 0.68750]",
+        in_f64([a, b, x], |[a, b, x]| beta_tail(a, b, x).lower());
 }
 
 fn member(family: Family, order: u8, x: &Tensor) -> Tensor {

@@ -1,11 +1,14 @@
 //! What linear algebra needs for complex matrices, and the eigenvalues of a general one.
 //!
 //! The real matrix that has the block [[x, -y], [y, x]] for each entry x + iy adds and multiplies as the complex one
-//! does. So solutions, Cholesky factors and exponentials are the real ones, with their kernels and their rules.
+//! does. So its exponential is the real one. So are the solutions and Cholesky factors of small matrices, which gain more
+//! from the real kernels' lanes than they lose by twice the arithmetic.
 
 use crate::ir::{DType, Linalg, Shape, Size};
 use crate::ops::{Keep, operation};
 use crate::tensor::Tensor;
+
+const MAX_ORDER_IN_REAL_FORM: usize = 12;
 
 impl Tensor {
     /// The eigenvalues, and the right eigenvectors as columns of length 1, of a real or complex matrix. Both are
@@ -43,6 +46,11 @@ impl Tensor {
         let direction = (Self::iota(self.size(-2)) + 1).to_dtype(self.dtype().to_real()).sin();
         let along = (self * direction.unsqueeze(-1)).sum_dim(Keep(-2));
         along.equal(0.0).if_else(1.0, along).sgn()
+    }
+
+    pub(in crate::ops) fn takes_real_form(&self) -> bool {
+        let order = self.sizes().last().and_then(|size| size.get());
+        self.dtype().is_complex() && order.is_some_and(|order| order <= MAX_ORDER_IN_REAL_FORM)
     }
 
     /// A function of matrices that commutes with their real form.

@@ -61,14 +61,13 @@ impl Tensor {
 
     #[track_caller]
     pub(in crate::ops) fn cholesky_by(&self, kind: Linalg) -> Self {
-        if self.dtype().is_complex() {
+        if self.takes_real_form() {
             return operation("cholesky", &[self], || {
                 let factor = self.through_real_form(|real| real.cholesky_by(kind));
                 Self::from_parts([factor.real(), factor.imag().tril(-1)])
             });
         }
-        let [factor] = self.factored(kind);
-        factor
+        self.only(kind)
     }
 
     /// The x with a x = `rhs`, by LU with partial pivoting. A 1-d `rhs` is a vector; any other is a matrix
@@ -132,8 +131,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn det(&self) -> Self {
-        let [determinant] = self.factored(Linalg::Det);
-        determinant
+        self.only(Linalg::Det)
     }
 
     /// The sign of the determinant and the logarithm of its magnitude, even where it overflows. A singular
@@ -231,8 +229,13 @@ impl Tensor {
         if self.dtype().is_complex() {
             return operation("matrix_exp", &[self], || self.through_real_form(Self::matrix_exp));
         }
-        let [exponential] = self.factored(Linalg::MatrixExp);
-        exponential
+        self.only(Linalg::MatrixExp)
+    }
+
+    /// As `factored`, for a primitive that has one result.
+    #[track_caller]
+    pub(super) fn only(&self, kind: Linalg) -> Self {
+        bind(Primitive::Linalg(kind), [self.clone()])
     }
 
     #[track_caller]
@@ -259,7 +262,7 @@ impl Tensor {
     pub(crate) fn solved(&self, solver: Linalg, rhs: &Self) -> Self {
         let (order, rows, columns) = (self.order(), rhs.size(-2), rhs.size(-1));
         require!(rows == order, Shape, "the matrix is of order {order}, but the right-hand side has {rows}");
-        if self.dtype().is_complex() {
+        if self.takes_real_form() {
             return self.solved_in_real_form(solver, rhs);
         }
         let batch = broadcast(&self.sizes()[..self.ndim() - 2], &rhs.sizes()[..rhs.ndim() - 2]).or_raise();

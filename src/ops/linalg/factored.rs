@@ -189,7 +189,10 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn eigvalsh(&self) -> Self {
-        operation("eigvalsh", &[self], || self.eigh().0)
+        // A derivative takes the vectors, and the values come with them.
+        operation("eigvalsh", &[self], || {
+            if self.is_differentiated() { self.eigh().0 } else { self.only(Linalg::Eigvalsh) }
+        })
     }
 
     /// The singular values that [`svd`](Self::svd) gives, which fails as that does.
@@ -200,7 +203,11 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn svdvals(&self) -> Self {
-        operation("svdvals", &[self], || self.svd().1)
+        operation(
+            "svdvals",
+            &[self],
+            || if self.is_differentiated() { self.svd().1 } else { self.only(Linalg::Svdvals) },
+        )
     }
 
     /// These matrices, with row `rows[i]` as row `i`. Batches broadcast.

@@ -5,10 +5,10 @@ use crate::ir::{Shape, Size, View, Window};
 use crate::ops::operation;
 use crate::ops::products::{Labelled, labels};
 use crate::ops::viewing::Viewable;
-use crate::tensor::Tensor;
+use crate::tensor::{Cost, Tensor, composite, composite_costing};
 
 /// How windows slide over `N` spatial dimensions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct Sliding<const N: usize> {
     pub stride: [usize; N],
     pub padding: [usize; N],
@@ -24,7 +24,7 @@ pub(in crate::ops) struct Sliding<const N: usize> {
 /// let halved = image.conv2d(&weight, None, Conv::default().stride([2, 2]).padding([1, 1]));
 /// assert_eq!(halved.shape(), [5, 4, 4]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Conv<const N: usize> {
     pub(in crate::ops) sliding: Sliding<N>,
@@ -51,7 +51,7 @@ impl<const N: usize> Conv<N> {
 /// let image = Tensor::ones([3, 8, 8], DType::F32);
 /// assert_eq!(image.max_pool2d(Pool::new([3, 3]).stride([2, 2]).padding([1, 1])).shape(), [3, 4, 4]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Pool<const N: usize> {
     sliding: Sliding<N>,
@@ -111,7 +111,20 @@ impl<const N: usize> Sliding<N> {
 }
 
 impl<const N: usize> Conv<N> {
-    fn apply(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
+    fn apply(self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
+        let y = composite_costing(Cost::LOOPS, [x, weight], self, |[x, weight], conv| conv.correlated(x, weight));
+        Self::with_bias(y, bias)
+    }
+
+    pub(super) fn with_bias(y: Tensor, bias: Option<&Tensor>) -> Tensor {
+        let Some(bias) = bias else { return y };
+        let outputs = y.sizes()[y.ndim() - N - 1];
+        y.require_dtype_of(bias);
+        require!(bias.sizes() == [outputs], Shape, "the bias is {}, but there are {outputs} outputs", bias.ty());
+        y + bias.with_trailing(N)
+    }
+
+    fn correlated(&self, x: &Tensor, weight: &Tensor) -> Tensor {
         require!(weight.ndim() == N + 2, Shape, "the weight must have outputs, inputs and {N} spatial dimensions");
         require!(self.groups > 0, Value, "there must be at least one group");
         let kernel_size = std::array::from_fn(|dim| {
@@ -136,12 +149,7 @@ impl<const N: usize> Conv<N> {
             }
             out.insert_many(batch, labels([group]));
         }
-        let y = left.contract(right, out).tensor.flatten(batch, -1 - N.cast_signed());
-
-        let Some(bias) = bias else { return y };
-        y.require_dtype_of(bias);
-        require!(bias.sizes() == [outputs], Shape, "the bias is {}, but there are {outputs} outputs", bias.ty());
-        y + bias.reshape([outputs].into_iter().chain([Size::ONE; N]).collect::<Shape>())
+        left.contract(right, out).tensor.flatten(batch, -1 - N.cast_signed())
     }
 }
 
@@ -217,7 +225,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn avg_pool2d(&self, pool: Pool<2>) -> Self {
-        operation("avg_pool2d", &[self], || pool.windows(self, 0.0).mean_dim([-2, -1]))
+        operation("avg_pool2d", &[self], || {
+            composite([self], pool, |[x], pool| pool.windows(x, 0.0).mean_dim([-2, -1]))
+        })
     }
 
     /// As [`avg_pool2d`](Self::avg_pool2d), for the largest element. Padding is -∞, and ties share the slope
@@ -229,6 +239,8 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn max_pool2d(&self, pool: Pool<2>) -> Self {
-        operation("max_pool2d", &[self], || pool.windows(self, f64::NEG_INFINITY).amax_dim([-2, -1]))
+        operation("max_pool2d", &[self], || {
+            composite([self], pool, |[x], pool| pool.windows(x, f64::NEG_INFINITY).amax_dim([-2, -1]))
+        })
     }
 }

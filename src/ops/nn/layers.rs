@@ -1,12 +1,12 @@
 //! Layers of networks: normalisation and attention.
 
 use crate::error::{OrRaise, raise, require};
-use crate::ir::{Contraction, DType, Dims, Primitive, Size, broadcast, element_count};
+use crate::ir::{Contraction, DType, Dims, Element, Primitive, Scalar, Size, broadcast, element_count};
 use crate::ops::args::resolve_shape;
 use crate::ops::norms::is_moderate;
 use crate::ops::products::labels;
 use crate::ops::{IntoShape, Keep, operation};
-use crate::tensor::{Tensor, bind};
+use crate::tensor::{Cost, Tensor, bind, composite, composite_of_list, listed};
 
 /// The options of [`Tensor::scaled_dot_product_attention`]. By default each query sees every key.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,16 @@ impl Attention {
     /// The factor of the scores. The default is 1 / √features.
     pub fn scale(self, scale: f64) -> Self {
         Self { scale: Some(scale), ..self }
+    }
+
+    fn attend(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
+        let scale = self.scale.map_or_else(|| Tensor::of_operand(query.size(-1)).rsqrt(), Tensor::scalar);
+        let (scores, is_seen) = self.applied((query * scale.cast_like(query)).matmul(&key.t()));
+        let Some(is_seen) = is_seen else { return scores.softmax(-1).matmul(value) };
+        let sees_any = is_seen.any_dim(Keep(-1));
+        let hidden = sees_any.if_else(f64::NEG_INFINITY, query.new_zeros([]));
+        let weights = is_seen.if_else(scores, hidden).softmax(-1);
+        sees_any.if_else(sum_of_seen(weights, &is_seen, value), 0.0)
     }
 
     /// The scores with a mask of floats added, and the mask of what is seen, unless that is all.
@@ -80,13 +90,14 @@ impl Tensor {
             require!([self, key, value].iter().all(|x| x.ndim() >= 2), Shape, "it takes matrices or batches of them");
             require!(self.size(-1) == key.size(-1), Shape, "the queries and the keys differ in their features");
             require!(key.size(-2) == value.size(-2), Shape, "there must be one value for each key");
-            let scale = options.scale.map_or_else(|| Self::of_operand(self.size(-1)).rsqrt(), Self::scalar);
-            let (scores, is_seen) = options.applied((self * scale.cast_like(self)).matmul(&key.t()));
-            let Some(is_seen) = is_seen else { return scores.softmax(-1).matmul(value) };
-            let sees_any = is_seen.any_dim(Keep(-1));
-            let hidden = sees_any.if_else(f64::NEG_INFINITY, self.new_zeros([]));
-            let weights = is_seen.if_else(scores, hidden).softmax(-1);
-            sees_any.if_else(sum_of_seen(weights, &is_seen, value), 0.0)
+            let Attention { mask, is_causal, scale } = options;
+            let operands: Vec<&Self> = [self, key, value].into_iter().chain(&mask).collect();
+            // Each feature of a query meets every key.
+            let steps = |all: &[&Self], &(is_causal, scale): &(bool, Option<Scalar>)| {
+                let (mask, scale) = (all.get(3).copied().cloned(), scale.map(f64::from_scalar));
+                listed([Attention { mask, is_causal, scale }.attend(all[0], all[1], all[2])])
+            };
+            composite_of_list(Cost::LOOPS, &operands, (is_causal, scale.map(Scalar::F64)), steps).remove(0)
         })
     }
 
@@ -112,10 +123,13 @@ impl Tensor {
                 raise!(Shape, "{channels} channels do not split into {num_groups} groups");
             };
             let count = in_group * element_count(places).or_raise();
-            let standard = self.reshape((batch, num_groups, count)).layer_norm([count], None, None, eps);
+            self.require_float();
             let by_channel = |factor| self.factor_of_shape(factor, &[channels]).with_trailing(places.len());
-            let weighted = weight.into_iter().fold(standard.reshape(self.sizes()), |x, weight| x * by_channel(weight));
-            bias.into_iter().fold(weighted, |x, bias| x + by_channel(bias))
+            let [weight, bias] = self.affine(weight.map(by_channel).as_ref(), bias.map(by_channel).as_ref());
+            let groups = [batch, num_groups.into(), count];
+            composite([self, &weight, &bias], (groups, Scalar::F64(eps)), |[x, weight, bias], &(groups, eps)| {
+                x.reshape(groups).standardized(1, eps).reshape(x.sizes()) * weight + bias
+            })
         })
     }
 
@@ -135,9 +149,11 @@ impl Tensor {
             let shape = resolve_shape(normalized_shape).or_raise();
             self.require_float();
             require!(self.sizes().ends_with(&shape), Shape, "the shape does not end in {shape:?}");
-            let normalized =
-                self.over_root_mean_square(&(self.ndim() - shape.len()..self.ndim()).collect::<Dims>(), eps);
-            weight.into_iter().fold(normalized, |x, weight| x * self.factor_of_shape(weight, &shape))
+            let [weight, _] = self.affine(weight.map(|weight| self.factor_of_shape(weight, &shape)), None);
+            let dims: Dims = (self.ndim() - shape.len()..self.ndim()).collect();
+            composite([self, &weight], (dims, Scalar::F64(eps)), |[x, weight], (dims, eps)| {
+                x.over_root_mean_square(dims, f64::from_scalar(*eps)) * weight
+            })
         })
     }
 

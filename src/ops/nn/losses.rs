@@ -1,11 +1,11 @@
 //! Losses of classifiers, with their options.
 
 use crate::error::require;
-use crate::ir::{DType, Shape};
+use crate::ir::{DType, Element, Scalar, Shape};
 use crate::ops::operation;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, composite};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 enum Total {
     #[default]
     Mean,
@@ -106,25 +106,41 @@ impl Tensor {
             let (dim, mut examples) = (usize::from(self.ndim() > 1), Shape::from_slice(self.sizes()));
             let classes = examples.remove(dim);
             require!(*target.sizes() == *examples, Shape, "the targets must have the shape {examples:?}");
-            let weight = weight.unwrap_or_else(|| Self::ones([classes], self.dtype()));
-            let weight = self.factor_of_shape(&weight, &[classes]);
-
-            let counts = ignore_index.map_or_else(|| Self::scalar(true), |ignored| target.not_equal(ignored));
-            let (class, log_chances) = (counts.if_else(target, 0), self.log_softmax(dim));
-            let of_target = log_chances.gather(dim, &class.unsqueeze(dim)).squeeze(dim);
-            let own_weight = weight.at(class);
-            let mut gains = weighted(&own_weight * (1.0 - smoothing), of_target);
-            if smoothing > 0.0 {
-                let shares = weight.with_trailing(self.ndim() - dim - 1) * smoothing / classes;
-                gains += weighted(shares, log_chances).sum_dim(dim);
-            }
-            let losses = counts.if_else(-gains, 0.0);
-            match total {
-                Total::Mean => losses.sum() / counts.if_else(own_weight, 0.0).sum(),
-                Total::Sum => losses.sum(),
-                Total::None => losses,
-            }
+            let weight = weight.as_ref().map(|weight| self.factor_of_shape(weight, &[classes]));
+            let [weight, _] = self.affine(weight, None);
+            let settings = (ignore_index, Scalar::F64(smoothing), total);
+            composite([self, target, &weight], settings, |[logits, target, weight], &(ignored, smoothing, total)| {
+                logits.smoothed_cross_entropy(target, weight, ignored, f64::from_scalar(smoothing), total)
+            })
         })
+    }
+
+    fn smoothed_cross_entropy(
+        &self,
+        target: &Self,
+        weight: &Self,
+        ignore_index: Option<i64>,
+        smoothing: f64,
+        total: Total,
+    ) -> Self {
+        let dim = usize::from(self.ndim() > 1);
+        let classes = self.sizes()[dim];
+        let weight = weight.expand([classes]);
+        let counts = ignore_index.map_or_else(|| Self::scalar(true), |ignored| target.not_equal(ignored));
+        let (class, log_chances) = (counts.if_else(target, 0), self.log_softmax(dim));
+        let of_target = log_chances.gather(dim, &class.unsqueeze(dim)).squeeze(dim);
+        let own_weight = weight.at(class);
+        let mut gains = weighted(&own_weight * (1.0 - smoothing), of_target);
+        if smoothing > 0.0 {
+            let shares = weight.with_trailing(self.ndim() - dim - 1) * smoothing / classes;
+            gains += weighted(shares, log_chances).sum_dim(dim);
+        }
+        let losses = counts.if_else(-gains, 0.0);
+        match total {
+            Total::Mean => losses.sum() / counts.if_else(own_weight, 0.0).sum(),
+            Total::Sum => losses.sum(),
+            Total::None => losses,
+        }
     }
 
     /// The mean of -t log σ(x) - (1 - t) log σ(-x), for these logits x and targets t between 0 and 1. It is finite for
@@ -145,15 +161,18 @@ impl Tensor {
             let BinaryCrossEntropy { weight, pos_weight, total } = options;
             self.require_float();
             require!(target.sizes() == self.sizes(), Shape, "the targets must have the shape of the logits");
-            let times = |x: Self, factor: Option<Self>| factor.into_iter().fold(x, |x, by| x * by.expand(self.sizes()));
-            let target = if target.dtype().is_float() { target.clone() } else { target.cast_like(self) };
-            let negative = weighted(1.0 - &target, (-self).logsigmoid());
-            let losses = times(-(weighted(times(target, pos_weight), self.logsigmoid()) + negative), weight);
-            match total {
-                Total::Mean => losses.mean(),
-                Total::Sum => losses.sum(),
-                Total::None => losses,
-            }
+            let [weight, pos_weight] = [weight, pos_weight].map(|weight| self.affine(weight.as_ref(), None)[0].clone());
+            composite([self, target, &weight, &pos_weight], total, |[logits, target, weight, pos_weight], total| {
+                let [weight, pos_weight] = [weight, pos_weight].map(|weight| weight.expand(logits.sizes()));
+                let target = if target.dtype().is_float() { target.clone() } else { target.cast_like(logits) };
+                let negative = weighted(1.0 - &target, (-logits).logsigmoid());
+                let losses = -(weighted(target * pos_weight, logits.logsigmoid()) + negative) * weight;
+                match total {
+                    Total::Mean => losses.mean(),
+                    Total::Sum => losses.sum(),
+                    Total::None => losses,
+                }
+            })
         })
     }
 }

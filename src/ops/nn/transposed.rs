@@ -30,13 +30,7 @@ impl<const N: usize> Conv<N> {
         let widths = |pair: &dyn Fn(usize) -> [isize; 2]| (0..N).rev().flat_map(pair).collect::<Vec<_>>();
         let signed = |width: usize| isize::try_from(width).unwrap_or(isize::MAX);
         let longer = full.pad(widths(&|dim| [0, signed(output_padding[dim])]), 0.0);
-        let y = longer.pad(widths(&|dim| [-signed(padding[dim]); 2]), 0.0);
-
-        let Some(bias) = bias else { return y };
-        let outputs = y.sizes()[y.ndim() - N - 1];
-        y.require_dtype_of(bias);
-        require!(bias.sizes() == [outputs], Shape, "the bias is {}, but there are {outputs} outputs", bias.ty());
-        y + bias.with_trailing(N)
+        Self::with_bias(longer.pad(widths(&|dim| [-signed(padding[dim]); 2]), 0.0), bias)
     }
 
     /// `[batch, outputs, places.., taps..]`: what each place of the input adds to its window.

@@ -39,6 +39,8 @@ pub(super) fn jvp(operation: Linalg, primals: &Primals, tangents: &[Option<Tenso
         }
         Linalg::Qr => return factors::qr_jvp(result(0), result(1), da()).into_iter().map(Some).collect(),
         Linalg::Eigh => return spectra::eigh_jvp([a, result(0), result(1)], da()).into_iter().map(Some).collect(),
+        Linalg::Eigvalsh => spectra::eigenvalues_jvp(&a.eigh().1, da()),
+        Linalg::Svdvals => spectra::singular_values_jvp(a.svd(), da()),
         Linalg::Eig => return spectra::eig_jvp([a, result(0), result(1)], da()).into_iter().map(Some).collect(),
         Linalg::Svd => {
             return spectra::svd_jvp([a, result(0), result(1), result(2)], da()).into_iter().map(Some).collect();
@@ -73,6 +75,11 @@ pub(super) fn vjp(operation: Linalg, primals: &Primals, cotangents: &[Option<Ten
         Linalg::Cholesky | Linalg::TryCholesky => per_matrix(cholesky::vjp(result(0), g()), [g()]),
         Linalg::Qr => factors::qr_vjp(result(0), result(1), [0, 1].map(given)),
         Linalg::Eigh => spectra::eigh_vjp([a, result(0), result(1)], [0, 1].map(given)),
+        Linalg::Eigvalsh => spectra::eigh_vjp([a, result(0), &a.eigh().1], [given(0), None]),
+        Linalg::Svdvals => {
+            let (u, s, vh) = a.svd();
+            spectra::svd_vjp([a, &u, &s, &vh], [None, given(0), None])
+        }
         Linalg::Eig => spectra::eig_vjp([a, result(0), result(1)], [0, 1].map(given)),
         Linalg::Svd => spectra::svd_vjp([a, result(0), result(1), result(2)], [0, 1, 2].map(given)),
         Linalg::LeftEig =>

@@ -42,6 +42,10 @@ pub(super) fn eigh_jvp([a, w, v]: [&Tensor; 3], da: &Tensor) -> [Tensor; 2] {
     [column_products(&moved, &v.conj()).real().squeeze(-2), turned(&hermitian_resolvent(a, w, v), &moved)]
 }
 
+pub(super) fn eigenvalues_jvp(v: &Tensor, da: &Tensor) -> Tensor {
+    column_products(&postmultiplied(&symmetric(da), v), &v.conj()).real().squeeze(-2)
+}
+
 /// Here g is its own adjoint.
 pub(super) fn eigh_vjp([a, w, v]: [&Tensor; 3], [for_w, for_v]: [Option<&Tensor>; 2]) -> Tensor {
     let by_values = for_w.map(|g| g.unsqueeze(-2).converted(v.dtype()).strong_mul(v));
@@ -111,6 +115,10 @@ pub(super) fn svd_jvp([a, u, s, vh]: [&Tensor; 4], da: &Tensor) -> [Tensor; 3] {
         undetermined_in(&add_terms([Some(turn.clone()), by_phase]), &is_undetermined(basis, s))
     });
     [du, p.real().squeeze(-2), mirrored(&dv)]
+}
+
+pub(super) fn singular_values_jvp((u, _, vh): (Tensor, Tensor, Tensor), da: &Tensor) -> Tensor {
+    column_products(&postmultiplied(da, &vh.adjoint()), &u.conj()).real().squeeze(-2)
 }
 
 pub(super) fn svd_vjp([a, u, s, vh]: [&Tensor; 4], [for_u, for_s, for_vh]: [Option<&Tensor>; 3]) -> Tensor {

@@ -73,6 +73,7 @@ impl Sets {
         let chooser = match *primitive {
             P::Select => operands[0].constant().cloned(),
             P::Gather(dim) | P::Scatter { dim, .. } => valid_index(&operands[1], operands[0].shape()[dim]),
+            P::SegmentExtreme { dim, .. } => valid_index(&operands[1], shape[dim]),
             _ => None,
         };
         let mut grids = operands.into_iter().map(Value::into_grid).collect::<Result<Vec<_>>>()?;
@@ -102,6 +103,15 @@ impl Sets {
             (&P::Scatter { dim, .. }, None) => {
                 let anywhere = self.along(&take(2), &[dim])?;
                 self.sum(take(0), anywhere, shape)
+            }
+            (&P::SegmentExtreme { dim, .. }, index) => {
+                let union = match index {
+                    Some(index) => {
+                        self.accumulate(filled(FREE, shape), &places_of(&index, dim, shape[dim]), &take(0))?
+                    }
+                    None => expanded(&self.along(&take(0), &[dim])?, shape)?,
+                };
+                self.unzeroed(union)
             }
 
             (P::Reduce(Reduction::Sum, dims), _) => self.along(&take(0), dims),

@@ -222,6 +222,9 @@ impl Graph {
             | Primitive::Recurrence(_)
             | Primitive::StrongRecurrence(_)
             | Primitive::Argsort { .. }
+            | Primitive::ArgSelect { .. }
+            | Primitive::CumulativeArg { .. }
+            | Primitive::SegmentExtreme { .. }
             | Primitive::SearchSorted { .. } => true,
             _ => false,
         }

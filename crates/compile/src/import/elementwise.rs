@@ -1,6 +1,6 @@
 //! Elementwise primitives.
 
-use super::builder::Builder;
+use super::builder::{Builder, Speculation};
 use crate::ir::{Binary, Comparison, DType, Scalar, Unary};
 use crate::program::{Access, Elementwise};
 
@@ -48,7 +48,11 @@ impl Builder {
             (Elementwise::Binary(Binary::Pow), _) if let Some(exponent) = constant.and_then(small_exponent) => {
                 return Some(self.power(x, exponent));
             }
-            (Elementwise::Binary(Binary::Remainder), DType::I64) => !self.may_divide_by_zero(last),
+            (Elementwise::Binary(Binary::Remainder), DType::I64) if self.may_divide_by_zero(last) => {
+                // Only the eager kernel can raise the error.
+                let divisor = (self.speculation >= Speculation::NoErrors).then(|| self.assumed_nonzero(last))?;
+                return Some(self.binary(Binary::Remainder, x, &divisor));
+            }
             (Elementwise::Binary(Binary::Pow), DType::I64) => x.count() <= self.thresholds.max_called_on_integers,
             _ => true,
         };
@@ -57,6 +61,13 @@ impl Builder {
 
     fn may_divide_by_zero(&self, divisor: &Access) -> bool {
         self.program.scalar(divisor).is_none_or(|divisor| divisor == Scalar::I64(0))
+    }
+
+    fn assumed_nonzero(&mut self, divisor: &Access) -> Access {
+        let is_nonzero = self.cast(divisor, DType::Bool);
+        let checked = self.assume(divisor, &is_nonzero);
+        self.pin(&checked);
+        checked
     }
 
     /// It differs from the square root at -0 and -∞.

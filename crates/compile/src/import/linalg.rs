@@ -37,6 +37,7 @@ impl Builder {
             // Its entries are then differences of two products at most.
             Linalg::Cofactor => self.speculation == Speculation::Numbers && width(&args[0]) <= 3,
             Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => false,
+            Linalg::Svdvals | Linalg::Eigvalsh => false,
             Linalg::LeftEig | Linalg::Resolvent | Linalg::Symmetric => false,
         };
         (is_small && is_written).then(|| {
@@ -66,7 +67,13 @@ impl Builder {
                 let sign = self.eliminate(&mut a, &mut b);
                 return self.determinant(operation, sign, &a);
             }
-            Linalg::Qr | Linalg::Svd | Linalg::Eigh | Linalg::Eig | Linalg::MatrixExp => unreachable!("these iterate"),
+            Linalg::Qr
+            | Linalg::Svd
+            | Linalg::Eigh
+            | Linalg::Eig
+            | Linalg::MatrixExp
+            | Linalg::Svdvals
+            | Linalg::Eigvalsh => unreachable!("these iterate"),
             Linalg::LeftEig | Linalg::Resolvent | Linalg::Symmetric => unreachable!("these have only kernels"),
             Linalg::PivotedLu | Linalg::Converged => unreachable!("these have only kernels"),
         }

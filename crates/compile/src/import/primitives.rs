@@ -81,6 +81,7 @@ impl Builder {
             Primitive::Basis(_, dtype) => Some(self.basis(primitive, dtype, shape[0])?),
             Primitive::ToDevice(_) | Primitive::Detach => Some(args[0].clone()),
             Primitive::Full(value, _) => Some(self.full(value, shape)),
+            Primitive::Iota(_) if shape[0] > self.thresholds.max_folded => Some(self.positions(dtype, shape, 0)),
             Primitive::Iota(_) | Primitive::Eye(..) | Primitive::SizeOf(_) => {
                 Some(self.generated(primitive, dtype, shape)?)
             }
@@ -120,6 +121,9 @@ impl Builder {
             | Primitive::Recurrence(_)
             | Primitive::StrongRecurrence(_)
             | Primitive::Argsort { .. }
+            | Primitive::ArgSelect { .. }
+            | Primitive::CumulativeArg { .. }
+            | Primitive::SegmentExtreme { .. }
             | Primitive::Linalg(_)
             | Primitive::Fourier(..)
             | Primitive::OnParts(_) => None,

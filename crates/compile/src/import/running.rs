@@ -16,7 +16,8 @@ impl Builder {
         if may_leave_range && self.speculation < Speculation::Numbers {
             return Ok(None);
         }
-        if length > self.thresholds.max_running_loop {
+        let inner: usize = x.shape()[dim + 1..].iter().product();
+        if length > self.thresholds.max_running_loop && inner <= self.thresholds.tiny {
             Event::RunningEager.count();
             return Ok(None);
         }

@@ -165,7 +165,15 @@ fn integer<'a>(function: Elementwise, a: Lane<'a>, b: Lane<'a>) -> Option<Lane<'
                 a.shift_right(32).with(Opcode::MulHalves, b).add_bits(a.with(Opcode::MulHalves, b.shift_right(32)));
             a.with(Opcode::MulHalves, b).add_bits(across.shift_left(32))
         }
-        Elementwise::Binary(Binary::ShiftRight) => a.shift_right((b.known()? % 64) as u32),
+        Elementwise::Binary(Binary::ShiftRight) if let Some(count) = b.known() => a.shift_right((count % 64) as u32),
+        Elementwise::Binary(Binary::ShiftRight) => (0..6).fold(a, |bits, digit| {
+            Lane::select(b.shift_left(63 - digit).has_sign_bit(), bits.shift_right(1 << digit), bits)
+        }),
+        Elementwise::Binary(Binary::Remainder) => {
+            let is_hard = math::integer::is_hard_remainder(a, b);
+            let hard = a.with_two(Opcode::SlowPath(function, DType::I64), is_hard, b);
+            Lane::select(is_hard, hard, math::integer::remainder_in_floats(a, b))
+        }
         Elementwise::Binary(Binary::Threefry) => threefry(a, b),
         Elementwise::Binary(Binary::And | Binary::BitAnd) => a.and(b),
         Elementwise::Binary(Binary::Or) => a.or(b),

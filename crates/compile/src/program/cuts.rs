@@ -101,6 +101,7 @@ fn cuts_of_call(primitive: &Primitive, args: &[Access]) -> Vec<Cut> {
     let mut cuts: Vec<Cut> = match *primitive {
         Primitive::Fourier(_, along)
         | Primitive::Argsort { dim: along, .. }
+        | Primitive::CumulativeArg { dim: along, .. }
         | Primitive::Cumulative(_, along)
         | Primitive::Recurrence(along)
         | Primitive::StrongRecurrence(along) => (0..first.axes.len()).filter(|&dim| dim != along).map(in_all).collect(),

@@ -7,12 +7,15 @@ use num_complex::Complex64;
 use smallvec::{SmallVec, smallvec};
 
 use super::buffer::Buffer;
-use super::parallel::Address;
+use super::parallel::{Address, parallel_ranges};
 use crate::error::Result;
 use crate::ir::Layout;
 use crate::ir::{DType, Element, Scalar};
 use crate::lru::{Footprint, Tally};
 use crate::math::number::with_element;
+
+/// The bytes of a new mask are cleared in runs of this length, which threads share out.
+const CLEARED: usize = 4096;
 
 /// Every place that `layout` shows lies in `storage`, and holds a valid element of `dtype`. A complex array is
 /// only a pair of real ones, and its own layout gives nothing but the shape.
@@ -170,8 +173,12 @@ impl Array {
             count => {
                 let buffer = Buffer::new(count, dtype.size_in_bytes())?;
                 if dtype == DType::Bool {
-                    // SAFETY: the buffer is new, and has this many bytes. Not every byte is a `bool`.
-                    unsafe { buffer.as_ptr().write_bytes(0, count) };
+                    let start = Address::new(buffer.as_ptr());
+                    parallel_ranges(count.div_ceil(CLEARED), CLEARED / 8, &|range| {
+                        let (first, end) = (range.start * CLEARED, count.min(range.end * CLEARED));
+                        // SAFETY: the buffer is new, and has these bytes. Not every byte is a `bool`.
+                        unsafe { start.get().add(first).write_bytes(0, end - first) };
+                    });
                 }
                 Storage::Shared(Arc::new(buffer))
             }
@@ -310,6 +317,12 @@ impl Array {
             [re, im] => self.owns_storage() && re.is_exclusive() && im.is_exclusive(),
             _ => self.owns_storage() && !self.layout.may_overlap(),
         }
+    }
+
+    /// Whether it is exclusive and row-major, and keeps no more memory than it shows.
+    pub(super) fn fills_its_storage(&self) -> bool {
+        let bytes = self.layout.count().saturating_mul(self.dtype.size_in_bytes());
+        self.is_exclusive() && self.layout.is_row_major() && self.storage_bytes() == bytes
     }
 
     /// The size of the whole buffer, of which this array may show a part.

@@ -17,6 +17,7 @@ mod parallel;
 mod product;
 mod reduce;
 mod scan;
+mod select;
 pub(crate) mod simd;
 mod sort;
 #[cfg(feature = "sparse")]
@@ -95,6 +96,11 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
             let shown = x.view(view)?;
             if shown.is_exclusive() { Ok(shown) } else { shown.copied() }
         }
+        (Primitive::Update { path, combine: Combine::Set, .. }, [_, Cow::Owned(value)])
+            if path.is_empty() && value.fills_its_storage() =>
+        {
+            Ok(value.take())
+        }
         (Primitive::Update { path, combine, .. }, [base, value]) => {
             let mut base = Array::take_for_writing(base)?;
             copy::update(&mut base, path, value, *combine)?;
@@ -117,6 +123,11 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
         (&Primitive::Recurrence(dim), [a, b]) => scan::recurrence(a, b, dim),
         (&Primitive::StrongRecurrence(dim), [a, b]) => scan::strong_recurrence(a, b, dim),
         (&Primitive::Argsort { dim, descending }, [x]) => sort::argsort(x, dim, descending),
+        (&Primitive::ArgSelect { dim, descending }, [x, ranks]) => select::arg_select(x, ranks, dim, descending),
+        (&Primitive::CumulativeArg { dim, largest }, [x]) => scan::places_of_extremes(x, dim, largest),
+        (&Primitive::SegmentExtreme { dim, largest, .. }, [source, index]) => {
+            index::segment_extreme(source, index, dim, largest, shape)
+        }
         (&Primitive::SearchSorted { right }, [sorted, values]) => sort::search_sorted(sorted, values, right),
         (Primitive::Contract(labels), [a, b]) => contract::contract(labels, a, b, shape),
         (Primitive::StrongContract(labels, derivatives), [a, b]) => {
@@ -144,7 +155,7 @@ fn elementwise_kernel(primitive: &Primitive, operands: &[Cow<Array>], shape: &[u
             Ok(Kernel::power(last.first()).or(general))
         }
         Primitive::Binary(Binary::Remainder) if last.dtype() == DType::I64 && !shape.contains(&0) => {
-            index::find_entry(last, |divisor| divisor == 0)?.map_or(Ok(general), |_| Err(Cause::ZeroDivisor.into()))
+            if survey::has_zero(last) { Err(Cause::ZeroDivisor.into()) } else { Ok(general) }
         }
         _ => Ok(general),
     }

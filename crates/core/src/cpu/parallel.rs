@@ -171,7 +171,7 @@ impl Board {
 }
 
 /// How many threads a parallel loop may use here. Outside a pool, asking starts the global one.
-fn thread_count() -> usize {
+pub(super) fn thread_count() -> usize {
     if IS_IN_TASK.get() { 1 } else { rayon::current_num_threads() }
 }
 

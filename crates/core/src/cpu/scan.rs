@@ -1,4 +1,6 @@
-//! Kernels that go along a dimension in order: running sums and products, and linear recurrences.
+//! Kernels that go along a dimension in order: running sums, products and extremes, and linear recurrences.
+
+use std::hint::select_unpredictable;
 
 use super::array::Array;
 use super::parallel::parallel_rows;
@@ -9,6 +11,8 @@ use crate::math::{is_absent, unless_absent};
 
 /// How many neighbouring scans advance together.
 const WIDTH: usize = 64;
+/// So few go one after another, each with its state in a register.
+const MAX_SEPARATE: usize = 3;
 
 /// `y[0] = first[0]` and `y[i] = step(y[i - 1], place of i)`, for a row-major `first`. The state is wide,
 /// so that a long `f32` sum does not stall.
@@ -18,12 +22,13 @@ fn scan<T: Number>(first: &Array, dim: usize, step: impl Fn(T::Wide, usize) -> T
     Array::build(first.shape(), |result: &mut [T]| {
         parallel_rows(result, slab, 4 * slab, &|outer, result| {
             let next = |state, i, place: usize| if i == 0 { start[place].cast() } else { step(state, place) };
-            if inner == 1 {
-                // One state stays in a register.
-                let mut state = T::Wide::ZERO;
-                for (i, result) in result.iter_mut().enumerate() {
-                    state = next(state, i, outer * slab + i);
-                    *result = state.cast();
+            if inner <= MAX_SEPARATE {
+                for column in 0..inner {
+                    let mut state = T::Wide::ZERO;
+                    for (i, at) in (column..slab).step_by(inner).enumerate() {
+                        state = next(state, i, outer * slab + at);
+                        result[at] = state.cast();
+                    }
                 }
                 return;
             }
@@ -49,6 +54,40 @@ pub(super) fn cumulative(kind: Cumulative, x: &Array, dim: usize) -> Result<Arra
             Cumulative::Prod => state.times(terms[at].cast()),
         })
     })
+}
+
+pub(super) fn places_of_extremes(x: &Array, dim: usize, largest: bool) -> Result<Array> {
+    let x = x.row_major()?;
+    let inner: usize = x.shape()[dim + 1..].iter().product();
+    let slab = x.shape()[dim] * inner;
+    Array::build(x.shape(), |places| {
+        parallel_rows(places, slab, 4 * slab, &|outer, places| {
+            with_element!(x.dtype(), T => find_records(&x.as_slice::<T>()[outer * slab..][..slab], inner, largest, places));
+        });
+    })
+}
+
+/// For each column of a matrix that is `width` wide.
+fn find_records<T: Number>(elements: &[T], width: usize, largest: bool, places: &mut [i64]) {
+    let step = |record: (T, i64), new: T, place: i64| {
+        let takes_over = new.is_nan() | if largest { new.ge(&record.0) } else { new.le(&record.0) };
+        select_unpredictable(takes_over, (new, place), record)
+    };
+    if width == 1 {
+        let mut record = (elements[0], 0);
+        for ((i, &new), place) in (0..).zip(elements).zip(places) {
+            record = step(record, new, i);
+            *place = record.1;
+        }
+        return;
+    }
+    let mut records: Vec<(T, i64)> = elements[..width].iter().map(|&first| (first, 0)).collect();
+    for ((i, row), places) in (0..).zip(elements.chunks(width)).zip(places.chunks_mut(width)) {
+        for ((record, &new), place) in records.iter_mut().zip(row).zip(places) {
+            *record = step(*record, new, i);
+            *place = record.1;
+        }
+    }
 }
 
 pub(super) fn recurrence(a: &Array, b: &Array, dim: usize) -> Result<Array> {

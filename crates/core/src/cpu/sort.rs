@@ -4,14 +4,14 @@ use smallvec::SmallVec;
 
 use super::array::Array;
 use super::blocks::{axes_of, offsets_at};
-use super::parallel::parallel_rows;
+use super::parallel::{Address, parallel_ranges, parallel_rows};
 use crate::error::Result;
 use crate::ir::{Dims, Scalar};
 use crate::math::number::{Number, with_element};
 
 /// An integer that orders as the value does. All NaNs are equal, and so are both zeros.
 #[inline(always)]
-fn rank<T: Number>(value: T) -> i64 {
+pub(super) fn rank<T: Number>(value: T) -> i64 {
     match value.into_scalar() {
         Scalar::Bool(_) | Scalar::I64(_) => value.cast(),
         _ if value.is_nan() => i64::MAX,
@@ -23,35 +23,39 @@ fn rank<T: Number>(value: T) -> i64 {
     }
 }
 
-/// The ranks of `x`, row-major, with `dim` and the last dimension swapped, and that swap.
-fn ranks_along(x: &Array, dim: usize) -> Result<(Array, Dims)> {
+/// `x` with `dim` and the last dimension swapped.
+pub(super) fn swapped(x: &Array, dim: usize) -> Array {
     let mut swap: Dims = (0..x.shape().len()).collect();
     swap.swap(dim, x.shape().len() - 1);
-    let swapped = x.with_layout(x.layout().permute(&swap));
+    x.with_layout(x.layout().permute(&swap))
+}
+
+/// The ranks of `swapped`, row-major.
+fn ranks_along(x: &Array, dim: usize) -> Result<Array> {
+    let swapped = swapped(x, dim);
     let rows = swapped.row_major()?;
     let len = x.shape()[dim];
-    let ranks = Array::build(rows.shape(), |ranks| {
+    Array::build(rows.shape(), |ranks| {
         parallel_rows(ranks, len, 2 * len, &|row, ranks| {
             with_element!(x.dtype(), T => {
                 ranks.iter_mut().zip(&rows.as_slice::<T>()[row * len..]).for_each(|(to, &x)| *to = rank(x));
             });
         });
-    })?;
-    Ok((ranks, swap))
+    })
 }
 
 pub(super) fn argsort(x: &Array, dim: usize, descending: bool) -> Result<Array> {
-    let (mut order, swap) = ranks_along(x, dim)?;
+    let mut order = ranks_along(x, dim)?;
     let len = x.shape()[dim];
     parallel_rows(order.as_mut_slice::<i64>(), len, 64 * len, &|_, ranks| order_row(ranks, descending));
-    Ok(order.with_layout(order.layout().permute(&swap)))
+    Ok(swapped(&order, dim))
 }
 
 /// Replaces ranks by their places in sorted order. Equal ones keep their order.
 ///
 /// Single words sort much faster than pairs, so each place takes the low bits of its rank's distance from the least.
 /// Only those that then tie need their whole ranks.
-fn order_row(ranks: &mut [i64], descending: bool) {
+pub(super) fn order_row(ranks: &mut [i64], descending: bool) {
     if descending {
         ranks.iter_mut().for_each(|rank| *rank = !*rank);
     }
@@ -60,13 +64,42 @@ fn order_row(ranks: &mut [i64], descending: bool) {
     let dropped = place_bits.saturating_sub(greatest.abs_diff(least).leading_zeros());
     let word = |(place, rank): (u64, &i64)| rank.abs_diff(least) >> dropped << place_bits | place;
     let mut words: SmallVec<[u64; 32]> = (0..).zip(&*ranks).map(word).collect();
-    words.sort_unstable();
+    sort_words(&mut words);
 
     let place = |word: u64| (word & ((1 << place_bits) - 1)) as usize;
-    for ties in words.chunk_by_mut(|a, b| a >> place_bits == b >> place_bits).filter(|ties| ties.len() > 1) {
-        ties.sort_unstable_by_key(|&word| (ranks[place(word)], word));
+    if dropped > 0 {
+        for ties in words.chunk_by_mut(|a, b| a >> place_bits == b >> place_bits).filter(|ties| ties.len() > 1) {
+            ties.sort_unstable_by_key(|&word| (ranks[place(word)], word));
+        }
     }
     ranks.iter_mut().zip(words).for_each(|(entry, word)| *entry = place(word) as i64);
+}
+
+/// A radix sort by the leading digit, which leaves short runs for threads to sort by comparison.
+fn sort_words(words: &mut [u64]) {
+    const MIN_LEN: usize = 1 << 12;
+    const MAX_DIGIT_BITS: u32 = 16;
+    if words.len() < MIN_LEN || words.is_sorted() {
+        return words.sort_unstable();
+    }
+    let digit_bits = (words.len().ilog2() - 3).min(MAX_DIGIT_BITS);
+    let shift = (words.iter().fold(1, |all, word| all | word).ilog2() + 1).saturating_sub(digit_bits);
+    let mut ends = vec![0; 1 << digit_bits];
+    words.iter().for_each(|word| ends[(word >> shift) as usize] += 1);
+    ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    for word in words.to_vec() {
+        let end = &mut ends[(word >> shift) as usize];
+        words[*end] = word;
+        *end += 1;
+    }
+    let first = Address::new(words.as_mut_ptr());
+    parallel_ranges(ends.len(), 16 * words.len() / ends.len(), &|digits| {
+        for digit in digits {
+            let start = digit.checked_sub(1).map_or(0, |before| ends[before]);
+            // SAFETY: each run lies in `words`, which is borrowed, and goes to one task.
+            unsafe { std::slice::from_raw_parts_mut(first.get().add(start), ends[digit] - start) }.sort_unstable();
+        }
+    });
 }
 
 pub(super) fn search_sorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
@@ -83,7 +116,7 @@ pub(super) fn search_sorted(sorted: &Array, values: &Array, right: bool) -> Resu
     let rows = table.layout().expand(sorted.shape());
     let rows = axes_of(&rows.shape[..last], [&rows.strides]);
 
-    let (mut result, _) = ranks_along(values, last)?;
+    let mut result = ranks_along(values, last)?;
     parallel_rows(result.as_mut_slice::<i64>(), count, 32 * count, &|row, values| {
         let [start] = offsets_at(&rows, row);
         with_element!(table.dtype(), T => {

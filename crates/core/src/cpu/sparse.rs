@@ -1,5 +1,6 @@
 //! Factorises sparse matrices with `faer`.
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
@@ -8,11 +9,15 @@ use faer::sparse::linalg::cholesky::{LltRef, SymbolicCholesky, factorize_symboli
 use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_lu};
 use faer::sparse::{FaerError, SparseColMatRef, SymbolicSparseColMatRef};
 use faer::{Conj, MatMut, Par, Side};
+use rustc_hash::FxBuildHasher;
 
 use crate::error::{Cause, Error, ErrorKind, Result, error, filled, lock};
 
 /// From this condition number on, rounding alone may be what keeps a pivot from 0.
 const SINGULAR_CONDITION: f64 = 1e15;
+
+/// How many matrices of one pattern can take turns without being factored again.
+const MAX_RECENT: usize = 4;
 
 /// Given to each call, since `faer`'s global setting belongs to the program, and threads would change the last bits.
 const SERIAL: Par = Par::Seq;
@@ -33,8 +38,16 @@ pub type Factors = Arc<dyn Fn(MatMut<f64>, bool) -> Result<()> + Send + Sync>;
 pub struct Factorizer {
     cholesky: OnceLock<Result<Arc<SymbolicCholesky<usize>>, FaerError>>,
     lu: OnceLock<Result<Arc<SymbolicLu<usize>>, FaerError>>,
-    /// The last values and their factors. A derivative solves with them again, and so may the next step in time.
-    latest: Mutex<Option<(Vec<f64>, Factors)>>,
+    /// The latest matrices, the newest last.
+    recent: Mutex<Vec<Recent>>,
+}
+
+/// A matrix that was factored. A derivative solves with the newest again, and so may the next step in time. An older one
+/// keeps its factors only if it has come back before, so a sequence of new matrices holds one set at a time.
+struct Recent {
+    hash: u64,
+    has_come_back: bool,
+    kept: Option<(Vec<f64>, Factors)>,
 }
 
 // A solve that fails leaves nothing half done.
@@ -66,16 +79,24 @@ impl Factorizer {
         if !a.values.iter().all(|value| value.is_finite()) {
             return Ok(not_a_number());
         }
-        if let Some((_, factors)) = lock(&self.latest).as_ref().filter(|(values, _)| values == a.values) {
+        let hash = FxBuildHasher.hash_one(bytemuck::cast_slice::<f64, u8>(a.values));
+        let mut recent = lock(&self.recent);
+        let mut kept = recent.iter().filter(|known| known.hash == hash).filter_map(|known| known.kept.as_ref());
+        if let Some((_, factors)) = kept.find(|(values, _)| values == a.values) {
             return Ok(factors.clone());
         }
+        let has_come_back = recent.extract_if(.., |known| known.hash == hash).count() > 0;
         // The old factors go first, so that two sets need not fit into memory.
-        *lock(&self.latest) = None;
+        recent.iter_mut().filter(|known| !known.has_come_back).for_each(|known| known.kept = None);
+        let forgotten = (recent.len() + 1).saturating_sub(MAX_RECENT);
+        recent.drain(..forgotten);
+        drop(recent);
+
         let factors = self.by_cholesky(a)?.map_or_else(|| self.by_lu(a), Ok)?;
         if a.is_singular(&factors)? {
             return Err(singular());
         }
-        *lock(&self.latest) = Some((a.values.into(), factors.clone()));
+        lock(&self.recent).push(Recent { hash, has_come_back, kept: Some((a.values.into(), factors.clone())) });
         Ok(factors)
     }
 

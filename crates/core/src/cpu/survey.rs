@@ -1,4 +1,4 @@
-//! Looking through an array of floats for the rare values that need a second pass.
+//! Looking through an array for the rare values that need a second pass.
 
 use std::borrow::Cow;
 use std::slice;
@@ -9,7 +9,8 @@ use super::blocks::{Blocks, axes_of, quickest};
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
 use crate::ir::{DType, Primitive};
-use crate::math::{Float, is_absent};
+use crate::math::is_absent;
+use crate::math::number::Number;
 
 const BLOCK: usize = 4096;
 
@@ -34,6 +35,23 @@ surveys! {
     has_present_zero |t| t.to_bits() == 0;
 }
 
+pub(super) fn has_zero(integers: &Array) -> bool {
+    any(
+        integers,
+        #[inline(always)]
+        |entry: i64| entry == 0,
+    )
+}
+
+/// Whether an entry of an index is not in `0..size`.
+pub(super) fn has_outside(index: &Array, size: usize) -> bool {
+    any(
+        index,
+        #[inline(always)]
+        |entry: i64| entry.cast_unsigned() >= size as u64,
+    )
+}
+
 pub(super) fn has_absent(array: &Array) -> bool {
     !array.is_known_all_present() && shows_absent(array)
 }
@@ -50,7 +68,11 @@ pub(super) fn gives_all_present(primitive: &Primitive, operands: &[Cow<Array>], 
     !derivatives.is_empty() && count() > BLOCK && derivatives.iter().all(|&at| is_small_and_whole(&operands[at]))
 }
 
-fn any<T: Float>(array: &Array, test: impl Fn(T) -> bool + Copy + Sync) -> bool {
+fn any<T: Number>(array: &Array, test: impl Fn(T) -> bool + Copy + Sync) -> bool {
+    assert!(array.dtype() == T::DTYPE);
+    if array.is_empty() {
+        return false;
+    }
     if array.layout().is_row_major() && array.layout().count() <= BLOCK {
         return any_adjacent(array.as_slice(), test);
     }
@@ -75,7 +97,7 @@ fn any<T: Float>(array: &Array, test: impl Fn(T) -> bool + Copy + Sync) -> bool 
     is_found.into_inner()
 }
 
-fn any_adjacent<T: Float>(elements: &[T], test: impl Fn(T) -> bool) -> bool {
+fn any_adjacent<T: Number>(elements: &[T], test: impl Fn(T) -> bool) -> bool {
     vectorized(
         #[inline(always)]
         || {

@@ -76,6 +76,15 @@ impl Scalar {
         Self::I64(0).cast(dtype)
     }
 
+    /// What no element of this real dtype exceeds if it `is_high`, and else what none is below.
+    pub fn bound(dtype: DType, is_high: bool) -> Self {
+        match dtype {
+            DType::Bool => Self::Bool(is_high),
+            _ => Self::F64(if is_high { f64::INFINITY } else { f64::NEG_INFINITY }).cast(dtype),
+        }
+    }
+
+    #[inline]
     pub fn one(dtype: DType) -> Self {
         Self::I64(1).cast(dtype)
     }

@@ -220,7 +220,20 @@ impl Primitive {
                 ensure!(a == b, Shape, "{a} and {b} must be of one type");
                 a.size(dim).and(a.among(FRACTIONS))?.owned()
             }
-            (&Self::Argsort { dim, .. }, [x]) => x.size(dim).and(x.among(ORDERED))?.with_dtype(DType::I64),
+            (&Self::Argsort { dim, .. } | &Self::CumulativeArg { dim, .. }, [x]) => {
+                x.size(dim).and(x.among(ORDERED))?.with_dtype(DType::I64)
+            }
+            (&Self::ArgSelect { dim, .. }, [x, ranks]) => {
+                x.among(ORDERED)?.same_but_along(ranks.among(INTEGER)?, dim)?;
+                ensure!(x.shape[dim] != 0 || ranks.shape[dim] == 0, Shape, "dimension {dim} of {x} has no entries");
+                ranks.owned()
+            }
+            (&Self::SegmentExtreme { dim, count, .. }, [source, index]) => {
+                let mut extremes = source.size(dim).and(source.among(ORDERED))?.owned();
+                ensure!(index.among(INTEGER)?.shape == source.shape, Shape, "the index is {index}, for {source}");
+                extremes.shape[dim] = count;
+                extremes
+            }
             (Self::SearchSorted { .. }, [sorted, values]) => {
                 sorted.among(NUMBERS)?.same_dtype(*values)?;
                 sorted.same_but_along(*values, sorted.shape.len().saturating_sub(1))?;
@@ -293,11 +306,13 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
     };
     a.among(match operation {
         Linalg::Det | Linalg::Slogdet | Linalg::Cofactor | Linalg::Qr | Linalg::Svd | Linalg::Eigh => FRACTIONS,
-        Linalg::PivotedLu | Linalg::Resolvent | Linalg::Symmetric => FRACTIONS,
+        Linalg::PivotedLu | Linalg::Resolvent | Linalg::Symmetric | Linalg::Svdvals | Linalg::Eigvalsh => FRACTIONS,
+        Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper | Linalg::Cholesky | Linalg::TryCholesky => FRACTIONS,
         Linalg::Eig | Linalg::LeftEig => COMPLEX,
         _ => FLOATS,
     })?;
-    let may_be_oblong = matches!((operation, rest.len()), (Linalg::Qr | Linalg::Svd, _) | (Linalg::Resolvent, 8));
+    let may_be_oblong =
+        matches!((operation, rest.len()), (Linalg::Qr | Linalg::Svd | Linalg::Svdvals, _) | (Linalg::Resolvent, 8));
     ensure!(m == n || may_be_oblong, Shape, "{a} is not square");
     let each = |shape: &[Size]| Type { dtype: a.dtype, shape: batch.iter().chain(shape).copied().collect() };
     let each_real = |shape: &[Size]| Type { dtype: a.dtype.to_real(), ..each(shape) };
@@ -335,6 +350,7 @@ fn factored(operation: Linalg, a: TypeRef, rest: &[TypeRef]) -> Result<Types> {
         (Linalg::Qr, []) => smallvec![each(&[m, rank()?]), each(&[rank()?, n])],
         (Linalg::Svd, []) => smallvec![each(&[m, rank()?]), each_real(&[rank()?]), each(&[rank()?, n])],
         (Linalg::Eigh, []) => smallvec![each_real(&[n]), a.owned()],
+        (Linalg::Svdvals | Linalg::Eigvalsh, []) => smallvec![each_real(&[rank()?])],
         (Linalg::Eig, []) => smallvec![each(&[n]), a.owned()],
         (Linalg::LeftEig, [_, _]) => require_rest(&[[Size::ONE, n], [n, n]]).map(|()| smallvec![a.owned()])?,
         (Linalg::Resolvent, [_, _, _, _]) => {

@@ -85,6 +85,26 @@ pub enum Primitive {
         dim: usize,
         descending: bool,
     },
+    /// `(x, ranks) -> i64`: the entries of `Argsort` that `Gather` would pick by `ranks`, found without sorting. A rank
+    /// beyond an end means that end.
+    ArgSelect {
+        dim: usize,
+        descending: bool,
+    },
+    /// `x -> i64`: the place of the largest or smallest element so far along a dimension. A NaN beats any, and the last
+    /// of a tie wins.
+    CumulativeArg {
+        dim: usize,
+        largest: bool,
+    },
+    /// `(source, index)`, of one shape: for each of `count` places along a dimension, the largest or smallest entry
+    /// that `Scatter` would put there, or NaN if one is. It drops those whose index is out of range. A place without
+    /// any has the other end of the dtype's range.
+    SegmentExtreme {
+        dim: usize,
+        largest: bool,
+        count: Size,
+    },
     /// `(sorted [.., n], values [.., m]) -> i64[.., m]`: how many entries are `<` each value, or `<=`.
     SearchSorted {
         right: bool,
@@ -278,6 +298,10 @@ named! {
         Svd "svd",
         /// `a -> (values [n], vectors [n, n])` of (a + aᵀ) / 2, ascending.
         Eigh "eigh",
+        /// The values of `Svd` alone.
+        Svdvals "svdvals",
+        /// The values of `Eigh` alone.
+        Eigvalsh "eigvalsh",
         MatrixExp "matrix_exp",
         /// As `Cholesky`, but it never fails. From the first pivot that is not positive on, a factor means nothing,
         /// and has 0 or NaN for that pivot.
@@ -345,6 +369,11 @@ impl Primitive {
             Self::Recurrence(_) => "recurrence",
             Self::StrongRecurrence(_) => "strong_recurrence",
             Self::Argsort { .. } => "argsort",
+            Self::ArgSelect { .. } => "argselect",
+            Self::CumulativeArg { largest: true, .. } => "cumargmax",
+            Self::CumulativeArg { largest: false, .. } => "cumargmin",
+            Self::SegmentExtreme { largest: true, .. } => "segment_max",
+            Self::SegmentExtreme { largest: false, .. } => "segment_min",
             Self::SearchSorted { .. } => "searchsorted",
             Self::Contract(_) => "contract",
             Self::StrongContract(..) => "strong_contract",
@@ -380,7 +409,9 @@ impl Primitive {
             Self::Cat(dim) | Self::Gather(dim) | Self::Cumulative(_, dim) => list![dim],
             Self::Recurrence(dim) | Self::StrongRecurrence(dim) => list![dim],
             Self::Scatter { dim, combine, .. } => list![dim, combine],
-            Self::Argsort { dim, descending } => list![dim, descending],
+            Self::Argsort { dim, descending } | Self::ArgSelect { dim, descending } => list![dim, descending],
+            Self::CumulativeArg { dim, .. } => list![dim],
+            Self::SegmentExtreme { dim, count, .. } => list![dim, count],
             Self::SearchSorted { right } => list![right],
             Self::Contract(equation) | Self::StrongContract(equation, _) => list![equation],
             Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Detach | Self::Active => vec![],
@@ -423,7 +454,7 @@ impl Primitive {
         match self {
             Self::Full(_, shape) => shape.iter_mut().collect(),
             Self::Iota(size) | Self::SizeOf(size) | Self::Reserve(size) => vec![size],
-            Self::Eye(size, _) | Self::Basis(size, _) => vec![size],
+            Self::Eye(size, _) | Self::Basis(size, _) | Self::SegmentExtreme { count: size, .. } => vec![size],
             Self::View(view) | Self::Copy(view) => view.sizes_mut(),
             Self::Update { path, .. } => path.iter_mut().flat_map(View::sizes_mut).collect(),
             _ => vec![],

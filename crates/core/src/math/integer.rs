@@ -1,5 +1,10 @@
 //! Functions of `i64`.
 
+use super::Real;
+
+/// Integers below 2 to this power in magnitude have their remainder taken in floats.
+const EXACT_BITS: u32 = 50;
+
 /// Wraps. A negative exponent gives the integer part of the fraction, and 0 for a base of 0.
 pub fn pow(base: i64, exponent: i64) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
@@ -19,6 +24,22 @@ pub fn pow(base: i64, exponent: i64) -> i64 {
 pub fn remainder(dividend: i64, divisor: i64) -> i64 {
     let rest = dividend.checked_rem(divisor).unwrap_or(0);
     if rest != 0 && (rest < 0) != (divisor < 0) { rest + divisor } else { rest }
+}
+
+/// As `remainder`, for integers that are held as the bits of 64-bit floats. See `is_hard_remainder`.
+#[inline(always)]
+pub fn remainder_in_floats<R: Real>(dividend: R, divisor: R) -> R {
+    // Added to this, a small whole number stands in the low bits of the sum.
+    let shift = dividend.lit(1.5 * 2_f64.powi(52));
+    (super::remainder(dividend.add_bits(shift) - shift, divisor.add_bits(shift) - shift) + shift).sub_bits(shift)
+}
+
+/// Whether either is too large for `remainder_in_floats`.
+#[inline(always)]
+pub fn is_hard_remainder<R: Real>(dividend: R, divisor: R) -> R::Mask {
+    let bound = dividend.with_bits(1 << EXACT_BITS);
+    let excess = dividend.add_bits(bound).or(divisor.add_bits(bound)).shift_right(EXACT_BITS + 1);
+    dividend.with_bits(0).sub_bits(excess).has_sign_bit()
 }
 
 /// The logical shift by `count` modulo 64.

@@ -3,7 +3,7 @@
 use super::value::Value;
 use crate::error::Result;
 use crate::import::Builder;
-use crate::ir::{Binary, Contraction, Cumulative, Dims, Reduction};
+use crate::ir::{Contraction, Cumulative, Dims, Reduction};
 
 pub fn prod(x: &Value, dims: &[usize]) -> Result<Value> {
     dims.iter()
@@ -14,9 +14,4 @@ pub fn contract(labels: &Contraction, operands: &[Value]) -> Value {
     let [a, b] = Builder::factors(labels, &operands[0].view, &operands[1].view).map(|view| operands[0].with(view));
     let (terms, summed): (_, Dims) = (&a * &b, (labels.out.len()..a.shape().len()).collect());
     terms.made(|builder| builder.reduce(Reduction::Sum, &terms.view, &summed))
-}
-
-pub fn remainder(dividend: &Value, divisor: &Value) -> Value {
-    (!divisor.is_zero()).require();
-    dividend.binary(Binary::Remainder, divisor)
 }

@@ -33,14 +33,16 @@ pub fn compose(
     };
     match *primitive {
         Primitive::Argsort { dim, descending } => one(&|x| sorting::argsort(&x[0], dim, descending)),
+        Primitive::ArgSelect { dim, descending } => one(&|x| sorting::arg_select(&x[0], &x[1], dim, descending)),
+        Primitive::SegmentExtreme { dim, largest, .. } => {
+            one(&|x| sorting::segment_extreme(&x[0], &x[1], dim, largest, shape[dim]))
+        }
+        Primitive::CumulativeArg { dim, largest } => one(&|x| Ok(running::places_of_extremes(&x[0], dim, largest))),
         Primitive::Recurrence(dim) => one(&|x| running::recurrence(&x[0], &x[1], dim, Binary::Mul)),
         Primitive::StrongRecurrence(dim) => one(&|x| running::recurrence(&x[0], &x[1], dim, Binary::StrongMul)),
         Primitive::Cumulative(Cumulative::Sum, dim) => one(&|x| running::cumsum(&x[0], dim)),
         Primitive::Reduce(Reduction::Prod, ref dims) if dtype == DType::I64 => one(&|x| integers::prod(&x[0], dims)),
         Primitive::Contract(ref labels) if dtype == DType::I64 => one(&|x| Ok(integers::contract(labels, x))),
-        Primitive::Binary(Binary::Remainder) if dtype == DType::I64 && expects_no_error => {
-            one(&|x| Ok(integers::remainder(&x[0].expand(shape), &x[1].expand(shape))))
-        }
         Primitive::Scatter { dim, combine: Combine::Set, .. }
             if expects_no_error && args[1].axes[dim].size > max_scatter_in_order =>
         {
@@ -63,7 +65,6 @@ pub fn compose(
             }
             written_out => Ok(written_out),
         },
-        Primitive::Iota(_) if is_large => Ok(Some(vec![builder.positions(dtype, shape, 0)])),
         Primitive::Eye(..) if is_large => {
             let [rows, columns] = [0, 1].map(|dim| builder.positions(DType::I64, shape, dim));
             write_with(builder, &[rows, columns], |at| Ok(vec![at[0].equal(&at[1]).cast(dtype)])).map(Some)

@@ -1,4 +1,4 @@
-//! Running sums in log n steps, and linear recurrences.
+//! Running sums and extremes in log n steps, and linear recurrences.
 
 use super::value::{Value, scan};
 use crate::coverage::Event;
@@ -25,6 +25,19 @@ fn along_last(x: &Value) -> Result<Value> {
     let within = groups.running_in_order(Cumulative::Sum, last + 1)?;
     let before = along_last(&within.at(last + 1, GROUP - 1))?.narrow(last, 0, count - 1).pad([1, 0], -0.0);
     Ok((before.unsqueeze(last + 1) + within).reshape_last(2, &[count * GROUP]).narrow(last, 0, length))
+}
+
+/// Each round doubles the stretch behind an entry of which it holds the extreme.
+pub fn places_of_extremes(x: &Value, dim: usize, largest: bool) -> Value {
+    let (mut extremes, mut places) = (x.clone(), x.positions(dim).expand(&x.shape()));
+    for distance in (0..x.size(dim).next_power_of_two().ilog2()).map(|round| 1 << round) {
+        let own = x.positions(dim);
+        let behind = (&own - &own.number(distance as f64)).binary(Binary::Maximum, &own.number(0.0));
+        let [earlier, earlier_places] = [&extremes, &places].map(|x| x.gather(dim, &behind));
+        let stays = extremes.is_nan() | if largest { earlier.le(&extremes) } else { extremes.le(&earlier) };
+        (extremes, places) = (stays.if_else(&extremes, &earlier), stays.if_else(&places, &earlier_places));
+    }
+    places
 }
 
 /// y[i] = a[i] y[i - 1] + b[i], in order: a tree would multiply factors whose product may be out of range.

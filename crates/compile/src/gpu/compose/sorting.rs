@@ -1,9 +1,9 @@
-//! Sorting by Batcher's bitonic network, and the scatter that needs it.
+//! Sorting by Batcher's bitonic network, and the selection and the scatters that need it.
 
 use super::value::{Value, scan};
 use crate::coverage::Event;
 use crate::error::Result;
-use crate::ir::{Binary, DType, Scalar};
+use crate::ir::{Binary, DType, Scalar, Unary};
 
 /// Each stage compares entry i with entry i xor its mask, and puts the lesser first. Runs of 2ᵏ entries are merged by
 /// comparing them with the next run reversed, and then at half the distance each time.
@@ -50,8 +50,33 @@ pub fn argsort(x: &Value, dim: usize, descending: bool) -> Result<Value> {
     sort(x, dim, descending).map(|[_, origins]| origins)
 }
 
-/// The last entry that names a place wins. In the stable order of the indices, it ends the run of those that do.
+pub fn arg_select(x: &Value, ranks: &Value, dim: usize, descending: bool) -> Result<Value> {
+    let [first, last] = [0, x.size(dim) - 1].map(|end| ranks.number(end as f64));
+    Ok(argsort(x, dim, descending)?.gather(dim, &ranks.binary(Binary::Minimum, &last).binary(Binary::Maximum, &first)))
+}
+
+/// The entries are written in order, so that the extreme comes last. One more place takes those that are dropped.
+pub fn segment_extreme(source: &Value, index: &Value, dim: usize, largest: bool, count: usize) -> Result<Value> {
+    if !largest && source.dtype().is_float() {
+        // NaN has to come last here too.
+        return Ok(segment_extreme(&source.unary(Unary::Neg), index, dim, true, count)?.unary(Unary::Neg));
+    }
+    let ([sorted, origins], beyond) = (sort(source, dim, !largest)?, index.number(count as f64));
+    let index = index.gather(dim, &origins);
+    let index = (index.number(0.0).le(&index) & index.lt(&beyond)).if_else(&index, &beyond);
+    let (mut shape, bound) = (source.shape(), Scalar::bound(source.dtype(), !largest));
+    shape[dim] = count + 1;
+    let nothing = source.made(|builder| builder.full(bound, &shape));
+    Ok(last_writers(&nothing, &index, &sorted, dim)?.narrow(dim, 0, count))
+}
+
 pub fn scatter(base: &Value, index: &Value, source: &Value, dim: usize) -> Result<Value> {
+    (index.number(0.0).le(index) & index.lt(&index.number(base.size(dim) as f64))).require();
+    last_writers(base, index, source, dim)
+}
+
+/// The last entry that names a place wins. In the stable order of the indices, it ends the run of those that do.
+fn last_writers(base: &Value, index: &Value, source: &Value, dim: usize) -> Result<Value> {
     Event::ScatterSorted.count();
     let last = base.last();
     let [base, mut index, source] = [base, index, source].map(|x| x.moved(dim, last));
@@ -62,8 +87,6 @@ pub fn scatter(base: &Value, index: &Value, source: &Value, dim: usize) -> Resul
         }
     }
     let (zero, size) = (index.number(0.0), base.size(last));
-    (zero.le(&index) & index.lt(&index.number(size as f64))).require();
-
     let [sorted, origins] = sort(&index, last, false)?;
     let places = base.positions(last).expand(&[&index.shape()[..last], &[size]].concat());
     let ends = sorted.made(|builder| builder.search_sorted(&sorted.view, &places.view, true));

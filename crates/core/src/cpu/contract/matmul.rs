@@ -1,7 +1,10 @@
 //! The product of two strided matrices, on one thread.
 
+use std::slice;
+
 use faer::{Accum, MatMut, MatRef, Par};
 
+use crate::cpu::simd::vectorized;
 use crate::ir::DType;
 use crate::math::number::Number;
 
@@ -48,6 +51,8 @@ where
     let strides =
         |x: Matrix, rows, columns| [(0, rows), (1, columns)].map(|(at, len)| if len == 1 { 1 } else { x.strides[at] });
     let ([c0, c1], [a0, a1], [b0, b1]) = (strides(c, m, n), strides(a, m, k), strides(b, k, n));
+    // An inner product must not pass for a column-major matrix, which is taken one column at a time.
+    let a0 = if (m, n) == (1, 1) { k as isize } else { a0 };
     // SAFETY: as for `matmul`.
     let (mut c, a, b) = unsafe {
         (
@@ -73,11 +78,26 @@ where
 }
 
 unsafe fn by_definition<T: Number>([m, n, k]: [usize; 3], c: Matrix, a: Matrix, b: Matrix, adds: bool) {
-    for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
+    for i in 0..m {
         // SAFETY: as for `matmul`.
         unsafe {
-            let start = if adds { *c.at(i, j) } else { T::ZERO };
-            *c.at(i, j) = (0..k).fold(start, |sum, l| (*a.at::<T>(i, l)).times_plus(*b.at(l, j), sum));
+            (0..if adds { 0 } else { n }).for_each(|j| *c.at(i, j) = T::ZERO);
+            if (b.strides[1], c.strides[1]) != (1, 1) {
+                for j in 0..n {
+                    *c.at(i, j) = (0..k).fold(*c.at(i, j), |sum, l| (*a.at::<T>(i, l)).times_plus(*b.at(l, j), sum));
+                }
+                continue;
+            }
+            let sums = slice::from_raw_parts_mut(c.at::<T>(i, 0), n);
+            vectorized(
+                #[inline(always)]
+                || {
+                    for l in 0..k {
+                        let (factor, row) = (*a.at::<T>(i, l), slice::from_raw_parts(b.at::<T>(l, 0), n));
+                        sums.iter_mut().zip(row).for_each(|(sum, &entry)| *sum = factor.times_plus(entry, *sum));
+                    }
+                },
+            );
         }
     }
 }

@@ -333,7 +333,7 @@ fn integer_binary(function: Binary) -> Option<Kernel> {
         Binary::Maximum => simd!(|a: i64, b: i64| a.max(b)),
         Binary::Minimum => simd!(|a: i64, b: i64| a.min(b)),
         Binary::Pow => serial!(|a: i64, b: i64| math::integer::pow(a, b)),
-        Binary::Remainder => serial!(|a: i64, b: i64| math::integer::remainder(a, b)),
+        Binary::Remainder => Kernel::new(POLYNOMIAL, integer_remainder),
         Binary::BitAnd => simd!(|a: i64, b: i64| a & b),
         Binary::ShiftRight => simd!(|a: i64, b: i64| math::integer::shift_right(a, b)),
         Binary::Threefry => {
@@ -341,6 +341,23 @@ fn integer_binary(function: Binary) -> Option<Kernel> {
         }
         _ => return None,
     })
+}
+
+fn integer_remainder(call: &Call) {
+    let has_rare = vectorized(
+        #[inline(always)]
+        || {
+            let mut has_rare = false;
+            each!(call, |a: f64, b: f64| {
+                has_rare |= math::integer::is_hard_remainder(a, b) | (b.to_bits() == 0);
+                math::integer::remainder_in_floats(a, b)
+            });
+            has_rare
+        },
+    );
+    if has_rare {
+        each!(call, |a: i64, b: i64| math::integer::remainder(a, b));
+    }
 }
 
 fn logical(function: Binary) -> Option<Kernel> {

@@ -22,7 +22,7 @@ use crate::ir::Layout;
 use crate::ir::{Combine, DType, Primitive, Scalar, sort_by_key};
 
 /// A block of each operand and of the result fit the first-level cache together.
-const BLOCK: usize = 1024;
+const BLOCK_BYTES: usize = 8192;
 /// Arrays are numbered as the operands are, and the result comes after them.
 const RESULT: usize = 3;
 
@@ -71,7 +71,8 @@ fn map_strided(kernel: Kernel, operands: &mut [Cow<Array>], dtype: DType, shape:
     };
 
     let target = Source { start: Address::new(result.as_mut_ptr()), dtype };
-    let blocks = Blocks::new(axes, BLOCK);
+    let widest = sources.iter().fold(dtype.size_in_bytes(), |widest, x| widest.max(x.dtype.size_in_bytes()));
+    let blocks = Blocks::new(axes, BLOCK_BYTES / widest);
     parallel_ranges(blocks.count(), blocks.size() * kernel.cost, &|range| {
         // SAFETY: the blocks follow the arrays' layouts, and each goes to one task.
         unsafe { map_blocks(kernel, &sources, &target, &blocks, range) };
@@ -142,14 +143,14 @@ impl Source {
 }
 
 #[repr(align(64))]
-struct Stage([MaybeUninit<u64>; BLOCK]);
+struct Stage([MaybeUninit<u64>; BLOCK_BYTES / 8]);
 
 /// An operand whose block is not adjacent elements, or is about to be overwritten, is staged in a copy.
 ///
 /// # Safety
 /// The blocks lie within the arrays, which suit the kernel, and no other thread uses the target's.
 unsafe fn map_blocks(kernel: Kernel, sources: &[Source], target: &Source, blocks: &Blocks<4>, range: Range<usize>) {
-    let mut stages = [const { Stage([MaybeUninit::uninit(); BLOCK]) }; 3];
+    let mut stages = [const { Stage([MaybeUninit::uninit(); BLOCK_BYTES / 8]) }; 3];
     let mut staged = [None; 3];
     for index in range {
         let Block { offsets, rows, columns } = blocks.get(index);
@@ -170,7 +171,7 @@ unsafe fn map_blocks(kernel: Kernel, sources: &[Source], target: &Source, blocks
                     rows: Axis { len: rows.len, strides: [columns.len as isize, rows.strides[at]] },
                     columns: Axis { len: columns.len, strides: [1, columns.strides[at]] },
                 };
-                // SAFETY: the stage has room for a block of any dtype.
+                // SAFETY: the stage has room for a block of the widest dtype.
                 unsafe { mover(source.dtype, Combine::Set)(stage, start, &block) };
             }
             inputs[at] = stage;

@@ -9,13 +9,14 @@ use faer::{Auto, MatMut, MatRef, Par};
 use num_complex::Complex64;
 
 use super::cofactor::by_elimination;
-use super::decompose::{fill, qr};
+use super::decompose::{ascending, cholesky, eigvalsh, fill, qr, svdvals};
 use super::eig::{self, Eigenpairs};
 use super::lu::Lu;
 
 use super::matrix::{ComplexMatrix as Matrix, is_finite, no_convergence, normalized, workspace};
 use super::resolvent::{self, Side};
 use super::symmetry::require_symmetric;
+use super::triangular::{self, Triangle};
 use crate::error::{Result, error};
 use crate::ir::{Linalg, sort_by};
 
@@ -24,15 +25,9 @@ fn fill_parts(parts: &mut [MatMut<f64>], entry: &dyn Fn(usize, usize) -> Complex
     fill(&mut parts[1], |i, j| entry(i, j).im);
 }
 
-/// The places `0..count` by ascending `key`.
-fn ascending(count: usize, key: &dyn Fn(usize) -> f64) -> Vec<usize> {
-    let mut places: Vec<usize> = (0..count).collect();
-    sort_by(&mut places, |&a, &b| key(a).total_cmp(&key(b)));
-    places
-}
-
 pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>]) -> Result<()> {
-    if !is_finite(inputs[0]) || !is_finite(inputs[1]) {
+    let reads_all = !matches!(operation, Linalg::SolveLower | Linalg::SolveUpper);
+    if reads_all && !(is_finite(inputs[0]) && is_finite(inputs[1])) {
         outputs.iter_mut().for_each(|output| output.fill(f64::NAN));
         return Ok(());
     }
@@ -44,11 +39,11 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
     let others: Vec<_> = others.iter().map(Matrix::view).collect();
     match operation {
         Linalg::Det => {
-            let value = Lu::by_columns(a).determinant().value();
+            let value = Lu::of(a.view())?.determinant().value();
             fill_parts(outputs, &|_, _| value);
         }
         Linalg::Slogdet => {
-            let (phase, logarithm) = Lu::by_columns(a).determinant().signed_log();
+            let (phase, logarithm) = Lu::of(a.view())?.determinant().signed_log();
             fill_parts(outputs, &|_, _| phase);
             outputs[2].fill(logarithm);
         }
@@ -57,10 +52,24 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
             fill_parts(outputs, &|i, j| cofactors[(i, j)]);
         }
         Linalg::PivotedLu => {
-            let lu = Lu::by_columns(a);
+            let lu = Lu::of(a.view())?;
             fill_parts(outputs, &|i, j| lu.factors[(i, j)]);
             lu.store_rows(&mut outputs[2]);
         }
+        Linalg::Solve | Linalg::SolveLower | Linalg::SolveUpper => {
+            let mut x = Matrix::zeros(outputs[0].nrows(), outputs[0].ncols())?;
+            match operation {
+                Linalg::Solve => Lu::of(a.view())?.solve(others[0], x.view_mut())?,
+                _ => triangular::solve(a.view(), &[Triangle::read_by(operation)], &|i| i, others[0], x.view_mut()),
+            }
+            fill_parts(outputs, &|i, j| x[(i, j)]);
+        }
+        Linalg::Cholesky | Linalg::TryCholesky => {
+            let l = cholesky(a.view(), operation == Linalg::Cholesky)?;
+            fill_parts(outputs, &|i, j| if i == j { l[(i, j)].re.into() } else { l[(i, j)] });
+        }
+        Linalg::Svdvals => svdvals(a.view(), &mut outputs[0])?,
+        Linalg::Eigvalsh => eigvalsh(a.view(), &mut outputs[0])?,
         Linalg::Qr => {
             let mut q = Matrix::zeros(outputs[0].nrows(), outputs[0].ncols())?;
             let r = qr(a.view(), q.view_mut())?;

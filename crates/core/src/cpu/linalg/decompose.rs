@@ -6,12 +6,18 @@ use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
 use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::evd::{ComputeEigenvectors, SelfAdjointEvdParams, self_adjoint_evd, self_adjoint_evd_scratch};
-use faer::linalg::svd::{self, ComputeSvdVectors::Thin, SvdParams};
-use faer::{Auto, ColRef, MatMut, MatRef, Par};
+use faer::linalg::matmul::matmul;
+use faer::linalg::svd::{
+    self,
+    ComputeSvdVectors::{No, Thin},
+    SvdParams,
+};
+use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
+use faer::{Accum, Auto, ColRef, MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
 use super::householder::Reflections;
-use super::matrix::{self, Dense, Entry, Matrix, largest, no_convergence, workspace};
+use super::matrix::{self, Dense, Entry, Matrix, in_blocks_of_columns, largest, no_convergence, normalized, workspace};
 use super::pivots::not_definite;
 use super::symmetric::{SMALLEST, Spectra};
 use crate::error::Result;
@@ -29,23 +35,49 @@ fn magnitude(a: MatRef<f64>) -> f64 {
     matrix::magnitude(a.norm_max())
 }
 
-fn as_diagonal(column: &mut Matrix) -> DiagMut<'_, f64> {
+/// The places `0..count` by ascending `key`.
+pub(super) fn ascending(count: usize, key: &dyn Fn(usize) -> f64) -> Vec<usize> {
+    let mut places: Vec<usize> = (0..count).collect();
+    sort_by(&mut places, |&a, &b| key(a).total_cmp(&key(b)));
+    places
+}
+
+fn as_diagonal<T: Entry>(column: &mut Dense<T>) -> DiagMut<'_, T> {
     column.view_mut().col_mut(0).as_diagonal_mut()
 }
 
-pub(super) fn cholesky(a: MatRef<f64>, l: &mut MatMut<f64>, must_exist: bool) -> Result<()> {
+/// The factor of the Hermitian part of `a`. If there is none, the first pivot that is not positive shows where it failed.
+pub(super) fn cholesky<T: Entry>(a: MatRef<T>, must_exist: bool) -> Result<Dense<T>> {
+    const PANEL: usize = 96;
     let order = a.nrows();
-    let mut factor = Matrix::from_fn(order, order, |i, j| if i < j { 0.0 } else { a[(i, j)].midpoint(a[(j, i)]) })?;
-    let mut memory = workspace(cholesky_in_place_scratch::<f64>(order, Par::Seq, Default::default()))?;
-    let stack = MemStack::new(&mut memory);
-    match cholesky_in_place(factor.view_mut(), Default::default(), Par::Seq, stack, Default::default()) {
-        Ok(_) => fill(l, |i, j| if i < j { 0.0 } else { factor[(i, j)] }),
-        Err(_) if must_exist => return Err(not_definite()),
-        Err(LltError::NonPositivePivot { index }) => {
-            fill(l, |i, j| if i < index { f64::from(i == j) } else { f64::NAN })
+    let mean = |i, j| a[(i, j)].unscaled(2.0) + a[(j, i)].conjugate().unscaled(2.0);
+    let hermitian = |i, j| if a[(i, j)] == a[(j, i)].conjugate() { a[(i, j)] } else { mean(i, j) };
+    let mut factor = Dense::from_fn(order, order, |i, j| if i < j { 0.0.into() } else { hermitian(i, j) })?;
+    let mut memory = workspace(cholesky_in_place_scratch::<T>(PANEL, Par::Seq, Default::default()))?;
+    for first in (0..order).step_by(PANEL) {
+        let (width, stack) = (PANEL.min(order - first), MemStack::new(&mut memory));
+        let (mut corner, _, mut below, rest) = factor.view_mut().get_mut(first.., first..).split_at_mut(width, width);
+        match cholesky_in_place(corner.as_mut(), Default::default(), Par::Seq, stack, Default::default()) {
+            Ok(_) => {}
+            Err(_) if must_exist => return Err(not_definite()),
+            Err(LltError::NonPositivePivot { index }) => {
+                let entry = |i, j| if i < first + index { f64::from(i == j) } else { f64::NAN };
+                return Dense::from_fn(order, order, |i, j| entry(i, j).into());
+            }
         }
+        let corner = corner.as_ref();
+        in_blocks_of_columns(below.as_mut().transpose_mut(), width * width, &|_, rows| {
+            solve_lower_triangular_in_place(corner.conjugate(), rows, Par::Seq);
+        });
+        let below = below.as_ref();
+        in_blocks_of_columns(rest, below.nrows() * width / 2, &|start, columns| {
+            let factor = below.subrows(start, columns.ncols()).adjoint();
+            matmul(columns.get_mut(start.., ..), Accum::Add, below.get(start.., ..), factor, T::from(-1.0), Par::Seq);
+        });
     }
-    Ok(())
+    // The updates have spilled over the diagonal.
+    (1..order).for_each(|j| factor.view_mut().col_mut(j).subrows_mut(0, j).fill(0.0.into()));
+    Ok(factor)
 }
 
 /// Writes q, and gives r. The diagonal of r is real, and never negative.
@@ -109,10 +141,7 @@ impl Spectrum {
 
     /// The places of the values by ascending `key`. Dividing and conquering leaves near ties out of order.
     fn order(&self, key: fn(f64) -> f64) -> Vec<usize> {
-        let mut places: Vec<usize> = (0..self.values.view().nrows()).collect();
-        let key = |at: usize| key(self.values[(at, 0)]);
-        sort_by(&mut places, |&a, &b| key(a).total_cmp(&key(b)));
-        places
+        ascending(self.values.view().nrows(), &|at| key(self.values[(at, 0)]))
     }
 }
 
@@ -160,6 +189,40 @@ fn nearly_square_svd(a: MatRef<f64>) -> Result<Spectrum> {
             .map_err(|_| no_convergence())?;
         Ok(Spectrum { left: Some(left), values, right })
     })
+}
+
+/// The singular values alone, descending. Without vectors, plain iteration takes no time to speak of.
+pub(super) fn svdvals<T: Entry>(a: MatRef<T>, s: &mut MatMut<f64>) -> Result<()> {
+    let (mut a, scale) = normalized(if a.nrows() < a.ncols() { a.transpose() } else { a })?;
+    let rank = s.nrows();
+    if a.view().nrows() >= 2 * rank {
+        let reflections = Reflections::of(a)?;
+        a = Dense::from_fn(rank, rank, |i, j| reflections.r(i, j))?;
+    }
+    let params =
+        SvdParams { recursion_threshold: usize::MAX, qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() }.into();
+    let mut memory = workspace(svd::svd_scratch::<T>(a.view().nrows(), rank, No, No, Par::Seq, params))?;
+    let (mut values, stack) = (Dense::zeros(rank, 1)?, MemStack::new(&mut memory));
+    svd::svd(a.view(), as_diagonal(&mut values), None, None, Par::Seq, stack, params).map_err(|_| no_convergence())?;
+    let order = ascending(rank, &|at| -values[(at, 0)].modulus());
+    fill(s, |i, _| values[(order[i], 0)].modulus() * scale);
+    Ok(())
+}
+
+/// The eigenvalues alone, ascending.
+pub(super) fn eigvalsh<T: Entry>(a: MatRef<T>, w: &mut MatMut<f64>) -> Result<()> {
+    let (order, scale) = (a.nrows(), matrix::magnitude(largest(a)));
+    let mean = |i, j| (a[(i, j)].unscaled(scale) + a[(j, i)].conjugate().unscaled(scale)).unscaled(2.0);
+    let hermitian = Dense::from_fn(order, order, mean)?;
+    let params = SelfAdjointEvdParams { recursion_threshold: usize::MAX, ..Auto::<T>::auto() }.into();
+    let mut memory = workspace(self_adjoint_evd_scratch::<T>(order, ComputeEigenvectors::No, Par::Seq, params))?;
+    let (mut values, stack) = (Dense::zeros(order, 1)?, MemStack::new(&mut memory));
+    self_adjoint_evd(hermitian.view(), as_diagonal(&mut values), None, Par::Seq, stack, params)
+        .map_err(|_| no_convergence())?;
+    let value = |at: usize| values[(at, 0)].to_complex().re;
+    let order = ascending(order, &value);
+    fill(w, |i, _| value(order[i]) * scale);
+    Ok(())
 }
 
 pub(super) fn eigh(a: MatRef<f64>, values: &mut MatMut<f64>, vectors: &mut MatMut<f64>) -> Result<()> {

@@ -3,7 +3,7 @@
 //! `faer`'s own `qr_in_place` estimates the rank as it goes, and skips a column whose remainder is below
 //! 16 m ε of its length. For a tall matrix that is far above rounding, so only its reflections are used here.
 
-use faer::dyn_stack::MemStack;
+use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::householder::{
     apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
     apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
@@ -14,7 +14,7 @@ use faer::linalg::householder::{
 use faer::linalg::qr::no_pivoting::factor::recommended_block_size;
 use faer::{Conj, MatMut, Par};
 
-use super::matrix::{Dense, Entry, workspace};
+use super::matrix::{Dense, Entry, in_blocks_of_columns, workspace};
 use crate::error::Result;
 
 pub(super) struct Reflections<T> {
@@ -45,9 +45,11 @@ impl<T: Entry> Reflections<T> {
     /// Multiplies by the square q, from the left.
     pub fn apply(&self, x: MatMut<T>) -> Result<()> {
         let (block, rank) = self.weights.view().shape();
-        let mut memory = workspace(reflect_scratch::<T>(x.nrows(), block, x.ncols()))?;
-        let normals = self.factors.view().subcols(0, rank);
-        reflect(normals, self.weights.view(), Conj::No, x, Par::Seq, MemStack::new(&mut memory));
+        let (normals, work) = (self.factors.view().subcols(0, rank), 2 * x.nrows() * rank);
+        in_blocks_of_columns(x, work, &|_, x| {
+            let mut memory = MemBuffer::new(reflect_scratch::<T>(x.nrows(), block, x.ncols()));
+            reflect(normals, self.weights.view(), Conj::No, x, Par::Seq, MemStack::new(&mut memory));
+        });
         Ok(())
     }
 }

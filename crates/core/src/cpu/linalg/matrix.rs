@@ -152,6 +152,10 @@ impl<T: Entry> Dense<T> {
         Self::from_fn(order, order, |i, j| f64::from(i == j).into())
     }
 
+    pub fn copied(a: MatRef<T>) -> Result<Self> {
+        Self::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)])
+    }
+
     pub fn scaled(a: MatRef<T>, factor: T) -> Result<Self> {
         Self::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] * factor)
     }
@@ -223,9 +227,14 @@ impl<T> IndexMut<(usize, usize)> for Dense<T> {
     }
 }
 
-pub(super) fn is_finite(a: MatRef<f64>) -> bool {
+/// `c -= a b`, on one thread.
+pub(super) fn subtract_product<T: Entry>(c: MatMut<T>, a: MatRef<T>, b: MatRef<T>) {
+    matmul(c, Accum::Add, a, b, T::from(-1.0), Par::Seq);
+}
+
+pub(super) fn is_finite<T: Entry>(a: MatRef<T>) -> bool {
     let mut all = true;
-    faer::zip!(a).for_each(|faer::unzip!(entry)| all &= entry.is_finite());
+    faer::zip!(a).for_each(|faer::unzip!(entry)| all &= entry.to_complex().is_finite());
     all
 }
 
@@ -239,9 +248,9 @@ pub(super) fn largest<T: Entry>(a: MatRef<T>) -> f64 {
 }
 
 /// `a` over a power of two near its largest entry, and that power. No sum of its squares overflows or vanishes.
-pub(super) fn normalized(a: MatRef<Complex64>) -> Result<(ComplexMatrix, f64)> {
+pub(super) fn normalized<T: Entry>(a: MatRef<T>) -> Result<(Dense<T>, f64)> {
     let scale = magnitude(largest(a));
-    Ok((ComplexMatrix::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)] / scale)?, scale))
+    Ok((Dense::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)].unscaled(scale))?, scale))
 }
 
 pub(super) fn no_convergence() -> Error {
@@ -255,10 +264,18 @@ pub(super) fn workspace(needs: StackReq) -> Result<MemBuffer> {
 /// Gives `task` blocks of columns, each with the index of its first, on threads if that pays. A column
 /// costs about the square of its length. The blocks do not depend on the number of threads.
 pub(super) fn by_columns<T: Sync>(matrix: MatMut<T>, task: &(dyn Fn(usize, MatMut<T>) + Sync)) {
+    let rows = matrix.nrows();
+    in_blocks_of_columns(matrix, rows * rows, task);
+}
+
+/// As `by_columns`, where a column takes so many multiplications.
+pub(super) fn in_blocks_of_columns<T: Sync>(matrix: MatMut<T>, work: usize, task: &(dyn Fn(usize, MatMut<T>) + Sync)) {
     const WIDTH: usize = 96;
+    const MIN_WIDTH: usize = 16;
     const MIN_WORK: usize = 1 << 19;
-    let (rows, columns) = matrix.shape();
-    let blocks = (columns / WIDTH).min((rows * columns).saturating_mul(rows) / MIN_WORK);
+    let columns = matrix.ncols();
+    // An even number, since two threads are the commonest few.
+    let blocks = (columns / WIDTH).max(2).min(columns / MIN_WIDTH).min(columns.saturating_mul(work) / MIN_WORK) / 2 * 2;
     if blocks < 2 {
         return task(0, matrix);
     }

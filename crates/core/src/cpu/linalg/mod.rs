@@ -26,15 +26,23 @@ use smallvec::SmallVec;
 use super::array::Array;
 use crate::error::{Result, ensure, error};
 use crate::ir::layout;
-use crate::ir::{DType, Linalg, Type, known};
+use crate::ir::{DType, Linalg, Type, known, sizes};
 use batch::{Matrices, share_out};
 use lu::Lu;
 use matrix::is_finite;
 use resolvent::Side;
 use triangular::Triangle;
 
+/// Up to this order, eigenpairs in lanes are found sooner than the eigenvalues of one matrix after another.
+const MAX_ORDER_WITH_VECTORS: usize = 32;
+
 /// The results are row-major.
 pub(super) fn run(operation: Linalg, operands: &[Cow<Array>], types: &[Type]) -> Result<SmallVec<[Array; 1]>> {
+    let matrices = &operands[0];
+    if operation == Linalg::Eigvalsh && matrices.shape().last().is_some_and(|&order| order <= MAX_ORDER_WITH_VECTORS) {
+        let vectors = Type::new(matrices.dtype(), sizes(matrices.shape()));
+        return Ok(run(Linalg::Eigh, operands, &[types[0].clone(), vectors])?.drain(..1).collect());
+    }
     run_with(apply, batched::takes(operation, operands), operation, operands, types)
 }
 
@@ -108,7 +116,7 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         return Ok(());
     }
     match (operation, outputs) {
-        (Cholesky | TryCholesky, [l]) => decompose::cholesky(a, l, operation == Cholesky)?,
+        (Cholesky | TryCholesky, [l]) => l.copy_from(decompose::cholesky(a, operation == Cholesky)?.view()),
         (PivotedLu, [factors, rows]) => {
             let lu = Lu::of(a)?;
             factors.copy_from(lu.factors.view());
@@ -127,8 +135,7 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         }
         (Solve, [x]) => Lu::of(a)?.solve(inputs[1], x.as_mut())?,
         (SolveLower | SolveUpper, [x]) => {
-            let triangle = if operation == SolveLower { Triangle::Lower } else { Triangle::Upper };
-            triangular::solve(a, &[triangle], &|i| i, inputs[1], x.as_mut());
+            triangular::solve(a, &[Triangle::read_by(operation)], &|i| i, inputs[1], x.as_mut());
         }
         (Det, [det]) => det[(0, 0)] = Lu::of(a)?.determinant().value(),
         (Slogdet, [sign, log]) => (sign[(0, 0)], log[(0, 0)]) = Lu::of(a)?.determinant().signed_log(),
@@ -136,6 +143,8 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         (Qr, [q, r]) => r.copy_from(decompose::qr(a, q.as_mut())?.view()),
         (Svd, [u, s, vh]) => decompose::svd(a, u, s, vh)?,
         (Eigh, [values, vectors]) => decompose::eigh(a, values, vectors)?,
+        (Svdvals, [s]) => decompose::svdvals(a, s)?,
+        (Eigvalsh, [values]) => decompose::eigvalsh(a, values)?,
         (MatrixExp, [out]) => out.copy_from(exponential::exponential(a)?.view()),
         // The real eigenvectors here are those of `Eigh`, which are a basis.
         (Resolvent, [x]) => x.copy_from(resolvent::of_basis(Side::of(inputs, 0), inputs[4])?.view()),

@@ -5,7 +5,8 @@ use faer::linalg::triangular_solve::{
 };
 use faer::{MatMut, MatRef, Par};
 
-use super::matrix::{TINY, by_columns};
+use super::matrix::{Entry, TINY, by_columns};
+use crate::ir::Linalg;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Triangle {
@@ -15,13 +16,19 @@ pub(super) enum Triangle {
     Upper,
 }
 
+impl Triangle {
+    pub fn read_by(solver: Linalg) -> Self {
+        if solver == Linalg::SolveLower { Self::Lower } else { Self::Upper }
+    }
+}
+
 /// Sets row `i` of `x` to row `source(i)` of `b`, and then solves with each of `triangles` of `a` in turn.
-pub(super) fn solve(
-    a: MatRef<f64>,
+pub(super) fn solve<T: Entry>(
+    a: MatRef<T>,
     triangles: &[Triangle],
     source: &(dyn Fn(usize) -> usize + Sync),
-    b: MatRef<f64>,
-    x: MatMut<f64>,
+    b: MatRef<T>,
+    x: MatMut<T>,
 ) {
     let divides = must_divide(a);
     by_columns(x, &|first, mut x| {
@@ -35,16 +42,16 @@ pub(super) fn solve(
     });
 }
 
-pub(super) fn solve_in_place(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
+pub(super) fn solve_in_place<T: Entry>(a: MatRef<T>, triangle: Triangle, x: MatMut<T>) {
     (if must_divide(a) { substitute } else { in_blocks })(a, triangle, x);
 }
 
 /// The blocked algorithm multiplies by the reciprocals of the diagonal, which may overflow.
-fn must_divide(a: MatRef<f64>) -> bool {
-    a.nrows() <= TINY || (0..a.nrows()).any(|i| !a[(i, i)].is_normal())
+fn must_divide<T: Entry>(a: MatRef<T>) -> bool {
+    a.nrows() <= TINY || (0..a.nrows()).any(|i| !a[(i, i)].size().is_normal())
 }
 
-fn in_blocks(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
+pub(super) fn in_blocks<T: Entry>(a: MatRef<T>, triangle: Triangle, x: MatMut<T>) {
     match triangle {
         Triangle::Lower => solve_lower_triangular_in_place(a, x, Par::Seq),
         Triangle::UnitLower => solve_unit_lower_triangular_in_place(a, x, Par::Seq),
@@ -52,14 +59,14 @@ fn in_blocks(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
     }
 }
 
-fn substitute(a: MatRef<f64>, triangle: Triangle, x: MatMut<f64>) {
+fn substitute<T: Entry>(a: MatRef<T>, triangle: Triangle, x: MatMut<T>) {
     // An upper triangle is a lower one read backwards.
     let (a, mut x) =
         if triangle == Triangle::Upper { (a.reverse_rows_and_cols(), x.reverse_rows_mut()) } else { (a, x) };
     for i in 0..x.nrows() {
-        let divisor = if triangle == Triangle::UnitLower { 1.0 } else { a[(i, i)] };
+        let divisor = if triangle == Triangle::UnitLower { 1.0.into() } else { a[(i, i)] };
         for j in 0..x.ncols() {
-            x[(i, j)] = (0..i).fold(x[(i, j)], |rest, k| rest - a[(i, k)] * x[(k, j)]) / divisor;
+            x[(i, j)] = (0..i).fold(x[(i, j)], |rest, k| rest - a[(i, k)] * x[(k, j)]).over(divisor);
         }
     }
 }
