@@ -63,6 +63,13 @@ FITS = [
         (5, 9),
     ),
     relative(
+        "SINC_SLOPE",
+        "The slope of sin(πr) / πr over r, in terms of r², for |r| ≤ ½.",
+        lambda t: -(mp.pi**2) / 3 * mp.hyp0f1(2.5, -(mp.pi**2) * t / 4),
+        (0, 0.25, 0.25),
+        (5, 9),
+    ),
+    relative(
         "DIGAMMA",
         "ψ(x) over x minus its root, in terms of x - 2, for x from 1 to 3.",
         digamma_ratio,
@@ -167,7 +174,7 @@ FITS = [
 def main() -> None:
     mp.mp.dps = 90
     print("//! Polynomials, lowest power first. Printed by `tools/fit_families.py`.\n")
-    print("use crate::cpu::math::real::Polynomial;")
+    print("use crate::math::real::Polynomial;")
     for fit in FITS:
         cached = fit._replace(target=cache(fit.target), weight=cache(fit.weight))
         single = solve(cached, fit.ends[0], fit.terms[0], to_single)

@@ -145,7 +145,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn vdot(&self, other: &Self) -> Self {
-        operation("vdot", &[self, other], || self.conj().dot(other))
+        operation("vdot", &[self, other], || composite([self, other], (), |[x, y], ()| x.conj().dot(y)))
     }
 
     /// The parts are floats of one type.

@@ -5,7 +5,7 @@ use super::viewing::Viewable;
 use super::{Axes, Dim, operation};
 use crate::error::{OrRaise, raise, require};
 use crate::ir::{Contraction, Dims, Labels, Primitive, Shape, Size, broadcast};
-use crate::tensor::{Tensor, bind, composite};
+use crate::tensor::{Cost, Tensor, bind, composite, composite_costing};
 
 /// A tensor with a label for each dimension, as in `einsum`.
 pub(super) struct Labelled {
@@ -179,7 +179,9 @@ impl Tensor {
             let (outer, inner) = (self.sizes_at_rank(other.ndim()), other.sizes_at_rank(self.ndim()));
             let blocks = self.reshape(outer.iter().flat_map(|&size| [size, Size::ONE]).collect::<Shape>());
             let block = other.reshape(inner.iter().flat_map(|&size| [Size::ONE, size]).collect::<Shape>());
-            (blocks * block).with_shape(outer.iter().zip(&inner).map(|(&a, &b)| a * b).collect())
+            let shape: Shape = outer.iter().zip(&inner).map(|(&a, &b)| a * b).collect();
+            composite_costing(Cost::PRIMITIVE.making(&shape), [&blocks, &block], (), |[x, y], ()| x * y)
+                .with_shape(shape)
         })
     }
 

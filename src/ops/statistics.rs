@@ -126,7 +126,7 @@ impl Tensor {
             return deviations / spread.sqrt();
         }
         let scale = deviations.peak(dims).maximum(eps.abs().sqrt()).nearby_power_of_two();
-        let scaled = deviations / &scale;
+        let scaled = deviations * (1.0 / &scale);
         &scaled / (scaled.square().averaged(dims) + eps / &scale / &scale).sqrt()
     }
 

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use gradstack_compile::gpu::Gpu;
+use gradstack_compile::thresholds::MAX_WRITTEN_COMPLEX_ORDER;
 use smallvec::SmallVec;
 
 use super::composite::{Composite, Cost, RunCompiled, WithAttributes};
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::cpu::{self, Array};
 use crate::error::{Error, OrRaise, Result, Site, catch, ensure, error};
-use crate::ir::{Binary, DeviceId, Family, Primitive, Scalar, Type, Unary, known};
+use crate::ir::{Binary, DeviceId, Family, Linalg, Primitive, Scalar, Type, Unary, known};
 
 /// Binds a primitive that has one result.
 #[inline]
@@ -226,6 +227,9 @@ fn run_kernel(primitive: &Primitive, mut args: Tensors) -> Result<Tensors> {
 fn cost_if_better_compiled(primitive: &Primitive, args: &[Tensor]) -> Option<Cost> {
     let array = |at: usize| &args[at].on_host().expect("the operands are on the host").parts()[0];
     let count = |at: usize| array(at).layout().count();
+    let are_batches_up_to = |order: usize| {
+        (0..args.len()).all(|at| matches!(*array(at).shape(), [_, .., rows, columns] if rows.max(columns) <= order))
+    };
     let cost = match primitive {
         Primitive::Unary(Unary::Neg | Unary::AsDerivative | Unary::AsValue) => return None,
         Primitive::Binary(Binary::Add | Binary::Sub) => return None,
@@ -233,6 +237,12 @@ fn cost_if_better_compiled(primitive: &Primitive, args: &[Tensor]) -> Option<Cos
         Primitive::Derivative(Family::Polygamma, 2..) | Primitive::SearchSorted { .. } => Cost::LOOPS,
         Primitive::Reduce(..) | Primitive::Cumulative(..) | Primitive::Gather(_) => Cost::PRIMITIVE,
         Primitive::Scatter { .. } if count(1) >= count(0) / 4 => Cost::PRIMITIVE,
+        Primitive::Contract(_) if args[0].dtype().is_differentiable() && are_batches_up_to(16) => Cost::PASSES,
+        Primitive::Linalg(Linalg::Det | Linalg::Cofactor)
+            if args[0].dtype().is_complex() && are_batches_up_to(MAX_WRITTEN_COMPLEX_ORDER) =>
+        {
+            Cost::LOOPS
+        }
         _ => return None,
     };
     (0..args.len()).all(|at| array(at).layout().is_row_major()).then_some(cost)

@@ -137,7 +137,7 @@ impl<F: Func<Args, Output: Tree>, Args: Tree> Func<Args> for Jit<F, Args> {
         if ModeStack::forbids_compiling() || leaves.iter().any(|leaf| known(leaf.sizes()).is_none()) {
             return self.f.invoke(args);
         }
-        let _modes = ModeStack::suspend(usize::MAX);
+        let _modes = (!ModeStack::is_empty()).then(|| ModeStack::suspend(usize::MAX));
         let entry = self.entry(args, &leaves, &wrapping);
         trees::<F, Args>(&entry).1.fill(entry.run(leaves))
     }

@@ -16,6 +16,9 @@ pub trait Target {
     /// Whether a matrix product becomes a kernel of the compiler's. Otherwise it is left to its eager kernel.
     fn fuses_product(&self, sides: &Sides) -> bool;
 
+    /// Whether eager code has kernels of its own, which may be quicker than the compiler's.
+    fn has_eager_kernels(&self) -> bool;
+
     /// Whether one thread is quick enough to take a block of a large array through several kernels by itself.
     fn runs_blocks(&self) -> bool;
 

@@ -60,6 +60,8 @@ thresholds! {
     max_selected_entries: usize = 4, or [0, 2];
     /// A scatter that may add more terms than this to one place adds them in the target's accumulator.
     max_narrow_scatter: usize = 1024, or [2, 16];
+    /// A wide copy of a larger base does not stay in a cache.
+    max_widened: usize = 1 << 20, or [0, 64];
     /// From this many elements on, a map is not worth a copy of an operand whose dimensions are merged.
     min_unmerged: usize = 1 << 16, or [2, 16];
     /// A part of an array is small if it is at most one in this many of its elements.
@@ -68,6 +70,10 @@ thresholds! {
     min_product_depth: usize = 8, or [2, 4];
     /// and so does a product with fewer rows or columns than this.
     min_product_width: usize = 4, or [2, 3];
+    /// A given matrix whose sides are this long is read from memory in strips, unless the library's product packs it.
+    /// That pays from `min_packed_uses` rows of the other factor on.
+    min_packed_side: usize = 2048, or [6, 16];
+    min_packed_uses: usize = 32, or [4];
     /// A longer running sum or product of adjacent terms is left to its eager kernel, and does not become a loop.
     max_running_loop: usize = 128, or [usize::MAX, 20];
 
@@ -153,6 +159,9 @@ thresholds! {
     /// How many of the plans that assume the most are never tried.
     skipped_plans: usize = 0, or [0, 0, 0, 1, 2];
 }
+
+/// The cofactors of a matrix up to this order are differences of two products at most.
+pub const MAX_WRITTEN_COMPLEX_ORDER: usize = 3;
 
 /// Unrolled sums of more terms than this are split in halves.
 pub const MAX_CHAIN: usize = 16;

@@ -122,13 +122,13 @@ impl Tensor {
             let Ok(in_group) = channels.exact_div(num_groups.into()) else {
                 raise!(Shape, "{channels} channels do not split into {num_groups} groups");
             };
-            let count = in_group * element_count(places).or_raise();
+            let groups = [batch, num_groups.into(), in_group, element_count(places).or_raise()];
             self.require_float();
-            let by_channel = |factor| self.factor_of_shape(factor, &[channels]).with_trailing(places.len());
+            let by_channel =
+                |factor| self.factor_of_shape(factor, &[channels]).reshape([groups[1], in_group, Size::ONE]);
             let [weight, bias] = self.affine(weight.map(by_channel).as_ref(), bias.map(by_channel).as_ref());
-            let groups = [batch, num_groups.into(), count];
             composite([self, &weight, &bias], (groups, Scalar::F64(eps)), |[x, weight, bias], &(groups, eps)| {
-                x.reshape(groups).standardized(1, eps).reshape(x.sizes()) * weight + bias
+                (x.reshape(groups).standardized(2, eps) * weight + bias).reshape(x.sizes())
             })
         })
     }

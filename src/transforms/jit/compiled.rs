@@ -5,7 +5,7 @@
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{Result, Site, catch};
+use crate::error::{OrRaise, Result, Site, catch};
 use crate::executable::{Compiler, Executable};
 use crate::function::Generator;
 use crate::graph::Graph;
@@ -109,6 +109,10 @@ impl Compiled {
 
     #[track_caller]
     pub fn call(self: &Arc<Self>, args: Vec<Tensor>) -> Vec<Tensor> {
+        if are_for_kernels(&args) {
+            let _site = Site::here().enter();
+            return self.executable(&args).and_then(|executable| executable.run(&args)).or_raise();
+        }
         if self.must_show_operations(&args) {
             return self.graph.replay(args);
         }
@@ -165,6 +169,11 @@ impl Compiled {
         let kept: Arc<dyn Any + Send + Sync> = derived.kept.clone()?;
         Some(kept.downcast().expect("each transform keeps one type"))
     }
+}
+
+/// Whether nothing stands between an operation on these and the host's kernels.
+fn are_for_kernels(args: &[Tensor]) -> bool {
+    ModeStack::is_empty() && !Level::any(|_| true) && args.iter().all(|arg| arg.on_host().is_some() && !arg.is_weak())
 }
 
 pub(super) fn trace(inputs: Vec<Type>, f: Flat) -> Graph {

@@ -1,5 +1,6 @@
 //! The memory of one run, and the loop that takes its steps.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -43,16 +44,20 @@ pub fn execute(
     effects: &mut Effects,
     timings: Option<&Timings>,
 ) -> Outcome<Vec<Array>> {
-    let addresses = plan.buffers.keys().map(|buffer| (buffer, Address::new(std::ptr::null()))).collect();
+    let mut addresses = SecondaryMap::with_capacity(plan.buffers.capacity());
+    addresses.extend(plan.buffers.keys().map(|buffer| (buffer, Address::new(std::ptr::null()))));
     let mut frame = Frame::new(plan, addresses, effects, timings);
     assert_eq!(inputs.len(), plan.inputs.len(), "there is an input for each argument");
-    for (&buffer, input) in plan.inputs.iter().zip(inputs) {
+    // What is given outlives the run, so the frame needs to hold it only to hand it back.
+    let hands_back = plan.outputs.iter().any(|output| plan.buffers[output.buffer].storage == Storage::Given);
+    let constants = plan.constants.iter().map(|(buffer, array)| (*buffer, array));
+    for (buffer, given) in plan.inputs.iter().copied().zip(inputs.iter().copied()).chain(constants) {
         let wanted = &plan.buffers[buffer];
-        assert!((input.dtype(), input.layout().count()) == (wanted.dtype, wanted.span.len()), "the inputs fit");
-        frame.hold(buffer, input.row_major()?.into_owned());
-    }
-    for (buffer, array) in &plan.constants {
-        frame.hold(*buffer, array.clone());
+        assert!((given.dtype(), given.layout().count()) == (wanted.dtype, wanted.span.len()), "the inputs fit");
+        match given.row_major()? {
+            Cow::Borrowed(given) if !hands_back => frame.addresses[buffer] = Address::new(given.as_ptr()),
+            array => frame.hold(buffer, array.into_owned()),
+        }
     }
     for output in plan.outputs.iter().filter(|output| plan.buffers[output.buffer].storage == Storage::Output) {
         frame.hold(output.buffer, Array::unfilled(plan.buffers[output.buffer].dtype, &output.layout.shape)?);

@@ -27,6 +27,10 @@ impl Target for Cpu {
         self.emits_products && rows.min(columns).min(depth) <= self.tuning.max_fused_product_side
     }
 
+    fn has_eager_kernels(&self) -> bool {
+        true
+    }
+
     fn runs_blocks(&self) -> bool {
         true
     }

@@ -27,6 +27,10 @@ impl Target for Processor {
         true
     }
 
+    fn has_eager_kernels(&self) -> bool {
+        false
+    }
+
     fn runs_blocks(&self) -> bool {
         false
     }

@@ -372,10 +372,23 @@ impl Builder {
         })
     }
 
+    fn needs_packing(&self, factors: &[Access], sides: &Sides) -> bool {
+        let Thresholds { min_packed_side, min_packed_uses, .. } = self.thresholds;
+        let needs = |factor: &Access, side: usize, uses: usize| {
+            let is_given = matches!(self.program.nodes[factor.node].kind, Kind::Input(_) | Kind::Constant(_));
+            is_given && side.min(sides.depth) >= min_packed_side && uses >= min_packed_uses
+        };
+        let needs_packing = self.target.has_eager_kernels()
+            && (needs(&factors[0], sides.rows, sides.columns) || needs(&factors[1], sides.columns, sides.rows));
+        Event::ProductOfLargeInput.count_if(needs_packing);
+        needs_packing
+    }
+
     fn product(&mut self, factors: Args, shape: &[usize], sides: &Sides) -> Access {
         let dtype = self.program.dtype(&factors[0]);
         let depends = |axis: usize| factors.iter().all(|factor| factor.axes[axis].moves());
-        let product = if !self.target.fuses_product(sides) && (shape.len()..factors[0].axes.len()).all(depends) {
+        let is_fused = self.target.fuses_product(sides) && !self.needs_packing(&factors, sides);
+        let product = if !is_fused && (shape.len()..factors[0].axes.len()).all(depends) {
             Event::LibraryProduct.count();
             let labels = |factor| members(moving(factor)).map(|axis| axis as u8).collect();
             let labels = Contraction {

@@ -65,7 +65,7 @@ impl Builder {
             return self.selected([base, index, value], dim, add);
         }
         let accumulator = self.target.accumulator(dtype);
-        if add && dtype.is_float() && accumulator != dtype && len > self.thresholds.max_narrow_scatter {
+        if add && self.widens(dtype, len) {
             if size / self.thresholds.small_part >= len {
                 return self.compacted([base, index, value], dim);
             }
@@ -75,6 +75,22 @@ impl Builder {
             return self.cast(&sums, dtype);
         }
         self.scattered([base, index, value], dim, add)
+    }
+
+    fn widens(&self, dtype: DType, terms: usize) -> bool {
+        dtype.is_float() && self.target.accumulator(dtype) != dtype && terms > self.thresholds.max_narrow_scatter
+    }
+
+    /// Whether adding these rows would take a wide copy of a large base. The eager kernel first counts the terms of each
+    /// place, and mostly needs none.
+    pub fn widens_many_rows(&self, [base, index, _]: [&Access; 3], dim: usize) -> bool {
+        let (size, len) = (base.axes[dim].size, index.axes[dim].size);
+        let repeats_rarely = size / self.thresholds.small_part < len && len <= 2 * size;
+        self.target.has_eager_kernels()
+            && self.widens(self.program.dtype(base), len)
+            && base.count() > self.thresholds.max_widened
+            && repeats_rarely
+            && picks_rows(index, &self.thresholds)
     }
 
     /// Adds up the few entries of a scatter in the accumulator, without a wide copy of its large base.

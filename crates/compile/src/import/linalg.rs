@@ -8,9 +8,9 @@ use crate::ir::{Binary, Comparison, Linalg, Unary};
 use crate::program::Access;
 
 /// Rows of entries. An entry has the batch's dimensions, and then two of size 1.
-type Matrix = Vec<Vec<Access>>;
+pub(super) type Matrix = Vec<Vec<Access>>;
 
-fn entries(matrix: &Access) -> Matrix {
+pub(super) fn entries(matrix: &Access) -> Matrix {
     let (rows, columns) = (matrix.axes.len() - 2, matrix.axes.len() - 1);
     let row = |i| (0..matrix.axes[columns].size).map(|j| matrix.narrow(rows, i, 1).narrow(columns, j, 1)).collect();
     (0..matrix.axes[rows].size).map(row).collect()
@@ -83,9 +83,13 @@ impl Builder {
                 *entry = self.select(&is_finite, entry, &nan);
             }
         }
-        let rank = args[0].axes.len();
-        let rows: Vec<_> = b.iter().map(|row| self.cat(row, rank - 1)).collect();
-        vec![self.cat(&rows, rank - 2)]
+        vec![self.joined(&b)]
+    }
+
+    pub(super) fn joined(&mut self, matrix: &Matrix) -> Access {
+        let rank = matrix[0][0].axes.len();
+        let rows: Vec<_> = matrix.iter().map(|row| self.cat(row, rank - 1)).collect();
+        self.cat(&rows, rank - 2)
     }
 
     /// Tells whether all of a matrix is finite. One that is not becomes the identity, whose pivots deoptimise nothing.
@@ -108,7 +112,7 @@ impl Builder {
     }
 
     /// The derivative of the cofactors of the first matrix, of order 3 at most, along each of the others in turn.
-    fn cofactors(&mut self, matrices: &[Matrix]) -> Matrix {
+    pub(super) fn cofactors(&mut self, matrices: &[Matrix]) -> Matrix {
         let (order, like) = (matrices[0].len(), &matrices[0][0][0]);
         let mut cofactor = |i: usize, j: usize| {
             // The rows and columns that follow, cyclically.

@@ -3,6 +3,7 @@
 
 mod bodies;
 mod builder;
+mod complex_linalg;
 mod contract;
 mod derivatives;
 mod elementwise;

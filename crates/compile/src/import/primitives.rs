@@ -1,6 +1,7 @@
 //! Which nodes stand for each primitive.
 
 use super::builder::{Builder, Speculation, lengths};
+use crate::coverage::Event;
 use crate::error::Result;
 use crate::ir::{Binary, Combine, DType, Decomposition, Linalg, Primitive, Reduction, Type, Types};
 use crate::program::{Access, Elementwise};
@@ -46,6 +47,9 @@ impl Builder {
                     && let Some(unmasked) = primitive.unmasked() =>
             {
                 Some(self.eager(&unmasked, args, types.clone(), false))
+            }
+            Primitive::OnParts(whole) if let Primitive::Linalg(operation) = **whole => {
+                self.small_complex_linalg(operation, args)
             }
             &Primitive::Linalg(operation) => self.small_linalg(operation, args),
             _ => self.fused(primitive, args, types[0].dtype, lengths(&types[0]))?.map(|result| vec![result]),
@@ -95,7 +99,10 @@ impl Builder {
             Primitive::Gather(_) | Primitive::Scatter { .. } if self.speculation == Speculation::Nothing => None,
             Primitive::Gather(dim) => Some(self.gather(&args[0], &args[1], dim)),
             Primitive::Scatter { dim, combine, .. } => {
-                Some(self.scatter([&args[0], &args[1], &args[2]], dim, combine == Combine::Add))
+                let (operands, add) = ([&args[0], &args[1], &args[2]], combine == Combine::Add);
+                let is_eager = add && self.widens_many_rows(operands, dim);
+                Event::ScatterEager.count_if(is_eager);
+                (!is_eager).then(|| self.scatter(operands, dim, add))
             }
 
             Primitive::Reduce(Reduction::ArgMax, ref dims) => {

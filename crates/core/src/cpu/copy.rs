@@ -14,6 +14,8 @@ use crate::math::number::{Number, with_element};
 
 /// A transposed block moves in squares of this side, so that both arrays use whole cache lines.
 const SQUARE: usize = 16;
+/// In bytes.
+const LONG_ROW: usize = 4096;
 
 /// A slice of at most one part in this many is copied. Were it to pin its base, the next write to the
 /// base would copy all of that.
@@ -92,6 +94,10 @@ unsafe fn move_block<T: Number, const ADDS: bool>(target: *mut u8, source: *cons
     // SAFETY: every row lies within the arrays, which are apart.
     unsafe {
         match block.columns.strides {
+            // The system's copy writes whole cache lines without reading them first.
+            [1, 1] if !ADDS && len * size_of::<T>() >= LONG_ROW => {
+                rows.for_each(|(to, from)| to.copy_from_nonoverlapping(from, len));
+            }
             [1, 1] => vectorized(
                 #[inline(always)]
                 || {

@@ -17,6 +17,7 @@ mod parallel;
 mod product;
 mod reduce;
 mod scan;
+mod scratch;
 mod select;
 pub(crate) mod simd;
 mod sort;
@@ -100,6 +101,12 @@ fn run_single(primitive: &Primitive, operands: &mut [Cow<Array>], dtype: DType, 
             if path.is_empty() && value.fills_its_storage() =>
         {
             Ok(value.take())
+        }
+        // One pass, where a copy and then an update would make two.
+        (Primitive::Update { path, combine: Combine::Add, .. }, terms @ [Cow::Borrowed(_), _])
+            if path.is_empty() && dtype.is_float() =>
+        {
+            run_single(&Primitive::Binary(Binary::Add), terms, dtype, shape)
         }
         (Primitive::Update { path, combine, .. }, [base, value]) => {
             let mut base = Array::take_for_writing(base)?;

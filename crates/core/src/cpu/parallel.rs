@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::error::lock;
+use crate::error::{Result, lock};
 
 /// How long an idle helper waits for the next job before it goes back to rayon.
 const LINGER: Duration = Duration::from_micros(200);
@@ -24,6 +24,8 @@ const MAX_STAY: Duration = Duration::from_millis(10);
 /// The least work that is worth a task, in additions of elements: a few microseconds.
 const TASK_WORK: usize = 1 << 14;
 const MAX_TASKS: usize = 256;
+/// A thread claims one in this many of its share of the tasks that are left.
+const CLAIMS_PER_SHARE: usize = 3;
 
 /// Where jobs are posted, for the helpers that were sent for.
 #[derive(Default)]
@@ -57,6 +59,7 @@ struct Job {
     /// Valid while a task is unfinished.
     task: Address<Task<'static>>,
     count: usize,
+    threads: usize,
     claimed: AtomicUsize,
     claimed_by_helpers: AtomicUsize,
     finished: AtomicUsize,
@@ -100,16 +103,25 @@ impl<T> Address<T> {
 }
 
 impl Job {
-    /// Runs tasks until none is unclaimed. `next` picks each.
-    fn work(&self, mut next: impl FnMut() -> usize) {
-        while self.claimed.fetch_add(1, Relaxed) < self.count {
-            // SAFETY: the task just claimed is unfinished, so `parallel_for` has not returned.
-            let task = unsafe { &*self.task.get() };
-            if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| task(next()))) {
+    /// Runs tasks until none is unclaimed. `next` picks so many that follow each other.
+    ///
+    /// A claim costs a trip to another core's cache, so each is for a share of what is left. The last are for one task.
+    fn work(&self, mut next: impl FnMut(usize) -> Range<usize>) {
+        let (mut left, mut finished) = (self.count, 0);
+        loop {
+            let wanted = (left / (CLAIMS_PER_SHARE * self.threads)).max(1);
+            let unclaimed = self.count.saturating_sub(self.claimed.fetch_add(wanted, Relaxed));
+            if unclaimed == 0 {
+                break;
+            }
+            // SAFETY: the tasks just claimed are unfinished, so `parallel_for` has not returned.
+            let (task, tasks) = (unsafe { &*self.task.get() }, next(wanted.min(unclaimed)));
+            (left, finished) = (unclaimed - tasks.len(), finished + tasks.len());
+            if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| tasks.for_each(task))) {
                 *lock(&self.panic) = Some(payload);
             }
-            self.finished.fetch_add(1, Release);
         }
+        self.finished.fetch_add(finished, Release);
     }
 }
 
@@ -147,7 +159,10 @@ impl Board {
             let latest = lock(&self.latest).clone();
             if let Some(job) = latest {
                 // Working from the far end tends to leave each core the data that it had last time.
-                job.work(|| job.count - 1 - job.claimed_by_helpers.fetch_add(1, Relaxed));
+                job.work(|len| {
+                    let end = job.count - job.claimed_by_helpers.fetch_add(len, Relaxed);
+                    end - len..end
+                });
             }
             let idle_since = Instant::now();
             let is_ready = || self.jobs_posted.load(Acquire) != seen;
@@ -213,15 +228,18 @@ fn share_out(count: usize, task: &Task) {
     // SAFETY: only the lifetime changes, and this function outlasts every use: see `Job::work`.
     let task = Address::new(unsafe { std::mem::transmute::<&Task, &Task<'static>>(task) });
     let [claimed, claimed_by_helpers, finished] = [0; 3].map(AtomicUsize::new);
-    let job = Arc::new(Job { task, count, claimed, claimed_by_helpers, finished, panic: Mutex::new(None) });
+    let job = Arc::new(Job { task, count, threads, claimed, claimed_by_helpers, finished, panic: Mutex::new(None) });
     match rayon::current_thread_index() {
         Some(_) => OWN_BOARD.with(|board| board.post(&job, threads - 1)),
         None => COMMON_BOARD.post(&job, threads - 1),
     }
 
-    let mut own = 0..;
+    let mut own = 0;
     IS_IN_TASK.set(true);
-    job.work(|| own.next().unwrap_or_default());
+    job.work(|len| {
+        own += len;
+        own - len..own
+    });
     IS_IN_TASK.set(false);
     wait(|| job.finished.load(Acquire) == count, || false);
     if let Some(payload) = lock(&job.panic).take() {
@@ -240,6 +258,21 @@ pub fn parallel_ranges(count: usize, work: usize, task: &(dyn Fn(Range<usize>) +
     let (each, extra) = (count / tasks, count % tasks);
     let start = |index: usize| index * each + index.min(extra);
     parallel_for(tasks, &|index| task(start(index)..start(index + 1)));
+}
+
+/// As `parallel_ranges`, for tasks that can fail. It gives the error of one that did.
+pub(super) fn try_parallel_ranges(
+    count: usize,
+    work: usize,
+    task: &(dyn Fn(Range<usize>) -> Result<()> + Sync),
+) -> Result<()> {
+    let failure = OnceLock::new();
+    parallel_ranges(count, work, &|range| {
+        if let Err(error) = task(range) {
+            _ = failure.set(error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// Gives `task` each row of `len` elements with its index. A row costs as much as `work` additions.

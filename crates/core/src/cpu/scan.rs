@@ -1,6 +1,6 @@
 //! Kernels that go along a dimension in order: running sums, products and extremes, and linear recurrences.
 
-use std::hint::select_unpredictable;
+use std::hint::{cold_path, select_unpredictable};
 
 use super::array::Array;
 use super::parallel::parallel_rows;
@@ -24,9 +24,11 @@ fn scan<T: Number>(first: &Array, dim: usize, step: impl Fn(T::Wide, usize) -> T
             let next = |state, i, place: usize| if i == 0 { start[place].cast() } else { step(state, place) };
             if inner <= MAX_SEPARATE {
                 for column in 0..inner {
-                    let mut state = T::Wide::ZERO;
-                    for (i, at) in (column..slab).step_by(inner).enumerate() {
-                        state = next(state, i, outer * slab + at);
+                    let (mut state, mut at) = (next(T::Wide::ZERO, 0, outer * slab + column), column);
+                    result[at] = state.cast();
+                    for _ in 1..len {
+                        at += inner;
+                        state = step(state, outer * slab + at);
                         result[at] = state.cast();
                     }
                 }
@@ -49,10 +51,10 @@ pub(super) fn cumulative(kind: Cumulative, x: &Array, dim: usize) -> Result<Arra
     let x = x.row_major()?;
     with_element!(x.dtype(), T => {
         let terms = x.as_slice::<T>();
-        scan::<T>(&x, dim, |state, at| match kind {
-            Cumulative::Sum => state.plus(terms[at].cast()),
-            Cumulative::Prod => state.times(terms[at].cast()),
-        })
+        match kind {
+            Cumulative::Sum => scan::<T>(&x, dim, move |state, at| state.plus(terms[at].cast())),
+            Cumulative::Prod => scan::<T>(&x, dim, move |state, at| state.times(terms[at].cast())),
+        }
     })
 }
 
@@ -69,14 +71,15 @@ pub(super) fn places_of_extremes(x: &Array, dim: usize, largest: bool) -> Result
 
 /// For each column of a matrix that is `width` wide.
 fn find_records<T: Number>(elements: &[T], width: usize, largest: bool, places: &mut [i64]) {
-    let step = |record: (T, i64), new: T, place: i64| {
-        let takes_over = new.is_nan() | if largest { new.ge(&record.0) } else { new.le(&record.0) };
-        select_unpredictable(takes_over, (new, place), record)
-    };
+    let takes_over = |new: T, old: T| new.is_nan() | if largest { new.ge(&old) } else { new.le(&old) };
     if width == 1 {
         let mut record = (elements[0], 0);
         for ((i, &new), place) in (0..).zip(elements).zip(places) {
-            record = step(record, new, i);
+            // A selection would make each step wait for the last one's comparison.
+            if takes_over(new, record.0) {
+                cold_path();
+                record = (new, i);
+            }
             *place = record.1;
         }
         return;
@@ -84,7 +87,7 @@ fn find_records<T: Number>(elements: &[T], width: usize, largest: bool, places: 
     let mut records: Vec<(T, i64)> = elements[..width].iter().map(|&first| (first, 0)).collect();
     for ((i, row), places) in (0..).zip(elements.chunks(width)).zip(places.chunks_mut(width)) {
         for ((record, &new), place) in records.iter_mut().zip(row).zip(places) {
-            *record = step(*record, new, i);
+            *record = select_unpredictable(takes_over(new, record.0), (new, i), *record);
             *place = record.1;
         }
     }

@@ -1,5 +1,7 @@
 //! The places of the elements of some ranks, without sorting them all. The order is that of `argsort`.
 
+use std::hint::select_unpredictable;
+
 use super::array::Array;
 use super::parallel::{Address, parallel_ranges};
 use super::simd::vectorized;
@@ -48,6 +50,9 @@ impl Selector {
     fn select<T: Number>(&mut self, row: &[T], ranks: &mut [i64]) {
         ranks.iter_mut().for_each(|rank| *rank = (*rank).clamp(0, row.len() as i64 - 1));
         let needed = ranks.iter().max().map_or(0, |&last| last as usize + 1);
+        if needed <= MAX_SELECTIONS && row.len() <= STRETCH / 2 {
+            return self.select_by_minima(row, needed, ranks);
+        }
         if needed <= row.len() / 8 || needed <= MAX_SELECTIONS {
             self.find_leaders(row, needed);
             return ranks.iter_mut().for_each(|rank| *rank = self.leaders[*rank as usize] as i64);
@@ -62,6 +67,22 @@ impl Selector {
             ranks.iter_mut().for_each(|rank| *rank = keys[*rank as usize]);
         }
         self.keys = keys;
+    }
+
+    /// Takes the least key of a short row `count` times over. No branch depends on the data.
+    fn select_by_minima<T: Number>(&self, row: &[T], count: usize, ranks: &mut [i64]) {
+        let mut words = [0; STRETCH / 2];
+        let words = &mut words[..row.len()];
+        for ((word, &element), place) in words.iter_mut().zip(row).zip(0..) {
+            *word = i128::from(self.key(element)) << 64 | place;
+        }
+        let mut places = [0; MAX_SELECTIONS];
+        for place in &mut places[..count] {
+            *place =
+                words.iter().fold(i128::MAX, |least, &word| select_unpredictable(word < least, word, least)) as i64;
+            words[*place as usize] = i128::MAX;
+        }
+        ranks.iter_mut().for_each(|rank| *rank = places[*rank as usize]);
     }
 
     /// Lists the first `count` elements in order. Once some are known, few stretches hold one that could join them.

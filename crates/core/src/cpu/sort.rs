@@ -18,7 +18,7 @@ pub(super) fn rank<T: Number>(value: T) -> i64 {
         _ => {
             let value = value.cast::<f64>();
             let size = value.abs().to_bits().cast_signed();
-            if value < 0.0 { -size } else { size }
+            std::hint::select_unpredictable(value < 0.0, -size, size)
         }
     }
 }

@@ -11,8 +11,10 @@ use smallvec::SmallVec;
 
 use super::lines::Lines;
 use super::vector::Float;
-use crate::cpu::parallel::parallel_ranges;
+use crate::cpu::parallel::try_parallel_ranges;
+use crate::cpu::scratch::Scratch;
 use crate::cpu::simd::vectorized;
+use crate::error::Result;
 use crate::ir::Fourier;
 use crate::lru::{Footprint, Tally};
 
@@ -61,12 +63,12 @@ impl<T: Float> Plan<T> {
 
     /// # Safety
     /// The arrays have `count` lines of the plan's lengths, and are in place. Nothing else uses the targets'.
-    pub unsafe fn run(&self, sources: &[Lines<T>], targets: &[Lines<T>], count: usize) {
+    pub unsafe fn run(&self, sources: &[Lines<T>], targets: &[Lines<T>], count: usize) -> Result<()> {
         let [in_line, out_line] = [sources, targets].map(|parts| parts.len() * parts[0].len);
         let block = if in_line <= MAX_IN_BLOCKS { T::LANES.min(count) } else { 1 };
-        parallel_ranges(count.div_ceil(block), block * (in_line + out_line), &|blocks| {
-            let (mut input, mut output) = (vec![T::zero(); block * in_line], vec![T::zero(); block * out_line]);
-            let mut scratch = vec![Complex::new(T::zero(), T::zero()); self.scratch_len()];
+        try_parallel_ranges(count.div_ceil(block), block * (in_line + out_line), &|blocks| {
+            let (mut input, mut output) = (Scratch::new(block * in_line)?, Scratch::new(block * out_line)?);
+            let mut scratch = Scratch::new(self.scratch_len())?;
             for lines in blocks.map(|at| at * block..count.min((at + 1) * block)) {
                 let (input, output) = (&mut input[..lines.len() * in_line], &mut output[..lines.len() * out_line]);
                 // SAFETY: the lines exist, and each goes to one task.
@@ -76,7 +78,8 @@ impl<T: Float> Plan<T> {
                     copy::<T, true>(targets, lines, output);
                 }
             }
-        });
+            Ok(())
+        })
     }
 
     fn scratch_len(&self) -> usize {

@@ -56,12 +56,12 @@ pub(super) fn run(kind: Fourier, dim: usize, operands: &[Cow<Array>], types: &[T
     let mut results = types.iter().map(|ty| Array::unfilled(ty.dtype, shape)).collect::<Result<SmallVec<[_; 1]>>>()?;
     if !shape.contains(&0) {
         assert!(operands.iter().all(|x| x.dtype() == types[0].dtype), "the shape rule keeps the dtype");
-        with_float!(types[0].dtype, T => transform::<T>(kind, dim, operands, &mut results));
+        with_float!(types[0].dtype, T => transform::<T>(kind, dim, operands, &mut results))?;
     }
     Ok(results)
 }
 
-fn transform<T: Float>(kind: Fourier, dim: usize, operands: &[Cow<Array>], results: &mut [Array]) {
+fn transform<T: Float>(kind: Fourier, dim: usize, operands: &[Cow<Array>], results: &mut [Array]) -> Result<()> {
     let count = results[0].layout().count() / results[0].shape()[dim];
     let sources: SmallVec<[Lines<T>; 2]> = operands.iter().map(|x| Lines::new(x.as_ptr(), x, dim)).collect();
     let targets: SmallVec<[Lines<T>; 2]> = results.iter_mut().map(|y| Lines::new(y.as_mut_ptr(), y, dim)).collect();
@@ -69,7 +69,7 @@ fn transform<T: Float>(kind: Fourier, dim: usize, operands: &[Cow<Array>], resul
     let are_adjacent = sources.iter().chain(&targets).all(|lines| lines.step == 1);
     // SAFETY: each array has this many lines of `T` and stays in place, and the results are new.
     unsafe {
-        match lanes::Plan::<T>::suits(length, count, are_adjacent) {
+        match lanes::Plan::<T>::suits(kind, length, count, are_adjacent) {
             true => plan(kind, length, lanes::Plan::new).run(&sources, &targets, count),
             false => plan(kind, length, general::Plan::new).run(&sources, &targets, count),
         }

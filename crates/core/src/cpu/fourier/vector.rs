@@ -118,7 +118,7 @@ impl<T: Float, S: Simd> Vector<T, S> {
     }
 
     #[inline(always)]
-    fn scaled(self, factor: T) -> Self {
+    pub fn scaled(self, factor: T) -> Self {
         let (simd, factor) = (self.piece.simd, T::splat(self.piece.simd, factor));
         Self { re: T::times(simd, self.re, factor), im: T::times(simd, self.im, factor), ..self }
     }

@@ -20,7 +20,7 @@ use super::triangular::{self, Triangle};
 use crate::error::{Result, error};
 use crate::ir::{Linalg, sort_by};
 
-fn fill_parts(parts: &mut [MatMut<f64>], entry: &dyn Fn(usize, usize) -> Complex64) {
+fn fill_parts(parts: &mut [MatMut<f64>], entry: &(dyn Fn(usize, usize) -> Complex64 + Sync)) {
     fill(&mut parts[0], |i, j| entry(i, j).re);
     fill(&mut parts[1], |i, j| entry(i, j).im);
 }
@@ -71,8 +71,7 @@ pub(super) fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [Ma
         Linalg::Svdvals => svdvals(a.view(), &mut outputs[0])?,
         Linalg::Eigvalsh => eigvalsh(a.view(), &mut outputs[0])?,
         Linalg::Qr => {
-            let mut q = Matrix::zeros(outputs[0].nrows(), outputs[0].ncols())?;
-            let r = qr(a.view(), q.view_mut())?;
+            let [q, r] = qr(a.view())?;
             fill_parts(outputs, &|i, j| q[(i, j)]);
             fill_parts(&mut outputs[2..], &|i, j| r[(i, j)]);
         }

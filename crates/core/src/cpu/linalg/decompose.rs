@@ -17,17 +17,23 @@ use faer::{Accum, Auto, ColRef, MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
 use super::householder::Reflections;
-use super::matrix::{self, Dense, Entry, Matrix, in_blocks_of_columns, largest, no_convergence, normalized, workspace};
+use super::matrix::{
+    self, Dense, Entry, Matrix, TINY, in_blocks_of_columns, largest, no_convergence, normalized, workspace,
+};
 use super::pivots::not_definite;
 use super::symmetric::{SMALLEST, Spectra};
 use crate::error::Result;
 use crate::ir::sort_by;
 
 /// Sets each entry of `target`, which is row-major.
-pub(super) fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64) {
-    for (i, row) in target.as_mut().row_iter_mut().enumerate() {
-        row.iter_mut().enumerate().for_each(|(j, place)| *place = entry(i, j));
-    }
+pub(super) fn fill(target: &mut MatMut<f64>, entry: impl Fn(usize, usize) -> f64 + Sync) {
+    matrix::fill_columns(target.as_mut().transpose_mut(), |j, i| entry(i, j));
+}
+
+/// Copies a matrix into `target`, which is row-major.
+pub(super) fn store(target: &mut MatMut<f64>, matrix: &Matrix) {
+    let matrix = matrix.view();
+    fill(target, |i, j| matrix[(i, j)]);
 }
 
 /// A power of two near the largest magnitude in `a`. Over it, no sum of squares overflows or vanishes.
@@ -80,22 +86,22 @@ pub(super) fn cholesky<T: Entry>(a: MatRef<T>, must_exist: bool) -> Result<Dense
     Ok(factor)
 }
 
-/// Writes q, and gives r. The diagonal of r is real, and never negative.
-pub(super) fn qr<T: Entry>(a: MatRef<T>, mut q: MatMut<T>) -> Result<Dense<T>> {
+/// The diagonal of r is real, and never negative.
+pub(super) fn qr<T: Entry>(a: MatRef<T>) -> Result<[Dense<T>; 2]> {
     // Scaling a column scales that column of r, and changes nothing else.
-    let scales: Vec<f64> = (0..a.ncols()).map(|j| matrix::magnitude(largest(a.subcols(j, 1)))).collect();
-    let reflections = Reflections::of(Dense::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)].unscaled(scales[j]))?)?;
-    let phases: Vec<T> = (0..q.ncols()).map(|k| reflections.r(k, k).phase()).collect();
-    q.fill(T::from(0.0));
-    for (k, &phase) in phases.iter().enumerate() {
-        q[(k, k)] = phase;
-    }
-    reflections.apply(q)?;
-    Dense::from_fn(phases.len(), a.ncols(), |i, j| match i.cmp(&j) {
-        Ordering::Less => (phases[i].conjugate() * reflections.r(i, j)).unscaled(1.0 / scales[j]),
+    let scales: SmallVec<[f64; TINY]> = (0..a.ncols()).map(|j| matrix::magnitude(largest(a.subcols(j, 1)))).collect();
+    let factors: SmallVec<[f64; TINY]> = scales.iter().map(|scale| 1.0 / scale).collect();
+    let (scales, factors) = (&scales[..], &factors[..]);
+    let reflections = Reflections::of(Dense::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)].times_real(factors[j]))?)?;
+    let phases: SmallVec<[T; TINY]> = (0..a.nrows().min(a.ncols())).map(|k| reflections.r(k, k).phase()).collect();
+    let mut q = Dense::from_fn(a.nrows(), phases.len(), |i, j| if i == j { phases[j] } else { T::from(0.0) })?;
+    reflections.apply_to_diagonal(q.view_mut());
+    let r = Dense::from_fn(phases.len(), a.ncols(), |i, j| match i.cmp(&j) {
+        Ordering::Less => (phases[i].conjugate() * reflections.r(i, j)).times_real(scales[j]),
         Ordering::Equal => T::from(reflections.r(i, j).modulus() * scales[j]),
         Ordering::Greater => T::from(0.0),
-    })
+    })?;
+    Ok([q, r])
 }
 
 /// Singular values or eigenvalues, with a `right` = `left` diag(`values`). Eigenvectors are both.
@@ -114,9 +120,10 @@ impl Spectrum {
     /// plain iteration. But where values cluster, `faer`'s can lose digits, or the right angles between vectors,
     /// so its result has to prove itself.
     fn checked(a: MatRef<f64>, factor: &dyn Fn(usize) -> Result<Self>) -> Result<Self> {
-        const DIVIDES_FROM: usize = 128;
+        const DIVIDES_FROM: usize = 96;
+        const LEAF: usize = 32;
         if a.nrows().min(a.ncols()) >= DIVIDES_FROM
-            && let Ok(spectrum) = factor(DIVIDES_FROM)
+            && let Ok(spectrum) = factor(LEAF)
             && spectrum.is_of(a)?
         {
             return Ok(spectrum);
@@ -173,7 +180,7 @@ fn tall_svd(a: Matrix) -> Result<Spectrum> {
     let reflections = Reflections::of(a)?;
     let inner = nearly_square_svd(Matrix::from_fn(columns, columns, |i, j| reflections.r(i, j))?.view())?;
     let mut left = Matrix::from_fn(rows, columns, |i, j| if i < columns { inner.left()[(i, j)] } else { 0.0 })?;
-    reflections.apply(left.view_mut())?;
+    reflections.apply(left.view_mut());
     Ok(Spectrum { left: Some(left), ..inner })
 }
 
@@ -191,7 +198,7 @@ fn nearly_square_svd(a: MatRef<f64>) -> Result<Spectrum> {
     })
 }
 
-/// The singular values alone, descending. Without vectors, plain iteration takes no time to speak of.
+/// The singular values alone, descending.
 pub(super) fn svdvals<T: Entry>(a: MatRef<T>, s: &mut MatMut<f64>) -> Result<()> {
     let (mut a, scale) = normalized(if a.nrows() < a.ncols() { a.transpose() } else { a })?;
     let rank = s.nrows();

@@ -1,18 +1,19 @@
 //! A matrix to work on. Small ones need no allocation, and a large one that cannot be had is an error.
 
 use std::iter::Sum;
-use std::ops::{Index, IndexMut, Neg};
+use std::ops::{Deref, DerefMut, Index, IndexMut, Neg};
 
+use bytemuck::Pod;
 use faer::dyn_stack::{MemBuffer, StackReq};
 use faer::linalg::matmul::matmul;
 use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
 use num_complex::Complex64;
 use num_traits::NumAssign;
-use smallvec::SmallVec;
 
-use crate::cpu::parallel::parallel_for;
-use crate::error::{Cause, Error, Result, with_room};
+use crate::cpu::parallel::{Address, parallel_for, parallel_ranges};
+use crate::cpu::scratch::Scratch;
+use crate::error::{Cause, Error, Result};
 
 /// Up to this order, plain loops beat the blocked algorithms.
 pub(super) const TINY: usize = 8;
@@ -21,13 +22,14 @@ const INLINE: usize = 16;
 
 /// A real or complex number.
 pub(super) trait Entry:
-    ComplexField<Real = f64> + NumAssign + Neg<Output = Self> + Sum + From<f64> + Copy + Sync
+    ComplexField<Real = f64> + NumAssign + Neg<Output = Self> + Sum + From<f64> + Pod + Send + Sync
 {
     /// What pivots are chosen by.
     fn size(self) -> f64;
     /// The quotient, with no needless overflow.
     fn over(self, divisor: Self) -> Self;
     fn unscaled(self, divisor: f64) -> Self;
+    fn times_real(self, factor: f64) -> Self;
     fn conjugate(self) -> Self;
     fn modulus(self) -> f64;
     /// The number of modulus 1 in its direction, also for 0.
@@ -47,6 +49,10 @@ impl Entry for f64 {
 
     fn unscaled(self, divisor: f64) -> Self {
         self / divisor
+    }
+
+    fn times_real(self, factor: f64) -> Self {
+        self * factor
     }
 
     fn conjugate(self) -> Self {
@@ -87,6 +93,10 @@ impl Entry for Complex64 {
         self / divisor
     }
 
+    fn times_real(self, factor: f64) -> Self {
+        self * factor
+    }
+
     fn conjugate(self) -> Self {
         self.conj()
     }
@@ -113,30 +123,57 @@ pub(super) type ComplexMatrix = Dense<Complex64>;
 
 /// Column-major, as the blocked algorithms like it.
 pub(super) struct Dense<T> {
-    entries: SmallVec<[T; INLINE]>,
+    entries: Entries<T>,
     rows: usize,
     columns: usize,
 }
 
+enum Entries<T> {
+    Inline([T; INLINE], usize),
+    Pooled(Scratch<T>),
+}
+
+impl<T> Deref for Entries<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Inline(entries, count) => &entries[..*count],
+            Self::Pooled(entries) => entries,
+        }
+    }
+}
+
+impl<T> DerefMut for Entries<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        match self {
+            Self::Inline(entries, count) => &mut entries[..*count],
+            Self::Pooled(entries) => entries,
+        }
+    }
+}
+
 impl<T: Entry> Dense<T> {
-    pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
-        let (count, zero) = (rows * columns, T::from(0.0));
-        // `SmallVec::resize` pushes its entries one by one.
-        let entries = if count <= INLINE {
-            SmallVec::from_buf_and_len([zero; INLINE], count)
-        } else {
-            let mut entries = with_room(count)?;
-            entries.resize(count, zero);
-            SmallVec::from_vec(entries)
+    #[inline]
+    fn unfilled(rows: usize, columns: usize) -> Result<Self> {
+        let entries = match rows * columns {
+            count @ ..=INLINE => Entries::Inline([T::from(0.0); INLINE], count),
+            count => Entries::Pooled(Scratch::new(count)?),
         };
         Ok(Self { entries, rows, columns })
     }
 
-    pub fn from_fn(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> T) -> Result<Self> {
-        let mut matrix = Self::zeros(rows, columns)?;
-        for (j, column) in matrix.entries.chunks_exact_mut(rows.max(1)).enumerate() {
-            column.iter_mut().enumerate().for_each(|(i, place)| *place = entry(i, j));
-        }
+    pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
+        let mut matrix = Self::unfilled(rows, columns)?;
+        matrix.entries.fill(T::from(0.0));
+        Ok(matrix)
+    }
+
+    pub fn from_fn(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> T + Sync) -> Result<Self> {
+        let mut matrix = Self::unfilled(rows, columns)?;
+        fill_columns(matrix.view_mut(), entry);
         Ok(matrix)
     }
 
@@ -162,7 +199,7 @@ impl<T: Entry> Dense<T> {
 
     /// A function of the entries at each place of matrices of one shape.
     pub fn zipped<const N: usize>(matrices: [&Self; N], entry: impl Fn([T; N]) -> T) -> Result<Self> {
-        let mut zipped = Self::zeros(matrices[0].rows, matrices[0].columns)?;
+        let mut zipped = Self::unfilled(matrices[0].rows, matrices[0].columns)?;
         let places = &mut zipped.entries[..];
         let sources = matrices.map(|matrix| &matrix.entries[..places.len()]);
         places.iter_mut().enumerate().for_each(|(at, place)| *place = entry(std::array::from_fn(|k| sources[k][at])));
@@ -227,6 +264,28 @@ impl<T> IndexMut<(usize, usize)> for Dense<T> {
     }
 }
 
+/// Sets each entry, a column after another. Its source may lie by rows, so that goes in squares that a cache holds.
+#[inline]
+pub(super) fn fill_columns<T>(target: MatMut<T>, entry: impl Fn(usize, usize) -> T + Sync) {
+    const SIDE: usize = 32;
+    let ((rows, columns), start) = (target.shape(), Address::new(target.as_ptr_mut()));
+    let (down, across, squares_down) = (target.row_stride(), target.col_stride(), rows.div_ceil(SIDE));
+    let fill_square = |top: usize, left: usize| {
+        for j in left..columns.min(left + SIDE) {
+            for i in top..rows.min(top + SIDE) {
+                // SAFETY: the entry is one of `target`, which is borrowed exclusively, and its square goes to one task.
+                unsafe { *start.at(i as isize * down + j as isize * across) = entry(i, j) };
+            }
+        }
+    };
+    if rows.max(columns) <= SIDE {
+        return fill_square(0, 0);
+    }
+    parallel_ranges(squares_down * columns.div_ceil(SIDE), SIDE * SIDE, &|squares| {
+        squares.for_each(|at| fill_square(at % squares_down * SIDE, at / squares_down * SIDE));
+    });
+}
+
 /// `c -= a b`, on one thread.
 pub(super) fn subtract_product<T: Entry>(c: MatMut<T>, a: MatRef<T>, b: MatRef<T>) {
     matmul(c, Accum::Add, a, b, T::from(-1.0), Par::Seq);
@@ -244,13 +303,17 @@ pub(super) fn magnitude(size: f64) -> f64 {
 }
 
 pub(super) fn largest<T: Entry>(a: MatRef<T>) -> f64 {
-    a.col_iter().flat_map(|column| column.iter()).map(|entry| entry.size()).fold(0.0, f64::max)
+    // The bits of sizes order as they do, and a maximum of integers is quicker.
+    let mut most = 0;
+    faer::zip!(a).for_each(|faer::unzip!(entry)| most = most.max(entry.size().max(0.0).to_bits()));
+    f64::from_bits(most)
 }
 
 /// `a` over a power of two near its largest entry, and that power. No sum of its squares overflows or vanishes.
 pub(super) fn normalized<T: Entry>(a: MatRef<T>) -> Result<(Dense<T>, f64)> {
     let scale = magnitude(largest(a));
-    Ok((Dense::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)].unscaled(scale))?, scale))
+    let factor = 1.0 / scale;
+    Ok((Dense::from_fn(a.nrows(), a.ncols(), |i, j| a[(i, j)].times_real(factor))?, scale))
 }
 
 pub(super) fn no_convergence() -> Error {

@@ -28,6 +28,7 @@ use crate::error::{Result, ensure, error};
 use crate::ir::layout;
 use crate::ir::{DType, Linalg, Type, known, sizes};
 use batch::{Matrices, share_out};
+use decompose::store;
 use lu::Lu;
 use matrix::is_finite;
 use resolvent::Side;
@@ -116,10 +117,10 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         return Ok(());
     }
     match (operation, outputs) {
-        (Cholesky | TryCholesky, [l]) => l.copy_from(decompose::cholesky(a, operation == Cholesky)?.view()),
+        (Cholesky | TryCholesky, [l]) => store(l, &decompose::cholesky(a, operation == Cholesky)?),
         (PivotedLu, [factors, rows]) => {
             let lu = Lu::of(a)?;
-            factors.copy_from(lu.factors.view());
+            store(factors, &lu.factors);
             lu.store_rows(rows);
         }
         (Converged, [one]) => {
@@ -140,7 +141,7 @@ fn apply(operation: Linalg, inputs: &[MatRef<f64>], outputs: &mut [MatMut<f64>])
         (Det, [det]) => det[(0, 0)] = Lu::of(a)?.determinant().value(),
         (Slogdet, [sign, log]) => (sign[(0, 0)], log[(0, 0)]) = Lu::of(a)?.determinant().signed_log(),
         (Cofactor, [out]) => cofactor::write_cofactors(a, &inputs[1..], out.as_mut())?,
-        (Qr, [q, r]) => r.copy_from(decompose::qr(a, q.as_mut())?.view()),
+        (Qr, outputs) => outputs.iter_mut().zip(&decompose::qr(a)?).for_each(|(output, factor)| store(output, factor)),
         (Svd, [u, s, vh]) => decompose::svd(a, u, s, vh)?,
         (Eigh, [values, vectors]) => decompose::eigh(a, values, vectors)?,
         (Svdvals, [s]) => decompose::svdvals(a, s)?,

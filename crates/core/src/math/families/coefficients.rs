@@ -18,6 +18,22 @@ pub(super) const SINC: Polynomial<5, 9> = Polynomial {
     ],
 };
 
+/// The slope of sin(πr) / πr over r, in terms of r², for |r| ≤ ½.
+pub(super) const SINC_SLOPE: Polynomial<5, 9> = Polynomial {
+    single: [-3.289868116378784, 3.2469682693481445, -1.1444785594940186, 0.2088852822780609, -0.02226291596889496],
+    double: [
+        -3.289868133696453,
+        3.2469697011334033,
+        -1.144510944731889,
+        0.2091827825259442,
+        -0.023460810151811378,
+        0.0017811439795570759,
+        -9.765551679629994e-05,
+        4.033982925021369e-06,
+        -1.1443216880964825e-07,
+    ],
+};
+
 /// ψ(x) over x minus its root, in terms of x - 2, for x from 1 to 3.
 pub(super) const DIGAMMA: Polynomial<14, 29> = Polynomial {
     single: [

@@ -10,7 +10,7 @@ mod polygamma;
 
 pub use modified_bessel::{i0, i0e, i1, i1e, k0, k0_slope};
 pub use normal::{erfcx, erfcx_slope, ndtri, ndtri_slope};
-pub use periodic::sinc;
+pub use periodic::{sinc, sinc_slope};
 pub use polygamma::{MAX_POLYGAMMA, digamma, polygamma};
 
 use super::special;
@@ -27,6 +27,7 @@ macro_rules! vectorised_member {
             (Family::Polygamma, 1) => Some($apply!(families::polygamma, 1)),
             (Family::Polygamma, 2) => Some($apply!(families::polygamma, 2)),
             (Family::Sinc, 0) => Some($apply!(families::sinc)),
+            (Family::Sinc, 1) => Some($apply!(families::sinc_slope)),
             (Family::Erfcx, 0) => Some($apply!(families::erfcx)),
             (Family::Erfcx, 1) => Some($apply!(families::erfcx_slope)),
             (Family::Ndtri, 0) => Some($apply!(families::ndtri)),

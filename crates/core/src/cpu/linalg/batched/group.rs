@@ -208,9 +208,9 @@ impl<'a> Group<'a> {
     fn cofactors_without_inverse(&self, lane: usize) -> Result<()> {
         let order = self.order();
         let read = |operand| {
-            let window = self.window(operand);
             // SAFETY: every operand's matrices are of this order.
-            Matrix::from_fn(order, order, |i, j| unsafe { window.read(lane, i, j) })
+            let column = |j| (0..order).map(|i| unsafe { self.window(operand).read(lane, i, j) }).collect();
+            Matrix::from_columns(order, order, column)
         };
         let operands = self.operands.iter().map(read).collect::<Result<SmallVec<[_; 2]>>>()?;
         let views: SmallVec<[_; 2]> = operands.iter().map(Matrix::view).collect();
