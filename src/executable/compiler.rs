@@ -10,6 +10,7 @@ use gradstack_compile::inspect::Inspector;
 use gradstack_compile::program::Program;
 use gradstack_compile::run::{Effects, Profile, Stop};
 use gradstack_compile::thresholds::Thresholds;
+use smallvec::SmallVec;
 
 use crate::cpu::Array;
 use crate::error::Result;
@@ -80,7 +81,7 @@ impl Compiler {
     }
 }
 
-fn host_parts(inputs: &[Tensor]) -> Vec<&Array> {
+fn host_parts(inputs: &[Tensor]) -> SmallVec<[&Array; 8]> {
     inputs.iter().flat_map(|input| input.on_host().expect("the inputs are on the host").parts()).collect()
 }
 

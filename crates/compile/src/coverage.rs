@@ -16,6 +16,7 @@ macro_rules! events {
 events! {
     ConstantFolded: "import: constant folded",
     PositionsCast: "import: positions counted in a float",
+    PositionsCompared: "import: positions compared as floats",
     ReadThroughUpdate: "import: read through an update",
     GatherReshaped: "import: gather reshaped",
     GatherSelected: "import: gather as selections",

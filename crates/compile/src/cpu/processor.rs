@@ -112,6 +112,8 @@ pub const MIN_PREFETCHED_POINTS: usize = 4096;
 pub const ARITHMETIC_COST: f64 = 0.4;
 /// For a vector of adjacent elements, and for one element on its own.
 pub const VECTOR_COST: f64 = 0.5;
+/// What a store of one element costs, against a load.
+pub const SCATTERED_STORE: f64 = 1.5;
 /// To enter and leave the innermost loop.
 pub const LOOP_COST: f64 = 4.0;
 /// What it costs, as a factor, if the threads' parts of an array lie in short strips between each other.

@@ -4,7 +4,7 @@
 //! and summed inside a fused loop. A `vmap` over a function of small vectors thus has one loop: the batch.
 
 use crate::coverage::Event;
-use crate::ir::{Dims, sort_by_key};
+use crate::ir::{DType, Dims, sort_by_key};
 use crate::program::{Classes, Kind, Node, Program};
 use crate::thresholds::Thresholds;
 
@@ -19,6 +19,7 @@ fn wanted(program: &Program, node: &Node, thresholds: &Thresholds) -> Dims {
         let rows: usize = shape[..dim].iter().product();
         dim + 1 == shape.len() && shape[dim] <= thresholds.max_unrolled_row && rows > thresholds.max_entries
     };
+    let is_long_mask = |source: &Node| source.dtype == DType::Bool && source.count() > 2 * thresholds.max_unrolled;
     let mut wanted = Dims::new();
     for (position, arg) in node.args.iter().enumerate().skip(node.is_indexed().into()) {
         let (source, shape) = (&program.nodes[arg.node], arg.shape());
@@ -31,6 +32,8 @@ fn wanted(program: &Program, node: &Node, thresholds: &Thresholds) -> Dims {
                     Event::RowsUnrolled.count_if(is_row);
                     is_row
                 }
+                // A mask of several vectors is loaded quicker than its entries are picked out.
+                true if is_long_mask(source) && node.count() >= thresholds.min_unmerged => false,
                 true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
                 false => source.fuses() && is_trailing(&shape, at),
             };

@@ -189,8 +189,15 @@ impl Builder {
             None if function == Elementwise::Select && args[1] == args[2] => return args[1].clone(),
             None => {}
         }
-        if let Some(counted) = self.counted_in(function, dtype, args[0]) {
-            return counted;
+        match function {
+            Elementwise::Cast(_) if let Some(counted) = self.counted_in(dtype, args[0]) => return counted,
+            Elementwise::Select if scalars[1..] == [true, false].map(|flag| Some(Scalar::Bool(flag))) => {
+                return args[0].clone();
+            }
+            Elementwise::Select if let Some(mask) = self.compared_in(dtype, args[0]) => {
+                return self.select(&mask, args[1], args[2]);
+            }
+            _ => {}
         }
         if let Some(finer) = self.shape_of_merged_operand(args) {
             Event::MapBeforeMerging.count();
@@ -205,17 +212,6 @@ impl Builder {
             }
             let folded = self.folded(function, dtype, shape, &args);
             folded.unwrap_or_else(|| self.node(Kind::Map(function), dtype, shape, args))
-        })
-    }
-
-    /// Positions that are cast to a float which holds them all are counted in it.
-    fn counted_in(&mut self, function: Elementwise, dtype: DType, x: &Access) -> Option<Access> {
-        let node = &self.program.nodes[x.node];
-        let is_cast = matches!(function, Elementwise::Cast(_)) && node.kind == Kind::Positions && dtype.is_float();
-        (is_cast && node.count() as f64 <= 1.0 / dtype.epsilon()).then(|| {
-            Event::PositionsCast.count();
-            let shape = self.program.nodes[x.node].shape.clone();
-            Access { node: self.node(Kind::Positions, dtype, &shape, smallvec![]).node, ..x.clone() }
         })
     }
 

@@ -10,6 +10,7 @@ mod elementwise;
 mod indexing;
 mod linalg;
 mod order;
+mod positions;
 mod primitives;
 mod running;
 mod search;

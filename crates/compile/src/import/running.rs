@@ -17,7 +17,8 @@ impl Builder {
             return Ok(None);
         }
         let inner: usize = x.shape()[dim + 1..].iter().product();
-        if length > self.thresholds.max_running_loop && inner <= self.thresholds.tiny {
+        let is_large = length > 2 * self.thresholds.max_unrolled && x.count() >= self.thresholds.min_unmerged;
+        if (is_large || length > self.thresholds.max_running_loop) && inner <= self.thresholds.tiny {
             Event::RunningEager.count();
             return Ok(None);
         }

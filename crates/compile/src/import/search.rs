@@ -7,6 +7,14 @@ use crate::program::{Access, Axis, Elementwise, Fold, Kind};
 impl Builder {
     /// The first position of the maximum or minimum, which is NaN if any entry is. It lacks the dimension.
     pub fn first_extreme(&mut self, extreme: Reduction, x: &Access, dim: usize) -> Access {
+        // The extreme needs `x` with its dimensions merged anyway. Merging the candidates instead would store them.
+        let min_unmerged = std::mem::replace(&mut self.thresholds.min_unmerged, usize::MAX);
+        let position = self.least_candidate(extreme, x, dim);
+        self.thresholds.min_unmerged = min_unmerged;
+        position
+    }
+
+    fn least_candidate(&mut self, extreme: Reduction, x: &Access, dim: usize) -> Access {
         let dtype = self.program.dtype(x);
         let x = x.with_axis_moved(dim, x.axes.len() - 1);
         let (last, shape) = (x.axes.len() - 1, x.shape());

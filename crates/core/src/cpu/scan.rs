@@ -1,6 +1,6 @@
 //! Kernels that go along a dimension in order: running sums, products and extremes, and linear recurrences.
 
-use std::hint::{cold_path, select_unpredictable};
+use std::hint::select_unpredictable;
 
 use super::array::Array;
 use super::parallel::parallel_rows;
@@ -71,15 +71,14 @@ pub(super) fn places_of_extremes(x: &Array, dim: usize, largest: bool) -> Result
 
 /// For each column of a matrix that is `width` wide.
 fn find_records<T: Number>(elements: &[T], width: usize, largest: bool, places: &mut [i64]) {
-    let takes_over = |new: T, old: T| new.is_nan() | if largest { new.ge(&old) } else { new.le(&old) };
+    let step = |record: (T, i64), new: T, place: i64| {
+        let takes_over = new.is_nan() | if largest { new.ge(&record.0) } else { new.le(&record.0) };
+        select_unpredictable(takes_over, (new, place), record)
+    };
     if width == 1 {
         let mut record = (elements[0], 0);
         for ((i, &new), place) in (0..).zip(elements).zip(places) {
-            // A selection would make each step wait for the last one's comparison.
-            if takes_over(new, record.0) {
-                cold_path();
-                record = (new, i);
-            }
+            record = step(record, new, i);
             *place = record.1;
         }
         return;
@@ -87,7 +86,7 @@ fn find_records<T: Number>(elements: &[T], width: usize, largest: bool, places: 
     let mut records: Vec<(T, i64)> = elements[..width].iter().map(|&first| (first, 0)).collect();
     for ((i, row), places) in (0..).zip(elements.chunks(width)).zip(places.chunks_mut(width)) {
         for ((record, &new), place) in records.iter_mut().zip(row).zip(places) {
-            *record = select_unpredictable(takes_over(new, record.0), (new, i), *record);
+            *record = step(*record, new, i);
             *place = record.1;
         }
     }

@@ -8,7 +8,9 @@ use rustc_hash::FxBuildHasher;
 use super::disjoint::is_apart_along;
 use super::product::{Varies, register_tile};
 use crate::cpu::legalize::{Inst, Kernel};
-use crate::cpu::processor::{ARITHMETIC_COST, Cpu, INTERLEAVED_THREADS, LOOP_COST, VECTOR_COST, Vectors};
+use crate::cpu::processor::{
+    ARITHMETIC_COST, Cpu, INTERLEAVED_THREADS, LOOP_COST, SCATTERED_STORE, VECTOR_COST, Vectors,
+};
 use crate::ir::{Dims, Strides, sort_by_key};
 use crate::planner::Value;
 use crate::program::{Access, Id};
@@ -116,6 +118,7 @@ impl<'a> CostModel<'a> {
             let visited = |at: &usize| each.is_read || !self.loops[*at].is_reduced;
             let visits: f64 = (0..self.loops.len()).filter(visited).map(|at| self.kernel.sizes[at] as f64).product();
             self.cpu.tuning.element_cost
+                * if each.is_read { 1.0 } else { SCATTERED_STORE }
                 * if self.is_packed(each, lane) { each.size * each.share_of_copy } else { visits * each.count }
         };
         self.uses.iter().filter(|each| self.is_strided(each, lane)).map(cost).sum()
