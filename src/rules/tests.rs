@@ -120,6 +120,10 @@ fn along_cases() -> Vec<Case> {
         cases.push(case(Primitive::Recurrence(1), &[(ANY, shape), (ANY, shape)]));
         cases.push(case(Primitive::StrongRecurrence(1), &[(ANY, shape), (ANY, shape)]));
         cases.push(case(Primitive::Argsort { dim: 1, descending: true }, &[(ANY, shape)]));
+        cases.push(case(Primitive::ArgSelect { dim: 1, descending: true }, &[(ANY, shape), (Below(3), shape)]));
+        cases.push(case(Primitive::CumulativeArg { dim: 1, largest: false }, &[(ANY, shape)]));
+        let extreme = Primitive::SegmentExtreme { dim: 1, largest: true, count: shape[1].min(1).into() };
+        cases.push(case(extreme, &[(ANY, shape), (Below(1), shape)]));
         cases.push(case(Primitive::SearchSorted { right: true }, &[(Sorted, shape), (ANY, shape)]));
     }
     cases.extend(
@@ -155,8 +159,8 @@ fn matrix_cases() -> Vec<Case> {
         }
     }
     for shape in [&[3, 2], &[2, 3]] {
-        cases
-            .extend([Linalg::Qr, Linalg::Svd].map(|operation| case(Primitive::Linalg(operation), &[(Regular, shape)])));
+        let operations = [Linalg::Qr, Linalg::Svd, Linalg::Svdvals];
+        cases.extend(operations.map(|operation| case(Primitive::Linalg(operation), &[(Regular, shape)])));
     }
     cases
 }

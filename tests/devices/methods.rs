@@ -20,6 +20,17 @@ fn a_sort_is_stable_and_puts_nan_last() {
 }
 
 #[test]
+fn selections_and_extremes_keep_their_ties_and_nans() {
+    let x = (draw([5, 37]) * 2.0).round();
+    let ids = Tensor::arange(0..5).remainder(3) - 1;
+    let extremes = |x: &Tensor| {
+        vec![x.cummax(1).1, x.cummin(0).1, x.median_dim(1), x.segment_max(&ids, 3), x.segment_min(&ids, 3)]
+    };
+    agrees_on_device(extremes, &x.equal(3.0).if_else(f64::NAN, &x));
+    agrees_compiled(|x| vec![x.svdvals(), x.narrow(1, 0, 5).eigvalsh()], &x);
+}
+
+#[test]
 fn the_last_of_many_writes_to_a_place_wins() {
     let index = (Tensor::arange(0..3000) * 7).remainder(40);
     agrees_on_device(|x| vec![Tensor::zeros([50], DType::F64).scatter(0, &index, x)], &draw([3000]));

@@ -402,6 +402,25 @@ fn a_matrix_does_what_its_dense_form_does() {
 }
 
 #[test]
+fn products_are_right_for_even_ragged_and_lopsided_rows() {
+    let lengths: [fn(usize) -> usize; 3] = [|_| 3, |row| 2 + row % 2, |row| if row == 1 { 30 } else { row % 2 }];
+    for length in lengths {
+        let places = (0..30).flat_map(|row| (0..length(row)).map(move |at| (row, (7 * at + row) % 30)));
+        let (rows, columns): (Vec<_>, Vec<_>) = places.unzip();
+        let a = Matrix::from_triplets([30, 30], &rows, &columns, &normal(1, &[rows.len()]));
+        let (dense, x) = (a.to_dense(), normal(2, &[30, 4]));
+        assert_close(&a.matmul(&x), &dense.matmul(&x));
+        assert_close(&jacrev(|x: &Tensor| a.matmul(x)).call(&x.select(1, 0)), &dense);
+        // A NaN reaches only the rows that have an entry in its column.
+        let poisoned = a.matmul(&Tensor::arange(0..30).equal(2).if_else(f64::NAN, 1.0));
+        assert_eq!(poisoned.isnan(), dense.select(1, 2).not_equal(0.0));
+        for other in [a.clone(), a.with_values(&a.values().cos()), a.t(), a.clone()] {
+            assert_close(&a.matmul_sparse(&other).to_dense(), &dense.matmul(&other.to_dense()));
+        }
+    }
+}
+
+#[test]
 fn a_solve_works_under_every_transform() {
     type Solver<'a> = &'a dyn Fn(&Tensor, &Tensor) -> Tensor;
     let (values, b) = (normal(1, &[3, 9]), normal(2, &[3, 4]));

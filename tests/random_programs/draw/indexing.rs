@@ -25,6 +25,9 @@ impl Drawer {
             8 if len <= n => op!(self, EXACT, [x, at], len => x.dynamic_slice(&[&indices(at, n - len + 1)], [len])),
             9 if len <= n => op!(self, EXACT, [x, at, y] => x.dynamic_update_slice(y, &[&indices(at, n - len + 1)])),
             10 => op!(self, ROUNDS, [y, k], rows => y.segment_sum(&(indices(k, rows + 2) - 1), rows)),
+            11 if len % 2 == 0 => {
+                op!(self, EXACT, [y, k], rows => y.segment_min(&(indices(k, rows + 2) - 1), rows).minimum(2))
+            }
             11 => op!(self, EXACT, [y, k], rows => y.segment_max(&indices(k, rows), rows).maximum(-2)),
             12 => {
                 let m = *shape.get(1)?;
@@ -34,6 +37,9 @@ impl Drawer {
             14 => op!(self, EXACT, [x, at], d => x.take(d, &signed(at, n))),
             15 => {
                 op!(self, EXACT, [x, k], d => x.take_or(d, &signed(k, 2 * n), 1) + x.take_clipped(d, &signed(k, 2 * n)))
+            }
+            16 if len % 2 == 0 => {
+                op!(self, EXACT, [x, k], d => x.take_wrapped(d, &indices(k, 2).nonzero(len, 0).select(1, 0)))
             }
             16 => op!(self, EXACT, [x, k], d => x.take_wrapped(d, k)),
             17 => op!(self, EXACT, [x, y] => x.reshape([-1]).sort(0, false).0.searchsorted(y, len % 2 == 0)),

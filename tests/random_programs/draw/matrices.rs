@@ -43,6 +43,8 @@ impl Drawer {
                 let (q, r) = firm(x).qr();
                 q + r
             }),
+            14 if shift % 2 == 1 => op!(self, ROUNDS, [x] => x * spread(x).eigvalsh().cos().unsqueeze(-2)),
+            15 if shift % 2 == 1 => op!(self, ROUNDS, [x] => x * spread(x).svdvals().cos().unsqueeze(-2)),
             14 => op!(self, ROUNDS, [x] => {
                 let (w, v) = spread(x).eigh();
                 (&v * w.cos().unsqueeze(-2)).matmul(&v.adjoint())

@@ -45,9 +45,11 @@ impl Drawer {
             19 => op!(self, EXACT, [x], d => x.gather(d, &x.argmax_dim(Keep(d)))),
             20 => op!(self, EXACT, [x], d => x.argmin_dim(d)),
             21 if shape[d] < 70 => op!(self, ROUNDS, [x], d => tame(x).cumprod(d)),
+            22 if terms % 2 == 0 => op!(self, EXACT, [x], d => x.cummin(d).0),
             22 => op!(self, EXACT, [x], d => x.cummax(d).0),
             23 => op!(self, ROUNDS, [x], d => x.logcumsumexp(d)),
             24 => op!(self, EXACT, [x], d => x.topk(2, d, true).0),
+            25 if terms % 2 == 0 => op!(self, ROUNDS, [x], d => x.quantile_dim(0.3, d)),
             25 => op!(self, EXACT, [x], d => x.median_dim(d)),
             26 if shape[0] > 0 => {
                 op!(self, ROUNDS, [x] => {

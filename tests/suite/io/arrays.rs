@@ -120,6 +120,24 @@ fn a_flipped_element_fails_the_checksum_of_an_archive() -> Result<()> {
 }
 
 #[test]
+fn an_archive_that_claims_more_than_it_could_hold_is_refused_before_memory_is_taken() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("boastful.npz");
+    io::write_npz(&path, &vec![Tensor::zeros([1], DType::F64)])?;
+    let mut bytes = fs::read(&path)?;
+    let mut overwrite = |after: &[u8], skipped: usize, new: &[u8]| {
+        let at = bytes.windows(after.len()).position(|window| window == after).expect("it is there") + skipped;
+        bytes[at..at + new.len()].copy_from_slice(new);
+    };
+    overwrite(b"(1,)", 0, b"(500000000,)}");
+    // The size in the directory's entry, with the header of 128 bytes.
+    overwrite(b"PK\x01\x02", 24, &4_000_000_128_u32.to_le_bytes());
+    fs::write(&path, bytes)?;
+    assert_fails(io::read_npz(&path), ErrorKind::Format, "4000000000");
+    Ok(())
+}
+
+#[test]
 fn what_is_written_is_read_back() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("file");

@@ -267,7 +267,10 @@ fn operations_along_a_dynamic_size_are_saved() -> Result<()> {
         let solution = Tensor::solve_tridiagonal(x, &(x + 9.0), x, x);
         let picks = [x.at(tensor![-1]), x.take_wrapped(0, &ids), x.pad_reflect([1, 2]), x.nonzero(3, -1) * 1.0];
         let totals = [x.median(), x.cummax(0).0, x.logcumsumexp(0), x.segment_max(&ids, 2), x.trapezoid(0.5, 0)];
-        [&picks[..], &totals, &[solution]].concat()
+        let matrix = x.outer(&x.cos()) + x.diag();
+        let extremes =
+            [x.cummin(0).0, x.segment_min(&ids, 2), x.topk(2, 0, true).0, matrix.svdvals(), matrix.eigvalsh()];
+        [&picks[..], &totals, &extremes, &[solution]].concat()
     };
     let graph = trace(f).dynamic(0, 0, "n").call(&Tensor::fake([7], DType::F64));
     let x = tensor![1.5, 0.0, 3.0, 0.5];

@@ -2,6 +2,7 @@
 
 pub mod absence;
 mod cache;
+mod composites;
 mod concat;
 mod indexing;
 mod kinds;

@@ -11,7 +11,9 @@ use gradstack::num_complex::{Complex32, Complex64, c32, c64};
 use gradstack::optim::{Adam, Optimizer};
 use gradstack::prelude::*;
 use gradstack::random::Key;
-use gradstack::{Context, ErrorKind, Fft, FftNorm, Graph, Result, Setup, callback, check, io, lift, ndarray};
+use gradstack::{
+    Context, ErrorKind, Fft, FftNorm, Graph, Result, Setup, Triangular, callback, check, io, lift, ndarray,
+};
 
 use crate::common::{assert_close, assert_fails, assert_raises};
 
@@ -331,7 +333,7 @@ fn a_nan_in_one_part_is_found() {
 
 #[test]
 fn every_length_gives_the_sum_that_defines_it() {
-    for n in (1..=20).chain([32, 97, 128, 211]) {
+    for n in (1..=20).chain([32, 45, 62, 97, 128, 154, 211, 300, 667]) {
         let steps = Tensor::arange(0..n as i64);
         let matrix = (steps.outer(&steps).remainder(n) * (-2.0 * PI / n as f64) * I).exp();
         let z = random(n as u64, &[n, 11]);
@@ -392,6 +394,43 @@ fn factors_multiply_back_to_their_matrix() {
     assert_eq!(tensor![[0.0, 1.0], [0.0, 0.0]].eig().0, Tensor::zeros([2], DType::C128));
     assert!(tensor![[f64::NAN]].eig().0.isnan().item::<bool>());
     assert_near(&tensor![I * 1e200, I * 1e200, I * 1e-300, I * 1e-100].diag().det(), &Tensor::scalar(c64(1.0, 0.0)));
+}
+
+#[test]
+fn large_solutions_and_factors_satisfy_their_equations_and_so_do_their_slopes() {
+    for order in [12, 13, 70, 200] {
+        let (a, b, t) = (random(1, &[order, order]), random(2, &[order, 3]), random(3, &[order, order]));
+        let definite = |a: &Tensor| a.matmul(&a.adjoint()) / order + Tensor::eye(order, DType::C128);
+        let unchanged = |a: &Tensor| {
+            let l = definite(a).cholesky();
+            let (lower, upper) = (Triangular::lower(), Triangular::upper());
+            let products = [
+                definite(a).matmul(&(definite(a) * I).solve(&b)) * I,
+                l.matmul(&l.solve_triangular(&b, lower)),
+                l.adjoint().matmul(&l.adjoint().solve_triangular(&b, upper)),
+            ];
+            (products.map(|product| product - &b), l.matmul(&l.adjoint()) - definite(a))
+        };
+        for zeros in Tree::leaves(&jvp(unchanged, &a, &t)) {
+            assert_near(&zeros, &zeros.zeros_like());
+        }
+        assert_near(&a.svdvals(), &a.svd().1);
+        assert_near(&definite(&a).eigvalsh(), &definite(&a).eigh().0);
+    }
+}
+
+#[test]
+fn a_small_determinant_is_right_in_a_large_batch_whatever_its_neighbours() {
+    let odd = [c64(0.0, 0.0), I * 1e120, I * 1e-120, c64(1.0, 0.0)];
+    for (order, scale) in [2, 3].into_iter().flat_map(|order| odd.map(|scale| (order, scale))) {
+        let mut a = random(1, &[2000, order, order]);
+        a.slice_mut(s![.., 0, 0]).assign(0.0);
+        a.slice_mut(s![1, 1]).mul_(scale);
+        let with_slope = |a: &Tensor| (a.det(), grad(|a: &Tensor| a.det().real().sum()).call(a));
+        let (all, few) = (with_slope(&a), with_slope(&a.narrow(0, 0, 20)));
+        assert_near(&all.0.narrow(0, 0, 20), &few.0);
+        assert_near(&all.1.narrow(0, 2, 18), &few.1.narrow(0, 2, 18));
+    }
 }
 
 #[test]

@@ -87,7 +87,8 @@ fn sort_words(words: &mut [u64]) {
     let mut ends = vec![0; 1 << digit_bits];
     words.iter().for_each(|word| ends[(word >> shift) as usize] += 1);
     ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-    for word in words.to_vec() {
+    let unsorted = words.to_vec();
+    for word in unsorted {
         let end = &mut ends[(word >> shift) as usize];
         words[*end] = word;
         *end += 1;

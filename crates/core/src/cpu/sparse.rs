@@ -206,3 +206,18 @@ impl<'a> Rows<'a> {
         Ok(true)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matrices_that_take_turns_keep_their_factors_and_passing_ones_do_not() {
+        let factorizer = Factorizer::default();
+        let factors =
+            |entry: f64| factorizer.factors(Rows { starts: &[0, 1], columns: &[0], values: &[entry] }).unwrap();
+        let [first, second, third] = [(); 3].map(|()| [1.0, 2.0].map(factors));
+        assert!(second.iter().zip(&third).all(|(earlier, later)| Arc::ptr_eq(earlier, later)));
+        assert!(first.iter().all(|passing| Arc::strong_count(passing) == 1));
+    }
+}

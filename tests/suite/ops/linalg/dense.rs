@@ -36,17 +36,19 @@ fn assert_factorisations(a: &Tensor) {
     assert_near(&u.t().matmul(&u), &identity(&u), 1e-13);
     assert_near(&vh.matmul(&vh.t()), &identity(&u), 1e-13);
     assert_eq!(s, s.abs().sort(0, true).0);
+    assert_near(&a.svdvals(), &s, 1e-13);
 
     let square = a.narrow(0, 0, s.size(0)).narrow(1, 0, s.size(0));
     let (w, v) = square.eigh();
     assert_near(&(&v * &w).matmul(&v.t()), &((&square + square.t()) / 2.0), 1e-13);
     assert_near(&v.t().matmul(&v), &identity(&v), 1e-13);
     assert_eq!(w, w.sort(0, false).0);
+    assert_near(&square.eigvalsh(), &w, 1e-13);
 }
 
 #[test]
 fn factors_multiply_back_at_every_size_rank_and_scale() {
-    for (rows, columns) in [(1, 1), (1, 4), (5, 2), (9, 9), (12, 40), (70, 33), (150, 150)] {
+    for (rows, columns) in [(1, 1), (1, 4), (5, 2), (9, 9), (12, 40), (8, 30), (70, 33), (100, 330), (150, 150)] {
         let a = normal(1, &[rows, columns]);
         let low_rank = normal(2, &[rows, 2]).matmul(&normal(3, &[2, columns]));
         let leading_zeros = a.pad([-1, 0], 0.0).pad([1, 0], 0.0);
