@@ -21,7 +21,7 @@ impl Matrix {
     ///
     /// A symmetric definite matrix is factored by Cholesky's method and any other by LU, in `f64`. The pattern keeps
     /// its symbolic analysis, and the latest factors: a derivative, or another solve with the same values, uses them
-    /// again. A value that is not finite gives NaN. A graph that holds this operation cannot be saved.
+    /// again. So do up to four matrices that take turns, from their second turn on. A value that is not finite gives NaN. A graph that holds this operation cannot be saved.
     ///
     /// ```
     /// # use gradstack::{ErrorKind, prelude::*, sparse::Matrix};

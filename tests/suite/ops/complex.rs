@@ -333,7 +333,7 @@ fn a_nan_in_one_part_is_found() {
 
 #[test]
 fn every_length_gives_the_sum_that_defines_it() {
-    for n in (1..=20).chain([32, 45, 62, 97, 128, 154, 211, 300, 667]) {
+    for n in (1..=20).chain([32, 45, 62, 97, 128, 154, 211, 254, 262, 300, 667]) {
         let steps = Tensor::arange(0..n as i64);
         let matrix = (steps.outer(&steps).remainder(n) * (-2.0 * PI / n as f64) * I).exp();
         let z = random(n as u64, &[n, 11]);

@@ -19,8 +19,8 @@ use crate::error::Result;
 use crate::ir::Fourier;
 use crate::lru::{Footprint, Tally};
 
-/// A round for a prime takes about as many multiplications for each entry.
-const MAX_RADIX: usize = 31;
+/// A round for a prime takes about as many multiplications for each entry. Beyond this, a convolution is quicker.
+const MAX_RADIX: usize = 127;
 
 pub(super) struct Plan<T> {
     kind: Fourier,
