@@ -18,7 +18,8 @@ impl Builder {
         }
         let inner: usize = x.shape()[dim + 1..].iter().product();
         let is_large = length > 2 * self.thresholds.max_unrolled && x.count() >= self.thresholds.min_unmerged;
-        if (is_large || length > self.thresholds.max_running_loop) && inner <= self.thresholds.tiny {
+        let is_long = is_large || length > self.thresholds.max_running_loop;
+        if is_long && inner <= self.thresholds.tiny && self.target.has_eager_kernels() {
             Event::RunningEager.count();
             return Ok(None);
         }
