@@ -15,8 +15,11 @@ macro_rules! events {
 
 events! {
     ConstantFolded: "import: constant folded",
+    LongIota: "import: long iota counted",
     PositionsCast: "import: positions counted in a float",
     PositionsCompared: "import: positions compared as floats",
+    SelectionIsMask: "import: selection that gives its mask",
+    DivisorAssumed: "import: integer divisor assumed not to be 0",
     ReadThroughUpdate: "import: read through an update",
     GatherReshaped: "import: gather reshaped",
     GatherSelected: "import: gather as selections",
@@ -40,6 +43,7 @@ events! {
     RunningUnrolled: "import: running sum unrolled",
     RunningLoop: "import: running sum as a loop",
     RunningEager: "import: long running sum left to its kernel",
+    ManyRunningEager: "import: many short running sums left to their kernel",
     LoopInvariant: "import: invariant moved out of a loop",
 
     Shards: "rewrite: shards",
@@ -74,6 +78,7 @@ events! {
 
     Unrolled: "fuse: dimension unrolled",
     RowsUnrolled: "fuse: summed rows unrolled",
+    LongMask: "fuse: long mask left as a loop",
     Hoisted: "fuse: node moved up",
     NewEpoch: "fuse: new epoch",
     FullGroup: "fuse: full group",

@@ -32,9 +32,13 @@ fn wanted(program: &Program, node: &Node, thresholds: &Thresholds) -> Dims {
                     Event::RowsUnrolled.count_if(is_row);
                     is_row
                 }
-                // A mask of several vectors is loaded quicker than its entries are picked out.
-                true if is_long_mask(source) && node.count() >= thresholds.min_unmerged => false,
-                true => matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at),
+                true if matches!(source.kind, Kind::Constant(_)) && is_trailing(&shape, at) => {
+                    // A mask of several vectors is loaded quicker than its entries are picked out.
+                    let stays_loop = is_long_mask(source) && node.count() >= thresholds.min_unmerged;
+                    Event::LongMask.count_if(stays_loop);
+                    !stays_loop
+                }
+                true => false,
                 false => source.fuses() && is_trailing(&shape, at),
             };
             wanted.extend(gains.then_some(node.first_axis(position) + at));

@@ -192,6 +192,7 @@ impl Builder {
         match function {
             Elementwise::Cast(_) if let Some(counted) = self.counted_in(dtype, args[0]) => return counted,
             Elementwise::Select if scalars[1..] == [true, false].map(|flag| Some(Scalar::Bool(flag))) => {
+                Event::SelectionIsMask.count();
                 return args[0].clone();
             }
             Elementwise::Select if let Some(mask) = self.compared_in(dtype, args[0]) => {

@@ -1,6 +1,7 @@
 //! Elementwise primitives.
 
 use super::builder::{Builder, Speculation};
+use crate::coverage::Event;
 use crate::ir::{Binary, Comparison, DType, Scalar, Unary};
 use crate::program::{Access, Elementwise};
 
@@ -64,6 +65,7 @@ impl Builder {
     }
 
     fn assumed_nonzero(&mut self, divisor: &Access) -> Access {
+        Event::DivisorAssumed.count();
         let is_nonzero = self.cast(divisor, DType::Bool);
         let checked = self.assume(divisor, &is_nonzero);
         self.pin(&checked);

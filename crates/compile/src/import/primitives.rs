@@ -85,7 +85,10 @@ impl Builder {
             Primitive::Basis(_, dtype) => Some(self.basis(primitive, dtype, shape[0])?),
             Primitive::ToDevice(_) | Primitive::Detach => Some(args[0].clone()),
             Primitive::Full(value, _) => Some(self.full(value, shape)),
-            Primitive::Iota(_) if shape[0] > self.thresholds.max_folded => Some(self.positions(dtype, shape, 0)),
+            Primitive::Iota(_) if shape[0] > self.thresholds.max_folded => {
+                Event::LongIota.count();
+                Some(self.positions(dtype, shape, 0))
+            }
             Primitive::Iota(_) | Primitive::Eye(..) | Primitive::SizeOf(_) => {
                 Some(self.generated(primitive, dtype, shape)?)
             }

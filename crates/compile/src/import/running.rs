@@ -20,7 +20,8 @@ impl Builder {
         let is_large = length > 2 * self.thresholds.max_unrolled && x.count() >= self.thresholds.min_unmerged;
         let is_long = is_large || length > self.thresholds.max_running_loop;
         if is_long && inner <= self.thresholds.tiny && self.target.has_eager_kernels() {
-            Event::RunningEager.count();
+            if length > self.thresholds.max_running_loop { Event::RunningEager } else { Event::ManyRunningEager }
+                .count();
             return Ok(None);
         }
         self.running_in_order(kind, x, dim, may_leave_range).map(Some)
